@@ -1,0 +1,1 @@
+"""The `icl` command: parsing and printing only."""

@@ -1,0 +1,40 @@
+"""A content-keyed store that several threads and processes can share. Deleting it loses only time."""
+
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from icl.core.errors import IclError
+
+
+class Cache:
+    def __init__(self, name: str) -> None:
+        folder = Path(os.environ.get("ICL_CACHE") or user_cache_path("icl-kit")).expanduser()
+        self.path = folder.absolute() / f"{name}.sqlite"
+
+    def get(self, keys: Iterable[str]) -> dict[str, bytes]:
+        """The entries that exist among `keys`."""
+        query = "SELECT key, value FROM entries WHERE key = ?"
+        with self._connect() as database:
+            return dict(row for key in keys for row in database.execute(query, (key,)))
+
+    def put(self, entries: Mapping[str, bytes]) -> None:
+        with self._connect() as database, database:
+            database.executemany("INSERT OR IGNORE INTO entries VALUES (?, ?)", entries.items())
+
+    @contextmanager
+    def _connect(self) -> Iterator[sqlite3.Connection]:
+        # No write-ahead log: it does not work on the network home folders of clusters.
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with closing(sqlite3.connect(self.path, timeout=120)) as database:
+                database.execute("CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value BLOB)")
+                yield database
+        except (sqlite3.DatabaseError, OSError) as error:
+            raise IclError(
+                f"The cache {self.path} cannot be used: {error}. Delete it, or set ICL_CACHE to another folder."
+            ) from None

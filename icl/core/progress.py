@@ -1,0 +1,53 @@
+"""Progress on standard error. Any layer reports it; it is drawn only inside `shown()`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+_display: ContextVar[Progress | None] = ContextVar("progress", default=None)
+
+
+@contextmanager
+def shown(enabled: bool = True) -> Iterator[None]:
+    if not enabled:
+        yield
+        return
+    console = Console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+    with Progress(
+        *columns,
+        TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=2,
+        disable=not (console.is_terminal or console.is_jupyter),
+    ) as display:
+        token = _display.set(display)
+        try:
+            yield
+        finally:
+            _display.reset(token)
+
+
+@contextmanager
+def bar(description: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yields a function that advances the bar."""
+    display = _display.get()
+    if display is None:
+        yield lambda steps: None
+        return
+    task = display.add_task(description, total=total)
+    try:
+        yield lambda steps: display.advance(task, steps)
+    finally:
+        display.remove_task(task)
+
+
+def log(message: str) -> None:
+    """A line that stays, so that a log file shows progress too."""
+    if display := _display.get():
+        display.console.print(message, markup=False, highlight=False, emoji=False, soft_wrap=True)

@@ -1,0 +1,1 @@
+"""Readers for tables and hub data sets, and sampling."""

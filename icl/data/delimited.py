@@ -1,0 +1,80 @@
+"""CSV and TSV, as spreadsheets and scripts save them."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any, TextIO
+
+from icl.core.errors import IclError
+from icl.data.rows import Row, cell_text, column_key, locate_columns
+
+SEPARATORS = ",;\t|"
+HEADER_SEARCH_LINES = 30
+MAX_CELL_CHARACTERS = 10_000_000
+
+
+def read_delimited(file: TextIO, name: str, columns: Sequence[str]) -> Iterator[Row]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
+    skipped, separator = _find_header(list(islice(file, HEADER_SEARCH_LINES)), name, columns)
+
+    def open_reader(quoted: bool) -> Any:
+        file.seek(0)
+        return csv.reader(
+            islice(file, skipped, None),
+            delimiter=separator,
+            quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+            skipinitialspace=True,
+            strict=True,
+        )
+
+    # Scripts write TSV with no quoting at all; there a quotation mark is just text.
+    reader = open_reader(quoted=separator != "\t" or _parses(open_reader(quoted=True)))
+    line = skipped + 1
+    try:
+        header = next(reader)
+        while header and not header[-1].strip():
+            header.pop()
+        positions = locate_columns(header, columns, name)
+        number = 0
+        line = skipped + reader.line_num + 1
+        for cells in reader:
+            place = f"{name}, line {line}"
+            line = skipped + reader.line_num + 1
+            if any(cell.strip() for cell in cells[len(header) :]):
+                raise IclError(
+                    f"{place}: more cells than the header's {len(header)}. "
+                    f"Put quotes around text that holds {separator!r}."
+                )
+            if any(cell.strip() for cell in cells):
+                number += 1
+                cells += [""] * (len(header) - len(cells))
+                yield Row(number, place, [cell_text(cells[position]) for position in positions])
+    except csv.Error as error:
+        raise IclError(f"{name}, line {line}: {error}. Check the quotation marks in that row.") from None
+
+
+def _find_header(lines: Sequence[str], name: str, columns: Sequence[str]) -> tuple[int, str]:
+    """The line and separator that show the most wanted columns, so a title above is passed over."""
+    if not any(line.strip() for line in lines):
+        raise IclError(f"{name}: the file is empty.")
+    if "\0" in lines[0]:
+        raise IclError(f"{name}: the encoding is not UTF-8. Save the file again as UTF-8.")
+    wanted = set(map(column_key, columns))
+
+    def merit(candidate: tuple[int, str]) -> tuple[int, int, int]:
+        number, separator = candidate
+        line = lines[number][:MAX_CELL_CHARACTERS]
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+        return len(wanted & set(map(column_key, cells))), -number, len(cells)
+
+    filled = [number for number, line in enumerate(lines) if line.strip()]
+    return max(((number, separator) for number in filled for separator in SEPARATORS), key=merit)
+
+
+def _parses(reader: Iterator[list[str]]) -> bool:
+    try:
+        for _ in reader:
+            pass
+    except csv.Error:
+        return False
+    return True

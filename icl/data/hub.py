@@ -1,0 +1,29 @@
+"""Hugging Face data sets: `hf:ID`, `hf:ID:SPLIT` or `hf:ID:CONFIG:SPLIT`."""
+
+from collections.abc import Iterator, Sequence
+
+from icl.core.errors import IclError, first_line
+from icl.data.rows import Row, cell_text, locate_columns
+
+
+def read_hub(source: str, columns: Sequence[str], default_split: str) -> Iterator[Row]:
+    import datasets
+
+    name, *rest = source.removeprefix("hf:").split(":", 2)
+    split = rest.pop() if rest else default_split
+    try:
+        dataset = datasets.load_dataset(name, *rest, split=split)
+    except Exception as error:  # The library's errors share no base class.
+        raise IclError(f"{source} (split {split!r}) cannot be loaded: {first_line(error)}") from None
+
+    header = dataset.column_names
+    names = [header[position] for position in locate_columns(header, columns, source)]
+    # Classes go by name, since the data set may number them differently from the task.
+    classes = {
+        column: dict(enumerate(feature.names))
+        for column, feature in dataset.features.items()
+        if isinstance(feature, datasets.ClassLabel)
+    }
+    for number, record in enumerate(dataset.select_columns(list(dict.fromkeys(names))), 1):
+        values = [classes[name].get(record[name]) if name in classes else record[name] for name in names]
+        yield Row(number, f"{source}, {split} row {number}", list(map(cell_text, values)))

@@ -1,0 +1,88 @@
+"""One entry point for every source of rows: a file, by its ending, or `hf:ID`."""
+
+import gzip
+import json
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TextIO
+
+from icl.core.errors import IclError, first_line
+from icl.core.files import reading
+from icl.data.delimited import read_delimited
+from icl.data.hub import read_hub
+from icl.data.rows import Row, cell_text, locate_columns
+
+
+def read_rows(source: str, columns: Sequence[str], *, split: str = "train") -> Iterator[Row]:
+    """Stream the named columns as text. `split` applies to a hub data set that names none."""
+    if source.startswith("hf:"):
+        yield from read_hub(source, columns, split)
+        return
+    path = Path(source)
+    name = path.name.lower()
+    ending = Path(name.removesuffix(".gz")).suffix
+    with reading(path):
+        if name.endswith(".parquet"):
+            yield from _read_parquet(path, columns)
+        elif ending in _TEXT_READERS:
+            opener = gzip.open if name.endswith(".gz") else open
+            try:
+                with opener(path, "rt", encoding="utf-8-sig") as file:
+                    yield from _TEXT_READERS[ending](file, source, columns)
+            except zlib.error as error:
+                raise IclError(f"{path}: the gzip file is damaged: {error}.") from None
+        else:
+            raise IclError(
+                f"{path}: unknown format. Use .csv, .tsv or .jsonl (also .gz), .parquet, or hf:ID."
+            )
+
+
+def _read_json_lines(file: TextIO, name: str, columns: Sequence[str]) -> Iterator[Row]:
+    number = 0
+    for line_number, line in enumerate(file, 1):
+        if not line.strip():
+            continue
+        number += 1
+        place = f"{name}, line {line_number}"
+        try:
+            # Numbers stay as written: a label 1.0 is not the label 1.
+            record = json.loads(line, parse_int=str, parse_float=str)
+        except (ValueError, RecursionError) as error:
+            problem = getattr(error, "msg", error)
+            raise IclError(f"{place}: not JSON ({problem}). Write one JSON object per line.") from None
+        if not isinstance(record, dict):
+            raise IclError(f"{place}: not a JSON object. Write one object per line, not an array.")
+        values = list(record.values())
+        cells = [cell_text(values[position]) for position in locate_columns(list(record), columns, place)]
+        try:
+            "".join(cells).encode()
+        except UnicodeEncodeError:
+            raise IclError(f"{place}: a \\u escape holds half of a character. Remove it.") from None
+        yield Row(number, place, cells)
+
+
+def _read_parquet(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        with pyarrow.parquet.ParquetFile(path) as file:
+            header = file.schema_arrow.names
+            names = [header[position] for position in locate_columns(header, columns, str(path))]
+            batches = file.iter_batches(batch_size=4096, columns=list(dict.fromkeys(names)))
+            records = (record for batch in batches for record in batch.to_pylist())
+            for number, record in enumerate(records, 1):
+                yield Row(number, f"{path}, row {number}", [cell_text(record[name]) for name in names])
+    except pyarrow.ArrowInvalid as error:
+        raise IclError(f"{path}: not a Parquet file: {first_line(error)}") from None
+
+
+_TEXT_READERS = {
+    ".csv": read_delimited,
+    ".tsv": read_delimited,
+    ".txt": read_delimited,
+    ".jsonl": _read_json_lines,
+    ".ndjson": _read_json_lines,
+    ".json": _read_json_lines,
+}

@@ -1,0 +1,1 @@
+"""Studies: the study file, its plan, the runner and the report."""

@@ -1,0 +1,21 @@
+"""The names that a study file can use."""
+
+from icl.learners.registry import LEARNERS
+from icl.models.registry import ENGINES
+from icl.prompts.task import built_in_tasks, load_task
+from icl.retrieval.retriever import RETRIEVAL_MODES
+from icl.selection.registry import METHODS
+
+
+def catalogue() -> dict[str, list[dict[str, str]]]:
+    engines = {f"{scheme}:": entry for scheme, entry in ENGINES.items()}
+    descriptions = {
+        "methods": [(name, entry.description) for name, entry in METHODS.items()],
+        "tasks": [(name, load_task(name).description) for name in built_in_tasks()],
+        "models": [(name, entry.description) for name, entry in (engines | LEARNERS).items()],
+        "retrieval": list(RETRIEVAL_MODES.items()),
+    }
+    return {
+        kind: [{"name": name, "description": description} for name, description in entries]
+        for kind, entries in descriptions.items()
+    }

@@ -1,0 +1,94 @@
+"""The models of a study: checked before anything runs, and sharing weights where they can."""
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from icl.core.errors import IclError
+from icl.core.hashing import digest
+from icl.core.names import class_identity, construct
+from icl.eval.study import MethodEntry, ModelEntry, Study, local_or_hub
+from icl.learners.base import Learner
+from icl.learners.fewshot import FewShot
+from icl.learners.registry import find_learner_class
+from icl.models.engine import Engine
+from icl.models.registry import load_model
+from icl.prompts.task import Task
+
+_FEW_SHOT_SETTINGS = inspect.signature(FewShot).parameters.keys() - {"engine_settings"}
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Models with the same `weights` run one after another on one loaded engine."""
+
+    label: str
+    learner: Learner
+    identity: str
+    weights: str
+
+
+def selecting_entry(method: MethodEntry, study: Study) -> ModelEntry | None:
+    """The model that a method names. A bare name refers to the evaluated model, with its settings."""
+    named = method.model
+    if named is None or named.model_fields_set != {"model"}:
+        return named
+    matches = [entry for entry in study.models if entry.label == named.model] or [
+        entry for entry in study.models if entry.model == named.model
+    ]
+    if len(matches) > 1:
+        raise IclError(f"Method {method.label}: several models are {named.model}. Name one by its `as:`.")
+    return matches[0] if matches else named
+
+
+def load_models(study: Study, task: Task, folder: Path) -> dict[str, Model]:
+    """Every evaluated or selecting model, by its label. No weights are loaded yet."""
+    entries = {entry.label: entry for entry in study.models}
+    for method in study.methods:
+        if (entry := selecting_entry(method, study)) and entries.setdefault(entry.label, entry) != entry:
+            raise IclError(f"Two different models are called {entry.label!r}. Name one with `as:`.")
+
+    by_weights: dict[str, list[ModelEntry]] = {}
+    for entry in entries.values():
+        by_weights.setdefault(digest(entry.model, _engine_settings(entry)), []).append(entry)
+    models = {}
+    for weights, group in by_weights.items():
+        cls = find_learner_class(group[0].model)
+        source = cls or _load_engine(group, folder)
+        for entry in group:
+            models[entry.label] = _build(entry, source, task, weights)
+    return models
+
+
+def _engine_settings(entry: ModelEntry) -> dict[str, Any]:
+    return {key: value for key, value in entry.settings.items() if key not in _FEW_SHOT_SETTINGS}
+
+
+def _load_engine(group: Sequence[ModelEntry], folder: Path) -> Engine:
+    scheme, _, name = group[0].model.partition(":")
+    limits = [entry.max_context for entry in group]
+    widest = None if None in limits else max(filter(None, limits))
+    return load_model(
+        f"{scheme}:{local_or_hub(name, folder)}", max_context=widest, **_engine_settings(group[0])
+    )
+
+
+def _build(entry: ModelEntry, source: type[Learner] | Engine, task: Task, weights: str) -> Model:
+    subject = f"Model {entry.label}"
+    settings = entry.settings | ({"max_context": entry.max_context} if entry.max_context else {})
+    if isinstance(source, Engine):
+        for key in settings.keys() & {"retrieval", "seed"}:
+            raise IclError(f"{subject}: {key} is set for the whole study, not in a model's entry.")
+        own = {key: value for key, value in settings.items() if key in _FEW_SHOT_SETTINGS}
+        learner = construct(subject, FewShot, source, **own)
+        identity = learner.identity(task)
+    else:
+        learner = construct(subject, source, **settings)
+        identity = digest(class_identity(source), settings)
+    try:
+        learner.check(task)
+    except IclError as error:
+        raise IclError(f"{subject}: {error}") from None
+    return Model(entry.label, learner, identity, weights)

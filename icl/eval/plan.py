@@ -1,0 +1,127 @@
+"""A study as a list of cells, each keyed by everything that its predictions depend on."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.metadata import version
+from itertools import product
+from pathlib import Path
+
+from icl.core.errors import IclError
+from icl.core.hashing import digest
+from icl.core.names import class_identity
+from icl.eval.dataset import Dataset, load_dataset, rows_digest
+from icl.eval.lineup import Model, load_models, selecting_entry
+from icl.eval.study import ALL_LABELS, ZERO_SHOT, Budget, MethodEntry, Study, local_or_hub
+from icl.learners.fewshot import FewShot
+from icl.retrieval.embedder import Embedder
+from icl.retrieval.retriever import RetrievalMode
+from icl.selection.loop import Selector
+from icl.selection.registry import load_selector
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """One run of the selection loop. A nested method runs once, for its largest budget."""
+
+    key: str
+    method: str
+    selector: Selector
+    judge: Model | None
+    seed: int
+    size: int
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    key: str
+    test_set: str
+    model: Model
+    method: str
+    retrieval: RetrievalMode | None
+    budget: Budget
+    seed: int
+    selection: Selection | None
+
+    @property
+    def judge(self) -> Model | None:
+        return self.selection.judge if self.selection else None
+
+    @property
+    def title(self) -> str:
+        budget = f"{self.budget} labels" if self.selection else None
+        parts = self.model.label, self.method, budget, self.retrieval, f"seed {self.seed}", self.test_set
+        return ", ".join(filter(None, parts))
+
+
+class Plan:
+    """Making a plan checks the whole study, so that a mistake shows before any work is done."""
+
+    def __init__(self, study: Study, folder: Path) -> None:
+        self.study = study
+        self._selectors = {
+            entry.label: load_selector(entry.name, **entry.settings) for entry in study.methods
+        }
+        for entry in study.methods:
+            if entry.model and not self._selectors[entry.label].needs_model:
+                raise IclError(f"Method {entry.label} uses no model. Remove its `model` setting.")
+        self.dataset: Dataset = load_dataset(study, folder)
+        self.embedder = Embedder(local_or_hub(study.embedder, folder))
+        self.models = load_models(study, self.dataset.task, folder)
+        self.pool_digests = {seed: rows_digest(rows) for seed, rows in self.dataset.pools.items()}
+        self.test_digests = {name: rows_digest(rows) for name, rows in self.dataset.tests.items()}
+        task = self.dataset.task
+        wording = task.model_dump(exclude={"name", "description", "data"})
+        self._common = digest(version("icl-kit"), wording, list(task.labels), self.embedder.identity)
+        self.cells = [cell for entry in study.models for cell in self._cells(self.models[entry.label])]
+        if not self.cells:
+            raise IclError(
+                "Nothing to run: only language models have a zero-shot score. Add a budget above 0."
+            )
+
+    def _cells(self, model: Model) -> Iterator[Cell]:
+        study = self.study
+        prompted = isinstance(model.learner, FewShot)
+        modes: list[RetrievalMode | None] = [*study.retrieval] if prompted else [None]
+
+        def cells(
+            method: str,
+            budget: Budget,
+            mode: RetrievalMode | None,
+            seed: int,
+            source: str,
+            picks: Selection | None,
+        ) -> Iterator[Cell]:
+            for name, rows in self.test_digests.items():
+                key = digest(self._common, model.identity, source, budget, mode, seed, rows)
+                yield Cell(key, name, model, method, mode, budget, seed, picks)
+
+        for budget in study.budgets:
+            if budget == 0:
+                if prompted:
+                    yield from cells(ZERO_SHOT, budget, None, study.seeds[0], "", None)
+            elif budget == "all":
+                for mode, seed in product(modes, study.seeds):
+                    yield from cells(ALL_LABELS, budget, mode, seed, self.pool_digests[seed], None)
+            else:
+                for mode, entry, seed in product(modes, study.methods, study.seeds):
+                    source, selection = self._selection(entry, model, budget, seed)
+                    yield from cells(entry.label, budget, mode, seed, source, selection)
+
+    def _selection(
+        self, entry: MethodEntry, evaluated: Model, budget: int, seed: int
+    ) -> tuple[str, Selection]:
+        """What the picks depend on at any budget, and the run of the loop that gives them at this one."""
+        selector = self._selectors[entry.label]
+        judge = None
+        if selector.needs_model:
+            named = selecting_entry(entry, self.study)
+            judge = self.models[named.label] if named else evaluated
+            if not judge.learner.gives_confidence:
+                raise IclError(
+                    f"Method {entry.label} cannot select with {judge.label}, which gives no probabilities. "
+                    f"Name another model, as in {{name: {entry.name}, model: knn}}."
+                )
+        method = class_identity(type(selector)), entry.settings, judge and judge.identity
+        source = digest(self._common, method, self.pool_digests[seed], seed)
+        size = max(b for b in self.study.budgets if b != "all") if selector.nested else budget
+        return source, Selection(digest(source, size), entry.label, selector, judge, seed, size)

@@ -1,0 +1,99 @@
+"""The study file."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from icl.core.errors import validating
+from icl.core.files import read_yaml
+from icl.prompts.task import DataSources
+from icl.retrieval.embedder import DEFAULT_EMBEDDER
+from icl.retrieval.retriever import RetrievalMode
+
+ZERO_SHOT = "zero-shot"
+ALL_LABELS = "all-labels"
+
+Count = Annotated[int, Field(gt=0, strict=True)]
+Whole = Annotated[int, Field(ge=0, strict=True)]
+Budget = Whole | Literal["all"]
+
+
+class _Entry(BaseModel):
+    """A name, or a mapping of the name and settings. The named class checks its own settings."""
+
+    model_config = ConfigDict(extra="allow", frozen=True, coerce_numbers_to_str=True)
+
+    _key: ClassVar[str]
+    shown_as: str | None = Field(None, alias="as", min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: object) -> object:
+        return {cls._key: value} if isinstance(value, str) else value
+
+    @property
+    def label(self) -> str:
+        """Its name in results."""
+        return self.shown_as or str(getattr(self, self._key))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class ModelEntry(_Entry):
+    _key = "model"
+    model: str
+    max_context: Count | None = None
+
+
+class MethodEntry(_Entry):
+    _key = "name"
+    name: str
+    model: ModelEntry | None = None
+
+
+class Study(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    task: str
+    data: DataSources | None = None
+    pool_size: Count = 3000
+    test_size: Count = 500
+    embedder: str = DEFAULT_EMBEDDER
+    methods: list[MethodEntry] = Field([MethodEntry(name="random"), MethodEntry(name="auto")], min_length=1)
+    budgets: list[Budget] = Field([0, 18, 100, "all"], min_length=1)
+    seeds: list[Whole] = Field([0, 1, 2], min_length=1)
+    retrieval: list[RetrievalMode] = Field(["similar"], min_length=1)
+    models: list[ModelEntry] = Field(min_length=1)
+
+    @field_validator("methods", "budgets", "retrieval", "models", mode="before")
+    @classmethod
+    def _list_single_value(cls, value: object) -> object:
+        # Not seeds: `seeds: 3` could mean three of them.
+        return [value] if isinstance(value, str | int) else value
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        methods = [ZERO_SHOT, ALL_LABELS, *(entry.label for entry in self.methods)]
+        named: dict[str, list[Any]] = {"methods": methods, "models": [entry.label for entry in self.models]}
+        plain: dict[str, list[Any]] = {key: getattr(self, key) for key in ("budgets", "seeds", "retrieval")}
+        for key, values in (named | plain).items():
+            value, count = Counter(values).most_common(1)[0]
+            if count > 1:
+                remedy = "Name one with `as:`" if key in named else "Remove one"
+                raise ValueError(f"{key}: two entries are called {value!r}. {remedy}.")
+        return self
+
+
+def read_study(path: Path) -> Study:
+    with validating(path):
+        return Study.model_validate(read_yaml(path))
+
+
+def local_or_hub(name: str, folder: Path) -> str:
+    """The path of a model or data set that lies in a folder relative to `folder`; else the name."""
+    path = folder / Path(name).expanduser()
+    return str(path.absolute()) if name and path.is_dir() else name

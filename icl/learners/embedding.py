@@ -1,0 +1,92 @@
+"""Learners on the embeddings alone: nearest neighbours and a linear probe."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field, validate_call
+
+from icl.core.errors import IclError
+from icl.core.records import Example, Prediction
+from icl.learners.base import Labelled, Learner, Predictor, classify
+
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class NearestNeighbours(Learner):
+    """Every demonstration votes for its label, with weight exp(cosine / temperature)."""
+
+    @validate_call
+    def __init__(self, *, temperature: Positive = 0.07) -> None:
+        self.temperature = temperature
+
+    def fit(self, labelled: Labelled) -> Predictor:
+        self.check(labelled.task)
+        return _Vote(labelled, self.temperature)
+
+
+class LinearProbe(Learner):
+    """Multinomial logistic regression. `c` is the inverse strength of its L2 penalty."""
+
+    @validate_call
+    def __init__(self, *, c: Positive = 10.0) -> None:
+        self.c = c
+
+    def fit(self, labelled: Labelled) -> Predictor:
+        self.check(labelled.task)
+        return _Regression(labelled, self.c)
+
+
+class _OnEmbeddings(Predictor):
+    def __init__(self, labelled: Labelled) -> None:
+        super().__init__(labelled)
+        if not self.demonstrations:
+            raise IclError("This learner needs at least one labelled example.")
+        number = {label: position for position, label in enumerate(self.task.labels)}
+        self._classes = np.array([number[shown.output] for shown in self.demonstrations])
+        self._vectors = self.space.embed([shown.example for shown in self.demonstrations]).astype(np.float64)
+
+
+class _Vote(_OnEmbeddings):
+    def __init__(self, labelled: Labelled, temperature: float) -> None:
+        super().__init__(labelled)
+        self._temperature = temperature
+
+    def answer(self, queries: Sequence[Example], left_out: Sequence[int | None]) -> list[Prediction]:
+        predictions = []
+        for vector, own in zip(self.space.embed(queries), left_out, strict=True):
+            cosines, classes = self._vectors @ vector, self._classes
+            if own is not None:
+                cosines, classes = np.delete(cosines, own), np.delete(classes, own)
+            weights = np.exp((cosines - cosines.max(initial=-1)) / self._temperature)
+            votes = np.bincount(classes, weights, len(self.task.labels)).astype(np.float64)
+            predictions.append(classify(self.task, votes))
+        return predictions
+
+
+class _Regression(_OnEmbeddings):
+    def __init__(self, labelled: Labelled, c: float) -> None:
+        super().__init__(labelled)
+        self._c = c
+        self._on_all = self._train(None)
+
+    def answer(self, queries: Sequence[Example], left_out: Sequence[int | None]) -> list[Prediction]:
+        predictions = []
+        for vector, own in zip(self.space.embed(queries), left_out, strict=True):
+            seen, model = self._on_all if own is None else self._train(own)
+            weights = np.zeros(len(self.task.labels))
+            weights[seen] = 1 if model is None else model.predict_proba(vector[None].astype(np.float64))[0]
+            predictions.append(classify(self.task, weights))
+        return predictions
+
+    def _train(self, left_out: int | None) -> tuple[Any, Any]:
+        """The classes seen, and their model. With one class there is nothing to fit."""
+        from sklearn.linear_model import LogisticRegression
+
+        kept = np.arange(len(self._classes)) != left_out
+        seen = np.unique(self._classes[kept])
+        if len(seen) < 2:
+            return seen, None
+        return seen, LogisticRegression(C=self._c, max_iter=1000).fit(
+            self._vectors[kept], self._classes[kept]
+        )

@@ -1,0 +1,150 @@
+"""In-context learning: retrieve, pack, ask the model."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import ConfigDict, NonNegativeInt, PositiveInt, validate_call
+
+from icl.core.errors import IclError
+from icl.core.hashing import digest, generator
+from icl.core.records import ChoiceScore, Example, Generation, Prediction
+from icl.learners.base import Labelled, Learner, Predictor, classify
+from icl.models.engine import Engine
+from icl.models.registry import load_model
+from icl.models.replies import Replies
+from icl.prompts.packer import Packed, Packer
+from icl.prompts.parsing import parse_reply
+from icl.prompts.render import Renderer
+from icl.prompts.task import Task
+from icl.retrieval.retriever import RetrievalMode, Retriever
+
+
+class FewShot(Learner):
+    """Prompts `model`, a spec such as "hf:openai-community/gpt2". Other settings go to its engine."""
+
+    @validate_call(config=ConfigDict(arbitrary_types_allowed=True))
+    def __init__(
+        self,
+        model: str | Engine,
+        *,
+        retrieval: RetrievalMode = "similar",
+        max_context: PositiveInt | None = None,
+        max_shots: NonNegativeInt | None = None,
+        max_new_tokens: PositiveInt | None = None,
+        scoring: Literal["auto", "generate"] = "auto",
+        seed: int = 0,
+        cache: bool = True,
+        **engine_settings: Any,
+    ) -> None:
+        if isinstance(model, str):
+            model = load_model(model, max_context=max_context, **engine_settings)
+        elif engine_settings:
+            raise IclError(f"{min(engine_settings)} is a setting of the engine. Pass it to load_model.")
+        if max_context and max_context > model.max_context:
+            raise IclError(f"max_context is {max_context}, but the model takes {model.max_context} tokens.")
+        self.engine = model
+        self.max_context = max_context or model.max_context
+        self.retrieval = retrieval
+        self.max_shots = max_shots
+        self.max_new_tokens = max_new_tokens
+        self.seed = seed
+        self.replies = Replies(self.engine, cache=cache)
+        self._always_generates = scoring == "generate"
+
+    def identity(self, task: Task) -> str:
+        """Everything that predictions depend on, apart from the demonstrations and their retrieval."""
+        limits = self.max_context, self.max_shots, self.max_new_tokens
+        return digest(self.engine.identity, self.engine.chat, self.scoring(task), limits)
+
+    def retrieving(self, retrieval: RetrievalMode, seed: int) -> Self:
+        """The same loaded model, with another way to retrieve."""
+        other = copy.copy(self)
+        other.retrieval, other.seed = retrieval, seed
+        return other
+
+    def scoring(self, task: Task) -> str:
+        return "generate" if self._always_generates or not task.labels else self.engine.scoring
+
+    def new_tokens(self, task: Task) -> int | None:
+        """How long a reply may be, or None where choices are scored."""
+        return (self.max_new_tokens or task.max_new_tokens) if self.scoring(task) == "generate" else None
+
+    def packer(self, renderer: Renderer) -> Packer:
+        return Packer(
+            renderer,
+            self.engine.count_tokens,
+            self.max_context,
+            max_shots=self.max_shots,
+            max_new_tokens=self.new_tokens(renderer.task),
+        )
+
+    def check(self, task: Task) -> None:
+        self.packer(Renderer(task, chat=self.engine.chat))
+
+    def fit(self, labelled: Labelled) -> "FewShotPredictor":
+        return FewShotPredictor(labelled, self)
+
+    def close(self) -> None:
+        self.engine.close()
+
+
+class FewShotPredictor(Predictor):
+    def __init__(self, labelled: Labelled, learner: FewShot) -> None:
+        super().__init__(labelled)
+        self._learner = learner
+        self._renderer = Renderer(self.task, chat=learner.engine.chat)
+        self._packer = learner.packer(self._renderer)
+        self._offered = self.demonstrations
+        if learner.retrieval == "fixed":
+            order = generator(learner.seed, "retrieval").permutation(len(self.demonstrations))
+            self._offered = self._packer.fixed_set([self.demonstrations[position] for position in order])
+        examples = [shown.example for shown in self._offered]
+        self._retriever = Retriever(learner.retrieval, examples, self.space, learner.seed)
+
+    def pack(self, queries: Sequence[Example], left_out: Sequence[int | None]) -> list[Packed | None]:
+        packed = []
+        for query, order, own in zip(queries, self._retriever.orders(queries), left_out, strict=True):
+            barred = None if own is None else self.demonstrations[own]
+            offered = (self._offered[position] for position in order)
+            packed.append(self._packer.pack(query, (shown for shown in offered if shown is not barred)))
+        return packed
+
+    def answer(self, queries: Sequence[Example], left_out: Sequence[int | None]) -> list[Prediction]:
+        packed = self.pack(queries, left_out)
+        prompts = [item.prompt for item in packed if item]
+        replies = self._learner.replies
+        if new_tokens := self._learner.new_tokens(self.task):
+            # A chat model ends its own turn; a plain one would run on into the next example.
+            stop = [] if self._renderer.chat else ["\n" if self.task.labels else self.task.separator]
+            answers = map(self._from_reply, replies.generate(prompts, new_tokens, stop))
+        else:
+            answers = map(self._from_scores, replies.score(prompts, self._renderer.choices))
+        return [
+            replace(
+                next(answers),
+                demonstration_ids=tuple(shown.example.id for shown in item.demonstrations),
+                input_tokens=item.tokens,
+                shortened=item.shortened,
+            )
+            if item
+            else Prediction(None, "too_long")
+            for item in packed
+        ]
+
+    def _from_scores(self, scores: Sequence[ChoiceScore]) -> Prediction:
+        """The highest mean token log-probability wins, and is the confidence."""
+        means = np.array([score.logprob / score.tokens for score in scores])
+        return replace(classify(self.task, np.exp(means - means.max())), confidence=float(means.max()))
+
+    def _from_reply(self, reply: Generation) -> Prediction:
+        output = None if reply.refused else parse_reply(self.task, reply.text)
+        return Prediction(
+            output,
+            "refused" if reply.refused else "invalid" if output is None else "ok",
+            confidence=reply.logprob / reply.tokens if reply.logprob is not None and reply.tokens else None,
+            output_tokens=reply.tokens,
+            reply=reply.text,
+        )

@@ -1,0 +1,27 @@
+"""Learners by model spec."""
+
+from icl.core.errors import IclError
+from icl.core.names import Entry
+from icl.learners.base import Learner
+from icl.models.engine import Engine
+from icl.models.registry import ENGINES, find_model_class
+
+LEARNERS = {
+    "knn": Entry(
+        "icl.learners.embedding:NearestNeighbours", "A vote of the labelled examples, by similarity"
+    ),
+    "linear": Entry("icl.learners.embedding:LinearProbe", "Logistic regression on the embeddings"),
+}
+
+
+def find_learner_class(spec: str) -> type[Learner] | None:
+    """None if `spec` names a language model, which learns by few-shot prompting."""
+    scheme, _, name = spec.partition(":")
+    if scheme in ENGINES and name:
+        return None
+    cls: type = find_model_class(spec, LEARNERS)
+    if issubclass(cls, Engine):
+        return None
+    if not issubclass(cls, Learner):
+        raise IclError(f"{spec} is a subclass of neither icl.Engine nor icl.Learner.")
+    return cls

@@ -1,0 +1,92 @@
+"""The `hf:` engine: any causal language model that transformers loads."""
+
+import gc
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from pydantic import PositiveInt, validate_call
+from transformers import AutoModelForCausalLM
+
+from icl.core.errors import IclError, first_line
+from icl.core.hashing import digest
+from icl.core.records import ChoiceScore, Generation, Prompt
+from icl.models.hf_generation import generate_batch, plain_generation_config
+from icl.models.hf_scoring import score_choices
+from icl.models.local import Dtype, LocalEngine
+
+
+class TransformersEngine(LocalEngine):
+    @validate_call
+    def __init__(
+        self,
+        name: str,
+        *,
+        max_context: PositiveInt | None = None,
+        chat: bool | None = None,
+        dtype: Dtype | None = None,
+        device: str | None = None,
+        batch_size: PositiveInt = 8,
+        beams: PositiveInt = 1,
+        revision: str | None = None,
+        trust_remote_code: bool = False,
+    ) -> None:
+        super().__init__(name, max_context, chat, revision, trust_remote_code)
+        self.batch_size = batch_size
+        self._beams = beams
+        self._device = _find_device(device)
+        self._dtype = dtype or ("float32" if self._device.type == "cpu" else "auto")
+        self.identity = digest("hf", self._checkpoint, self._dtype, beams)
+
+    def score(self, prompts: Sequence[Prompt], choices: Sequence[Sequence[str]]) -> list[list[ChoiceScore]]:
+        return [score_choices(self._model, split) for split in self._split_all(prompts, choices)]
+
+    def generate(
+        self, prompts: Sequence[Prompt], max_new_tokens: int, stop: Sequence[str] = ()
+    ) -> list[Generation]:
+        contexts = self._encode_all(prompts, max_new_tokens)
+        by_length = sorted(range(len(contexts)), key=lambda index: len(contexts[index]))
+        replies: dict[int, Generation] = {}
+        for start in range(0, len(contexts), self.batch_size):
+            indices = by_length[start : start + self.batch_size]
+            batch = [contexts[index] for index in indices]
+            generated = generate_batch(self._model, self._tokenizer, batch, max_new_tokens, stop, self._beams)
+            replies.update(zip(indices, generated, strict=True))
+        return [replies[index] for index in range(len(contexts))]
+
+    def close(self) -> None:
+        if self.__dict__.pop("_model", None) is not None:
+            gc.collect()
+            torch.cuda.empty_cache()
+
+    @cached_property
+    def _model(self) -> Any:
+        # The same formula as "gelu_new", in one kernel instead of eight.
+        if getattr(self._config, "activation_function", None) == "gelu_new":
+            self._config.activation_function = "gelu_pytorch_tanh"
+        try:
+            model, report = AutoModelForCausalLM.from_pretrained(
+                self.name,
+                config=self._config,
+                dtype=self._dtype,
+                revision=self._revision,
+                trust_remote_code=self._trust_remote_code,
+                output_loading_info=True,
+            )
+        except (OSError, ValueError) as error:
+            raise IclError(f"{self.name} cannot be loaded: {first_line(error)}") from None
+        if missing := report["missing_keys"]:
+            raise IclError(f"{self.name} lacks weights that a language model needs, such as {min(missing)}.")
+        model.generation_config = plain_generation_config(model, self._tokenizer)
+        return model.to(self._device).eval()
+
+
+def _find_device(name: str | None) -> torch.device:
+    available = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    if name is None:
+        return available
+    kind, _, number = name.partition(":")
+    if kind not in ("cpu", available.type) or (number and not number.isdecimal()):
+        raise IclError(f"The device {name!r} is not available. Use {available.type!r}, or leave it out.")
+    return torch.device(name)

@@ -1,0 +1,62 @@
+"""Greedy or beam generation for a batch of prompts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from transformers import GenerationConfig, StoppingCriteriaList
+
+from icl.core.records import Generation
+from icl.models.engine import cut_at_stop
+from icl.models.tokenizer import Tokenizer
+
+
+def plain_generation_config(model: Any, tokenizer: Tokenizer) -> Any:
+    """Only the end tokens of the checkpoint's settings: its sampling and penalties would blur a comparison."""
+    declared = model.generation_config.eos_token_id
+    ends = [*(declared if isinstance(declared, list) else [declared]), tokenizer.inner.eos_token_id]
+    ends = sorted({token for token in ends if token is not None})
+    return GenerationConfig(eos_token_id=ends or None, pad_token_id=ends[0] if ends else 0)
+
+
+@torch.inference_mode()
+def generate_batch(
+    model: Any,
+    tokenizer: Tokenizer,
+    contexts: Sequence[list[int]],
+    max_new_tokens: int,
+    stop: Sequence[str],
+    beams: int,
+) -> list[Generation]:
+    width = max(map(len, contexts))
+    padding = model.generation_config.pad_token_id
+    ends = model.generation_config.eos_token_id or []
+
+    def has_ended(tokens: list[int]) -> bool:
+        return tokens[-1] in ends or any(string in tokenizer.decode(tokens) for string in stop)
+
+    def stop_criterion(sequences: torch.Tensor, scores: object, **_: object) -> torch.Tensor:
+        return torch.tensor(list(map(has_ended, sequences[:, width:].tolist())), device=sequences.device)
+
+    def left_padded(rows: Sequence[list[int]], filler: int) -> torch.Tensor:
+        return torch.tensor([[filler] * (width - len(row)) + row for row in rows], device=model.device)
+
+    output = model.generate(
+        input_ids=left_padded(contexts, padding),
+        attention_mask=left_padded([[1] * len(context) for context in contexts], 0),
+        max_new_tokens=max_new_tokens,
+        do_sample=False,
+        num_beams=beams,
+        stopping_criteria=StoppingCriteriaList([stop_criterion]),
+        return_dict_in_generate=True,
+        output_scores=True,
+    )
+    logprobs = model.compute_transition_scores(
+        output.sequences, output.scores, getattr(output, "beam_indices", None), normalize_logits=True
+    )
+    replies = []
+    for tokens, row in zip(output.sequences[:, width:].tolist(), logprobs.tolist(), strict=True):
+        length = next((n for n in range(1, len(tokens)) if has_ended(tokens[:n])), len(tokens))
+        text = cut_at_stop(tokenizer.decode(tokens[:length]), stop)
+        replies.append(Generation(text, length, sum(row[:length])))
+    return replies

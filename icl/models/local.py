@@ -1,0 +1,77 @@
+"""What the engines that load a Hugging Face checkpoint in this process share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from icl.core.checkpoints import checkpoint_revision
+from icl.core.errors import IclError, first_line, notify
+from icl.core.records import Prompt
+from icl.models.engine import Engine, check_batch
+from icl.models.tokenizer import Continuations, Tokenizer
+
+Dtype = Literal["float32", "float16", "bfloat16", "auto"]
+
+_WINDOW_SETTINGS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
+
+
+class LocalEngine(Engine):
+    """Reads the tokenizer and configuration at once, and leaves the weights until they are needed."""
+
+    def __init__(
+        self,
+        name: str,
+        max_context: int | None,
+        chat: bool | None,
+        revision: str | None,
+        trust_remote_code: bool,
+    ) -> None:
+        from transformers import AutoConfig
+
+        self.name = name
+        self._checkpoint = checkpoint_revision(name, revision)
+        self._revision = None if Path(name).is_dir() else self._checkpoint
+        self._trust_remote_code = trust_remote_code
+        try:
+            self._config = AutoConfig.from_pretrained(
+                name, revision=self._revision, trust_remote_code=trust_remote_code
+            )
+        except (OSError, ValueError) as error:
+            raise IclError(f"{name} cannot be loaded: {first_line(error)}") from None
+        architectures = self._config.architectures or []
+        is_encoder = any(kind.endswith(("MaskedLM", "Classification", "BertModel")) for kind in architectures)
+        if is_encoder or getattr(self._config, "is_encoder_decoder", False):
+            raise IclError(f"{name} is not a causal (decoder-only) language model, so it cannot be prompted.")
+        self._tokenizer = Tokenizer(name, revision=self._revision, trust_remote_code=trust_remote_code)
+        self.max_context = self._resolve_context(max_context)
+        self.chat = bool(chat)
+        if chat is None and self._tokenizer.has_chat_template:
+            notify(f"{name} has a chat template, but gets plain text. Set chat to true or false to choose.")
+
+    def count_tokens(self, prompt: Prompt, choices: Sequence[str] = ()) -> int:
+        return self._tokenizer.count(prompt, choices)
+
+    def _resolve_context(self, asked: int | None) -> int:
+        config = self._config.get_text_config()
+        window: int | None = next(
+            filter(None, (getattr(config, key, None) for key in _WINDOW_SETTINGS)), None
+        )
+        if asked and window and asked > window:
+            raise IclError(f"max_context is {asked}, but {self.name} has a window of {window} tokens.")
+        if (limit := asked or window) is None:
+            raise IclError(f"{self.name} does not state its window. Set max_context.")
+        return limit
+
+    def _split_all(self, prompts: Sequence[Prompt], choices: Sequence[Sequence[str]]) -> list[Continuations]:
+        check_batch(prompts, choices)
+        splits = [self._tokenizer.split(prompt, row) for prompt, row in zip(prompts, choices, strict=True)]
+        for split in splits:
+            self._require_room(split.longest)
+        return splits
+
+    def _encode_all(self, prompts: Sequence[Prompt], max_new_tokens: int) -> list[list[int]]:
+        check_batch(prompts)
+        contexts = [self._tokenizer.non_empty(self._tokenizer.encode(prompt)[0]) for prompt in prompts]
+        for context in contexts:
+            self._require_room(len(context), max_new_tokens)
+        return contexts

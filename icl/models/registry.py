@@ -1,0 +1,35 @@
+"""Engines by name."""
+
+from typing import Any
+
+from icl.core.errors import IclError
+from icl.core.hashing import digest
+from icl.core.names import Entry, class_identity, construct, find_class
+from icl.models.engine import Engine
+
+ENGINES = {
+    "hf": Entry("icl.models.hf:TransformersEngine", "A causal language model, run with transformers"),
+}
+
+
+def load_model(spec: str, *, max_context: int | None = None, **settings: Any) -> Engine:
+    """The language model that `spec` names: `hf:ID_OR_PATH`, or an Engine as `my_module:MyClass`."""
+    scheme, _, name = spec.partition(":")
+    engine: Engine
+    if scheme in ENGINES and name:
+        cls = find_class(scheme, ENGINES, "engine")
+        engine = construct(f"Model {spec}", cls, name, max_context=max_context, **settings)
+        return engine
+    cls = find_model_class(spec)
+    if not issubclass(cls, Engine):
+        raise IclError(f"{spec} is not a subclass of icl.Engine.")
+    engine = construct(f"Model {spec}", cls, **settings)
+    engine.max_context = min(engine.max_context, max_context or engine.max_context)
+    engine.identity = digest(class_identity(cls), settings, engine.identity)
+    return engine
+
+
+def find_model_class(spec: str, others: dict[str, Entry] | None = None) -> Any:
+    """The class of a spec that names no built-in engine. An error offers the engines too."""
+    hints = {f"{scheme}:{spec.rpartition(':')[2] or 'ID'}": entry for scheme, entry in ENGINES.items()}
+    return find_class(spec, (others or {}) | hints, "model")

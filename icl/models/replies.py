@@ -1,0 +1,53 @@
+"""The reply cache: no engine is asked the same thing twice, in any process."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from icl.core import progress
+from icl.core.cache import Cache
+from icl.core.hashing import digest
+from icl.core.records import ChoiceScore, Generation, Prompt
+from icl.models.engine import Engine
+
+
+class Replies:
+    """Replies are saved as they arrive, so a killed run loses only those in flight."""
+
+    def __init__(self, engine: Engine, *, cache: bool = True) -> None:
+        self._engine = engine
+        # Without an identity, one engine's replies could not be told from another's.
+        self._cache = Cache("replies") if cache and engine.identity else None
+
+    def score(self, prompts: Sequence[Prompt], choices: Sequence[str]) -> list[list[ChoiceScore]]:
+        def call(batch: Sequence[Prompt]) -> list[Any]:
+            return [list(map(asdict, row)) for row in self._engine.score(batch, [choices] * len(batch))]
+
+        return [
+            [ChoiceScore(**score) for score in row] for row in self._fetch(prompts, call, "score", choices)
+        ]
+
+    def generate(
+        self, prompts: Sequence[Prompt], max_new_tokens: int, stop: Sequence[str]
+    ) -> list[Generation]:
+        def call(batch: Sequence[Prompt]) -> list[Any]:
+            return list(map(asdict, self._engine.generate(batch, max_new_tokens, stop)))
+
+        return [Generation(**reply) for reply in self._fetch(prompts, call, "generate", max_new_tokens, stop)]
+
+    def _fetch(
+        self, prompts: Sequence[Prompt], call: Callable[[Sequence[Prompt]], list[Any]], *settings: object
+    ) -> list[Any]:
+        keys = [digest(self._engine.identity, settings, prompt) for prompt in prompts]
+        prompt_of = dict(zip(keys, prompts, strict=True))
+        stored = self._cache.get(prompt_of) if self._cache else {}
+        missing = [key for key in prompt_of if key not in stored]
+        with progress.bar("Asking the model", len(missing)) as advance:
+            for replies in self._engine.dispatch(call, [prompt_of[key] for key in missing]):
+                fresh = {missing[index]: json.dumps(reply).encode() for index, reply in replies.items()}
+                if self._cache:
+                    self._cache.put(fresh)
+                stored |= fresh
+                advance(len(fresh))
+        return [json.loads(stored[key]) for key in keys]

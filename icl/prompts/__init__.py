@@ -1,0 +1,1 @@
+"""Task definitions, rendering, packing and answer parsing."""

@@ -1,0 +1,1 @@
+"""Embedding, the FAISS index and the neighbour graph."""

@@ -1,0 +1,71 @@
+"""Texts to vectors, each text embedded once."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from icl.core import progress
+from icl.core.cache import Cache
+from icl.core.checkpoints import checkpoint_revision
+from icl.core.errors import IclError, first_line
+from icl.core.hashing import digest
+from icl.core.names import class_identity, construct, find_class
+
+Vectors = NDArray[np.float32]
+
+DEFAULT_EMBEDDER = "sentence-transformers/all-mpnet-base-v2"
+TEXTS_PER_SAVE = 256
+
+
+class Encoder(Protocol):
+    def encode(self, texts: list[str], /) -> Any:
+        """One vector per text."""
+
+
+class Embedder:
+    """`name` is a sentence-transformers model (hub id or folder), or an Encoder as `my_module:MyClass`."""
+
+    def __init__(self, name: str = DEFAULT_EMBEDDER) -> None:
+        self.name = name
+        self._cache = Cache("embeddings")
+        is_class = ":" in name and not Path(name).is_dir()
+        self._class = find_class(name, {}, "embedder") if is_class else None
+        self.identity = class_identity(self._class) if is_class else checkpoint_revision(name)
+
+    def embed(self, texts: Sequence[str]) -> Vectors:
+        keys = [digest(self.identity, text) for text in texts]
+        text_of = dict(zip(keys, texts, strict=True))
+        stored = self._cache.get(text_of)
+        # By length, so that batches need little padding.
+        missing = sorted(text_of.keys() - stored.keys(), key=lambda key: (len(text_of[key]), key))
+        with progress.bar("Embedding", len(missing)) as advance:
+            for start in range(0, len(missing), TEXTS_PER_SAVE):
+                batch = missing[start : start + TEXTS_PER_SAVE]
+                vectors = np.asarray(self._encoder.encode([text_of[key] for key in batch]), dtype="<f4")
+                if vectors.ndim != 2 or len(vectors) != len(batch) or not np.isfinite(vectors).all():
+                    raise IclError(f"The embedder {self.name} did not give one finite vector per text.")
+                fresh = {key: vector.tobytes() for key, vector in zip(batch, vectors, strict=True)}
+                self._cache.put(fresh)
+                stored |= fresh
+                advance(len(batch))
+        return np.array([np.frombuffer(stored[key], dtype="<f4") for key in keys], dtype=np.float32)
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        encoder: Encoder
+        if self._class is not None:
+            encoder = construct(f"Embedder {self.name}", self._class)
+            return encoder
+
+        from sentence_transformers import SentenceTransformer
+
+        try:
+            revision = None if Path(self.name).is_dir() else self.identity
+            encoder = SentenceTransformer(self.name, revision=revision)
+        except (OSError, ValueError) as error:
+            raise IclError(f"The embedder {self.name} cannot be loaded: {first_line(error)}") from None
+        return encoder

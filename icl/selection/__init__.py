@@ -1,0 +1,1 @@
+"""Which examples get a label: the loop, and one module per family of methods."""

@@ -1,0 +1,122 @@
+"""The one selection loop: a selector proposes, someone labels, and the selector is asked again."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from icl.core.errors import IclError, notify
+from icl.core.hashing import generator
+from icl.core.records import Demonstration, Prediction
+from icl.learners.base import LabelledSet, Learner
+from icl.prompts.task import Task
+from icl.selection.pool import Pool, TextPool
+
+#: Given the labels so far by row, the model's predictions for some rows.
+Judge = Callable[[Mapping[int, str], Sequence[int]], Sequence[Prediction]]
+
+
+class Oracle:
+    """Holds the pool's labels in a study, and counts those that it reveals."""
+
+    def __init__(self, labels: Sequence[str]) -> None:
+        self._labels = labels
+        self.revealed: dict[int, str] = {}
+
+    def reveal(self, rows: Sequence[int]) -> None:
+        self.revealed |= {row: self._labels[row] for row in rows}
+
+
+@dataclass(frozen=True)
+class SelectionState:
+    """All that a selector sees. `labels` holds revealed labels only."""
+
+    pool: Pool
+    labelled: Sequence[int]
+    labels: Mapping[int, str]
+    seed: int
+    judge: Judge | None = None
+
+    @cached_property
+    def available(self) -> NDArray[np.bool_]:
+        """The rows that may be picked: not labelled, and not a copy of a labelled or earlier row."""
+        available: NDArray[np.bool_] = self.pool.first_copy == np.arange(len(self.pool))
+        available[self.pool.first_copy[list(self.labelled)]] = False
+        available.flags.writeable = False
+        return available
+
+    def shuffled(self) -> list[int]:
+        """The available rows in a random order, which depends on the seed alone."""
+        order = generator(self.seed, "selection").permutation(len(self.pool))
+        rows: list[int] = order[self.available[order]].tolist()
+        return rows
+
+    def by_rising_confidence(self) -> NDArray[np.intp]:
+        """The available rows, least confident first. One that is too long for the model comes last."""
+        if self.judge is None:
+            raise IclError("This method asks for a model's confidence, so it must set needs_model = True.")
+        rows = np.flatnonzero(self.available)
+        found = [prediction.confidence for prediction in self.judge(self.labels, rows.tolist())]
+        if all(confidence is None for confidence in found):
+            raise IclError("The model gave no confidence for any row of the pool, so it cannot select.")
+        return rows[np.argsort([np.inf if value is None else value for value in found], kind="stable")]
+
+
+class Selector(ABC):
+    """A new method is one subclass. Its constructor's arguments are its settings."""
+
+    #: Whether it asks for a model's predictions.
+    needs_model: bool = False
+    #: Whether its picks at one budget start its picks at any larger one.
+    nested: bool = False
+
+    @abstractmethod
+    def propose(self, state: SelectionState, count: int) -> Sequence[int]:
+        """Up to `count` available rows. Fewer means "label these, then ask again"."""
+
+
+def judge_with(learner: Learner, task: Task, pool: TextPool) -> Judge:
+    def judge(labels: Mapping[int, str], rows: Sequence[int]) -> list[Prediction]:
+        demonstrations = [Demonstration(pool.examples[row], label) for row, label in labels.items()]
+        predictor = learner.fit(LabelledSet(task, pool.space, demonstrations))
+        return predictor.predict([pool.examples[row] for row in rows], leave_out_same=True)
+
+    return judge
+
+
+def run_selection(
+    selector: Selector,
+    pool: Pool,
+    count: int,
+    *,
+    seed: int = 0,
+    labelled: Sequence[int] = (),
+    oracle: Oracle | None = None,
+    judge: Judge | None = None,
+) -> list[int]:
+    """`count` new rows, in pick order."""
+    picks: list[int] = []
+
+    def current_state() -> SelectionState:
+        labels = dict(oracle.revealed) if oracle else {}
+        return SelectionState(pool, (*labelled, *picks), labels, seed, judge)
+
+    if count > (distinct := int(current_state().available.sum())):
+        notify(f"{count} picks were asked for, but the pool has {distinct} distinct unlabelled rows.")
+        count = distinct
+    while wanted := count - len(picks):
+        state = current_state()
+        proposed = [int(row) for row in selector.propose(state, wanted)]
+        allowed = {row for row in proposed if 0 <= row < len(pool) and state.available[row]}
+        if not 0 < len(allowed) == len(proposed) <= wanted:
+            raise IclError(
+                f"{type(selector).__name__} must propose 1 to {wanted} different available rows, "
+                f"but gave {proposed!r:.80}."
+            )
+        picks += proposed
+        if oracle:
+            oracle.reveal(proposed)
+    return picks

@@ -1,0 +1,74 @@
+"""Selection in one call, on texts or vectors."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from icl.core.errors import IclError
+from icl.core.records import Example
+from icl.retrieval.embedder import DEFAULT_EMBEDDER, Embedder
+from icl.selection.loop import run_selection
+from icl.selection.pool import Pool, TextPool
+from icl.selection.registry import load_selector
+
+
+def select(
+    texts_or_vectors: Iterable[str] | ArrayLike,
+    n: int,
+    method: str = "auto",
+    *,
+    seed: int = 0,
+    labelled: Iterable[int] = (),
+    embedder: str = DEFAULT_EMBEDDER,
+    **settings: Any,
+) -> list[int]:
+    """The indices of `n` new rows to label, in pick order, continuing from the `labelled` rows.
+
+    Vectors are taken raw and centred here. Of equal rows, one is picked at most. `settings` are the method's.
+    """
+    selector = load_selector(method, **settings)
+    if selector.needs_model:
+        raise IclError(
+            f"{method} needs a model, and labels between its stages, so it runs in a study. "
+            "Here, use a method without one, such as fast-votek or mfl."
+        )
+    if not _is_whole(n) or n < 0:
+        raise IclError(f"The number of picks must be a whole number, 0 or more. Got {n!r}.")
+    pool = _as_pool(texts_or_vectors, embedder)
+    known = list(labelled)
+    for row in known:
+        if not _is_whole(row) or not 0 <= row < len(pool):
+            raise IclError(f"labelled must hold row indices from 0 to {len(pool) - 1}. Got {row!r}.")
+    return run_selection(selector, pool, n, seed=seed, labelled=list(dict.fromkeys(map(int, known))))
+
+
+def _is_whole(value: object) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
+
+
+def _as_pool(items: Any, embedder: str) -> Pool:
+    expected = "Pass a list of texts, or vectors as a 2-D array of numbers."
+    if isinstance(items, str) or not isinstance(items, Iterable):
+        raise IclError(expected)
+    rows: Any = np.asarray(items) if hasattr(items, "__array__") else list(items)
+    if len(rows) == 0:
+        raise IclError("The pool is empty.")
+    if any(isinstance(row, str) for row in rows):
+        for number, text in enumerate(rows):
+            if not isinstance(text, str):
+                raise IclError(f"Row {number} is {text!r:.40}, not text.")
+        return TextPool(
+            [Example(str(row), {"text": text}) for row, text in enumerate(rows)], Embedder(embedder)
+        )
+    try:
+        vectors = np.ascontiguousarray(rows, dtype=np.float32)
+    except (TypeError, ValueError):
+        raise IclError(expected) from None
+    if vectors.ndim != 2 or vectors.shape[1] == 0:
+        raise IclError(expected)
+    finite = np.isfinite(np.einsum("ij,ij->i", vectors, vectors))
+    if not finite.all():
+        raise IclError(f"Vector {finite.argmin()} holds NaN, or a number that is too large.")
+    return Pool.of_vectors(vectors)
