@@ -52,8 +52,9 @@ def list_names(as_json: Json = False) -> None:
 
 
 def main() -> None:
-    # The libraries' own bars and load reports would break up ours.
+    # The libraries' load reports would bury our notes, and their bars would flood a log file.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if sys.stderr.isatty() else "1")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     warnings.formatwarning = lambda message, *_, **__: f"Note: {message}\n"
     try:

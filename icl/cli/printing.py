@@ -27,9 +27,8 @@ def print_results(results: Results, as_json: bool) -> None:
         own = [line for line in lines if line.test_set == test_set]
         console.print(f"{results.rows[0]['task']}, {test_set}: {own[0].n} rows", style="bold")
         console.print(_score_table(own))
-        console.print(
-            f"On {own[0].n} rows, one score has a standard error of up to {50 / math.sqrt(own[0].n):.1f} points.\n"
-        )
+        error = 50 / math.sqrt(own[0].n)
+        console.print(f"On {own[0].n} rows, one score has a standard error of up to {error:.1f} points.\n")
     console.print(f"Every seed's score: {results.folder / 'report' / 'results.csv'}", soft_wrap=True)
 
 

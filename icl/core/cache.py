@@ -36,5 +36,5 @@ class Cache:
                 yield database
         except (sqlite3.DatabaseError, OSError) as error:
             raise IclError(
-                f"The cache {self.path} cannot be used: {error}. Delete it, or set ICL_CACHE to another folder."
+                f"The cache {self.path} cannot be used: {error}. Delete it, or point ICL_CACHE elsewhere."
             ) from None

@@ -4,13 +4,15 @@ import inspect
 import pkgutil
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from icl.core.errors import IclError, suggest, validating
 from icl.core.hashing import digest
+
+T = TypeVar("T")
 
 
 class Entry(NamedTuple):
@@ -34,7 +36,7 @@ def find_class(name: str, table: Mapping[str, Entry], kind: str) -> Any:
     return found
 
 
-def construct(subject: str, cls: Any, *arguments: object, **settings: object) -> Any:
+def construct(subject: str, cls: Callable[..., T], /, *arguments: object, **settings: object) -> T:
     """Call `cls`, reporting a wrong setting as a mistake in `subject`."""
     signature = inspect.signature(cls)
     try:

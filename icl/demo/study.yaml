@@ -1,11 +1,13 @@
 # The messages in pool.csv and test.csv are model-written and model-labelled.
 task: support.yaml
 data: {train: pool.csv, test: test.csv}
-pool_size: 350
 embedder: sentence-transformers/all-MiniLM-L6-v2
-methods: [random, fast-votek]
-budgets: [0, 18, 100, all]
-seeds: [0, 1]
+methods:
+  - random
+  - {name: fast-votek, k: 20}  # 5% of this pool, as the default 150 is of the paper's 3,000
+  - mfl
+budgets: [0, 18, all]
+seeds: [0, 1, 2]
 models:
   - {model: "hf:openai-community/gpt2", max_context: 128}
   - knn

@@ -9,7 +9,7 @@ from icl.selection.registry import METHODS
 
 def catalogue() -> dict[str, list[dict[str, str]]]:
     engines = {f"{scheme}:": entry for scheme, entry in ENGINES.items()}
-    descriptions = {
+    descriptions: dict[str, list[tuple[str, str]]] = {
         "methods": [(name, entry.description) for name, entry in METHODS.items()],
         "tasks": [(name, load_task(name).description) for name in built_in_tasks()],
         "models": [(name, entry.description) for name, entry in (engines | LEARNERS).items()],

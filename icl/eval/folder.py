@@ -48,7 +48,8 @@ class RunFolder:
             raise IclError(f"{self._manifest} was not written by icl-kit. Use another folder.")
         if content["format"] > FORMAT:
             raise IclError(
-                f"{self.path} has run format {content['format']}, and this icl-kit reads up to {FORMAT}. Upgrade it."
+                f"{self.path} has run format {content['format']}, and this icl-kit reads up to {FORMAT}. "
+                "Upgrade icl-kit."
             )
         return content
 

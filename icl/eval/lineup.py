@@ -82,8 +82,9 @@ def _build(entry: ModelEntry, source: type[Learner] | Engine, task: Task, weight
         for key in settings.keys() & {"retrieval", "seed"}:
             raise IclError(f"{subject}: {key} is set for the whole study, not in a model's entry.")
         own = {key: value for key, value in settings.items() if key in _FEW_SHOT_SETTINGS}
-        learner = construct(subject, FewShot, source, **own)
-        identity = learner.identity(task)
+        few_shot = construct(subject, FewShot, source, **own)
+        learner: Learner = few_shot
+        identity = few_shot.identity(task)
     else:
         learner = construct(subject, source, **settings)
         identity = digest(class_identity(source), settings)

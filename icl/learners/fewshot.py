@@ -117,9 +117,7 @@ class FewShotPredictor(Predictor):
         prompts = [item.prompt for item in packed if item]
         replies = self._learner.replies
         if new_tokens := self._learner.new_tokens(self.task):
-            # A chat model ends its own turn; a plain one would run on into the next example.
-            stop = [] if self._renderer.chat else ["\n" if self.task.labels else self.task.separator]
-            answers = map(self._from_reply, replies.generate(prompts, new_tokens, stop))
+            answers = map(self._from_reply, replies.generate(prompts, new_tokens, self._stop_strings()))
         else:
             answers = map(self._from_scores, replies.score(prompts, self._renderer.choices))
         return [
@@ -133,6 +131,13 @@ class FewShotPredictor(Predictor):
             else Prediction(None, "too_long")
             for item in packed
         ]
+
+    def _stop_strings(self) -> list[str]:
+        """A chat model ends its own turn; a plain one would run on into the next example."""
+        if self._renderer.chat:
+            return []
+        one_line = not any("\n" in shown.output for shown in self.demonstrations)
+        return ["\n", self.task.separator] if one_line else [self.task.separator]
 
     def _from_scores(self, scores: Sequence[ChoiceScore]) -> Prediction:
         """The highest mean token log-probability wins, and is the confidence."""

@@ -12,7 +12,7 @@ from icl.models.tokenizer import Tokenizer
 
 
 def plain_generation_config(model: Any, tokenizer: Tokenizer) -> Any:
-    """Only the end tokens of the checkpoint's settings: its sampling and penalties would blur a comparison."""
+    """Only the checkpoint's end tokens: its sampling and penalties would blur a comparison."""
     declared = model.generation_config.eos_token_id
     ends = [*(declared if isinstance(declared, list) else [declared]), tokenizer.inner.eos_token_id]
     ends = sorted({token for token in ends if token is not None})

@@ -15,11 +15,10 @@ ENGINES = {
 def load_model(spec: str, *, max_context: int | None = None, **settings: Any) -> Engine:
     """The language model that `spec` names: `hf:ID_OR_PATH`, or an Engine as `my_module:MyClass`."""
     scheme, _, name = spec.partition(":")
-    engine: Engine
+    cls: type[Engine]
     if scheme in ENGINES and name:
         cls = find_class(scheme, ENGINES, "engine")
-        engine = construct(f"Model {spec}", cls, name, max_context=max_context, **settings)
-        return engine
+        return construct(f"Model {spec}", cls, name, max_context=max_context, **settings)
     cls = find_model_class(spec)
     if not issubclass(cls, Engine):
         raise IclError(f"{spec} is not a subclass of icl.Engine.")

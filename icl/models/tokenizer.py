@@ -63,7 +63,7 @@ class Tokenizer:
         return self.split(prompt, choices).longest if choices else len(self.encode(prompt)[0])
 
     def split(self, prompt: Prompt, choices: Sequence[str]) -> Continuations:
-        """Where a choice merges with the prompt's last tokens, those move from the context into every choice."""
+        """Tokens at the prompt's end that merge with any choice move from the context into every choice."""
         alone, *joint = self.encode(prompt, ["", *choices])
         shared = min(len(alone), *(len(ids) - 1 for ids in joint))
         while shared > 0 and any(ids[:shared] != alone[:shared] for ids in joint):
@@ -96,7 +96,7 @@ class Tokenizer:
         return self._control_pattern.sub(lambda match: _BREAK.join(match[0]), text)
 
     def _encode_disarmed(self, text: str) -> list[int]:
-        ids = []
+        ids: list[int] = []
         for position, piece in enumerate(self._control_pattern.split(text)):
             ids += [self._controls[piece]] if position % 2 else self._encode([piece.replace(_BREAK, "")])[0]
         return ids

@@ -52,8 +52,8 @@ class Packer:
         if self._blank_tokens >= self._blank_room:
             answer = "max_new_tokens" if max_new_tokens else "the longest label"
             raise IclError(
-                f"A context of {max_context} tokens has no room for a query: the instruction and template take "
-                f"{self._blank_tokens}, and {answer} takes {max_context - self._blank_room}. "
+                f"A context of {max_context} tokens has no room for a query: the instruction and template "
+                f"take {self._blank_tokens}, and {answer} takes {max_context - self._blank_room}. "
                 "Raise max_context, or lower the others."
             )
 

@@ -33,8 +33,8 @@ class Embedder:
         self.name = name
         self._cache = Cache("embeddings")
         is_class = ":" in name and not Path(name).is_dir()
-        self._class = find_class(name, {}, "embedder") if is_class else None
-        self.identity = class_identity(self._class) if is_class else checkpoint_revision(name)
+        self._class: type[Encoder] | None = find_class(name, {}, "embedder") if is_class else None
+        self.identity = class_identity(self._class) if self._class else checkpoint_revision(name)
 
     def embed(self, texts: Sequence[str]) -> Vectors:
         keys = [digest(self.identity, text) for text in texts]
@@ -56,16 +56,14 @@ class Embedder:
 
     @cached_property
     def _encoder(self) -> Encoder:
-        encoder: Encoder
         if self._class is not None:
-            encoder = construct(f"Embedder {self.name}", self._class)
-            return encoder
+            return construct(f"Embedder {self.name}", self._class)
 
         from sentence_transformers import SentenceTransformer
 
         try:
             revision = None if Path(self.name).is_dir() else self.identity
-            encoder = SentenceTransformer(self.name, revision=revision)
+            encoder: Encoder = SentenceTransformer(self.name, revision=revision)
         except (OSError, ValueError) as error:
             raise IclError(f"The embedder {self.name} cannot be loaded: {first_line(error)}") from None
         return encoder

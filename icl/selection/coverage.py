@@ -1,6 +1,6 @@
 """Methods that spread the picks over the pool by cosine alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -11,6 +11,47 @@ from icl.selection.loop import SelectionState, Selector
 
 # The rounding error of float32 cosines.
 TIE = 1e-6
+# Wider than the rounding error of summing a block, so that a lowered bound is still a bound.
+SLACK = 2e-5
+
+
+class _Coverage:
+    """coverage(i) is i's largest cosine to a labelled point. gain(u) is what u would add to their sum."""
+
+    def __init__(self, vectors: Vectors, labelled: Sequence[int]) -> None:
+        size = len(vectors)
+        self._vectors = vectors
+        # Cosines are kept only if all fit in one block; otherwise those needed are computed again.
+        self._kept = vectors @ vectors.T if size**2 <= BLOCK_CELLS else None
+        self._block_rows = 64 if self._kept is not None else max(1, min(256, BLOCK_CELLS // size))
+        self._coverage = np.full(size, -1, dtype=np.float32)
+        for _, cosines in self._blocks(np.array(labelled, dtype=np.intp)):
+            np.maximum(self._coverage, cosines.max(axis=0), out=self._coverage)
+        # The gain before any label, which needs no pairs.
+        self._bounds = (vectors @ vectors.sum(axis=0)).astype(np.float64) + size * (1 + SLACK)
+
+    def best(self, rows: Indices) -> int:
+        return lazy_best(self._bounds, self._gains, rows, TIE)
+
+    def add(self, row: int) -> None:
+        """Only the points that `row` covers better can lower another's gain."""
+        old = self._coverage
+        self._coverage = np.maximum(old, next(self._blocks(np.array([row])))[1][0])
+        rise = self._coverage - old
+        self._bounds += SLACK * (self._bounds + 1)
+        for points, cosines in self._blocks(np.flatnonzero(rise)):
+            cosines -= old[points, None]
+            np.minimum(cosines, rise[points, None], out=cosines)
+            self._bounds -= np.maximum(cosines, 0, out=cosines).sum(axis=0)
+
+    def _gains(self, rows: Indices) -> Gains:
+        parts = [np.maximum(cosines - self._coverage, 0).sum(axis=1) for _, cosines in self._blocks(rows)]
+        return np.concatenate(parts, dtype=np.float64)
+
+    def _blocks(self, rows: Indices) -> Iterator[tuple[Indices, Vectors]]:
+        for start in range(0, len(rows), self._block_rows):
+            part = rows[start : start + self._block_rows]
+            yield part, self._vectors[part] @ self._vectors.T if self._kept is None else self._kept[part]
 
 
 class FacilityLocation(Selector):
@@ -19,34 +60,14 @@ class FacilityLocation(Selector):
     nested = True
 
     def propose(self, state: SelectionState, count: int) -> Sequence[int]:
-        vectors = state.pool.vectors
-        size = len(vectors)
-        # Cosines are kept only if all fit in one block; otherwise those needed are computed again.
-        kept = vectors @ vectors.T if size**2 <= BLOCK_CELLS else None
-        block_rows = 64 if kept is not None else max(1, BLOCK_CELLS // size)
-        coverage = np.full(size, -1, dtype=np.float32)
-
-        def cosines(rows: Indices | int) -> Vectors:
-            return vectors[rows] @ vectors.T if kept is None else kept.take(rows, axis=0)
-
-        def gains(rows: Indices) -> Gains:
-            parts = []
-            for start in range(0, len(rows), block_rows):
-                block = cosines(rows[start : start + block_rows])
-                block -= coverage
-                parts.append(np.maximum(block, 0, out=block).sum(axis=1))
-            return np.concatenate(parts, dtype=np.float64)
-
-        for row in state.labelled:
-            np.maximum(coverage, cosines(row), out=coverage)
-        # The gain before any label, which needs no pairs.
-        bounds = (vectors @ vectors.sum(axis=0)).astype(np.float64) + size * (1 + 10 * TIE)
+        coverage = _Coverage(state.pool.vectors, state.labelled)
         available = state.available.copy()
-        picks = []
+        picks: list[int] = []
         for _ in range(count):
-            picks.append(lazy_best(bounds, gains, np.flatnonzero(available), TIE))
+            if picks:
+                coverage.add(picks[-1])
+            picks.append(coverage.best(np.flatnonzero(available)))
             available[picks[-1]] = False
-            np.maximum(coverage, cosines(picks[-1]), out=coverage)
         return picks
 
 

@@ -9,8 +9,6 @@ from icl.retrieval.graph import Indices
 
 Gains = NDArray[np.float64]
 
-FIRST_BATCH = 16
-
 
 def lazy_best(bounds: Gains, gains: Callable[[Indices], Gains], rows: Indices, tolerance: float) -> int:
     """The one of `rows` (ascending) with the largest gain, computing as few gains as possible.
@@ -20,11 +18,13 @@ def lazy_best(bounds: Gains, gains: Callable[[Indices], Gains], rows: Indices, t
     """
     values = bounds[rows]
     stale = np.ones(len(rows), dtype=bool)
-    best, batch = 0.0, FIRST_BATCH
-    while len(open_rows := np.flatnonzero(stale & (values >= best * (1 - tolerance)))):
+    best, batch = 0.0, 1
+    open_rows = np.array([values.argmax()])
+    while len(open_rows):
         if len(open_rows) > batch:
             open_rows = open_rows[np.argpartition(values[open_rows], -batch)[-batch:]]
         values[open_rows] = bounds[rows[open_rows]] = gains(rows[open_rows])
         stale[open_rows] = False
-        best, batch = max(best, values[open_rows].max()), batch * 2
+        best, batch = max(best, values[open_rows].max()), batch * 4
+        open_rows = np.flatnonzero(stale & (values >= best * (1 - tolerance)))
     return int(rows[np.argmax(values >= best * (1 - tolerance))])

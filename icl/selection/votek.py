@@ -19,7 +19,10 @@ SLACK = 1e-13
 
 
 class _Tally:
-    """score(u) = sum of rho^-c(v) over u's unlabelled voters v, where c(v) counts the labelled that v votes for."""
+    """score(u) = sum of rho^-c(v) over u's unlabelled voters v.
+
+    c(v) counts the labelled points that v votes for.
+    """
 
     def __init__(self, graph: VoteGraph, rho: float, labelled: Sequence[int]) -> None:
         self._graph = graph
@@ -76,10 +79,11 @@ class FastVoteK(Selector):
         return picks
 
     def _tally(self, state: SelectionState) -> _Tally:
-        if self.k >= len(state.pool) - 1:
+        size = len(state.pool)
+        if self.k > size / 4:
             notify(
-                f"k is {self.k}, but the pool has {len(state.pool)} rows: each votes for all the others, so all "
-                "tie and vote-k takes them in order. Set a smaller k, or use mfl."
+                f"Each of the pool's {size} rows votes for {min(self.k, size - 1)} others, so votes say "
+                "little about where labels are missing. Set a smaller k, or use mfl."
             )
         return _Tally(state.pool.graph(self.k), self.rho, state.labelled)
 

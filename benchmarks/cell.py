@@ -1,0 +1,40 @@
+"""The share of a GPT-2 cell's time that goes to everything but the model and the embedder."""
+
+import time
+
+import icl
+from icl.demo import STUDY
+from icl.eval.dataset import load_dataset
+from icl.eval.study import read_study
+from icl.learners.base import LabelledSet
+from icl.retrieval.embedder import Embedder
+from icl.selection.pool import TextPool
+
+
+def measure(labelled, queries, max_context):
+    learner = icl.FewShot("hf:openai-community/gpt2", max_context=max_context, cache=False)
+    learner.fit(labelled).predict(queries[:1])
+    score, in_model = learner.engine.score, []
+
+    def timed_score(*arguments):
+        start = time.perf_counter()
+        scores = score(*arguments)
+        in_model.append(time.perf_counter() - start)
+        return scores
+
+    learner.engine.score = timed_score
+    start = time.perf_counter()
+    learner.fit(labelled).predict(queries)
+    total = time.perf_counter() - start
+    share = 1 - sum(in_model) / total
+    print(f"context {max_context}, {len(queries)} queries, {total:.1f} s: retrieval and packing {share:.1%}")
+
+
+if __name__ == "__main__":
+    study = read_study(STUDY)
+    data = load_dataset(study, STUDY.parent)
+    rows, queries = data.pools[0], [row.example for row in data.tests["test"]]
+    space = TextPool([row.example for row in rows], Embedder(study.embedder)).space
+    space.embed(queries)  # A study embeds its test rows once, for all cells.
+    measure(LabelledSet(data.task, space, rows[:100]), queries[:50], 256)
+    measure(LabelledSet(data.task, space, rows[:100]), queries[:15], 1024)

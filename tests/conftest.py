@@ -1,0 +1,99 @@
+import json
+import os
+
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["DO_NOT_TRACK"] = "1"
+
+import pytest
+import torch
+from helpers import DEMO, GPT2, MINILM
+from hypothesis import HealthCheck, settings
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+from icl.prompts.task import load_task
+from icl.retrieval.embedder import Embedder
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+_SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+_LLAMA_LIKE = {"intermediate_size": 64, "num_key_value_heads": 2}
+TINY_SETTINGS = {
+    "gptj": {"rotary_dim": 4},
+    "opt": {"ffn_dim": 64, "word_embed_proj_dim": 32, "init_std": 0.2},
+    "gpt_neox": {"intermediate_size": 64},
+    "gpt_neo": {"attention_types": [[["global", "local"], 1]], "window_size": 8},
+    "llama": _LLAMA_LIKE,
+    "mistral": _LLAMA_LIKE | {"sliding_window": None},
+    "qwen2": _LLAMA_LIKE,
+    "qwen3": _LLAMA_LIKE | {"head_dim": 8},
+}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    os.environ["ICL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("ICL_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture(scope="session")
+def embedder():
+    return Embedder(MINILM)
+
+
+@pytest.fixture(scope="session")
+def support():
+    return load_task(DEMO / "support.yaml")
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """Saves a random model with GPT-2's tokenizer. Its weights are large enough for position to matter."""
+    made = {}
+
+    def make(kind="gpt2", *, seed=0, tokens=(), window=256, **overrides):
+        key = repr((kind, seed, tokens, window, overrides))
+        if key not in made:
+            tokenizer = AutoTokenizer.from_pretrained(GPT2)
+            tokenizer.add_tokens(list(tokens))
+            options = _SMALL | {"initializer_range": 0.2} | TINY_SETTINGS.get(kind, {}) | overrides
+            ends = {"bos_token_id": tokenizer.eos_token_id, "eos_token_id": tokenizer.eos_token_id}
+            config = AutoConfig.for_model(
+                kind, vocab_size=len(tokenizer), max_position_embeddings=window, **ends, **options
+            )
+            torch.manual_seed(seed)
+            made[key] = tmp_path_factory.mktemp(kind)
+            AutoModelForCausalLM.from_config(config).save_pretrained(made[key])
+            tokenizer.save_pretrained(made[key])
+        return made[key]
+
+    return make
+
+
+@pytest.fixture
+def write_study(tmp_path):
+    """Writes a small study on the demo's messages; keyword arguments replace its keys."""
+
+    def write(**keys):
+        study = {
+            "task": str(DEMO / "support.yaml"),
+            "data": {"train": str(DEMO / "pool.csv"), "test": str(DEMO / "test.csv")},
+            "pool_size": 80,
+            "test_size": 12,
+            "embedder": MINILM,
+            "methods": ["random", "mfl"],
+            "budgets": [12],
+            "seeds": [0],
+            "models": ["knn"],
+        }
+        path = tmp_path / "study.yaml"
+        path.write_text(json.dumps(study | keys))
+        return path
+
+    return write

@@ -1,0 +1,52 @@
+"""Model names, naive oracles and builders that several test files use."""
+
+import csv
+import subprocess
+import sys
+
+import torch
+
+from icl.core.records import Demonstration, Example
+from icl.demo import STUDY
+from icl.learners.base import LabelledSet
+from icl.selection.pool import TextPool
+
+GPT2 = "openai-community/gpt2"
+DISTILGPT2 = "distilbert/distilgpt2"
+SMOL = "HuggingFaceTB/SmolLM2-135M"
+SMOL_CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+DEMO = STUDY.parent
+
+
+def read_csv(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def support_rows(name="pool"):
+    return [(row["text"], row["label"]) for row in read_csv(DEMO / f"{name}.csv")]
+
+
+def demonstrations(pairs):
+    return [Demonstration(Example(str(i), {"text": text}), label) for i, (text, label) in enumerate(pairs)]
+
+
+def labelled_set(task, pairs, embedder):
+    shown = demonstrations(pairs)
+    return LabelledSet(task, TextPool([d.example for d in shown], embedder).space, shown)
+
+
+def plain_logprob(model, ids, start):
+    """The log-probability of ids[start:], from one plain forward pass."""
+    with torch.inference_mode():
+        rows = model(input_ids=torch.tensor([ids])).logits[0, start - 1 : -1].log_softmax(-1)
+    return sum(row[token].item() for row, token in zip(rows, ids[start:], strict=True))
+
+
+def icl_command(*arguments):
+    return [sys.executable, "-m", "icl", *map(str, arguments)]
+
+
+def run_icl(*arguments, **options):
+    return subprocess.run(icl_command(*arguments), capture_output=True, text=True, timeout=600, **options)

@@ -1,0 +1,68 @@
+import json
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from helpers import run_icl, support_rows
+
+import icl
+from icl.demo import STUDY
+from icl.eval.plan import Plan
+from icl.eval.study import read_study
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_help_loads_nothing_heavy():
+    script = "import sys, icl, icl.cli.main; print({'torch', 'faiss', 'numpy'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+    assert "demo" in run_icl("--help").stdout
+
+
+def test_every_public_name_exists():
+    assert [getattr(icl, name).__name__ for name in icl.__all__] == icl.__all__
+
+
+def test_list():
+    listed = json.loads(run_icl("list", "--json").stdout)
+    assert {"auto", "votek", "least-confidence"} <= {entry["name"] for entry in listed["methods"]}
+    assert {"trec", "ag_news", "sst5", "dbpedia"} <= {entry["name"] for entry in listed["tasks"]}
+    assert "fast-votek" in run_icl("list").stdout
+
+
+def test_results_go_to_standard_output_and_progress_does_not(write_study, tmp_path):
+    study = write_study(models=[{"model": "knn", "as": "[bold]mine"}])
+    done = run_icl("run", study, "--json", cwd=tmp_path)
+    assert "Done: [bold]mine, mfl" in done.stderr
+    value = json.loads(done.stdout)["results"][1]["value"]
+    table = run_icl("run", study, cwd=tmp_path).stdout
+    assert "[bold]mine" in table
+    assert f"{100 * value:.1f}" in next(line for line in table.splitlines() if "mfl" in line)
+    assert (tmp_path / "runs/study/report/results.csv").exists()
+
+
+def test_a_mistake_exits_2_with_file_row_and_remedy(write_study, tmp_path):
+    (tmp_path / "a.csv").write_text("text,label\nhello,login\nbye,biling\n")
+    done = run_icl("run", write_study(data={"train": "a.csv", "test": "a.csv"}), cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert done.stderr.endswith(
+        "a.csv, line 3: 'biling' is not a label of support. Did you mean 'billing'?\n"
+    )
+    assert "Traceback" not in done.stderr
+
+
+def test_the_demo_is_a_valid_study_on_distinct_uneven_messages():
+    rows = support_rows() + support_rows("test")
+    sizes = Counter(label for _, label in rows)
+    assert (len({text.casefold() for text, _ in rows}), len(sizes)) == (500, 8)
+    assert max(sizes.values()) > 3 * min(sizes.values())
+    assert {cell.budget for cell in Plan(read_study(STUDY), STUDY.parent).cells} == {0, 18, "all"}
+
+
+@pytest.mark.parametrize(
+    "path", [*ROOT.glob("examples/*.yaml"), *ROOT.glob("benchmarks/studies/*.yaml")], ids=str
+)
+def test_shipped_study_files_are_valid(path):
+    assert read_study(path).models

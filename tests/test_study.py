@@ -1,0 +1,260 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+import time
+
+import pytest
+from filelock import FileLock
+from helpers import DEMO, icl_command, read_csv
+from transformers import AutoModelForCausalLM
+
+import icl
+from icl.eval import worker
+from icl.eval.summary import summarise
+from icl.selection import pool
+
+pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
+
+
+class Unsure(icl.Learner):
+    gives_confidence = False
+
+    def fit(self, labelled):
+        raise AssertionError("The study should have been refused.")
+
+
+@pytest.fixture
+def run(write_study, tmp_path):
+    return lambda out="out", **keys: icl.run(write_study(**keys), out=tmp_path / out, progress=False)
+
+
+@pytest.fixture
+def tiny(tiny_model):
+    def entry(name="tiny", seed=0, **settings):
+        return {"model": f"hf:{tiny_model(seed=seed)}", "as": name, "max_context": 96, **settings}
+
+    return entry
+
+
+def spy(monkeypatch, owner, name):
+    calls, original = [], getattr(owner, name)
+
+    def recording(*arguments, **options):
+        calls.append(arguments)
+        return original(*arguments, **options)
+
+    monkeypatch.setattr(owner, name, recording)
+    return calls
+
+
+def stored_rows(results, cell):
+    lines = (results.folder / "cells" / f"{cell['key']}.jsonl").read_text().splitlines()
+    return list(map(json.loads, lines[1:]))
+
+
+def selections(results):
+    return [json.loads(path.read_text()) for path in (results.folder / "selections").iterdir()]
+
+
+def test_the_grid_shares_its_work(run, tiny, monkeypatch):
+    loads = spy(monkeypatch, AutoModelForCausalLM, "from_pretrained")
+    graphs = spy(monkeypatch, pool, "nearest_neighbours")
+    loops = spy(monkeypatch, worker, "run_selection")
+    results = run(
+        methods=["random", "fast-votek", "votek"],
+        budgets=[0, 6, 12, "all"],
+        seeds=[0, 1],
+        retrieval=["similar", "fixed"],
+        test_size=4,
+        models=[tiny(), "knn", tiny("short", max_context=64)],
+    )
+    rows = read_csv(results.folder / "report" / "results.csv")
+    assert (
+        ",".join(rows[0]) == "task,test_set,model,method,selector_model,retrieval,budget,seed,metric,value,n"
+    )
+    per_mode = (3 * 2 + 1) * 2
+    assert len(rows) == 2 * (1 + 2 * per_mode) + per_mode
+    assert [row["model"] for row in rows if row["budget"] == "0"] == ["tiny", "short"]
+    assert all(row["selector_model"] == (row["model"] if row["method"] == "votek" else "") for row in rows)
+    assert (len(loads), len(graphs), len(loops)) == (1, 2, 2 * (2 + 3 * 2))
+    for cell, row in zip(results.cells, rows, strict=True):
+        stored = stored_rows(results, cell)
+        assert float(row["value"]) == sum(item["output"] == item["gold"] for item in stored) / 4
+        assert cell["labels"] == (80 if cell["budget"] == "all" else cell["budget"])
+        assert max(item["input_tokens"] for item in stored) < (64 if cell["model"] == "short" else 96)
+
+
+def test_only_revealed_labels_are_shown_and_the_budget_is_kept(run, tiny):
+    results = run(methods=["least-confidence"], budgets=[13], models=[tiny()])
+    (selection,) = selections(results)
+    assert selection["revealed"] == len(selection["picks"]) == 13
+    shown = {i for row in stored_rows(results, results.cells[0]) for i in row["demonstration_ids"]}
+    assert shown
+    assert shown <= {pick["id"] for pick in selection["picks"]}
+
+
+def test_a_named_selecting_model_goes_first_and_loads_once(run, tiny, monkeypatch, empty_cache):
+    loads = spy(monkeypatch, AutoModelForCausalLM, "from_pretrained")
+    results = run(methods=[{"name": "votek", "model": "b"}], models=[tiny("a"), tiny("b", seed=1)])
+    assert [row["selector_model"] for row in results.rows] == ["b", "b"]
+    assert (len(selections(results)), len(loads)) == (1, 2)
+
+
+def test_models_that_select_for_each_other(run):
+    methods = [{"name": "votek", "model": model, "as": f"by {model}"} for model in ("knn", "linear")]
+    assert len(run(methods=methods, models=["knn", "linear"]).rows) == 4
+
+
+def test_more_labels_help_and_the_summary_is_paired(run):
+    results = run(budgets=[8, "all"], seeds=[0, 1], pool_size=300, test_size=100)
+    random, mfl, everything = summarise(results)
+    values = [row["value"] for row in results.rows]
+    assert everything.mean > random.mean + 0.15
+    assert mfl.gain == pytest.approx((values[2] - values[0] + values[3] - values[1]) / 2)
+    assert random.spread == pytest.approx(abs(values[0] - values[1]) / 2**0.5)
+
+
+def test_seeds_redraw_the_pool_but_not_the_test_rows(run):
+    results = run(methods=["mfl"], seeds=[0, 1])
+    first, second = ([row["id"] for row in stored_rows(results, cell)] for cell in results.cells)
+    assert first == second
+    first, second = ({pick["id"] for pick in selection["picks"]} for selection in selections(results))
+    assert first != second
+
+
+def test_a_killed_run_ends_like_an_unbroken_one(write_study, tiny, tmp_path):
+    study = write_study(models=[tiny()], budgets=[6, 12], seeds=[0, 1, 2], test_size=40)
+    out, environment = tmp_path / "killed", os.environ | {"ICL_CACHE": str(tmp_path / "own-cache")}
+    command = icl_command("run", study, "--out", out)
+    with subprocess.Popen(command, env=environment) as process:
+        while len(list(out.glob("cells/*.jsonl"))) < 2 and process.poll() is None:
+            time.sleep(0.01)
+        process.kill()
+    assert 2 <= len(list(out.glob("cells/*.jsonl"))) < 12
+    subprocess.run(command, env=environment, check=True)
+    unbroken = icl.run(study, out=tmp_path / "unbroken").folder
+    for name in "results.csv", "cells.csv":
+        assert read_csv(out / "report" / name) == read_csv(unbroken / "report" / name)
+
+
+def test_a_finished_run_does_nothing_again_even_after_a_move(run, tmp_path, monkeypatch):
+    before = run().rows
+    (tmp_path / "out").rename(tmp_path / "moved")
+    monkeypatch.setattr(worker.Worker, "evaluate", None)
+    assert run("moved").rows == before
+
+
+@pytest.mark.parametrize(
+    "change", ["budget", "seed", "setting", "context", "weights", "train", "test", "task"]
+)
+def test_nothing_stale_is_reused(run, tiny, tmp_path, change):
+    for name in "pool.csv", "test.csv", "support.yaml":
+        shutil.copy(DEMO / name, tmp_path)
+    keys = {
+        "task": "support.yaml",
+        "data": {"train": "pool.csv", "test": "test.csv"},
+        "methods": [{"name": "fast-votek", "k": 5}],
+        "models": [tiny()],
+    }
+    earlier = run(**keys)
+    before = stored_rows(earlier, earlier.cells[0])
+    keys |= {
+        "budget": {"budgets": [5]},
+        "seed": {"seeds": [1]},
+        "setting": {"methods": [{"name": "fast-votek", "k": 15}]},
+        "context": {"models": [tiny(max_context=64)]},
+        "weights": {"models": [tiny(seed=1)]},
+    }.get(change, {})
+    if name := {"train": "pool.csv", "test": "test.csv", "task": "support.yaml"}.get(change):
+        text = (tmp_path / name).read_text().replace("Topic:", "Kind:")
+        text = re.sub(r",[a-z]+\n", ",privacy\n", text).replace("text,privacy", "text,label")
+        (tmp_path / name).write_text(text)
+    reused, fresh = run(**keys), run("fresh", **keys)
+    assert reused.rows == fresh.rows
+    assert stored_rows(reused, reused.cells[0]) == stored_rows(fresh, fresh.cells[0]) != before
+
+
+def test_test_rows_in_the_pool_are_counted_and_left_out(run, tiny, tmp_path):
+    (tmp_path / "a.csv").write_text("text,label\nmy parcel,delivery\nmy bill,billing\nmy login,login\n")
+    (tmp_path / "b.csv").write_text("text,label\nmy  bill,billing\nsomething new,login\n")
+    with pytest.warns(icl.Notice, match="1 of the 2 rows"):
+        results = run(data={"train": "a.csv", "test": "b.csv"}, budgets=["all"], models=[tiny()])
+    assert results.cells[0]["test_rows_in_pool"] == 1
+    shown = {row["id"]: sorted(row["demonstration_ids"]) for row in stored_rows(results, results.cells[0])}
+    assert shown == {"1": ["1", "3"], "2": ["1", "2", "3"]}
+
+
+def test_a_budget_above_the_pool_is_capped_and_shown(run):
+    with pytest.warns(icl.Notice, match="100 picks .* 80 distinct"):
+        results = run(budgets=[100])
+    assert {line.labels for line in summarise(results)} == {80}
+
+
+def test_invalid_replies_are_counted_and_reported(run, tiny):
+    with pytest.warns(icl.Notice, match="tiny: 12 of 12 predictions were invalid"):
+        results = run(methods=["random"], models=[tiny(scoring="generate", max_new_tokens=2)])
+    assert results.rows[0]["value"] == 0
+
+
+def test_several_test_sets_and_renamed_columns(run, tmp_path):
+    for name in "pool.csv", "test.csv":
+        (tmp_path / name).write_text((DEMO / name).read_text().replace("text,label", "Body,Queue", 1))
+    tests = {"seen": "pool.csv", "new": "test.csv"}
+    results = run(data={"train": "pool.csv", "test": tests, "columns": {"text": "body", "label": "queue"}})
+    assert [row["test_set"] for row in results.rows] == ["seen", "new"] * 2
+    assert [row["value"] for row in results.rows[1::2]] == [row["value"] for row in run("plain").rows]
+
+
+def test_a_users_own_selector_beside_the_study(run, tmp_path):
+    (tmp_path / "my_methods.py").write_text(
+        "import icl\n"
+        "class Last(icl.Selector):\n"
+        "    def propose(self, state, count):\n"
+        "        return state.available.nonzero()[0][-1:]\n"
+    )
+    (selection,) = selections(run(methods=["my_methods:Last"], budgets=[3]))
+    assert [pick["row"] for pick in selection["picks"]] == [79, 78, 77]
+
+
+def test_a_name_is_text_in_a_spreadsheet(run):
+    results = run(models=[{"model": "knn", "as": "=1+1"}])
+    assert read_csv(results.folder / "report" / "results.csv")[0]["model"] == "'=1+1"
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"budget": [1]}, "budget: unknown key"),
+        ({"budgets": [-1]}, "budgets.0"),
+        ({"budgets": [0]}, "Nothing to run"),
+        ({"seeds": [1, 1]}, "two entries are called 1"),
+        ({"seeds": 3}, "seeds: .*list"),
+        ({"task": "trek"}, "Did you mean 'trec'"),
+        ({"data": None}, "no data of its own"),
+        ({"data": {"train": "gone.csv", "test": "gone.csv"}}, "gone.csv: cannot be read"),
+        ({"methods": ["mfl", "mfl"]}, "Name one with `as:`"),
+        ({"methods": [{"name": "votek", "kk": 3}]}, "Did you mean 'k'"),
+        ({"methods": [{"name": "mfl", "model": "knn"}]}, "uses no model"),
+        ({"models": ["knnn"]}, "Did you mean 'knn'"),
+        ({"models": [{"model": "knn", "max_shots": 3}]}, "unknown setting 'max_shots'"),
+        ({"models": ["test_study:Unsure"], "methods": ["votek"]}, "gives no probabilities"),
+        ({"models": [{"model": "hf:openai-community/gpt2", "max_context": 9}]}, "no room for a query"),
+        ({"retrieval": ["nearest"]}, "'similar', 'random' or 'fixed'"),
+    ],
+)
+def test_a_wrong_study_is_refused_before_anything_runs(run, tmp_path, keys, message):
+    with pytest.raises(icl.IclError, match=message):
+        run(**keys)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_newer_or_busy_folder_is_left_alone(run, tmp_path):
+    manifest = run().folder / "run.json"
+    with FileLock(tmp_path / "out" / ".lock"), pytest.raises(icl.IclError, match="Another run"):
+        run()
+    manifest.write_text('{"format": 99}')
+    with pytest.raises(icl.IclError, match="format 99"):
+        run()
+    assert manifest.read_text() == '{"format": 99}'

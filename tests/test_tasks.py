@@ -1,0 +1,138 @@
+import pytest
+from helpers import demonstrations
+
+import icl
+from icl.metrics.scores import accuracy, exact_match
+from icl.prompts.parsing import parse_reply
+from icl.prompts.render import Renderer
+from icl.prompts.task import Task, built_in_tasks, load_task
+
+
+def task_from(tmp_path, text):
+    path = tmp_path / "mine.yaml"
+    path.write_text(text, encoding="utf-8")
+    return load_task(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "cell", "label"),
+    [
+        ("trec", "2", "DESC"),
+        ("trec", "hum", "HUM"),
+        ("ag_news", "3", "Sci/Tech"),
+        ("ag_news", "3.0", "Sci/Tech"),
+        ("ag_news", "technology", "Sci/Tech"),
+        ("sst5", "0", "very negative"),
+        ("dbpedia", "10", "Plant"),
+    ],
+)
+def test_a_cell_names_a_label_by_position_name_or_word(name, cell, label):
+    assert load_task(name).read_output(cell, "here") == label
+
+
+@pytest.mark.parametrize("name", built_in_tasks())
+def test_built_in_tasks_show_every_input(name):
+    task = load_task(name)
+    prompt = Renderer(task).render([], task.example({field: f"<{field}>" for field in task.inputs}))
+    assert all(f"<{field}>" in prompt for field in task.inputs)
+
+
+def test_yaml_labels_stay_the_strings_they_are(tmp_path):
+    task = task_from(tmp_path, "labels: [yes, no, NA, None, null, 007, 1.0, 1]")
+    labels = ["yes", "no", "NA", "None", "null", "007", "1.0", "1"]
+    assert list(task.labels) == labels
+    assert [task.read_output(label, "here") for label in labels] == labels
+
+
+def test_numbers_are_not_positions_when_labels_are_numbers():
+    task = Task(name="stars", labels=["1", "2", "3"])
+    assert task.read_output("1", "here") == "1"
+    with pytest.raises(icl.IclError, match="line 4: '0' is not a label"):
+        task.read_output("0", "line 4")
+
+
+def test_a_misspelt_label_gets_a_suggestion(support):
+    with pytest.raises(icl.IclError, match=r"line 9: 'biling' .* Did you mean 'billing'"):
+        support.read_output("biling", "line 9")
+
+
+@pytest.mark.parametrize("text", ['{"a": 1}', "{q}", "{{ 7*7 }}", "{% raw %}", "<script>&", "%s"])
+@pytest.mark.parametrize("template", ["", "Say {{ text }}\nSo:"])
+def test_text_stays_text(text, template):
+    task = Task(name="t", instruction=text, template=template)
+    assert Renderer(task).render(demonstrations([(text, text)]), task.example(text)).count(text) == 4
+
+
+def test_chat_prompts_alternate_turns():
+    task = Task(name="t", labels={"P": "good", "N": "bad"}, instruction="Judge.")
+    assert Renderer(task, chat=True).render(demonstrations([("fine", "P")]), task.example("dull")) == [
+        {"role": "user", "content": "Judge.\n\nText: fine\nLabel:"},
+        {"role": "assistant", "content": "good"},
+        {"role": "user", "content": "Text: dull\nLabel:"},
+    ]
+
+
+def test_a_column_whose_name_is_not_a_word(tmp_path):
+    task = task_from(tmp_path, "inputs: Ticket text\ntemplate: |\n  T: {{ row['Ticket text'] }}\n  A: \n")
+    assert Renderer(task).render([], task.example("hi")) == "T: hi\nA:"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("lables: [a, b]", "lables: unknown key"),
+        ("labels: [a, A]", "letter case"),
+        ("labels: [a, b, a]", "each label once"),
+        ("labels: [a]", "at least two"),
+        ("labels: [a, b]\nlabels: [c, d]", "line 2.*duplicate key"),
+        ("template: '{{ label }}'", "'label' is not among the inputs"),
+        ("template: 'Text: {text}'", "shows no input"),
+        ("template: '{{ text '", "template"),
+        ("inputs: [text, label]", "gives the answer away"),
+        ("shorten: body", "not among the inputs"),
+        ("- a list", "key: value"),
+    ],
+)
+def test_a_wrong_task_file_is_named(tmp_path, text, message):
+    with pytest.raises(icl.IclError, match=f"mine.yaml.*{message}"):
+        task_from(tmp_path, text)
+
+
+def test_a_template_cannot_reach_python():
+    task = Task(name="t", template="{{ text.__class__.__mro__ }}")
+    with pytest.raises(icl.IclError, match="unsafe"):
+        Renderer(task)
+
+
+@pytest.mark.parametrize(
+    ("reply", "label"),
+    [
+        ("**Billing**.", "billing"),
+        ("Label: billing", "billing"),
+        ("<think>card or not?</think>billing", "billing"),
+        ("billing\nIt is not about a card.", "billing"),
+        ("This is about billing, I think.", "billing"),
+        ("card", "card"),
+        ("It is a Card Fee.", "card fee"),
+        ("card_fee", "card fee"),
+        ("very bad", "very bad"),
+        ("C++", "C++"),
+        ("C", "C"),
+        ("-1", "-1"),
+        ("1", "1"),
+        ("", None),
+        ("very", None),
+        ("billing or card", None),
+        ("This isn't billing.", None),
+        ("discard", None),
+        ("<think>surely billing", None),
+    ],
+)
+def test_replies_are_parsed(reply, label):
+    labels = ["billing", "card", "card fee", "very good", "very bad", "C", "C++", "1", "-1"]
+    assert parse_reply(Task(name="t", labels=labels), reply) == label
+
+
+def test_no_output_counts_as_wrong():
+    assert accuracy(["a", None, "b", "b"], ["a", "a", "a", "b"]) == 0.5
+    assert exact_match(["The  Nile!", None, "Nile delta", "a"], ["nile", "x", "nile", "the"]) == 0.25
