@@ -29,9 +29,8 @@ def measure(vectors):
     print_ratios(median_seconds(contenders, 21), next(iter(contenders)))
     contenders = {"mfl": lambda: icl.select(vectors, 100, "mfl"), "apricot": lambda: apricot_picks(vectors)}
     print_ratios(median_seconds(contenders, 3), "mfl")
-    print(
-        f"  picks shared with apricot: {len(set(contenders['mfl']()) & set(apricot_picks(vectors)))} of 100"
-    )
+    for name, picks in contenders.items():
+        print(f"  mean coverage by {name}: {cosines(vectors)[picks()].max(axis=0).mean():.6f}")
 
 
 if __name__ == "__main__":

@@ -22,9 +22,10 @@ class Entry(NamedTuple):
     description: str
 
 
-def find_class(name: str, table: Mapping[str, Entry], kind: str) -> Any:
+def find_class(name: str, table: Mapping[str, Entry], kind: str) -> type[Any]:
     if name in table:
-        return pkgutil.resolve_name(table[name].target)
+        built_in: type[Any] = pkgutil.resolve_name(table[name].target)
+        return built_in
     if not re.fullmatch(r"[\w.]+:\w+", name):
         raise IclError(f"Unknown {kind} {name!r}. {suggest(name, table)}")
     try:

@@ -15,9 +15,8 @@ ENGINES = {
 def load_model(spec: str, *, max_context: int | None = None, **settings: Any) -> Engine:
     """The language model that `spec` names: `hf:ID_OR_PATH`, or an Engine as `my_module:MyClass`."""
     scheme, _, name = spec.partition(":")
-    cls: type[Engine]
     if scheme in ENGINES and name:
-        cls = find_class(scheme, ENGINES, "engine")
+        cls: type[Engine] = find_class(scheme, ENGINES, "engine")
         return construct(f"Model {spec}", cls, name, max_context=max_context, **settings)
     cls = find_model_class(spec)
     if not issubclass(cls, Engine):
@@ -28,7 +27,7 @@ def load_model(spec: str, *, max_context: int | None = None, **settings: Any) ->
     return engine
 
 
-def find_model_class(spec: str, others: dict[str, Entry] | None = None) -> Any:
+def find_model_class(spec: str, others: dict[str, Entry] | None = None) -> type[Any]:
     """The class of a spec that names no built-in engine. An error offers the engines too."""
     hints = {f"{scheme}:{spec.rpartition(':')[2] or 'ID'}": entry for scheme, entry in ENGINES.items()}
     return find_class(spec, (others or {}) | hints, "model")
