@@ -55,7 +55,7 @@ def test_files_as_people_save_them(tmp_path, name):
 
 @given(
     st.lists(st.tuples(*[st.text('ab,;\t|"\n ', min_size=1).map(lambda s: f"x{s}x")] * 2), min_size=1),
-    st.sampled_from(",;\t|"),
+    st.sampled_from(",;|"),
 )
 def test_any_text_survives_any_separator(tmp_path, rows, separator):
     assert read(tmp_path, "t.csv", table(rows, delimiter=separator)) == list(map(list, rows))
@@ -86,6 +86,7 @@ def test_a_hugging_face_data_set_gives_classes_by_name(tmp_path):
 
     assert cells(f"hf:{tmp_path}") == [["NA", "b"], ["train", "a"]]
     assert cells(f"hf:{tmp_path}:default:validation") == [["NA", "a"], ["validation", "a"]]
+    assert cells(str(tmp_path / "train.parquet")) == cells(f"hf:{tmp_path}")
     with pytest.raises(icl.IclError, match="split 'test'"):
         cells(f"hf:{tmp_path}:test")
 
@@ -97,6 +98,7 @@ def test_a_hugging_face_data_set_gives_classes_by_name(tmp_path):
         ("t.csv", table().encode("utf-16"), "encoding is not UTF-8"),
         ("t.csv", "text,label\na,b".encode("utf-16-le"), "encoding is not UTF-8"),
         ("t.csv", "", "empty"),
+        ("t.tsv", 'text\tlabel\n"open\ta\nmore\tb\n15"\tc\n', "line 2: a quotation mark"),
         ("t.csv", "body;label\na;b", "no column 'text'. The columns are: 'body', 'label'"),
         ("t.csv", "text,label,label\na,b,c", "'label' appears 2 times"),
         ("t.csv", 'text,label\n"a\nb",c\nhello, you,b', "line 4: more cells"),

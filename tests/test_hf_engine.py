@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 import torch
 from helpers import DISTILGPT2, GPT2, MINILM, SMOL, SMOL_CHAT, plain_logprob, support_rows
@@ -167,6 +169,17 @@ def test_new_weights_in_the_same_folder_are_another_model(tiny_model):
 def test_a_wrong_model_is_named(spec, settings, message):
     with pytest.raises(icl.IclError, match=message):
         icl.load_model(spec, **settings)
+
+
+def test_a_damaged_folder_is_named(tiny_model, tmp_path):
+    folder = shutil.copytree(tiny_model(), tmp_path / "model")
+    (folder / "model.safetensors").write_bytes(b"cut short")
+    with pytest.raises(icl.IclError, match="cannot be loaded"):
+        icl.load_model(f"hf:{folder}").score(["Hi"], [CHOICES])
+    for path in folder.glob("tokenizer*"):
+        path.unlink()
+    with pytest.raises(icl.IclError, match="no tokenizer files"):
+        icl.load_model(f"hf:{folder}")
 
 
 @pytest.mark.parametrize(("prompts", "choices"), [("ab", [["x"], ["y"]]), (["a"], ["xy"]), (["a"], [[""]])])

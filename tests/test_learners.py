@@ -150,6 +150,15 @@ def test_labels_that_share_a_beginning_are_told_apart(embedder, scoring):
     assert [prediction.output for prediction in predictions] == list(texts)
 
 
+@pytest.mark.parametrize("template", ["{{ text }}\nLabel:", "# Text: {{ text }}\nLabel:"])
+def test_a_short_label_can_win_whatever_the_template_starts_with(embedder, template):
+    task = Task(name="t", labels=["card", "card fee"], template=template)
+    texts = {"card": "my new card", "card fee": "the card fee"}
+    pairs = [(f"{text} {number}", label) for number in range(3) for label, text in texts.items()]
+    predictor = icl.FewShot(f"hf:{GPT2}").fit(labelled_set(task, pairs, embedder))
+    assert [p.output for p in predictor.predict([f"{text} 3" for text in texts.values()])] == list(texts)
+
+
 def test_a_prefix_label_does_not_win_on_the_longer_ones_probability(embedder):
     class MeansCardFee(icl.Engine):
         max_context = 999

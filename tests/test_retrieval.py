@@ -8,12 +8,12 @@ from icl.retrieval.embedder import Embedder
 from icl.retrieval.index import SimilarityIndex
 from icl.retrieval.space import centre
 
+ASKED = []
+
 
 class Lengths:
-    asked = ()
-
     def encode(self, texts):
-        Lengths.asked += tuple(texts)
+        ASKED.extend(texts)
         return [[len(text), 1.0] for text in texts]
 
 
@@ -26,7 +26,7 @@ def test_each_text_is_embedded_once_and_embedders_do_not_mix(embedder):
     embedder.embed(["a"])
     assert Embedder("test_retrieval:Lengths").embed(["bb", "a", "bb"]).tolist() == [[2, 1], [1, 1], [2, 1]]
     assert Embedder("test_retrieval:Lengths").embed(["ccc", "a"]).tolist() == [[3, 1], [1, 1]]
-    assert sorted(Lengths.asked) == ["a", "bb", "ccc"]
+    assert sorted(ASKED) == ["a", "bb", "ccc"]
 
 
 @given(st.integers(1, 400), st.integers(1, 400), st.integers(0, 1000))

@@ -258,6 +258,8 @@ def test_the_callers_vectors_are_left_alone(reference_vectors):
     ("arguments", "options", "message"),
     [
         (([], 1), {}, "empty"),
+        (({"a": "b"}, 1), {}, "list of texts"),
+        ((np.eye(3), 1), {"seed": None}, "seed"),
         (("one text", 1), {}, "list of texts"),
         ((["a", None], 1), {}, "Row 1"),
         (([[1, 2], [3]], 1), {}, "2-D"),

@@ -11,6 +11,7 @@ from helpers import DEMO, icl_command, read_csv
 from transformers import AutoModelForCausalLM
 
 import icl
+from icl.core.names import class_identity
 from icl.eval import worker
 from icl.eval.summary import summarise
 from icl.selection import pool
@@ -216,6 +217,29 @@ def test_a_users_own_selector_beside_the_study(run, tmp_path):
     )
     (selection,) = selections(run(methods=["my_methods:Last"], budgets=[3]))
     assert [pick["row"] for pick in selection["picks"]] == [79, 78, 77]
+    (tmp_path / "my_methods.py").write_text((tmp_path / "my_methods.py").read_text().replace("-1:", "0:1:1"))
+    picked = [
+        [p["row"] for p in s["picks"]] for s in selections(run(methods=["my_methods:Last"], budgets=[3]))
+    ]
+    assert sorted(picked) == [[0, 1, 2], [79, 78, 77]]
+
+
+def test_a_class_from_a_notebook_is_known_by_its_code():
+    def identity(constant):
+        namespace = {"__name__": "cell"}
+        exec(f"class Mine:\n    def encode(self, texts):\n        return {constant}", namespace)
+        return class_identity(namespace["Mine"])
+
+    assert identity(1) == identity(1) != identity(2)
+
+
+def test_doubtful_labels_get_a_note(run, tmp_path):
+    (tmp_path / "a.csv").write_text("text,label\nmy parcel,0\nmy bill,1\nmy bill,3\n")
+    with pytest.warns(icl.Notice) as notes:
+        run(data={"train": "a.csv", "test": str(DEMO / "test.csv")})
+    text = " ".join(str(note.message) for note in notes)
+    assert "0 is delivery, 1 is billing" in text
+    assert "1 rows repeat an earlier text with another label" in text
 
 
 def test_a_name_is_text_in_a_spreadsheet(run):
@@ -226,8 +250,8 @@ def test_a_name_is_text_in_a_spreadsheet(run):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"budget": [1]}, "budget: unknown key"),
-        ({"budgets": [-1]}, "budgets.0"),
+        ({"budget": [1]}, "budget: unknown key. Did you mean 'budgets'"),
+        ({"budgets": [-1]}, "budgets: write a list"),
         ({"budgets": [0]}, "Nothing to run"),
         ({"seeds": [1, 1]}, "two entries are called 1"),
         ({"seeds": 3}, "seeds: .*list"),
@@ -241,6 +265,8 @@ def test_a_name_is_text_in_a_spreadsheet(run):
         ({"models": [{"model": "knn", "max_shots": 3}]}, "unknown setting 'max_shots'"),
         ({"models": ["test_study:Unsure"], "methods": ["votek"]}, "gives no probabilities"),
         ({"models": [{"model": "hf:openai-community/gpt2", "max_context": 9}]}, "no room for a query"),
+        ({"models": [{"model": "hf:openai-community/gpt2", "max_shot": 3}]}, "Did you mean 'max_shots'"),
+        ({"data": {"train": "a", "test": "a", "columns": {"text": "Label"}}}, "both an input and the output"),
         ({"retrieval": ["nearest"]}, "'similar', 'random' or 'fixed'"),
     ],
 )

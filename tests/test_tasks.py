@@ -89,6 +89,7 @@ def test_a_column_whose_name_is_not_a_word(tmp_path):
         ("template: 'Text: {text}'", "shows no input"),
         ("template: '{{ text '", "template"),
         ("inputs: [text, label]", "gives the answer away"),
+        ("inputs: [a, b]\ntemplate: '{{ a }}'", "never shows the input 'b'"),
         ("shorten: body", "not among the inputs"),
         ("- a list", "key: value"),
     ],
@@ -99,9 +100,21 @@ def test_a_wrong_task_file_is_named(tmp_path, text, message):
 
 
 def test_a_template_cannot_reach_python():
-    task = Task(name="t", template="{{ text.__class__.__mro__ }}")
-    with pytest.raises(icl.IclError, match="unsafe"):
-        Renderer(task)
+    with pytest.raises(ValueError, match="unsafe"):
+        Task(name="t", template="{{ text.__class__.__mro__ }}")
+
+
+@pytest.mark.parametrize(
+    ("labels", "replies"),
+    [
+        ("A+,A,A-,B", {"A": "A", "**A-**": "A-", "It is an A.": "A", "That is a hard one": None}),
+        ("toxic,safe", {"non-toxic": None, "Toxic? No.": None, "- toxic": "toxic"}),
+        ("a.b,a b", {"a.b": "a.b", "a b": "a b", "a, b": None}),
+    ],
+)
+def test_a_near_miss_is_never_read_as_a_label(labels, replies):
+    task = Task(name="t", labels=labels.split(","))
+    assert {reply: parse_reply(task, reply) for reply in replies} == replies
 
 
 @pytest.mark.parametrize(
@@ -135,4 +148,4 @@ def test_replies_are_parsed(reply, label):
 
 def test_no_output_counts_as_wrong():
     assert accuracy(["a", None, "b", "b"], ["a", "a", "a", "b"]) == 0.5
-    assert exact_match(["The  Nile!", None, "Nile delta", "a"], ["nile", "x", "nile", "the"]) == 0.25
+    assert exact_match(["The  Nile.", None, "-5", "C++"], ["the nile", "x", "5", "C"]) == 0.25

@@ -27,6 +27,8 @@ def notify(message: str) -> None:
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or else lists them."""
     options = list(known)
+    if not options:
+        return ""
     by_folded = {option.casefold(): option for option in options}
     if close := difflib.get_close_matches(name.casefold(), by_folded, n=1):
         return f"Did you mean {by_folded[close[0]]!r}?"
@@ -38,8 +40,8 @@ def first_line(error: BaseException) -> str:
 
 
 @contextmanager
-def validating(subject: object) -> Iterator[None]:
-    """Turn pydantic's report into one message about `subject`."""
+def validating(subject: object, keys: Iterable[str] = ()) -> Iterator[None]:
+    """Turn pydantic's report into one message about `subject`, whose top-level `keys` are offered."""
     try:
         yield
     except ValidationError as error:
@@ -49,6 +51,8 @@ def validating(subject: object) -> Iterator[None]:
             message = "unknown key" if unknown else item["msg"].removeprefix("Value error, ")
             if isinstance(item["input"], str | int | float) and not unknown:
                 message += f" (got {item['input']!r:.60})"
+            if unknown and len(item["loc"]) == 1 and (advice := suggest(str(item["loc"][0]), keys)):
+                message += f". {advice}"
             place = ".".join(map(str, item["loc"]))
             problems.append(f"{place}: {message}" if place else message)
         raise IclError(f"{subject}: {'; '.join(problems[:5])}") from None

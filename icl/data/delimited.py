@@ -1,7 +1,7 @@
 """CSV and TSV, as spreadsheets and scripts save them."""
 
 import csv
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any, TextIO
 
@@ -28,7 +28,7 @@ def read_delimited(file: TextIO, name: str, columns: Sequence[str]) -> Iterator[
         )
 
     # Scripts write TSV with no quoting at all; there a quotation mark is just text.
-    reader = open_reader(quoted=separator != "\t" or _parses(open_reader(quoted=True)))
+    reader = open_reader(quoted=separator != "\t" or _is_quoted(open_reader, name, skipped))
     line = skipped + 1
     try:
         header = next(reader)
@@ -71,10 +71,16 @@ def _find_header(lines: Sequence[str], name: str, columns: Sequence[str]) -> tup
     return max(((number, separator) for number in filled for separator in SEPARATORS), key=merit)
 
 
-def _parses(reader: Iterator[list[str]]) -> bool:
+def _is_quoted(open_reader: Callable[[bool], Any], name: str, skipped: int) -> bool:
+    reader = open_reader(True)
     try:
-        for _ in reader:
-            pass
+        spanning = [count for count, _ in enumerate(reader, 1) if reader.line_num > count][:1]
     except csv.Error:
         return False
+    widths = {len(cells) for cells in open_reader(False) if cells} if spanning else set()
+    if len(widths) == 1 and widths != {1}:
+        raise IclError(
+            f"{name}, line {skipped + spanning[0]}: a quotation mark opens a text that runs over several "
+            "lines, yet each line could be a row. Save the table as CSV or JSONL."
+        )
     return True

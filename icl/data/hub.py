@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from icl.core.errors import IclError, first_line
-from icl.data.rows import Row, cell_text, locate_columns
+from icl.data.rows import Row, locate_columns, typed_cells
 
 
 def read_hub(source: str, columns: Sequence[str], default_split: str) -> Iterator[Row]:
@@ -18,12 +18,10 @@ def read_hub(source: str, columns: Sequence[str], default_split: str) -> Iterato
 
     header = dataset.column_names
     names = [header[position] for position in locate_columns(header, columns, source)]
-    # Classes go by name, since the data set may number them differently from the task.
     classes = {
-        column: dict(enumerate(feature.names))
+        column: feature.names
         for column, feature in dataset.features.items()
         if isinstance(feature, datasets.ClassLabel)
     }
     for number, record in enumerate(dataset.select_columns(list(dict.fromkeys(names))), 1):
-        values = [classes[name].get(record[name]) if name in classes else record[name] for name in names]
-        yield Row(number, f"{source}, {split} row {number}", list(map(cell_text, values)))
+        yield Row(number, f"{source}, {split} row {number}", typed_cells(record, names, classes))

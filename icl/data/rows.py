@@ -3,8 +3,8 @@
 import json
 import math
 import unicodedata
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from icl.core.errors import IclError
 from icl.core.records import text_key
@@ -23,6 +23,17 @@ def cell_text(value: object) -> str:
         return ""
     text = json.dumps(value, ensure_ascii=False) if isinstance(value, bool | list | dict) else str(value)
     return unicodedata.normalize("NFC", text).strip()
+
+
+def typed_cells(
+    record: Mapping[str, Any], columns: Sequence[str], classes: Mapping[str, list[str]]
+) -> list[str]:
+    """Numbered classes go by name, since the data may number them differently from the task."""
+    cells = []
+    for column in columns:
+        value, names = record[column], classes.get(column, [])
+        cells.append(cell_text(names[value] if isinstance(value, int) and 0 <= value < len(names) else value))
+    return cells
 
 
 def column_key(name: str) -> str:

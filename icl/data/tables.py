@@ -11,7 +11,7 @@ from icl.core.errors import IclError, first_line
 from icl.core.files import reading
 from icl.data.delimited import read_delimited
 from icl.data.hub import read_hub
-from icl.data.rows import Row, cell_text, locate_columns
+from icl.data.rows import Row, cell_text, locate_columns, typed_cells
 
 
 def read_rows(source: str, columns: Sequence[str], *, split: str = "train") -> Iterator[Row]:
@@ -70,10 +70,18 @@ def _read_parquet(path: Path, columns: Sequence[str]) -> Iterator[Row]:
         with pyarrow.parquet.ParquetFile(path) as file:
             header = file.schema_arrow.names
             names = [header[position] for position in locate_columns(header, columns, str(path))]
+            # Written by `datasets`, the file numbers its classes, and names them here.
+            described = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+            features = described.get("info", {}).get("features", {})
+            classes = {
+                name: features[name]["names"]
+                for name in names
+                if isinstance(features.get(name), dict) and "names" in features[name]
+            }
             batches = file.iter_batches(batch_size=4096, columns=list(dict.fromkeys(names)))
             records = (record for batch in batches for record in batch.to_pylist())
             for number, record in enumerate(records, 1):
-                yield Row(number, f"{path}, row {number}", [cell_text(record[name]) for name in names])
+                yield Row(number, f"{path}, row {number}", typed_cells(record, names, classes))
     except pyarrow.ArrowInvalid as error:
         raise IclError(f"{path}: not a Parquet file: {first_line(error)}") from None
 

@@ -7,10 +7,11 @@ from pathlib import Path
 from icl.core.errors import IclError, notify, suggest
 from icl.core.hashing import digest
 from icl.core.records import Demonstration, Example
+from icl.data.rows import column_key
 from icl.data.sampling import sample
 from icl.data.tables import read_rows
 from icl.eval.study import Study, local_or_hub
-from icl.prompts.task import Task, find_task, load_task
+from icl.prompts.task import Task, built_in_tasks, find_task, load_task
 
 Rows = Sequence[Demonstration]
 
@@ -43,11 +44,17 @@ def load_dataset(study: Study, folder: Path) -> Dataset:
     for column in sources.columns.keys() - set(wanted):
         raise IclError(f"data.columns: {task.name} has no column {column!r}. {suggest(column, wanted)}")
     columns = [sources.columns.get(column, column) for column in wanted]
-    if columns[-1] in columns[:-1]:
+    if column_key(columns[-1]) in map(column_key, columns[:-1]):
         raise IclError(f"data.columns: {columns[-1]!r} is both an input and the output.")
 
     def read(source: str, split: str) -> Rows:
-        return _read_labelled(task, _locate(source, base), columns, split)
+        rows, numbered = _read_labelled(task, _locate(source, base), columns, split)
+        if numbered and study.task not in built_in_tasks():
+            meanings = ", ".join(f"{position} is {label}" for position, label in enumerate(task.labels))
+            notify(
+                f"Numbers in the column {columns[-1]!r} are read by the task's order of labels: {meanings}."
+            )
+        return rows
 
     train = read(sources.train, "train")
     dataset = Dataset(
@@ -74,10 +81,12 @@ def _locate(source: str, base: Path) -> str:
     return f"hf:{local_or_hub(name, base)}{colon}{rest}"
 
 
-def _read_labelled(task: Task, source: str, columns: Sequence[str], split: str) -> Rows:
-    rows, empty = [], []
+def _read_labelled(task: Task, source: str, columns: Sequence[str], split: str) -> tuple[Rows, bool]:
+    """The rows, and whether any label was given by its position."""
+    rows, empty, spellings = [], [], set()
     for number, place, (*inputs, output) in read_rows(source, columns, split=split):
         if any(inputs):
+            spellings.add(output)
             example = Example(str(number), dict(zip(task.inputs, inputs, strict=True)))
             rows.append(Demonstration(example, task.read_output(output, place)))
         else:
@@ -86,4 +95,13 @@ def _read_labelled(task: Task, source: str, columns: Sequence[str], split: str) 
         raise IclError(f"{source}: no row has any text in {', '.join(columns[:-1])}.")
     if empty:
         notify(f"Rows with no text are left out: {len(empty)}, the first at {empty[0]}.")
-    return rows
+    first: dict[str, Demonstration] = {}
+    if clashes := [row for row in rows if first.setdefault(row.example.key, row).output != row.output]:
+        notify(
+            f"{source}: {len(clashes)} rows repeat an earlier text with another label, such as "
+            f"{clashes[0].example.text!r:.60}. In a pool, the copy that is drawn first counts."
+        )
+    named = {*task.labels, *task.labels.values()}
+    return rows, bool(named) and any(
+        cell[0].isdigit() and not cell.startswith(tuple(named)) for cell in spellings
+    )

@@ -8,7 +8,7 @@ from typing import Any
 
 from icl.core.errors import IclError
 from icl.core.hashing import digest
-from icl.core.names import class_identity, construct
+from icl.core.names import UnknownSettingError, class_identity, construct
 from icl.eval.study import MethodEntry, ModelEntry, Study, local_or_hub
 from icl.learners.base import Learner
 from icl.learners.fewshot import FewShot
@@ -70,9 +70,12 @@ def _load_engine(group: Sequence[ModelEntry], folder: Path) -> Engine:
     scheme, _, name = group[0].model.partition(":")
     limits = [entry.max_context for entry in group]
     widest = None if None in limits else max(filter(None, limits))
-    return load_model(
-        f"{scheme}:{local_or_hub(name, folder)}", max_context=widest, **_engine_settings(group[0])
-    )
+    spec = f"{scheme}:{local_or_hub(name, folder)}"
+    try:
+        return load_model(spec, max_context=widest, **_engine_settings(group[0]))
+    except UnknownSettingError as error:
+        subject, key, known = error.args
+        raise UnknownSettingError(subject, key, [*known, *sorted(_FEW_SHOT_SETTINGS - set(known))]) from None
 
 
 def _build(entry: ModelEntry, source: type[Learner] | Engine, task: Task, weights: str) -> Model:

@@ -1,6 +1,7 @@
 """The study file."""
 
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -75,6 +76,14 @@ class Study(BaseModel):
         # Not seeds: `seeds: 3` could mean three of them.
         return [value] if isinstance(value, str | int) else value
 
+    @field_validator("budgets", mode="wrap")
+    @classmethod
+    def _explain_budgets(cls, value: object, validate: Callable[[object], object]) -> object:
+        try:
+            return validate(value)
+        except ValueError:
+            raise ValueError("write a list of whole numbers or `all`, as in [0, 18, 100, all]") from None
+
     @model_validator(mode="after")
     def _check_names(self) -> Self:
         methods = [ZERO_SHOT, ALL_LABELS, *(entry.label for entry in self.methods)]
@@ -89,7 +98,7 @@ class Study(BaseModel):
 
 
 def read_study(path: Path) -> Study:
-    with validating(path):
+    with validating(path, Study.model_fields):
         return Study.model_validate(read_yaml(path))
 
 

@@ -142,7 +142,10 @@ class FewShotPredictor(Predictor):
     def _from_scores(self, scores: Sequence[ChoiceScore]) -> Prediction:
         """The highest mean token log-probability wins, and is the confidence."""
         means = np.array([score.logprob / score.tokens for score in scores])
-        return replace(classify(self.task, np.exp(means - means.max())), confidence=float(means.max()))
+        # The cost of an ending cancels in sums. In means it would favour long labels.
+        merits = np.array([score.logprob for score in scores]) if self._renderer.choices_end else means
+        prediction = classify(self.task, np.exp(merits - merits.max()))
+        return replace(prediction, confidence=float(means[merits.argmax()]))
 
     def _from_reply(self, reply: Generation) -> Prediction:
         output = None if reply.refused else parse_reply(self.task, reply.text)

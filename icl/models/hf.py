@@ -74,7 +74,7 @@ class TransformersEngine(LocalEngine):
                 trust_remote_code=self._trust_remote_code,
                 output_loading_info=True,
             )
-        except (OSError, ValueError) as error:
+        except Exception as error:  # Each format of weights has errors of its own.
             raise IclError(f"{self.name} cannot be loaded: {first_line(error)}") from None
         if missing := report["missing_keys"]:
             raise IclError(f"{self.name} lacks weights that a language model needs, such as {min(missing)}.")

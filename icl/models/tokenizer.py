@@ -35,6 +35,8 @@ class Tokenizer:
             )
         except (OSError, ValueError) as error:
             raise IclError(f"The tokenizer of {name} cannot be loaded: {first_line(error)}") from None
+        if not self.inner("a", add_special_tokens=False)["input_ids"]:
+            raise IclError(f"{name} has no tokenizer files. Save the tokenizer beside the weights.")
         self.name = name
         self.has_chat_template = bool(self.inner.chat_template)
         added = self.inner.added_tokens_decoder.items()

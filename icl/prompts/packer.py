@@ -47,9 +47,9 @@ class Packer:
         self._max_shots = max_shots
         self._max_new_tokens = max_new_tokens
         self._costs: dict[tuple[str, ...], int] = {}
-        self._blank = Example("", dict.fromkeys(renderer.task.inputs, ""))
+        self._blank = renderer.task.placeholder
         self._blank_tokens, self._blank_room = self._measure(self._blank)
-        if self._blank_tokens >= self._blank_room:
+        if self._blank_tokens > self._blank_room:
             answer = "max_new_tokens" if max_new_tokens else "the longest label"
             raise IclError(
                 f"A context of {max_context} tokens has no room for a query: the instruction and template "

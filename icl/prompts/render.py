@@ -13,14 +13,20 @@ class Renderer:
         self.task = task
         self.chat = chat
         words = list(task.labels.values())
-        one_starts_another = any(a != b and b.startswith(a) for a in words for b in words)
-        blank = self._question(Example("", dict.fromkeys(task.inputs, "")))
-        self._gap = "" if chat or blank.endswith("\n") else " "
-        # "card" would share in the probability of "card fee", so such choices include what ends an answer.
-        self._full_stop = "." if one_starts_another and chat else ""
-        next_word = re.split(r"\W", blank)[0]
-        ending = task.separator + next_word if one_starts_another and not chat else ""
+        self._gap = "" if chat or self._question(task.placeholder).endswith("\n") else " "
+        #: "card" would share in the probability of "card fee", so such choices include what ends an answer.
+        self.choices_end = any(a != b and b.startswith(a) for a in words for b in words)
+        self._full_stop = "." if self.choices_end and chat else ""
+        ending = self._start_of_next_example() if self.choices_end and not chat else ""
         self.choices = [self._answer(label) + ending for label in task.labels]
+
+    def _start_of_next_example(self) -> str:
+        """A blank line is tokenised differently at the end of a text than before a word."""
+        opening = (self.task.template or self._question(self.task.placeholder)).partition("{")[0]
+        word = re.match(r"\s*(\w+|\S+)", opening)
+        return (
+            self.task.separator + word[0] if word else self.task.separator.rstrip() or self.task.separator[0]
+        )
 
     def render(self, demonstrations: Sequence[Demonstration], query: Example) -> Prompt:
         questions = [self._question(shown.example) for shown in demonstrations] + [self._question(query)]

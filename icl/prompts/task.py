@@ -92,6 +92,11 @@ class Task(BaseModel):
             spellings |= {str(position): label for position, label in enumerate(self.labels)}
         return spellings
 
+    @property
+    def placeholder(self) -> Example:
+        """About the shortest query there can be."""
+        return Example("", dict.fromkeys(self.inputs, "x"))
+
     def read_output(self, value: str, place: str) -> str:
         """The output that a cell stands for: a label, its word, or its position from 0."""
         if not value:
@@ -131,5 +136,5 @@ def find_task(name: str, folder: Path = Path()) -> Path:
 
 def load_task(name: str | Path) -> Task:
     path = find_task(str(name))
-    with validating(path):
+    with validating(path, Task.model_fields):
         return Task.model_validate({"name": path.stem, **read_yaml(path, strings_only=True)})

@@ -33,3 +33,10 @@ def check_template(template: str, inputs: Sequence[str]) -> None:
         raise ValueError(f"template: {min(unknown)!r} is not among the inputs ({', '.join(inputs)})")
     if not used:
         raise ValueError("template: it shows no input. Write an input in double braces, as in {{ text }}")
+    # An input that is embedded but not shown would let a row be its own demonstration.
+    full = dict.fromkeys(inputs, "first")
+    for name in inputs:
+        if fill(template, full) == fill(template, full | {name: "second"}):
+            raise ValueError(
+                f"template: it never shows the input {name!r}. Show it, or remove it from inputs"
+            )

@@ -30,8 +30,8 @@ class Embedder:
     """`name` is a sentence-transformers model (hub id or folder), or an Encoder as `my_module:MyClass`."""
 
     def __init__(self, name: str = DEFAULT_EMBEDDER) -> None:
-        self.name = name
         self._cache = Cache("embeddings")
+        name = self.name = name.removeprefix("hf:")
         is_class = ":" in name and not Path(name).is_dir()
         self._class: type[Encoder] | None = find_class(name, {}, "embedder") if is_class else None
         self.identity = class_identity(self._class) if self._class else checkpoint_revision(name)
@@ -64,6 +64,7 @@ class Embedder:
         try:
             revision = None if Path(self.name).is_dir() else self.identity
             encoder: Encoder = SentenceTransformer(self.name, revision=revision)
-        except (OSError, ValueError) as error:
-            raise IclError(f"The embedder {self.name} cannot be loaded: {first_line(error)}") from None
+            encoder.encode(["a", "a b"])
+        except Exception as error:  # Each format of weights has errors of its own.
+            raise IclError(f"The embedder {self.name} cannot be used: {first_line(error)}") from None
         return encoder

@@ -1,6 +1,6 @@
 """Selection in one call, on texts or vectors."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,8 @@ def select(
         )
     if not _is_whole(n) or n < 0:
         raise IclError(f"The number of picks must be a whole number, 0 or more. Got {n!r}.")
+    if not _is_whole(seed):
+        raise IclError(f"The seed must be a whole number. Got {seed!r}.")
     pool = _as_pool(texts_or_vectors, embedder)
     known = list(labelled)
     for row in known:
@@ -50,7 +52,7 @@ def _is_whole(value: object) -> bool:
 
 def _as_pool(items: Any, embedder: str) -> Pool:
     expected = "Pass a list of texts, or vectors as a 2-D array of numbers."
-    if isinstance(items, str) or not isinstance(items, Iterable):
+    if isinstance(items, str | Mapping | Set) or not isinstance(items, Iterable):
         raise IclError(expected)
     rows: Any = np.asarray(items) if hasattr(items, "__array__") else list(items)
     if len(rows) == 0:
