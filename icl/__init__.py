@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from icl.core.records import ChoiceScore as ChoiceScore
     from icl.core.records import Generation as Generation
     from icl.core.records import Prediction as Prediction
+    from icl.eval.forecast import forecast as forecast
     from icl.eval.runner import run as run
     from icl.learners.base import Learner as Learner
     from icl.learners.base import Predictor as Predictor
@@ -32,6 +33,7 @@ _HOMES = {
     "Prediction": "core.records",
     "Predictor": "learners.base",
     "Selector": "selection.loop",
+    "forecast": "eval.forecast",
     "load_model": "models.registry",
     "run": "eval.runner",
     "select": "selection.select",

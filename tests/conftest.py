@@ -3,6 +3,9 @@ import os
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["DO_NOT_TRACK"] = "1"
+# No test may reach a hosted API.
+os.environ.pop("OPENAI_API_KEY", None)
+os.environ.pop("OPENAI_BASE_URL", None)
 
 import pytest
 import torch
@@ -10,6 +13,8 @@ from helpers import DEMO, GPT2, MINILM
 from hypothesis import HealthCheck, settings
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
+import icl
+from icl.core.cache import Cache
 from icl.prompts.task import load_task
 from icl.retrieval.embedder import Embedder
 
@@ -97,3 +102,25 @@ def write_study(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def run(write_study, tmp_path):
+    return lambda out="out", **keys: icl.run(write_study(**keys), out=tmp_path / out, progress=False)
+
+
+@pytest.fixture
+def tiny(tiny_model):
+    def entry(name="tiny", seed=0, **settings):
+        return {"model": f"hf:{tiny_model(seed=seed)}", "as": name, "max_context": 96, **settings}
+
+    return entry
+
+
+@pytest.fixture
+def fresh_replies(tmp_path, monkeypatch):
+    """An empty cache, but for the embeddings."""
+    embeddings = Cache("embeddings").path
+    monkeypatch.setenv("ICL_CACHE", str(tmp_path / "cache"))
+    Cache("embeddings").path.parent.mkdir()
+    Cache("embeddings").path.symlink_to(embeddings)

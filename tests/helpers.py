@@ -1,8 +1,14 @@
 """Model names, naive oracles and builders that several test files use."""
 
 import csv
+import json
+import os
+import socket
 import subprocess
 import sys
+import time
+from contextlib import contextmanager, suppress
+from urllib.request import urlopen
 
 import torch
 
@@ -50,3 +56,33 @@ def icl_command(*arguments):
 
 def run_icl(*arguments, **options):
     return subprocess.run(icl_command(*arguments), capture_output=True, text=True, timeout=600, **options)
+
+
+def stored_rows(results, cell):
+    lines = (results.folder / "cells" / f"{cell['key']}.jsonl").read_text().splitlines()
+    return list(map(json.loads, lines[1:]))
+
+
+def all_rows(results):
+    return [row for cell in results.cells for row in stored_rows(results, cell)]
+
+
+@contextmanager
+def serving(command, log, **environment):
+    """Runs a server on a free local port, which replaces PORT in the command, and yields its base URL."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = str(probe.getsockname()[1])
+    command = [port if word == "PORT" else str(word) for word in command]
+    with log.open("w") as output:
+        server = subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | environment)
+    try:
+        for _ in range(1200):
+            assert server.poll() is None, log.read_text()[-3000:]
+            with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/health", timeout=5):
+                break
+            time.sleep(0.5)
+        yield f"http://127.0.0.1:{port}/v1"
+    finally:
+        server.terminate()
+        server.wait(60)

@@ -7,7 +7,7 @@ import time
 
 import pytest
 from filelock import FileLock
-from helpers import DEMO, icl_command, read_csv
+from helpers import DEMO, icl_command, read_csv, stored_rows
 from transformers import AutoModelForCausalLM
 
 import icl
@@ -26,19 +26,6 @@ class Unsure(icl.Learner):
         raise AssertionError("The study should have been refused.")
 
 
-@pytest.fixture
-def run(write_study, tmp_path):
-    return lambda out="out", **keys: icl.run(write_study(**keys), out=tmp_path / out, progress=False)
-
-
-@pytest.fixture
-def tiny(tiny_model):
-    def entry(name="tiny", seed=0, **settings):
-        return {"model": f"hf:{tiny_model(seed=seed)}", "as": name, "max_context": 96, **settings}
-
-    return entry
-
-
 def spy(monkeypatch, owner, name):
     calls, original = [], getattr(owner, name)
 
@@ -48,11 +35,6 @@ def spy(monkeypatch, owner, name):
 
     monkeypatch.setattr(owner, name, recording)
     return calls
-
-
-def stored_rows(results, cell):
-    lines = (results.folder / "cells" / f"{cell['key']}.jsonl").read_text().splitlines()
-    return list(map(json.loads, lines[1:]))
 
 
 def selections(results):

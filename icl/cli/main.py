@@ -26,20 +26,35 @@ def demo(
     from icl.demo import STUDY
 
     typer.echo(f"The messages are model-written and model-labelled. The study file is {STUDY}", err=True)
-    run(STUDY, out, as_json)
+    run(STUDY, out, as_json=as_json)
 
 
 @app.command()
 def run(
     study: Annotated[Path, typer.Argument(help="The study file (YAML).", show_default=False)],
     out: Annotated[Path | None, typer.Option(help="The run folder.", show_default="runs/NAME")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Forecast requests, tokens and cost. Sends no completion.")
+    ] = False,
+    max_cost: Annotated[
+        float | None, typer.Option(metavar="USD", help="Stop before this command has spent so much.")
+    ] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on Ray: auto, local or HOST:PORT.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Run a study, or go on with one that was stopped."""
-    from icl.cli.printing import print_results
-    from icl.eval import runner
+    import icl
+    from icl.cli.printing import print_forecast, print_results
 
-    print_results(runner.run(study, out), as_json)
+    if dry_run:
+        print_forecast(icl.forecast(study, out), as_json)
+        return
+    results = icl.run(study, out, max_cost=max_cost, ray=ray)
+    print_results(results, as_json)
+    if results.missing:
+        raise typer.Exit(1)
 
 
 @app.command("list")

@@ -2,12 +2,14 @@
 
 import json
 import math
+from dataclasses import asdict
 from itertools import groupby
 
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from icl.eval.forecast import Forecast
 from icl.eval.report import Results
 from icl.eval.summary import Line, summarise
 
@@ -19,7 +21,8 @@ def _console() -> Console:
 
 def print_results(results: Results, as_json: bool) -> None:
     if as_json:
-        print(json.dumps({"folder": str(results.folder), "results": results.rows, "cells": results.cells}))
+        content = asdict(results) | {"folder": str(results.folder)}
+        print(json.dumps({"results": content.pop("rows"), **content}))
         return
     console = _console()
     lines = summarise(results)
@@ -29,6 +32,18 @@ def print_results(results: Results, as_json: bool) -> None:
         console.print(_score_table(own))
         error = 50 / math.sqrt(own[0].n)
         console.print(f"On {own[0].n} rows, one score has a standard error of up to {error:.1f} points.\n")
+    for warning in results.warnings:
+        console.print(warning)
+    if results.missing:
+        console.print(f"Unfinished: {len(results.missing)} cells are missing, so some lines lack seeds.")
+    if spent := results.spending if results.spending.get("requests") else None:
+        lost = f", and up to ${spent['unconfirmed_cost']:.4f} for lost replies" * bool(
+            spent["unconfirmed_cost"]
+        )
+        console.print(
+            f"Servers reported {spent['requests']:,} requests, {spent['input_tokens']:,} input and "
+            f"{spent['output_tokens']:,} output tokens: ${spent['cost']:.4f} at the study's prices{lost}."
+        )
     console.print(f"Every seed's score: {results.folder / 'report' / 'results.csv'}", soft_wrap=True)
 
 
@@ -55,6 +70,36 @@ def _score_table(lines: list[Line]) -> Table:
             )
         table.add_section()
     return table
+
+
+def print_forecast(forecast: Forecast, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(asdict(forecast)))
+        return
+    console = _console()
+    numbers = ["requests", "input tokens", "output tokens", "cost"]
+    table = Table(
+        Column("model", overflow="fold"),
+        *(Column(name, justify="right", no_wrap=True) for name in numbers),
+        box=box.SIMPLE_HEAD,
+    )
+    for row in forecast.models:
+        mark = "<= " if row["upper_bound"] else ""
+        table.add_row(
+            row["model"],
+            f"{mark}{row['requests']:,}",
+            f"{mark or '~' * (row['counting'] == 'estimate')}{row['input_tokens']:,}",
+            f"<= {row['output_tokens']:,}",
+            "no price" if row["cost"] is None else f"<= ${row['cost']:,.4f}",
+        )
+    console.print(table if forecast.models else "The study asks no language model.")
+    for row in forecast.models:
+        if row["upper_bound"]:
+            console.print(f"{row['model']}: an upper bound, since some prompts depend on a model's replies.")
+    console.print(
+        f"The study reveals {'up to ' * forecast.labels_upper_bound}{forecast.labels:,} training labels, and "
+        f"scores {forecast.test_labels:,} test rows. Finished cells and cached replies cost nothing again."
+    )
 
 
 def print_catalogue(catalogue: dict[str, list[dict[str, str]]], as_json: bool) -> None:

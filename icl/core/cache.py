@@ -13,8 +13,13 @@ from icl.core.errors import IclError
 
 class Cache:
     def __init__(self, name: str) -> None:
+        self._name = name
+
+    @property
+    def path(self) -> Path:
+        # Found at each use, so that a copy sent to another machine uses that machine's folder.
         folder = Path(os.environ.get("ICL_CACHE") or user_cache_path("icl-kit")).expanduser()
-        self.path = folder.absolute() / f"{name}.sqlite"
+        return folder / f"{self._name}.sqlite"
 
     def get(self, keys: Iterable[str]) -> dict[str, bytes]:
         """The entries that exist among `keys`."""

@@ -1,6 +1,7 @@
 """Errors and notices that are meant for users."""
 
 import difflib
+import importlib.util
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -16,12 +17,24 @@ class ContextOverflowError(IclError):
     """A prompt and its answer are longer than the model's context."""
 
 
+class TransportError(IclError):
+    """A server gave no valid reply. Nothing is cached, and a later run asks again."""
+
+
 class Notice(UserWarning):
     """Something was capped, skipped or counted, and the work went on."""
 
 
 def notify(message: str) -> None:
     warnings.warn(message, Notice, stacklevel=2)
+
+
+def require_extra(module: str, purpose: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise IclError(
+            f"{purpose} needs {module}. Install it with `pip install 'icl-kit[{module}]'`, "
+            f"or in a checkout with `uv sync --extra {module}`."
+        )
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

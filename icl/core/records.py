@@ -71,9 +71,13 @@ class ChoiceScore:
 
 @dataclass(frozen=True)
 class Generation:
-    """A generated reply. `logprob` is summed over its `tokens`, and None where unknown."""
+    """A generated reply. `logprob` is summed over its `tokens`, and None where unknown.
+
+    `first_tokens` holds the log-probabilities of the likeliest first tokens, where a server gives them.
+    """
 
     text: str
     tokens: int
     logprob: float | None = None
     refused: bool = False
+    first_tokens: Mapping[str, float] | None = None

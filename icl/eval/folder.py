@@ -13,9 +13,12 @@ from filelock import FileLock, Timeout
 from icl.core.errors import IclError
 from icl.core.files import reading, write_atomic, write_json
 from icl.core.records import Prediction
+from icl.core.spending import Meter
 from icl.eval.dataset import Rows
 from icl.eval.plan import Cell, Plan, Selection
+from icl.learners.base import Learner
 from icl.learners.fewshot import FewShot
+from icl.prompts.task import Task
 
 FORMAT = 1
 _PACKAGES = ("icl-kit", "torch", "transformers", "sentence-transformers", "numpy", "scikit-learn")
@@ -52,6 +55,12 @@ class RunFolder:
                 "Upgrade icl-kit."
             )
         return content
+
+    def record_spending(self, meter: Meter) -> None:
+        """One entry for each run that asked a server anything."""
+        if meter.usage.requests or meter.unconfirmed:
+            path = self.path / "spending.json"
+            write_json(path, [*(self._load(path) if path.exists() else []), meter.summary()])
 
     def picks(self, selection: Selection) -> list[int] | None:
         path = self._selection_file(selection)
@@ -116,10 +125,7 @@ def _describe(plan: Plan) -> dict[str, Any]:
         "task": task.model_dump(mode="json", exclude_none=True),
         "embedder": plan.embedder.identity,
         "models": {
-            label: {
-                "identity": model.identity,
-                "scoring": model.learner.scoring(task) if isinstance(model.learner, FewShot) else "",
-            }
+            label: {"identity": model.identity, **_describe_prompting(model.learner, task)}
             for label, model in plan.models.items()
         },
         "digests": {"pools": plan.pool_digests, "tests": plan.test_digests},
@@ -137,4 +143,15 @@ def _describe(plan: Plan) -> dict[str, Any]:
             }
             for cell in plan.cells
         ],
+    }
+
+
+def _describe_prompting(learner: Learner, task: Task) -> dict[str, Any]:
+    if not isinstance(learner, FewShot):
+        return {"scoring": ""}
+    return {
+        "scoring": learner.scoring(task),
+        "chat": learner.engine.chat,
+        "counting": learner.engine.counting,
+        "max_context": learner.max_context,
     }

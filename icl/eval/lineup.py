@@ -9,12 +9,13 @@ from typing import Any
 from icl.core.errors import IclError
 from icl.core.hashing import digest
 from icl.core.names import UnknownSettingError, class_identity, construct
+from icl.core.spending import Meter
 from icl.eval.study import MethodEntry, ModelEntry, Study, local_or_hub
 from icl.learners.base import Learner
 from icl.learners.fewshot import FewShot
 from icl.learners.registry import find_learner_class
 from icl.models.engine import Engine
-from icl.models.registry import load_model
+from icl.models.registry import build_engine
 from icl.prompts.task import Task
 
 _FEW_SHOT_SETTINGS = inspect.signature(FewShot).parameters.keys() - {"engine_settings"}
@@ -28,6 +29,13 @@ class Model:
     learner: Learner
     identity: str
     weights: str
+    #: The GPUs that its entry asks of a cluster.
+    gpus: float | None
+
+    @property
+    def is_heavy(self) -> bool:
+        """Whether it is worth a worker of its own."""
+        return self.gpus is not None or self.learner.gpus is not None
 
 
 def selecting_entry(method: MethodEntry, study: Study) -> ModelEntry | None:
@@ -43,7 +51,7 @@ def selecting_entry(method: MethodEntry, study: Study) -> ModelEntry | None:
     return matches[0] if matches else named
 
 
-def load_models(study: Study, task: Task, folder: Path) -> dict[str, Model]:
+def load_models(study: Study, task: Task, folder: Path, meter: Meter | None) -> dict[str, Model]:
     """Every evaluated or selecting model, by its label. No weights are loaded yet."""
     entries = {entry.label: entry for entry in study.models}
     for method in study.methods:
@@ -56,7 +64,7 @@ def load_models(study: Study, task: Task, folder: Path) -> dict[str, Model]:
     models = {}
     for weights, group in by_weights.items():
         cls = find_learner_class(group[0].model)
-        source = cls or _load_engine(group, folder)
+        source = cls or _load_engine(group, folder, meter)
         for entry in group:
             models[entry.label] = _build(entry, source, task, weights)
     return models
@@ -66,16 +74,22 @@ def _engine_settings(entry: ModelEntry) -> dict[str, Any]:
     return {key: value for key, value in entry.settings.items() if key not in _FEW_SHOT_SETTINGS}
 
 
-def _load_engine(group: Sequence[ModelEntry], folder: Path) -> Engine:
+def _load_engine(group: Sequence[ModelEntry], folder: Path, meter: Meter | None) -> Engine:
     scheme, _, name = group[0].model.partition(":")
     limits = [entry.max_context for entry in group]
     widest = None if None in limits else max(filter(None, limits))
-    spec = f"{scheme}:{local_or_hub(name, folder)}"
+    # A server's model goes by the server's name for it, whatever folders lie here.
+    spec = f"{scheme}:{name if scheme == 'openai' else local_or_hub(name, folder)}"
+    settings = _engine_settings(group[0])
+    if isinstance(tokenizer := settings.get("tokenizer"), str):
+        settings["tokenizer"] = local_or_hub(tokenizer, folder)
     try:
-        return load_model(spec, max_context=widest, **_engine_settings(group[0]))
+        engine = build_engine(spec, max_context=widest, **settings)
     except UnknownSettingError as error:
         subject, key, known = error.args
         raise UnknownSettingError(subject, key, [*known, *sorted(_FEW_SHOT_SETTINGS - set(known))]) from None
+    engine.connect(meter)
+    return engine
 
 
 def _build(entry: ModelEntry, source: type[Learner] | Engine, task: Task, weights: str) -> Model:
@@ -84,6 +98,8 @@ def _build(entry: ModelEntry, source: type[Learner] | Engine, task: Task, weight
     if isinstance(source, Engine):
         for key in settings.keys() & {"retrieval", "seed"}:
             raise IclError(f"{subject}: {key} is set for the whole study, not in a model's entry.")
+        if source.remote and entry.gpus is not None:
+            raise IclError(f"{subject}: it runs on its server, so it takes no gpus.")
         own = {key: value for key, value in settings.items() if key in _FEW_SHOT_SETTINGS}
         few_shot = construct(subject, FewShot, source, **own)
         learner: Learner = few_shot
@@ -95,4 +111,4 @@ def _build(entry: ModelEntry, source: type[Learner] | Engine, task: Task, weight
         learner.check(task)
     except IclError as error:
         raise IclError(f"{subject}: {error}") from None
-    return Model(entry.label, learner, identity, weights)
+    return Model(entry.label, learner, identity, weights, entry.gpus)

@@ -9,6 +9,7 @@ from pathlib import Path
 from icl.core.errors import IclError
 from icl.core.hashing import digest
 from icl.core.names import class_identity
+from icl.core.spending import Meter
 from icl.eval.dataset import Dataset, load_dataset, rows_digest
 from icl.eval.lineup import Model, load_models, selecting_entry
 from icl.eval.study import ALL_LABELS, ZERO_SHOT, Budget, MethodEntry, Study, local_or_hub
@@ -29,6 +30,10 @@ class Selection:
     judge: Model | None
     seed: int
     size: int
+
+    @property
+    def title(self) -> str:
+        return f"{self.method}{f' with {self.judge.label}' if self.judge else ''}, seed {self.seed}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +59,12 @@ class Cell:
 
 
 class Plan:
-    """Making a plan checks the whole study, so that a mistake shows before any work is done."""
+    """Making a plan checks the whole study, so that a mistake shows before any work is done.
 
-    def __init__(self, study: Study, folder: Path) -> None:
+    Without a `meter` the plan is dry: servers get no request that costs anything.
+    """
+
+    def __init__(self, study: Study, folder: Path, meter: Meter | None = None) -> None:
         self.study = study
         self._selectors = {
             entry.label: load_selector(entry.name, **entry.settings) for entry in study.methods
@@ -66,7 +74,7 @@ class Plan:
                 raise IclError(f"Method {entry.label} uses no model. Remove its `model` setting.")
         self.dataset: Dataset = load_dataset(study, folder)
         self.embedder = Embedder(local_or_hub(study.embedder, folder))
-        self.models = load_models(study, self.dataset.task, folder)
+        self.models = load_models(study, self.dataset.task, folder, meter)
         self.pool_digests = {seed: rows_digest(rows) for seed, rows in self.dataset.pools.items()}
         self.test_digests = {name: rows_digest(rows) for name, rows in self.dataset.tests.items()}
         task = self.dataset.task

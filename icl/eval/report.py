@@ -1,7 +1,7 @@
 """Scores and counts, always recomputed from the stored predictions."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -27,22 +27,30 @@ _TROUBLES = {
 
 @dataclass(frozen=True)
 class Results:
-    """`rows` are those of report/results.csv, and `cells` those of report/cells.csv."""
+    """`rows` are those of report/results.csv, and `cells` those of report/cells.csv.
+
+    `missing` names the cells that are not finished, and `warnings` say what blurs a comparison.
+    `spending` is what this call used on servers.
+    """
 
     folder: Path
     rows: list[dict[str, Any]]
     cells: list[dict[str, Any]]
+    missing: list[dict[str, Any]]
+    warnings: list[str]
+    spending: dict[str, float] = field(default_factory=dict)
 
 
 def write_report(folder: RunFolder, *, quiet: bool = False) -> Results:
     manifest = folder.manifest()
     metric = "accuracy" if manifest["task"]["labels"] else "exact_match"
-    results = Results(folder.path, [], [])
+    results = Results(folder.path, [], [], [], _mixed_scoring(manifest))
     for cell in manifest["cells"]:
+        name = {"task": manifest["task"]["name"], **{column: cell[column] for column in CELL_COLUMNS[1:]}}
         if not folder.has_cell(cell["key"]):
+            results.missing.append(name)
             continue
         facts, rows = folder.cell(cell["key"])
-        name = {"task": manifest["task"]["name"], **{column: cell[column] for column in CELL_COLUMNS[1:]}}
         value = METRICS[metric]([row["output"] for row in rows], [row["gold"] for row in rows])
         results.rows.append({**name, "metric": metric, "value": value, "n": len(rows)})
         scoring = manifest["models"][cell["model"]]["scoring"]
@@ -52,7 +60,25 @@ def write_report(folder: RunFolder, *, quiet: bool = False) -> Results:
     write_csv(folder.path / "report" / "cells.csv", (*CELL_COLUMNS, *COUNT_COLUMNS), results.cells)
     if not quiet:
         _notify_troubles(results.cells)
+        for warning in results.warnings:
+            notify(warning)
+        if results.missing:
+            notify(
+                f"{len(results.missing)} of {len(manifest['cells'])} cells are not finished, and are left "
+                "out of the results. Run the study again to go on."
+            )
     return results
+
+
+def _mixed_scoring(manifest: dict[str, Any]) -> list[str]:
+    ways = {cell["model"]: manifest["models"][cell["model"]]["scoring"] for cell in manifest["cells"]}
+    if len(set(ways.values()) - {""}) < 2:
+        return []
+    listed = ", ".join(f"{model} by {way}" for model, way in ways.items() if way)
+    return [
+        f"The models are scored in different ways ({listed}), which blurs a comparison between them. "
+        "Give each `scoring: generate` to compare like with like."
+    ]
 
 
 def _count(rows: list[dict[str, Any]], *, expects_shots: bool) -> dict[str, float]:

@@ -1,56 +1,103 @@
 """Running a study: what the folder lacks, model by model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from icl.core import progress as display
+from icl.core.errors import notify, require_extra
 from icl.core.names import importable
+from icl.core.spending import Meter
 from icl.eval.folder import RunFolder
-from icl.eval.plan import Cell, Plan, Selection
+from icl.eval.plan import Cell, Plan
 from icl.eval.report import Results, write_report
 from icl.eval.study import read_study
-from icl.eval.worker import Worker
+from icl.eval.worker import Evaluated, Job, Outcome, Picked, Worker
+
+Executor = Callable[[Sequence[Job]], Iterator[Outcome]]
 
 
-def run(study: str | Path, out: str | Path | None = None, *, progress: bool = True) -> Results:
-    """Run a study file, going on from whatever `out` (by default runs/NAME) already holds."""
+def run(
+    study: str | Path,
+    out: str | Path | None = None,
+    *,
+    max_cost: float | None = None,
+    ray: str | None = None,
+    progress: bool = True,
+) -> Results:
+    """Run a study file, going on from whatever `out` (by default runs/NAME) already holds.
+
+    This call spends `max_cost` dollars at most. `ray` is the address of a cluster to run the models on.
+    """
+    if ray is not None:
+        require_extra("ray", "A run on Ray")
+    meter = Meter(max_cost)
+    with planned(study, out, meter, progress) as (plan, folder), ExitStack() as stack:
+        worker = Worker(plan.dataset, plan.embedder)
+        execute: Executor = lambda jobs: chain.from_iterable(map(worker.run, jobs))  # noqa: E731
+        if ray is not None:
+            from icl.eval.cluster import on_cluster
+
+            execute = stack.enter_context(on_cluster(ray, plan, worker))
+        stack.enter_context(folder.started(plan))
+        # At once, so that even a killed run leaves no report of an earlier study behind.
+        write_report(folder, quiet=True)
+        try:
+            _Runner(plan, folder, worker).run(execute)
+        finally:
+            folder.record_spending(meter)
+            results = write_report(folder)
+    return replace(results, spending=meter.summary())
+
+
+@contextmanager
+def planned(
+    study: str | Path, out: str | Path | None, meter: Meter | None, progress: bool
+) -> Iterator[tuple[Plan, RunFolder]]:
     path = Path(study).expanduser()
     folder = RunFolder(Path("runs", path.stem) if out is None else Path(out).expanduser())
     with importable(path.parent.absolute(), Path.cwd()), display.shown(progress):
-        plan = Plan(read_study(path), path.parent)
-        with folder.started(plan):
-            # At once, so that even a killed run leaves no report of an earlier study behind.
-            write_report(folder, quiet=True)
-            try:
-                _Runner(plan, folder).run()
-            finally:
-                results = write_report(folder)
-    return results
+        yield Plan(read_study(path), path.parent, meter), folder
 
 
 class _Runner:
-    def __init__(self, plan: Plan, folder: RunFolder) -> None:
+    def __init__(self, plan: Plan, folder: RunFolder, worker: Worker) -> None:
         self._plan = plan
         self._folder = folder
-        self._worker = Worker(plan)
+        self._worker = worker
+        self._cells = {cell.key: cell for cell in plan.cells}
+        self._selections = {cell.selection.key: cell.selection for cell in plan.cells if cell.selection}
+        # What was started and failed is left for a later run.
+        self._tried: set[str] = set()
 
-    def run(self) -> None:
+    def run(self, execute: Executor) -> None:
         pending = self._pending()
-        if done := len(self._plan.cells) - len(pending):
-            display.log(f"{done} of {len(self._plan.cells)} cells are already in {self._folder.path}.")
+        if done := len(self._cells) - len(pending):
+            display.log(f"{done} of {len(self._cells)} cells are already in {self._folder.path}.")
+        for cell in pending:
+            if cell.selection and not cell.judge and self._folder.picks(cell.selection) is None:
+                self._store(self._worker.select(cell.selection))
         with display.bar("Cells", len(pending)) as advance:
             while pending:
-                weights = self._next_weights(pending)
-                try:
-                    self._run_loaded(weights, pending, advance)
-                finally:
-                    for model in self._plan.models.values():
-                        if model.weights == weights:
-                            model.learner.close()
+                jobs = [self._job(weights, pending) for weights in self._ready_weights(pending)]
+                for outcome in execute(jobs):
+                    self._store(outcome)
+                    advance(isinstance(outcome, Evaluated))
+                self._tried.update(cell.key for job in jobs for cell in job.cells)
+                self._tried.update(selection.key for job in jobs for selection in job.selections)
                 pending = self._pending()
 
     def _pending(self) -> list[Cell]:
-        return [cell for cell in self._plan.cells if not self._folder.has_cell(cell.key)]
+        def lacks_picks(cell: Cell) -> bool:
+            return bool(cell.selection and cell.selection.key in self._tried and self._awaited(cell))
+
+        return [
+            cell
+            for key, cell in self._cells.items()
+            if not (self._folder.has_cell(key) or key in self._tried or lacks_picks(cell))
+        ]
 
     def _awaited(self, cell: Cell) -> str | None:
         """The weights that have yet to select for this cell."""
@@ -58,34 +105,32 @@ class _Runner:
             return cell.judge.weights
         return None
 
-    def _next_weights(self, pending: Sequence[Cell]) -> str:
-        """A model that waits for no other. Only two that select for each other make one load twice."""
+    def _ready_weights(self, pending: Sequence[Cell]) -> list[str]:
+        """The models that wait for no other. Only two that select for each other make one load twice."""
         awaited = [(cell.model.weights, self._awaited(cell)) for cell in pending]
         blocked = {own for own, other in awaited if other not in (None, own)}
         candidates = [*(other for _, other in awaited if other), *(own for own, _ in awaited)]
-        return next((weights for weights in candidates if weights not in blocked), candidates[0])
+        return [weights for weights in dict.fromkeys(candidates) if weights not in blocked] or candidates[:1]
 
-    def _run_loaded(self, weights: str, pending: Sequence[Cell], advance: Callable[[int], None]) -> None:
-        for cell in pending:
-            if cell.selection and self._awaited(cell) == weights:
-                self._picks(cell.selection)
-        for cell in pending:
-            if cell.model.weights != weights or self._awaited(cell):
-                continue
-            if not self._folder.has_cell(cell.key):
-                picks = self._picks(cell.selection) if cell.selection else []
-                facts, predictions = self._worker.evaluate(cell, picks)
-                self._folder.save_cell(cell, facts, self._plan.dataset.tests[cell.test_set], predictions)
-                display.log(f"Done: {cell.title}")
-            advance(1)
+    def _job(self, weights: str, pending: Sequence[Cell]) -> Job:
+        own = [cell for cell in pending if self._awaited(cell) == weights]
+        cells = [c for c in pending if c.model.weights == weights and self._awaited(c) in (None, weights)]
+        stored = {cell.selection.key: self._folder.picks(cell.selection) for cell in cells if cell.selection}
+        return Job(
+            list({cell.selection.key: cell.selection for cell in own if cell.selection}.values()),
+            cells,
+            {key: picks for key, picks in stored.items() if picks is not None},
+        )
 
-    def _picks(self, selection: Selection) -> list[int]:
-        picks = self._folder.picks(selection)
-        if picks is None:
-            if selection.judge:
-                display.log(
-                    f"Selecting: {selection.method} with {selection.judge.label}, seed {selection.seed}"
-                )
-            picks, revealed = self._worker.select(selection)
-            self._folder.save_picks(selection, self._plan.dataset.pools[selection.seed], picks, revealed)
-        return picks
+    def _store(self, outcome: Outcome) -> None:
+        dataset = self._plan.dataset
+        if isinstance(outcome, Picked):
+            selection = self._selections[outcome.key]
+            self._folder.save_picks(selection, dataset.pools[selection.seed], outcome.picks, outcome.revealed)
+        elif isinstance(outcome, Evaluated):
+            cell = self._cells[outcome.key]
+            self._folder.save_cell(cell, outcome.facts, dataset.tests[cell.test_set], outcome.predictions)
+            display.log(f"Done: {cell.title}")
+        else:
+            step = self._cells.get(outcome.key) or self._selections[outcome.key]
+            notify(f"Not finished: {step.title}. {outcome.reason}")

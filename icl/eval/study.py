@@ -48,6 +48,7 @@ class ModelEntry(_Entry):
     _key = "model"
     model: str
     max_context: Count | None = None
+    gpus: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
 
 
 class MethodEntry(_Entry):

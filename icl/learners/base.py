@@ -49,8 +49,12 @@ class Predictor(ABC):
         if isinstance(queries, str | Mapping):
             raise IclError("Pass a list of queries, not a single one.")
         examples = [self.task.example(query) for query in queries]
-        left_out = [self._positions.get(example.key) if leave_out_same else None for example in examples]
+        left_out = self.own_positions(examples) if leave_out_same else [None] * len(examples)
         return self.answer(examples, left_out) if examples else []
+
+    def own_positions(self, queries: Sequence[Example]) -> Sequence[int | None]:
+        """For each query, the position of the demonstration with the same text."""
+        return [self._positions.get(query.key) for query in queries]
 
     @abstractmethod
     def answer(self, queries: Sequence[Example], left_out: Sequence[int | None]) -> list[Prediction]:
@@ -62,6 +66,8 @@ class Learner(ABC):
 
     #: Whether predictions carry a confidence, which a model must give in order to select.
     gives_confidence: bool = True
+    #: How many GPUs it takes where there are some. None means too little work to send to a cluster.
+    gpus: int | None = None
 
     @abstractmethod
     def fit(self, labelled: Labelled) -> Predictor: ...

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, Self
 
-import numpy as np
 from pydantic import ConfigDict, NonNegativeInt, PositiveInt, validate_call
 
 from icl.core.errors import IclError
 from icl.core.hashing import digest, generator
-from icl.core.records import ChoiceScore, Example, Generation, Prediction
-from icl.learners.base import Labelled, Learner, Predictor, classify
-from icl.models.engine import Engine
+from icl.core.records import Example, Prediction
+from icl.core.spending import Usage
+from icl.learners.answers import from_first_token, from_reply, from_scores
+from icl.learners.base import Labelled, Learner, Predictor
+from icl.models.engine import Engine, Scoring
 from icl.models.registry import load_model
 from icl.models.replies import Replies
 from icl.prompts.packer import Packed, Packer
-from icl.prompts.parsing import parse_reply
 from icl.prompts.render import Renderer
 from icl.prompts.task import Task
 from icl.retrieval.retriever import RetrievalMode, Retriever
@@ -34,7 +34,7 @@ class FewShot(Learner):
         max_context: PositiveInt | None = None,
         max_shots: NonNegativeInt | None = None,
         max_new_tokens: PositiveInt | None = None,
-        scoring: Literal["auto", "generate"] = "auto",
+        scoring: Literal["auto", Scoring] = "auto",
         seed: int = 0,
         cache: bool = True,
         **engine_settings: Any,
@@ -45,14 +45,18 @@ class FewShot(Learner):
             raise IclError(f"{min(engine_settings)} is a setting of the engine. Pass it to load_model.")
         if max_context and max_context > model.max_context:
             raise IclError(f"max_context is {max_context}, but the model takes {model.max_context} tokens.")
-        self.engine = model
+        if scoring != "auto" and scoring not in model.scorings:
+            raise IclError(f"The model cannot score by {scoring}. It offers: {', '.join(model.scorings)}.")
+        self._scoring = model.scorings[0] if scoring == "auto" else scoring
+        self.engine = model.without_logprobs() if scoring == "generate" else model
+        self.gives_confidence = self.engine.gives_logprobs or self._scoring == "prompt-logprobs"
+        self.gpus = None if model.remote else model.gpus
         self.max_context = max_context or model.max_context
         self.retrieval = retrieval
         self.max_shots = max_shots
         self.max_new_tokens = max_new_tokens
         self.seed = seed
         self.replies = Replies(self.engine, cache=cache)
-        self._always_generates = scoring == "generate"
 
     def identity(self, task: Task) -> str:
         """Everything that predictions depend on, apart from the demonstrations and their retrieval."""
@@ -65,12 +69,14 @@ class FewShot(Learner):
         other.retrieval, other.seed = retrieval, seed
         return other
 
-    def scoring(self, task: Task) -> str:
-        return "generate" if self._always_generates or not task.labels else self.engine.scoring
+    def scoring(self, task: Task) -> Scoring:
+        return self._scoring if task.labels else "generate"
 
     def new_tokens(self, task: Task) -> int | None:
         """How long a reply may be, or None where choices are scored."""
-        return (self.max_new_tokens or task.max_new_tokens) if self.scoring(task) == "generate" else None
+        if self.scoring(task) == "prompt-logprobs":
+            return None
+        return self.max_new_tokens or task.max_new_tokens
 
     def packer(self, renderer: Renderer) -> Packer:
         return Packer(
@@ -117,9 +123,12 @@ class FewShotPredictor(Predictor):
         prompts = [item.prompt for item in packed if item]
         replies = self._learner.replies
         if new_tokens := self._learner.new_tokens(self.task):
-            answers = map(self._from_reply, replies.generate(prompts, new_tokens, self._stop_strings()))
+            read = from_first_token if self._learner.scoring(self.task) == "first-token" else from_reply
+            generated = replies.generate(prompts, new_tokens, self._stop_strings())
+            answers = (read(self.task, reply) for reply in generated)
         else:
-            answers = map(self._from_scores, replies.score(prompts, self._renderer.choices))
+            scored = replies.score(prompts, self._renderer.choices)
+            answers = (from_scores(self.task, row, choices_end=self._renderer.choices_end) for row in scored)
         return [
             replace(
                 next(answers),
@@ -132,27 +141,28 @@ class FewShotPredictor(Predictor):
             for item in packed
         ]
 
+    def forecast(self, queries: Sequence[Example]) -> dict[str, Usage]:
+        """What scoring these rows would ask of the model, by request. Cached replies are left out."""
+        prompts = [item.prompt for item in self.pack(queries, self.own_positions(queries)) if item]
+        new_tokens = self._learner.new_tokens(self.task)
+        return self._learner.replies.forecast(
+            prompts, self._renderer.choices, new_tokens, self._stop_strings()
+        )
+
+    def forecast_at_most(self, queries: Sequence[Example], labels: int) -> Usage:
+        """The most that these rows could ask, whichever `labels` of the demonstrations are kept."""
+        engine, new_tokens = self._learner.engine, self._learner.new_tokens(self.task)
+        longest = self._packer.most_tokens(self.demonstrations, labels)
+        total = Usage()
+        for bare in filter(None, (self._packer.pack(query, []) for query in queries)):
+            usage = engine.forecast(bare.prompt, self._renderer.choices, new_tokens)
+            added = min(longest, self._learner.max_context - bare.tokens - (new_tokens or 1))
+            total += usage + Usage(input_tokens=usage.requests * added)
+        return total
+
     def _stop_strings(self) -> list[str]:
         """A chat model ends its own turn; a plain one would run on into the next example."""
         if self._renderer.chat:
             return []
         one_line = not any("\n" in shown.output for shown in self.demonstrations)
         return ["\n", self.task.separator] if one_line else [self.task.separator]
-
-    def _from_scores(self, scores: Sequence[ChoiceScore]) -> Prediction:
-        """The highest mean token log-probability wins, and is the confidence."""
-        means = np.array([score.logprob / score.tokens for score in scores])
-        # The cost of an ending cancels in sums. In means it would favour long labels.
-        merits = np.array([score.logprob for score in scores]) if self._renderer.choices_end else means
-        prediction = classify(self.task, np.exp(merits - merits.max()))
-        return replace(prediction, confidence=float(means[merits.argmax()]))
-
-    def _from_reply(self, reply: Generation) -> Prediction:
-        output = None if reply.refused else parse_reply(self.task, reply.text)
-        return Prediction(
-            output,
-            "refused" if reply.refused else "invalid" if output is None else "ok",
-            confidence=reply.logprob / reply.tokens if reply.logprob is not None and reply.tokens else None,
-            output_tokens=reply.tokens,
-            reply=reply.text,
-        )

@@ -5,8 +5,9 @@ from typing import Literal, TypeVar
 
 from icl.core.errors import ContextOverflowError, IclError
 from icl.core.records import ChoiceScore, Generation, Prompt
+from icl.core.spending import Meter, Price, Usage
 
-Scoring = Literal["prompt-logprobs", "generate"]
+Scoring = Literal["prompt-logprobs", "first-token", "generate"]
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
 
@@ -21,11 +22,31 @@ class Engine:
     identity: str = ""
     #: How many requests go to `score` or `generate` before their replies are saved.
     batch_size: int = 8
+    #: Whether generated replies carry their log-probability.
+    gives_logprobs: bool = True
+    #: Whether a server does the work, and what it charges.
+    remote: bool = False
+    price: Price | None = None
+    #: How many GPUs it takes where there are some.
+    gpus: int = 0
+    #: What counts the tokens: "tokenizer", "server" or "estimate".
+    counting: str = "tokenizer"
 
     @property
-    def scoring(self) -> Scoring:
-        """The best way in which this engine can choose among labels."""
-        return "generate" if type(self).score is Engine.score else "prompt-logprobs"
+    def scorings(self) -> Sequence[Scoring]:
+        """The ways in which this engine can choose among labels, best first."""
+        return ["generate"] if type(self).score is Engine.score else ["prompt-logprobs", "generate"]
+
+    def connect(self, meter: Meter | None) -> None:
+        """Learn what a server offers. Without a meter, nothing that is paid for may be sent."""
+
+    def without_logprobs(self) -> "Engine":
+        """The same model, for a caller that needs only the text of replies."""
+        return self
+
+    def forecast(self, prompt: Prompt, choices: Sequence[str], max_new_tokens: int | None) -> Usage:
+        """What it would take to generate up to `max_new_tokens`, or else to score the choices."""
+        return Usage(1, self.count_tokens(prompt), max_new_tokens or 0)
 
     def count_tokens(self, prompt: Prompt, choices: Sequence[str] = ()) -> int:
         """Tokens in the prompt as the model sees it, together with the longest of the choices."""

@@ -35,8 +35,10 @@ class TransformersEngine(LocalEngine):
         super().__init__(name, max_context, chat, revision, trust_remote_code)
         self.batch_size = batch_size
         self._beams = beams
-        self._device = _find_device(device)
-        self._dtype = dtype or ("float32" if self._device.type == "cpu" else "auto")
+        self._device = device
+        self.gpus = 0 if device == "cpu" else 1
+        on_cpu = _find_device(device).type == "cpu"
+        self._dtype = dtype or ("float32" if on_cpu else "auto")
         self.identity = digest("hf", self._checkpoint, self._dtype, beams)
 
     def score(self, prompts: Sequence[Prompt], choices: Sequence[Sequence[str]]) -> list[list[ChoiceScore]]:
@@ -62,6 +64,7 @@ class TransformersEngine(LocalEngine):
 
     @cached_property
     def _model(self) -> Any:
+        self._require_same_checkpoint()
         # The same formula as "gelu_new", in one kernel instead of eight.
         if getattr(self._config, "activation_function", None) == "gelu_new":
             self._config.activation_function = "gelu_pytorch_tanh"
@@ -79,7 +82,7 @@ class TransformersEngine(LocalEngine):
         if missing := report["missing_keys"]:
             raise IclError(f"{self.name} lacks weights that a language model needs, such as {min(missing)}.")
         model.generation_config = plain_generation_config(model, self._tokenizer)
-        return model.to(self._device).eval()
+        return model.to(_find_device(self._device)).eval()
 
 
 def _find_device(name: str | None) -> torch.device:

@@ -28,11 +28,7 @@ def score_choices(model: Any, split: Continuations) -> list[ChoiceScore]:
     else:
         logits = _from_cache(model, split.context, prefixes)
     rows = logits.float().log_softmax(dim=-1)
-    logprobs = {
-        prefix: dict(zip(tokens, row[tokens].tolist(), strict=True))
-        for row, (prefix, tokens) in zip(rows, tree.items(), strict=True)
-    }
-    return total_scores(split.choices, logprobs)
+    return total_scores(split, (row[ids].tolist() for row, ids in zip(rows, tree.values(), strict=True)))
 
 
 def _in_one_pass(model: Any, context: list[int], prefixes: Sequence[Prefix]) -> torch.Tensor:

@@ -5,15 +5,24 @@ from typing import Any
 from icl.core.errors import IclError
 from icl.core.hashing import digest
 from icl.core.names import Entry, class_identity, construct, find_class
+from icl.core.spending import Meter
 from icl.models.engine import Engine
 
 ENGINES = {
     "hf": Entry("icl.models.hf:TransformersEngine", "A causal language model, run with transformers"),
+    "vllm": Entry("icl.models.vllm:VllmEngine", "A causal language model, run with vLLM (an extra)"),
+    "openai": Entry("icl.models.api.engine:ApiEngine", "A model on any OpenAI-compatible server"),
 }
 
 
-def load_model(spec: str, *, max_context: int | None = None, **settings: Any) -> Engine:
-    """The language model that `spec` names: `hf:ID_OR_PATH`, or an Engine as `my_module:MyClass`."""
+def load_model(spec: str, **settings: Any) -> Engine:
+    """`spec` is `hf:ID_OR_PATH`, `vllm:ID_OR_PATH`, `openai:NAME` or `my_module:MyClass`."""
+    engine = build_engine(spec, **settings)
+    engine.connect(Meter())
+    return engine
+
+
+def build_engine(spec: str, *, max_context: int | None = None, **settings: Any) -> Engine:
     scheme, _, name = spec.partition(":")
     if scheme in ENGINES and name:
         cls: type[Engine] = find_class(scheme, ENGINES, "engine")

@@ -1,6 +1,7 @@
 """Prompts to token ids, in one way for counting, scoring and generating."""
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import takewhile
 from typing import NamedTuple
@@ -23,7 +24,34 @@ class Continuations(NamedTuple):
         return len(self.context) + max(map(len, self.choices))
 
 
-class Tokenizer:
+class BaseTokenizer(ABC):
+    name: str
+
+    @abstractmethod
+    def encode(self, prompt: Prompt, endings: Sequence[str] = ("",)) -> list[list[int]]:
+        """The prompt followed by each ending, tokenised together."""
+
+    def count(self, prompt: Prompt, choices: Sequence[str] = ()) -> int:
+        return self.split(prompt, choices).longest if choices else len(self.encode(prompt)[0])
+
+    def split(self, prompt: Prompt, choices: Sequence[str]) -> Continuations:
+        """Tokens at the prompt's end that merge with any choice move from the context into every choice."""
+        alone, *joint = self.encode(prompt, ["", *choices])
+        shared = min(len(alone), *(len(ids) - 1 for ids in joint))
+        while shared > 0 and any(ids[:shared] != alone[:shared] for ids in joint):
+            shared -= 1
+        if shared < 0:
+            raise IclError(f"{self.name} makes no tokens of one of the choices {list(choices)}.")
+        return Continuations(self.non_empty(alone[:shared]), [ids[shared:] for ids in joint])
+
+    def non_empty(self, context: list[int]) -> list[int]:
+        """A model needs one token to continue from."""
+        if not context:
+            raise IclError("The prompt is too short to continue from. Name a tokenizer, or lengthen it.")
+        return context
+
+
+class Tokenizer(BaseTokenizer):
     """Users' text stays text: `<|endoftext|>` in a prompt is never the control token."""
 
     def __init__(self, name: str, *, revision: str | None = None, trust_remote_code: bool = False) -> None:
@@ -49,7 +77,6 @@ class Tokenizer:
         self._start: list[int] = marked["input_ids"][:leading]
 
     def encode(self, prompt: Prompt, endings: Sequence[str] = ("",)) -> list[list[int]]:
-        """The prompt followed by each ending, tokenised together."""
         if isinstance(prompt, str):
             return [self._start + ids for ids in self._encode([prompt + ending for ending in endings])]
         if not self.has_chat_template:
@@ -61,21 +88,7 @@ class Tokenizer:
             return [self._encode_disarmed(text) for text in texts]
         return self._encode(texts, controls=True)
 
-    def count(self, prompt: Prompt, choices: Sequence[str] = ()) -> int:
-        return self.split(prompt, choices).longest if choices else len(self.encode(prompt)[0])
-
-    def split(self, prompt: Prompt, choices: Sequence[str]) -> Continuations:
-        """Tokens at the prompt's end that merge with any choice move from the context into every choice."""
-        alone, *joint = self.encode(prompt, ["", *choices])
-        shared = min(len(alone), *(len(ids) - 1 for ids in joint))
-        while shared > 0 and any(ids[:shared] != alone[:shared] for ids in joint):
-            shared -= 1
-        if shared < 0:
-            raise IclError(f"{self.name} makes no tokens of one of the choices {list(choices)}.")
-        return Continuations(self.non_empty(alone[:shared]), [ids[shared:] for ids in joint])
-
     def non_empty(self, context: list[int]) -> list[int]:
-        """A model needs one token to continue from."""
         start = self.inner.bos_token_id
         return context or [self.inner.eos_token_id if start is None else start]
 

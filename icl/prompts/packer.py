@@ -97,6 +97,11 @@ class Packer:
         packed = self.pack(stand_in, candidates)
         return list(packed.demonstrations[::-1]) if packed else []
 
+    def most_tokens(self, candidates: Sequence[Demonstration], shots: int) -> int:
+        """The most that any `shots` of the candidates add to a prompt, and a spare token for each join."""
+        costs = sorted(map(self._cost, candidates), reverse=True)[:shots][: self._max_shots]
+        return sum(costs) + len(costs)
+
     def _count(self, taken: Sequence[Demonstration], query: Example) -> int:
         return self._count_tokens(self._renderer.render(taken[::-1], query))
 

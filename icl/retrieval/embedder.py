@@ -1,9 +1,10 @@
 """Texts to vectors, each text embedded once."""
 
+import copy
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,12 +32,15 @@ class Embedder:
 
     def __init__(self, name: str = DEFAULT_EMBEDDER) -> None:
         self._cache = Cache("embeddings")
+        self._carried: dict[str, Vectors] = {}
         name = self.name = name.removeprefix("hf:")
         is_class = ":" in name and not Path(name).is_dir()
         self._class: type[Encoder] | None = find_class(name, {}, "embedder") if is_class else None
         self.identity = class_identity(self._class) if self._class else checkpoint_revision(name)
 
     def embed(self, texts: Sequence[str]) -> Vectors:
+        if self._carried:
+            return np.array([self._carried[text] for text in texts], dtype=np.float32)
         keys = [digest(self.identity, text) for text in texts]
         text_of = dict(zip(keys, texts, strict=True))
         stored = self._cache.get(text_of)
@@ -53,6 +57,14 @@ class Embedder:
                 stored |= fresh
                 advance(len(batch))
         return np.array([np.frombuffer(stored[key], dtype="<f4") for key in keys], dtype=np.float32)
+
+    def knowing(self, texts: Sequence[str]) -> Self:
+        """A copy that carries these texts' vectors, for a machine without the model or the cache."""
+        other = copy.copy(self)
+        other.__dict__.pop("_encoder", None)
+        other._class = None
+        other._carried = dict(zip(texts, self.embed(texts), strict=True))
+        return other
 
     @cached_property
     def _encoder(self) -> Encoder:

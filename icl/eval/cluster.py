@@ -1,0 +1,152 @@
+"""Jobs as Ray tasks. Rows and vectors travel with them and outcomes stream back, so no disk is shared."""
+
+import math
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from importlib.metadata import version
+from typing import Any
+
+from icl.core.errors import IclError, Notice, first_line, notify
+from icl.eval.dataset import Dataset
+from icl.eval.plan import Plan
+from icl.eval.worker import Failed, Job, Outcome, Worker
+from icl.learners.fewshot import FewShot
+from icl.retrieval.embedder import Embedder
+
+# Ray reads both as it is imported. Under `uv run` it would upload the working folder to every node.
+os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
+
+import ray
+
+RETRIES = 3
+
+
+@contextmanager
+def on_cluster(
+    address: str, plan: Plan, driver: Worker
+) -> Iterator[Callable[[Sequence[Job]], Iterator[Outcome]]]:
+    """Yields what runs jobs. A connection that the caller has made already is used, and left open."""
+    if address.startswith("ray://"):
+        raise IclError(
+            "A ray:// client cannot stream results. Run on a node of the cluster, with --ray auto."
+        )
+    connected = ray.is_initialized()
+    if not connected:
+        try:
+            # Workers' logs would go to standard output, which is for results.
+            ray.init(
+                address, log_to_driver=False, **({"include_dashboard": False} if address == "local" else {})
+            )
+        except (ConnectionError, RuntimeError, ValueError) as error:
+            raise IclError(f"No Ray cluster answers at {address!r}: {first_line(error)}") from None
+    try:
+        yield _Cluster(plan, driver).run
+    finally:
+        if not connected:
+            ray.shutdown()
+
+
+class _Cluster:
+    def __init__(self, plan: Plan, driver: Worker) -> None:
+        self._plan = plan
+        self._driver = driver
+
+    def run(self, jobs: Sequence[Job]) -> Iterator[Outcome]:
+        # A server's model stays here, so that one process keeps its rate and cost limits and its key.
+        sent = [job for job in jobs if job.models[0].is_heavy]
+        streams: dict[Any, Job] = {}
+        try:
+            for job in sent:
+                streams |= self._submit(job, len(sent))
+            for job in jobs:
+                if not job.models[0].is_heavy:
+                    for outcome in self._driver.run(job):
+                        yield outcome
+                        yield from self._collect(streams, patience=0)
+            yield from self._collect(streams, patience=None)
+        finally:
+            for stream in streams:
+                ray.cancel(stream)
+
+    @cached_property
+    def _data(self) -> Any:
+        dataset = self._plan.dataset
+        texts = [
+            row.example.text for rows in (*dataset.pools.values(), *dataset.tests.values()) for row in rows
+        ]
+        return ray.put((dataset, self._plan.embedder.knowing(texts)))
+
+    def _submit(self, job: Job, competitors: int) -> dict[Any, Job]:
+        """One task for the model, or one for each share of its seeds if there is room for more copies."""
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        most = max(node.get("GPU", 0) for node in nodes)
+        model = job.models[0]
+        gpus = model.gpus if model.gpus is not None else (model.learner.gpus or 0) if most else 0
+        if gpus > most:
+            notify(f"{model.label} waits for a node with {gpus:g} GPUs. The largest now has {most:g}.")
+        slots = sum(node.get("GPU", 0) // gpus if gpus else node.get("CPU", 0) for node in nodes)
+        _send_users_classes(job)
+        # A process for each task, so that its memory is returned.
+        task = ray.remote(num_gpus=gpus, max_calls=1, max_retries=RETRIES)(_run_job)
+        return {
+            task.remote(version("icl-kit"), self._data, share): share
+            for share in _split_by_seed(job, max(1, math.ceil(slots / competitors)))
+        }
+
+    def _collect(self, streams: dict[Any, Job], patience: float | None) -> Iterator[Outcome]:
+        while streams and (ready := ray.wait(list(streams), timeout=patience)[0]):
+            stream = ready[0]
+            try:
+                outcome, notes = ray.get(next(stream))
+            except StopIteration:
+                del streams[stream]
+            except ray.exceptions.RayTaskError as error:
+                raise error.cause if isinstance(error.cause, IclError) else error from None
+            except ray.exceptions.RayError as error:
+                job = streams.pop(stream)
+                last = (job.cells or job.selections)[-1]
+                yield Failed(last.key, f"Ray lost its worker {RETRIES + 1} times: {first_line(error)}")
+            else:
+                for note in notes:
+                    notify(note)
+                yield outcome
+
+
+def _run_job(release: str, data: tuple[Dataset, Embedder], job: Job) -> Iterator[tuple[Outcome, list[str]]]:
+    if version("icl-kit") != release:
+        raise IclError(f"A Ray worker has icl-kit {version('icl-kit')}. Install {release} on every node.")
+    with warnings.catch_warnings(record=True) as caught:
+        for outcome in Worker(*data).run(job):
+            yield outcome, [str(note.message) for note in caught if note.category is Notice]
+            caught.clear()
+
+
+def _split_by_seed(job: Job, most: int) -> list[Job]:
+    seeds = sorted({cell.seed for cell in job.cells} | {selection.seed for selection in job.selections})
+    shares = [seeds[start::most] for start in range(min(most, len(seeds)))]
+    # A cell needs only the key of its picks. The model that made them may hold an API key.
+    cells = [replace(c, selection=c.selection and replace(c.selection, judge=None)) for c in job.cells]
+    return [
+        Job(
+            [selection for selection in job.selections if selection.seed in share],
+            [cell for cell in cells if cell.seed in share],
+            job.picks,
+        )
+        for share in shares
+    ]
+
+
+def _send_users_classes(job: Job) -> None:
+    """A module beside the study file is not on the workers, so its code goes with the task."""
+    learners = [model.learner for model in job.models]
+    engines = [learner.engine for learner in learners if isinstance(learner, FewShot)]
+    selections = [*job.selections, *(cell.selection for cell in job.cells if cell.selection)]
+    for part in *learners, *engines, *(selection.selector for selection in selections):
+        if not (module := type(part).__module__).startswith("icl."):
+            ray.cloudpickle.register_pickle_by_value(sys.modules[module])

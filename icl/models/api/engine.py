@@ -1,0 +1,261 @@
+"""A model behind an OpenAI-compatible server."""
+
+import copy
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any, Self
+
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, validate_call
+
+from icl.core.cache import Cache
+from icl.core.checkpoints import checkpoint_revision
+from icl.core.errors import IclError, notify
+from icl.core.hashing import digest
+from icl.core.records import ChoiceScore, Generation, Prompt
+from icl.core.spending import Meter, Price, Usage
+from icl.models import engine
+from icl.models.api.concurrent import as_they_finish
+from icl.models.api.dialect import Dialect, Requests
+from icl.models.api.echo import scores_from_echoes
+from icl.models.api.pacing import Pacer
+from icl.models.api.probe import Probe
+from icl.models.api.server import Listing, ServerTokenizer, read_listing
+from icl.models.api.shapes import Json, read_echo, read_generation, read_next_tokens
+from icl.models.api.transport import RejectedError, Request, Transport
+from icl.models.engine import Engine, Scoring, check_batch, cut_at_stop
+from icl.models.estimate import estimate_tokens
+from icl.models.tokenizer import BaseTokenizer, Tokenizer
+from icl.models.trie import next_token_requests, total_scores
+
+DEFAULT_CONTEXT = 2048
+DEFAULT_REASONING_TOKENS = 2048
+# Set per request, or able to raise a bill past what the meter holds.
+_RESERVED_FIELDS = {
+    "model",
+    "prompt",
+    "messages",
+    "n",
+    "best_of",
+    "stream",
+    "max_tokens",
+    "max_completion_tokens",
+}
+
+Step = tuple[Request, Callable[[Json], Any]]
+
+
+class ApiEngine(Engine):
+    remote = True
+
+    @validate_call
+    def __init__(
+        self,
+        name: str,
+        *,
+        base_url: str | None = None,
+        api_key_env: str = "OPENAI_API_KEY",
+        max_context: PositiveInt | None = None,
+        chat: bool | None = None,
+        tokenizer: str | None = None,
+        price: Price | None = None,
+        concurrency: PositiveInt = 8,
+        requests_per_minute: PositiveFloat | None = None,
+        tokens_per_minute: PositiveFloat | None = None,
+        retries: NonNegativeInt = 12,
+        timeout: PositiveFloat = 120,
+        reasoning_tokens: NonNegativeInt | None = None,
+        extra_body: dict[str, Any] | None = None,
+    ) -> None:
+        for field in _RESERVED_FIELDS.intersection(extra_body or {}):
+            raise IclError(f"extra_body cannot set {field!r}.")
+        self.name = name
+        self.price = price
+        pacer = Pacer(requests_per_minute, tokens_per_minute)
+        self._transport = Transport(base_url, api_key_env, timeout, retries, pacer, price)
+        self._requests = Requests(name, extra_body or {})
+        self._tokenizer: BaseTokenizer | None = Tokenizer(tokenizer) if tokenizer else None
+        self._tokenizer_revision = tokenizer and checkpoint_revision(tokenizer)
+        self._asked_context = max_context
+        self._asked_chat = chat
+        self._asked_reasoning = reasoning_tokens
+        self._concurrency = concurrency
+
+    def connect(self, meter: Meter | None) -> None:
+        transport, dry = self._transport, meter is None
+        meter = meter or Meter()
+        if meter.limit is not None and self.price is None:
+            raise IclError(
+                f"A cost limit needs a price for {self.name}: `price: {{input: 0.15, output: 0.6}}`."
+            )
+        transport.meter = meter
+        offline = dry and transport.lacks_key
+        listing = Listing() if offline else read_listing(transport, self.name)
+        if self._tokenizer is None and not offline:
+            self._tokenizer = ServerTokenizer.find(transport, self.name)
+            self.counting = "server"
+        if self._tokenizer is None:
+            self.counting = "estimate"
+            notify(
+                f"{self.name}: tokens are counted by a cautious estimate, so prompts fall short of "
+                "max_context and forecasts run high. Name a `tokenizer` for exact counts."
+            )
+        self._server = digest(
+            transport.url, self.name, listing.served, self._requests.extra, self._tokenizer_revision
+        )
+        self._adopt(self._find_dialect(listing, dry))
+        self._resolve_context(listing.window)
+
+    def _find_dialect(self, listing: Listing, dry: bool) -> Dialect:
+        cache, key = Cache("probes"), digest(self._server, self._asked_chat)
+        if stored := cache.get([key]):
+            return Dialect(**json.loads(stored[key]))
+        chat = self._asked_chat
+        if isinstance(self._tokenizer, Tokenizer) and not self._tokenizer.has_chat_template and chat is None:
+            chat = False
+        if dry:
+            guess = Dialect(
+                not listing.is_vllm if chat is None else chat, False, listing.is_vllm, top_logprobs=20
+            )
+            notify(
+                f"{self.name} has not been probed, since a dry run sends no completion. The forecast "
+                f"assumes {'chat' if guess.chat else 'plain'} prompts and no reasoning; if the server scores "
+                "by echo, it takes one request for each label. Any real run, however short, settles this."
+            )
+            return guess
+        dialect = Probe(self._transport, self._requests, listing).run(chat, self._tokenizer)
+        cache.put({key: json.dumps(asdict(dialect)).encode()})
+        return dialect
+
+    def _adopt(self, dialect: Dialect) -> None:
+        self._dialect = dialect
+        self.chat = dialect.chat
+        self.gives_logprobs = dialect.top_logprobs > 0
+        usual = DEFAULT_REASONING_TOKENS if dialect.reasoning else 0
+        self._reasoning_tokens = usual if self._asked_reasoning is None else self._asked_reasoning
+        self.identity = digest("openai", self._server, asdict(dialect), self._reasoning_tokens)
+        if not dialect.temperature:
+            notify(f"{self.name} refuses temperature 0, so its replies are sampled and differ between asks.")
+
+    def _resolve_context(self, window: int | None) -> None:
+        room = None if window is None else window - self._reasoning_tokens
+        self.max_context = self._asked_context or min(DEFAULT_CONTEXT, room or DEFAULT_CONTEXT)
+        if room is not None and not 0 < self.max_context <= room:
+            thinking = f", of which reasoning_tokens takes {self._reasoning_tokens}" * bool(
+                self._reasoning_tokens
+            )
+            raise IclError(
+                f"max_context is {self.max_context}, but {self.name} has a window of {window}{thinking}."
+            )
+        if self._asked_context is None and self.max_context != room:
+            notify(
+                f"{self.name}: prompts are packed to {self.max_context} tokens. Set max_context to choose."
+            )
+
+    @property
+    def scorings(self) -> Sequence[Scoring]:
+        dialect = self._dialect
+        offered: dict[Scoring, bool] = {
+            "prompt-logprobs": dialect.echo or dialect.next_tokens,
+            "first-token": dialect.top_logprobs > 0,
+            "generate": True,
+        }
+        return [way for way, is_offered in offered.items() if is_offered]
+
+    def without_logprobs(self) -> Self:
+        other = copy.copy(self)
+        other._adopt(replace(self._dialect, top_logprobs=0))
+        return other
+
+    def count_tokens(self, prompt: Prompt, choices: Sequence[str] = ()) -> int:
+        if self._tokenizer:
+            return self._tokenizer.count(prompt, choices)
+        return estimate_tokens(prompt) + max(map(estimate_tokens, choices), default=0)
+
+    def score(self, prompts: Sequence[Prompt], choices: Sequence[Sequence[str]]) -> list[list[ChoiceScore]]:
+        check_batch(prompts, choices)
+        return self._for_all(lambda pair: self._score(*pair), list(zip(prompts, choices, strict=True)))
+
+    def generate(
+        self, prompts: Sequence[Prompt], max_new_tokens: int, stop: Sequence[str] = ()
+    ) -> list[Generation]:
+        check_batch(prompts)
+        return self._for_all(lambda prompt: self._generate(prompt, max_new_tokens, stop), prompts)
+
+    def dispatch(
+        self,
+        call: Callable[[Sequence[engine.Request]], Sequence[engine.Reply]],
+        requests: Sequence[engine.Request],
+    ) -> Iterator[dict[int, engine.Reply]]:
+        return as_they_finish(
+            lambda one: call([one])[0], requests, self._concurrency, self._transport.stopping
+        )
+
+    def forecast(self, prompt: Prompt, choices: Sequence[str], max_new_tokens: int | None) -> Usage:
+        if max_new_tokens:
+            return Usage(1, self.count_tokens(prompt), max_new_tokens + self._reasoning_tokens)
+        sent = [request.prompt for request, _ in self._scoring_steps(prompt, choices)[0]]
+        tokens = sum(self.count_tokens(item) if isinstance(item, str) else len(item) for item in sent)
+        return Usage(len(sent), tokens, len(sent))
+
+    def _for_all(self, call: Callable[[Any], engine.Reply], items: Sequence[Any]) -> list[engine.Reply]:
+        if len(items) == 1:
+            return [call(items[0])]
+        parts = self.dispatch(lambda batch: [call(batch[0])], items)
+        replies = {position: reply for part in parts for position, reply in part.items()}
+        return [replies[position] for position in range(len(items))]
+
+    def _generate(self, prompt: Prompt, max_new_tokens: int, stop: Sequence[str]) -> Generation:
+        self._require_room(self.count_tokens(prompt), max_new_tokens)
+        dialect = replace(self._dialect, chat=self._dialect.chat or not isinstance(prompt, str))
+        sent: Prompt | list[int] = prompt
+        if dialect.next_tokens and not dialect.chat and self._tokenizer:
+            # As ids, so that the server cannot read a control token into the text.
+            sent = self._tokenizer.encode(prompt)[0]
+        request = self._requests.generation(dialect, sent, max_new_tokens + self._reasoning_tokens, stop)
+        try:
+            reply = self._transport.complete(
+                request, partial(read_generation, with_logprobs=self.gives_logprobs)
+            )
+        except RejectedError as error:
+            if error.code in ("content_filter", "content_policy_violation", "invalid_prompt"):
+                return Generation("", 0, refused=True)
+            raise
+        return replace(reply, text=cut_at_stop(reply.text, stop))
+
+    def _scoring_steps(
+        self, prompt: Prompt, choices: Sequence[str]
+    ) -> tuple[list[Step], Callable[[list[Any]], list[ChoiceScore]]]:
+        """The requests with their readers, and what makes scores of their replies."""
+        if self._dialect.next_tokens and self._tokenizer:
+            split = self._tokenizer.split(prompt, choices)
+            self._require_room(split.longest)
+            return [
+                (self._requests.next_tokens(context, ids), partial(read_next_tokens, ids=ids))
+                for context, ids in next_token_requests(split)
+            ], partial(total_scores, split)
+        if not (self._dialect.echo and isinstance(prompt, str)):
+            raise IclError(
+                f"{self.name} gives no log-probabilities for this prompt, so it cannot score choices."
+            )
+        self._require_room(self.count_tokens(prompt, choices))
+        return [
+            (self._requests.echo(prompt + choice), partial(read_echo, text=prompt + choice))
+            for choice in choices
+        ], partial(scores_from_echoes, choices=choices)
+
+    def _score(self, prompt: Prompt, choices: Sequence[str]) -> list[ChoiceScore]:
+        """One request after another, so that the later ones find the prompt in the server's cache."""
+        steps, combine = self._scoring_steps(prompt, choices)
+        cache, keys = Cache("replies"), [digest(self.identity, request.body) for request, _ in steps]
+        replies = {key: json.loads(value) for key, value in cache.get(keys).items()} if len(steps) > 1 else {}
+        try:
+            for key, (request, read) in zip(keys, steps, strict=True):
+                if key not in replies:
+                    replies[key] = self._transport.complete(request, read)
+        except IclError:
+            # Half a prompt's replies are paid for too.
+            cache.put({key: json.dumps(reply).encode() for key, reply in replies.items()})
+            raise
+        return combine([replies[key] for key in keys])

@@ -1,0 +1,142 @@
+"""The `vllm:` engine. vLLM gets token ids, so it sees the very prompt that `hf:` does."""
+
+import gc
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import islice
+from typing import Annotated, Any
+
+from pydantic import Field, PositiveInt, validate_call
+
+from icl.core.errors import IclError, first_line, require_extra
+from icl.core.hashing import digest
+from icl.core.records import ChoiceScore, Generation, Prompt
+from icl.models.engine import cut_at_stop
+from icl.models.local import Dtype, LocalEngine
+from icl.models.trie import next_token_requests, total_scores
+
+
+class VllmEngine(LocalEngine):
+    # Above any usual cell, so that vLLM's scheduler sees all of one at once.
+    batch_size = 4096
+
+    @validate_call
+    def __init__(
+        self,
+        name: str,
+        *,
+        max_context: PositiveInt | None = None,
+        chat: bool | None = None,
+        dtype: Dtype = "auto",
+        gpu_memory_utilization: Annotated[float, Field(gt=0, le=1)] | None = None,
+        tensor_parallel_size: PositiveInt = 1,
+        pipeline_parallel_size: PositiveInt = 1,
+        beams: PositiveInt = 1,
+        revision: str | None = None,
+        trust_remote_code: bool = False,
+        engine_args: dict[str, Any] | None = None,
+    ) -> None:
+        require_extra("vllm", "The vllm: engine")
+        super().__init__(name, max_context, chat, revision, trust_remote_code)
+        self.gpus = tensor_parallel_size * pipeline_parallel_size
+        self._beams = beams
+        self._arguments = {
+            "model": name,
+            "revision": self._revision,
+            "tokenizer_revision": self._revision,
+            "trust_remote_code": trust_remote_code,
+            "dtype": dtype,
+            "max_model_len": self.max_context,
+            "tensor_parallel_size": tensor_parallel_size,
+            "pipeline_parallel_size": pipeline_parallel_size,
+            "enable_prefix_caching": True,
+            "max_logprobs": max(128, 2 * beams),
+            **({"gpu_memory_utilization": gpu_memory_utilization} if gpu_memory_utilization else {}),
+        }
+        for key in self._arguments.keys() & (engine_args or {}):
+            raise IclError(f"engine_args cannot set {key!r}, which comes from the model's own settings.")
+        self._arguments |= engine_args or {}
+        self.identity = digest("vllm", self._checkpoint, dtype, beams, engine_args)
+
+    def score(self, prompts: Sequence[Prompt], choices: Sequence[Sequence[str]]) -> list[list[ChoiceScore]]:
+        """Walks each prompt's trie. `prompt_logprobs` would bypass the prefix cache for every choice."""
+        splits = self._split_all(prompts, choices)
+        groups = list(map(next_token_requests, splits))
+        # A prompt's requests stay together, so that its blocks are not evicted between them.
+        requests = [request for group in groups for request in group]
+        outputs = self._run(
+            [context for context, _ in requests],
+            [{"max_tokens": 1, "logprob_token_ids": ids, "detokenize": False} for _, ids in requests],
+        )
+        replies = (
+            [output.logprobs[0][token].logprob for token in ids]
+            for output, (_, ids) in zip(outputs, requests, strict=True)
+        )
+        return [
+            total_scores(split, list(islice(replies, len(group))))
+            for split, group in zip(splits, groups, strict=True)
+        ]
+
+    def generate(
+        self, prompts: Sequence[Prompt], max_new_tokens: int, stop: Sequence[str] = ()
+    ) -> list[Generation]:
+        contexts = self._encode_all(prompts, max_new_tokens)
+        if self._beams > 1:
+            found = self._beam_search(contexts, max_new_tokens)
+        else:
+            settings = {"max_tokens": max_new_tokens, "stop": list(stop), "logprobs": 0}
+            found = [(out.token_ids, out.logprobs) for out in self._run(contexts, [settings] * len(contexts))]
+        replies = []
+        for tokens, steps in found:
+            texts = (self._tokenizer.decode(tokens[:end]) for end in range(1, len(tokens)))
+            length = next(
+                (n for n, text in enumerate(texts, 1) if text != cut_at_stop(text, stop)), len(tokens)
+            )
+            logprob = sum(step[token].logprob for token, step in zip(tokens[:length], steps, strict=False))
+            replies.append(
+                Generation(cut_at_stop(self._tokenizer.decode(tokens[:length]), stop), length, logprob)
+            )
+        return replies
+
+    def close(self) -> None:
+        if (llm := self.__dict__.pop("_llm", None)) is not None:
+            llm.llm_engine.engine_core.shutdown()
+            del llm
+            gc.collect()
+
+    def _run(self, contexts: Sequence[list[int]], settings: Sequence[dict[str, Any]]) -> list[Any]:
+        llm = self._llm
+        from vllm import SamplingParams
+
+        parameters = [SamplingParams(temperature=0, **each) for each in settings]
+        outputs = llm.generate([{"prompt_token_ids": ids} for ids in contexts], parameters, use_tqdm=False)
+        return [output.outputs[0] for output in outputs]
+
+    def _beam_search(self, contexts: Sequence[list[int]], max_new_tokens: int) -> list[tuple[Any, Any]]:
+        llm = self._llm
+        from vllm.sampling_params import BeamSearchParams
+
+        parameters = BeamSearchParams(beam_width=self._beams, max_tokens=max_new_tokens)
+        outputs = llm.beam_search([{"prompt_token_ids": ids} for ids in contexts], parameters)
+        # A beam's tokens include the prompt.
+        return [
+            (output.sequences[0].tokens[len(context) :], output.sequences[0].logprobs)
+            for output, context in zip(outputs, contexts, strict=True)
+        ]
+
+    @cached_property
+    def _llm(self) -> Any:
+        self._require_same_checkpoint()
+        # Standard output is for results.
+        os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
+        os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+        # A fork of a process that has used torch's threads, as the embedder does, can hang.
+        os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
+        from vllm import LLM
+
+        try:
+            return LLM(**self._arguments)
+        except (OSError, RuntimeError, TypeError, ValueError) as error:
+            detail = " ".join(str(error).split())[:400] or first_line(error)
+            raise IclError(f"vLLM cannot load {self.name} (hf: runs more architectures): {detail}") from error

@@ -1,0 +1,29 @@
+import pytest
+import torch
+from helpers import GPT2
+
+import icl
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+PROMPTS = ["The river runs past the old mill. " * 20 + "It is a", "Monday, Tuesday,"]
+CHOICES = [[" natural place", " natural film", " village"]] * 2
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "gptj", "opt", "gpt_neo"])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-3), ("bfloat16", 0.5)])
+def test_scores_on_a_gpu_are_those_on_the_cpu(tiny_model, kind, dtype, tolerance):
+    def logprobs(**settings):
+        rows = icl.load_model(f"hf:{tiny_model(kind)}", **settings).score(PROMPTS, CHOICES)
+        return [score.logprob for row in rows for score in row]
+
+    assert logprobs(dtype=dtype) == pytest.approx(logprobs(device="cpu"), abs=tolerance)
+
+
+def test_the_gpu_is_the_default_and_is_freed():
+    before = torch.cuda.memory_allocated()
+    engine = icl.load_model(f"hf:{GPT2}")
+    assert engine.generate(PROMPTS[1:], 2)[0].text == " Wednesday,"
+    assert torch.cuda.memory_allocated() > before + 2**28
+    engine.close()
+    assert torch.cuda.memory_allocated() < before + 2**27
