@@ -1,0 +1,90 @@
+"""Studies on a real two-worker Ray cluster, on the loopback address."""
+
+import os
+
+import pytest
+from helpers import all_rows
+
+import icl
+
+# Read as Ray is imported: stay on 127.0.0.1, and report no usage.
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
+ray = pytest.importorskip("ray")
+pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
+
+ENGINE = """
+import os, signal
+from pathlib import Path
+import icl
+
+class Mortal(icl.Engine):
+    '''Prefers the last label shown. Its process is killed at its third batch, until `deaths` are logged.'''
+    max_context = 400
+
+    def __init__(self, log, deaths=0):
+        self.log, self.deaths, self.batches = Path(log), deaths, 0
+
+    def count_tokens(self, prompt, choices=()):
+        return len(prompt) + max(map(len, choices), default=0)
+
+    def score(self, prompts, choices):
+        self.batches += 1
+        (self.log / f"pid-{os.getpid()}-gpu-{os.environ.get('CUDA_VISIBLE_DEVICES')}").touch()
+        if self.batches == 3 and len(list(self.log.glob("death-*"))) < self.deaths:
+            (self.log / f"death-{os.getpid()}").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        rows = zip(prompts, choices)
+        return [[icl.ChoiceScore(p.rfind(c) / 100 - 9, 1) for c in row] for p, row in rows]
+"""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _cluster():
+    with pytest.MonkeyPatch.context() as patch:
+        # Even with the dashboard off, its process starts and asks cloud metadata addresses.
+        patch.setattr("ray._private.node.Node.start_api_server", lambda *_, **__: None)
+        ray.init("local", num_cpus=2, num_gpus=0, include_dashboard=False, object_store_memory=2**27)
+    assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
+    yield
+    ray.shutdown()
+
+
+@pytest.fixture
+def mortal(write_study, tmp_path):
+    (tmp_path / "my_engine.py").write_text(ENGINE)
+
+    def run(name, deaths=0, **options):
+        (log := tmp_path / f"{name}-log").mkdir()
+        model = {"model": "my_engine:Mortal", "log": str(log), "deaths": deaths, "cache": False}
+        study = write_study(models=[model], seeds=[0, 1])
+        return icl.run(study, tmp_path / name, progress=False, **options), log
+
+    return run
+
+
+def test_two_workers_give_the_serial_results(write_study, tiny, tmp_path):
+    models = [tiny(cache=False), "knn"]
+    study = write_study(models=models, methods=["random", "votek"], seeds=[0, 1], pool_size=30, test_size=6)
+    on_ray = icl.run(study, tmp_path / "ray", ray="auto", progress=False)
+    serial = icl.run(study, tmp_path / "serial", progress=False)
+    assert on_ray.rows == serial.rows
+    assert len(on_ray.rows) == 8
+    for found, expected in zip(all_rows(on_ray), all_rows(serial), strict=True):
+        assert found["demonstration_ids"] == expected["demonstration_ids"]
+        assert found["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-4)
+
+
+def test_a_killed_worker_changes_nothing(mortal):
+    on_ray, log = mortal("ray", deaths=1, ray="auto")
+    workers = {path.name.split("-")[1] for path in log.glob("pid-*")}
+    assert len(workers) == 2 + len(list(log.glob("death-*"))) > 2
+    assert str(os.getpid()) not in workers
+    assert all_rows(on_ray) == all_rows(mortal("serial")[0])
+
+
+def test_a_worker_that_always_dies_leaves_its_cells_missing(mortal):
+    with pytest.warns(icl.Notice, match="Ray lost its worker"):
+        results, _ = mortal("ray", deaths=99, ray="auto")
+    assert (len(results.rows), len(results.missing)) == (2, 2)
