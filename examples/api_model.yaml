@@ -1,0 +1,17 @@
+# A hosted model. Put in your model's name, price and rate limits, and set OPENAI_API_KEY. Then:
+#   icl run examples/api_model.yaml --dry-run
+#   icl run examples/api_model.yaml --max-cost 2
+task: trec
+test_size: 256
+methods:
+  - random
+  - fast-votek
+  - {name: votek, model: knn}  # with the hosted model, it would cost a request for each row of the pool
+budgets: [0, 18, 100]
+models:
+  - model: openai:gpt-4o-mini
+    max_context: 2048
+    max_shots: 32
+    price: {input: 0.15, output: 0.6}  # dollars per million tokens
+    requests_per_minute: 500
+    tokens_per_minute: 200000

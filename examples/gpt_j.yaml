@@ -1,0 +1,7 @@
+# GPT-J-6B through vLLM, at the settings of Su et al. (2022). It needs a GPU of about 24 GB.
+task: dbpedia
+test_size: 256
+methods: [random, fast-votek, votek]
+budgets: [18, 100]
+models:
+  - {model: "vllm:EleutherAI/gpt-j-6b", dtype: float16, max_context: 1000}

@@ -1,0 +1,12 @@
+# Does choosing labels matter less as the model grows? Each model is freed before the next loads.
+# With --ray, the models run side by side, each on the GPUs that it asks for.
+task: dbpedia
+test_size: 256
+methods: [random, fast-votek, votek]
+budgets: [18, 100]
+models:
+  - {model: "vllm:facebook/opt-1.3b", max_context: 1000}
+  - {model: "vllm:facebook/opt-6.7b", max_context: 1000}
+  - {model: "vllm:facebook/opt-13b", max_context: 1000}
+  - {model: "vllm:facebook/opt-30b", max_context: 1000, tensor_parallel_size: 2}
+  - {model: "vllm:facebook/opt-66b", max_context: 1000, tensor_parallel_size: 4}
