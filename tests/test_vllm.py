@@ -121,7 +121,9 @@ def test_the_server_scores_like_transformers_and_computes_a_prompt_once(
         engine = icl.load_model(f"openai:{name}", base_url=url, tokenizer=name)
         found = [[s.logprob, s.tokens] for row in engine.score(PROMPTS, CHOICES) for s in row]
         assert_close(found, expected)
-        assert_close([[reply.text, reply.logprob] for reply in engine.generate(PROMPTS, 6, ["."])], replies)
+        # An empty reply is invalid, and over HTTP it has no log-probability.
+        generated = [[reply.text, reply.logprob] for reply in engine.generate(PROMPTS, 6, ["."])]
+        assert_close(generated, [[text, logprob if text else None] for text, logprob in replies])
 
         # With the server's own tokenizer, and then by echo, as other servers score.
         engine = icl.load_model(f"openai:{name}", base_url=url)
