@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from icl.bank.bank import Bank as Bank
     from icl.core.errors import IclError as IclError
     from icl.core.errors import Notice as Notice
     from icl.core.records import ChoiceScore as ChoiceScore
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from icl.selection.select import select as select
 
 _HOMES = {
+    "Bank": "bank.bank",
     "ChoiceScore": "core.records",
     "Engine": "models.engine",
     "FewShot": "learners.fewshot",

@@ -9,6 +9,7 @@ os.environ.pop("OPENAI_BASE_URL", None)
 
 import pytest
 import torch
+from bank_helpers import label_pending, make_bank
 from helpers import DEMO, GPT2, MINILM
 from hypothesis import HealthCheck, settings
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
@@ -124,3 +125,12 @@ def fresh_replies(tmp_path, monkeypatch):
     monkeypatch.setenv("ICL_CACHE", str(tmp_path / "cache"))
     Cache("embeddings").path.parent.mkdir()
     Cache("embeddings").path.symlink_to(embeddings)
+
+
+@pytest.fixture
+def bank(tmp_path):
+    """120 messages, 24 of them labelled."""
+    made = make_bank(tmp_path)
+    made.select(24, "mfl")
+    label_pending(made)
+    return made

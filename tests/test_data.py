@@ -26,7 +26,7 @@ def table(rows=ROWS, header=("text", "label"), **dialect):
 def read(tmp_path, name, content):
     path = tmp_path / name
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return [row.cells for row in read_rows(str(path), ["text", "label"])]
+    return [list(row.cells.values()) for row in read_rows(str(path), ["text", "label"])]
 
 
 JSON_LINES = "".join(json.dumps(record) + "\n" for record in RECORDS)
@@ -72,7 +72,9 @@ def test_a_long_text(tmp_path):
 
 def test_parquet(tmp_path):
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(RECORDS), tmp_path / "t.parquet")
-    assert [row.cells for row in read_rows(str(tmp_path / "t.parquet"), ["text", "label"])] == ROWS
+    assert [
+        list(row.cells.values()) for row in read_rows(str(tmp_path / "t.parquet"), ["text", "label"])
+    ] == ROWS
 
 
 def test_a_hugging_face_data_set_gives_classes_by_name(tmp_path):
@@ -82,7 +84,7 @@ def test_a_hugging_face_data_set_gives_classes_by_name(tmp_path):
         data.to_parquet(tmp_path / f"{split}.parquet")
 
     def cells(source):
-        return [row.cells for row in read_rows(source, ["text", "label"])]
+        return [list(row.cells.values()) for row in read_rows(source, ["text", "label"])]
 
     assert cells(f"hf:{tmp_path}") == [["NA", "b"], ["train", "a"]]
     assert cells(f"hf:{tmp_path}:default:validation") == [["NA", "a"], ["validation", "a"]]

@@ -8,6 +8,9 @@ from typing import Annotated
 
 import typer
 
+from icl.cli import banks
+from icl.cli.options import Json
+
 app = typer.Typer(
     help="Choose which examples to label, and measure how good a model gets with them.",
     no_args_is_help=True,
@@ -15,10 +18,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+for command in banks.init, banks.select, banks.label, banks.status, banks.predict, banks.export:
+    app.command(rich_help_panel="Banks")(command)
 
 
-@app.command()
+@app.command(rich_help_panel="Studies")
 def demo(
     out: Annotated[Path, typer.Option(help="The run folder.")] = Path("runs/demo"), as_json: Json = False
 ) -> None:
@@ -29,7 +33,7 @@ def demo(
     run(STUDY, out, as_json=as_json)
 
 
-@app.command()
+@app.command(rich_help_panel="Studies")
 def run(
     study: Annotated[Path, typer.Argument(help="The study file (YAML).", show_default=False)],
     out: Annotated[Path | None, typer.Option(help="The run folder.", show_default="runs/NAME")] = None,
@@ -57,7 +61,7 @@ def run(
         raise typer.Exit(1)
 
 
-@app.command("list")
+@app.command("list", rich_help_panel="Studies")
 def list_names(as_json: Json = False) -> None:
     """List the methods, tasks, models and retrieval modes."""
     from icl.cli.printing import print_catalogue
@@ -72,6 +76,8 @@ def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if sys.stderr.isatty() else "1")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     warnings.formatwarning = lambda message, *_, **__: f"Note: {message}\n"
+    # Last, so that `my_module:MyClass` finds the user's modules and none shadows a library's.
+    sys.path.append(str(Path.cwd()))
     try:
         app()
     except (ValueError, OSError) as error:

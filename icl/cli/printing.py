@@ -14,7 +14,7 @@ from icl.eval.report import Results
 from icl.eval.summary import Line, summarise
 
 
-def _console() -> Console:
+def plain_console() -> Console:
     # Names come from users, so nothing in them is markup.
     return Console(markup=False, highlight=False, emoji=False)
 
@@ -24,7 +24,7 @@ def print_results(results: Results, as_json: bool) -> None:
         content = asdict(results) | {"folder": str(results.folder)}
         print(json.dumps({"results": content.pop("rows"), **content}))
         return
-    console = _console()
+    console = plain_console()
     lines = summarise(results)
     for test_set in dict.fromkeys(line.test_set for line in lines):
         own = [line for line in lines if line.test_set == test_set]
@@ -76,7 +76,7 @@ def print_forecast(forecast: Forecast, as_json: bool) -> None:
     if as_json:
         print(json.dumps(asdict(forecast)))
         return
-    console = _console()
+    console = plain_console()
     numbers = ["requests", "input tokens", "output tokens", "cost"]
     table = Table(
         Column("model", overflow="fold"),
@@ -110,4 +110,4 @@ def print_catalogue(catalogue: dict[str, list[dict[str, str]]], as_json: bool) -
         table = Table(Column(kind, min_width=16), "", box=box.SIMPLE_HEAD)
         for entry in entries:
             table.add_row(entry["name"], entry["description"])
-        _console().print(table)
+        plain_console().print(table)

@@ -29,11 +29,11 @@ def notify(message: str) -> None:
     warnings.warn(message, Notice, stacklevel=2)
 
 
-def require_extra(module: str, purpose: str) -> None:
-    if importlib.util.find_spec(module) is None:
+def require_extra(extra: str, purpose: str, module: str | None = None) -> None:
+    if importlib.util.find_spec(module or extra) is None:
         raise IclError(
-            f"{purpose} needs {module}. Install it with `pip install 'icl-kit[{module}]'`, "
-            f"or in a checkout with `uv sync --extra {module}`."
+            f"{purpose} needs {extra}. Install it with `pip install 'icl-kit[{extra}]'`, "
+            f"or in a checkout with `uv sync --extra {extra}`."
         )
 
 

@@ -6,14 +6,13 @@ from itertools import islice
 from typing import Any, TextIO
 
 from icl.core.errors import IclError
-from icl.data.rows import Row, cell_text, column_key, locate_columns
+from icl.data.rows import HEADER_SEARCH_LINES, Columns, Row, cell_text
 
 SEPARATORS = ",;\t|"
-HEADER_SEARCH_LINES = 30
 MAX_CELL_CHARACTERS = 10_000_000
 
 
-def read_delimited(file: TextIO, name: str, columns: Sequence[str]) -> Iterator[Row]:
+def read_delimited(file: TextIO, name: str, columns: Columns) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
     skipped, separator = _find_header(list(islice(file, HEADER_SEARCH_LINES)), name, columns)
 
@@ -34,7 +33,7 @@ def read_delimited(file: TextIO, name: str, columns: Sequence[str]) -> Iterator[
         header = next(reader)
         while header and not header[-1].strip():
             header.pop()
-        positions = locate_columns(header, columns, name)
+        positions = columns.locate(header, name)
         number = 0
         line = skipped + reader.line_num + 1
         for cells in reader:
@@ -48,24 +47,23 @@ def read_delimited(file: TextIO, name: str, columns: Sequence[str]) -> Iterator[
             if any(cell.strip() for cell in cells):
                 number += 1
                 cells += [""] * (len(header) - len(cells))
-                yield Row(number, place, [cell_text(cells[position]) for position in positions])
+                yield Row(number, place, {column: cell_text(cells[at]) for column, at in positions.items()})
     except csv.Error as error:
         raise IclError(f"{name}, line {line}: {error}. Check the quotation marks in that row.") from None
 
 
-def _find_header(lines: Sequence[str], name: str, columns: Sequence[str]) -> tuple[int, str]:
+def _find_header(lines: Sequence[str], name: str, columns: Columns) -> tuple[int, str]:
     """The line and separator that show the most wanted columns, so a title above is passed over."""
     if not any(line.strip() for line in lines):
         raise IclError(f"{name}: the file is empty.")
     if "\0" in lines[0]:
         raise IclError(f"{name}: the encoding is not UTF-8. Save the file again as UTF-8.")
-    wanted = set(map(column_key, columns))
 
-    def merit(candidate: tuple[int, str]) -> tuple[int, int, int]:
+    def merit(candidate: tuple[int, str]) -> tuple[int, ...]:
         number, separator = candidate
         line = lines[number][:MAX_CELL_CHARACTERS]
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-        return len(wanted & set(map(column_key, cells))), -number, len(cells)
+        return *columns.shown_by(cells), -number, len(cells)
 
     filled = [number for number, line in enumerate(lines) if line.strip()]
     return max(((number, separator) for number in filled for separator in SEPARATORS), key=merit)

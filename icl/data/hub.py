@@ -1,12 +1,12 @@
 """Hugging Face data sets: `hf:ID`, `hf:ID:SPLIT` or `hf:ID:CONFIG:SPLIT`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from icl.core.errors import IclError, first_line
-from icl.data.rows import Row, locate_columns, typed_cells
+from icl.data.rows import Columns, Row, typed_cells
 
 
-def read_hub(source: str, columns: Sequence[str], default_split: str) -> Iterator[Row]:
+def read_hub(source: str, columns: Columns, default_split: str) -> Iterator[Row]:
     import datasets
 
     name, *rest = source.removeprefix("hf:").split(":", 2)
@@ -17,11 +17,11 @@ def read_hub(source: str, columns: Sequence[str], default_split: str) -> Iterato
         raise IclError(f"{source} (split {split!r}) cannot be loaded: {first_line(error)}") from None
 
     header = dataset.column_names
-    names = [header[position] for position in locate_columns(header, columns, source)]
+    names = {column: header[at] for column, at in columns.locate(header, source).items()}
     classes = {
         column: feature.names
         for column, feature in dataset.features.items()
         if isinstance(feature, datasets.ClassLabel)
     }
-    for number, record in enumerate(dataset.select_columns(list(dict.fromkeys(names))), 1):
+    for number, record in enumerate(dataset.select_columns(list(dict.fromkeys(names.values()))), 1):
         yield Row(number, f"{source}, {split} row {number}", typed_cells(record, names, classes))

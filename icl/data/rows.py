@@ -9,13 +9,44 @@ from typing import Any, NamedTuple
 from icl.core.errors import IclError
 from icl.core.records import text_key
 
+HEADER_SEARCH_LINES = 30
+
 
 class Row(NamedTuple):
-    """`place` says where the row stands, for messages. `cells` follow the order of the wanted columns."""
+    """`place` says where the row stands, for messages. `cells` holds the wanted columns that exist."""
 
     number: int
     place: str
-    cells: list[str]
+    cells: dict[str, str]
+
+
+class Columns(NamedTuple):
+    """The columns to read. Letter case and spacing count only to tell two columns apart."""
+
+    required: Sequence[str]
+    optional: Sequence[str] = ()
+
+    def locate(self, header: Sequence[str], place: str) -> dict[str, int]:
+        positions = {}
+        for name in *self.required, *self.optional:
+            matches = [i for i, column in enumerate(header) if column == name] or [
+                i for i, column in enumerate(header) if column_key(column) == column_key(name)
+            ]
+            if len(matches) > 1:
+                raise IclError(f"{place}: the column {name!r} appears {len(matches)} times. Rename one.")
+            if matches:
+                positions[name] = matches[0]
+            elif name in self.required:
+                found = ", ".join(f"{column!r:.40}" for column in header[:20]) or "none"
+                raise IclError(f"{place}: no column {name!r}. The columns are: {found}.")
+        return positions
+
+    def shown_by(self, cells: Iterable[str]) -> tuple[int, int]:
+        """How many required and optional names a line holds. The header holds the most."""
+        keys = set(map(column_key, cells))
+        return len(keys & set(map(column_key, self.required))), len(
+            keys & set(map(column_key, self.optional))
+        )
 
 
 def cell_text(value: object) -> str:
@@ -26,31 +57,17 @@ def cell_text(value: object) -> str:
 
 
 def typed_cells(
-    record: Mapping[str, Any], columns: Sequence[str], classes: Mapping[str, list[str]]
-) -> list[str]:
+    record: Mapping[str, Any], sources: Mapping[str, str], classes: Mapping[str, list[str]]
+) -> dict[str, str]:
     """Numbered classes go by name, since the data may number them differently from the task."""
-    cells = []
-    for column in columns:
-        value, names = record[column], classes.get(column, [])
-        cells.append(cell_text(names[value] if isinstance(value, int) and 0 <= value < len(names) else value))
+    cells = {}
+    for column, source in sources.items():
+        value, names = record[source], classes.get(source, [])
+        cells[column] = cell_text(
+            names[value] if isinstance(value, int) and 0 <= value < len(names) else value
+        )
     return cells
 
 
 def column_key(name: str) -> str:
     return text_key(name).casefold()
-
-
-def locate_columns(header: Sequence[str], wanted: Iterable[str], place: str) -> list[int]:
-    """Where each wanted column is. Letter case and spacing count only to tell two columns apart."""
-    positions = []
-    for name in wanted:
-        matches = [i for i, column in enumerate(header) if column == name] or [
-            i for i, column in enumerate(header) if column_key(column) == column_key(name)
-        ]
-        if len(matches) > 1:
-            raise IclError(f"{place}: the column {name!r} appears {len(matches)} times. Rename one.")
-        if not matches:
-            found = ", ".join(f"{column!r:.40}" for column in header[:20]) or "none"
-            raise IclError(f"{place}: no column {name!r}. The columns are: {found}.")
-        positions.append(matches[0])
-    return positions

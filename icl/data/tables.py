@@ -11,11 +11,15 @@ from icl.core.errors import IclError, first_line
 from icl.core.files import reading
 from icl.data.delimited import read_delimited
 from icl.data.hub import read_hub
-from icl.data.rows import Row, cell_text, locate_columns, typed_cells
+from icl.data.rows import Columns, Row, cell_text, typed_cells
+from icl.data.workbook import read_workbook
 
 
-def read_rows(source: str, columns: Sequence[str], *, split: str = "train") -> Iterator[Row]:
+def read_rows(
+    source: str, required: Sequence[str], optional: Sequence[str] = (), *, split: str = "train"
+) -> Iterator[Row]:
     """Stream the named columns as text. `split` applies to a hub data set that names none."""
+    columns = Columns(required, optional)
     if source.startswith("hf:"):
         yield from read_hub(source, columns, split)
         return
@@ -25,6 +29,8 @@ def read_rows(source: str, columns: Sequence[str], *, split: str = "train") -> I
     with reading(path):
         if name.endswith(".parquet"):
             yield from _read_parquet(path, columns)
+        elif name.endswith(".xlsx"):
+            yield from read_workbook(path, columns)
         elif ending in _TEXT_READERS:
             opener = gzip.open if name.endswith(".gz") else open
             try:
@@ -34,11 +40,11 @@ def read_rows(source: str, columns: Sequence[str], *, split: str = "train") -> I
                 raise IclError(f"{path}: the gzip file is damaged: {error}.") from None
         else:
             raise IclError(
-                f"{path}: unknown format. Use .csv, .tsv or .jsonl (also .gz), .parquet, or hf:ID."
+                f"{path}: unknown format. Use .csv, .tsv or .jsonl (also .gz), .xlsx, .parquet, or hf:ID."
             )
 
 
-def _read_json_lines(file: TextIO, name: str, columns: Sequence[str]) -> Iterator[Row]:
+def _read_json_lines(file: TextIO, name: str, columns: Columns) -> Iterator[Row]:
     number = 0
     for line_number, line in enumerate(file, 1):
         if not line.strip():
@@ -54,31 +60,31 @@ def _read_json_lines(file: TextIO, name: str, columns: Sequence[str]) -> Iterato
         if not isinstance(record, dict):
             raise IclError(f"{place}: not a JSON object. Write one object per line, not an array.")
         values = list(record.values())
-        cells = [cell_text(values[position]) for position in locate_columns(list(record), columns, place)]
+        cells = {column: cell_text(values[at]) for column, at in columns.locate(list(record), place).items()}
         try:
-            "".join(cells).encode()
+            "".join(cells.values()).encode()
         except UnicodeEncodeError:
             raise IclError(f"{place}: a \\u escape holds half of a character. Remove it.") from None
         yield Row(number, place, cells)
 
 
-def _read_parquet(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+def _read_parquet(path: Path, columns: Columns) -> Iterator[Row]:
     import pyarrow
     import pyarrow.parquet
 
     try:
         with pyarrow.parquet.ParquetFile(path) as file:
             header = file.schema_arrow.names
-            names = [header[position] for position in locate_columns(header, columns, str(path))]
+            names = {column: header[at] for column, at in columns.locate(header, str(path)).items()}
             # Written by `datasets`, the file numbers its classes, and names them here.
             described = json.loads((file.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
             features = described.get("info", {}).get("features", {})
             classes = {
                 name: features[name]["names"]
-                for name in names
+                for name in names.values()
                 if isinstance(features.get(name), dict) and "names" in features[name]
             }
-            batches = file.iter_batches(batch_size=4096, columns=list(dict.fromkeys(names)))
+            batches = file.iter_batches(batch_size=4096, columns=list(dict.fromkeys(names.values())))
             records = (record for batch in batches for record in batch.to_pylist())
             for number, record in enumerate(records, 1):
                 yield Row(number, f"{path}, row {number}", typed_cells(record, names, classes))

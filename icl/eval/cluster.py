@@ -80,7 +80,7 @@ class _Cluster:
         texts = [
             row.example.text for rows in (*dataset.pools.values(), *dataset.tests.values()) for row in rows
         ]
-        return ray.put((dataset, self._plan.embedder.knowing(texts)))
+        return ray.put((dataset, self._plan.embedder.portable(texts)))
 
     def _submit(self, job: Job, competitors: int) -> dict[Any, Job]:
         """One task for the model, or one for each share of its seeds if there is room for more copies."""

@@ -50,10 +50,7 @@ def load_dataset(study: Study, folder: Path) -> Dataset:
     def read(source: str, split: str) -> Rows:
         rows, numbered = _read_labelled(task, _locate(source, base), columns, split)
         if numbered and study.task not in built_in_tasks():
-            meanings = ", ".join(f"{position} is {label}" for position, label in enumerate(task.labels))
-            notify(
-                f"Numbers in the column {columns[-1]!r} are read by the task's order of labels: {meanings}."
-            )
+            task.explain_positions(columns[-1])
         return rows
 
     train = read(sources.train, "train")
@@ -84,7 +81,8 @@ def _locate(source: str, base: Path) -> str:
 def _read_labelled(task: Task, source: str, columns: Sequence[str], split: str) -> tuple[Rows, bool]:
     """The rows, and whether any label was given by its position."""
     rows, empty, spellings = [], [], set()
-    for number, place, (*inputs, output) in read_rows(source, columns, split=split):
+    for number, place, cells in read_rows(source, columns, split=split):
+        *inputs, output = (cells[column] for column in columns)
         if any(inputs):
             spellings.add(output)
             example = Example(str(number), dict(zip(task.inputs, inputs, strict=True)))
@@ -101,7 +99,4 @@ def _read_labelled(task: Task, source: str, columns: Sequence[str], split: str) 
             f"{source}: {len(clashes)} rows repeat an earlier text with another label, such as "
             f"{clashes[0].example.text!r:.60}. In a pool, the copy that is drawn first counts."
         )
-    named = {*task.labels, *task.labels.values()}
-    return rows, bool(named) and any(
-        cell[0].isdigit() and not cell.startswith(tuple(named)) for cell in spellings
-    )
+    return rows, any(map(task.is_position, spellings))

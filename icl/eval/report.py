@@ -86,7 +86,7 @@ def _count(rows: list[dict[str, Any]], *, expects_shots: bool) -> dict[str, floa
     shots = [len(row["demonstration_ids"]) for row in rows]
     return {
         "n": len(rows),
-        "mean_shots": round(sum(shots) / len(rows), 2),
+        "mean_shots": round(sum(shots) / len(rows), 2) if expects_shots else 0,
         "no_shots": shots.count(0) - statuses["too_long"] if expects_shots else 0,
         **{status: statuses[status] for status in ("invalid", "refused", "too_long")},
         **{key: sum(row[key] for row in rows) for key in ("shortened", "input_tokens", "output_tokens")},

@@ -16,6 +16,12 @@ from icl.retrieval.space import Space
 Query = str | Mapping[str, str] | Example
 
 
+def as_examples(task: Task, queries: Iterable[Query]) -> list[Example]:
+    if isinstance(queries, str | Mapping):
+        raise IclError("Pass a list of queries, not a single one.")
+    return [task.example(query) for query in queries]
+
+
 class Labelled(Protocol):
     """Demonstrations, with the task they answer and the space of the pool they came from."""
 
@@ -46,9 +52,7 @@ class Predictor(ABC):
 
     def predict(self, queries: Iterable[Query], *, leave_out_same: bool = False) -> list[Prediction]:
         """One prediction per query. With `leave_out_same`, no query learns from its own text's label."""
-        if isinstance(queries, str | Mapping):
-            raise IclError("Pass a list of queries, not a single one.")
-        examples = [self.task.example(query) for query in queries]
+        examples = as_examples(self.task, queries)
         left_out = self.own_positions(examples) if leave_out_same else [None] * len(examples)
         return self.answer(examples, left_out) if examples else []
 

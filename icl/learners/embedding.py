@@ -1,6 +1,7 @@
 """Learners on the embeddings alone: nearest neighbours and a linear probe."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -11,6 +12,9 @@ from icl.core.records import Example, Prediction
 from icl.learners.base import Labelled, Learner, Predictor, classify
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+#: All demonstrations vote, and a prediction names the nearest few.
+NAMED_VOTERS = 5
 
 
 class NearestNeighbours(Learner):
@@ -55,12 +59,14 @@ class _Vote(_OnEmbeddings):
     def answer(self, queries: Sequence[Example], left_out: Sequence[int | None]) -> list[Prediction]:
         predictions = []
         for vector, own in zip(self.space.embed(queries), left_out, strict=True):
-            cosines, classes = self._vectors @ vector, self._classes
+            cosines = self._vectors @ vector
             if own is not None:
-                cosines, classes = np.delete(cosines, own), np.delete(classes, own)
+                cosines[own] = -np.inf
             weights = np.exp((cosines - cosines.max(initial=-1)) / self._temperature)
-            votes = np.bincount(classes, weights, len(self.task.labels)).astype(np.float64)
-            predictions.append(classify(self.task, votes))
+            votes = np.bincount(self._classes, weights, len(self.task.labels)).astype(np.float64)
+            nearest = np.argsort(-cosines, kind="stable")[:NAMED_VOTERS][::-1]
+            ids = tuple(self.demonstrations[row].example.id for row in nearest if row != own)
+            predictions.append(replace(classify(self.task, votes), demonstration_ids=ids))
         return predictions
 
 

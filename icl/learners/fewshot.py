@@ -7,12 +7,12 @@ from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, NonNegativeInt, PositiveInt, validate_call
 
-from icl.core.errors import IclError
+from icl.core.errors import ContextOverflowError, IclError
 from icl.core.hashing import digest, generator
-from icl.core.records import Example, Prediction
+from icl.core.records import Example, Prediction, Prompt
 from icl.core.spending import Usage
 from icl.learners.answers import from_first_token, from_reply, from_scores
-from icl.learners.base import Labelled, Learner, Predictor
+from icl.learners.base import Labelled, Learner, Predictor, Query
 from icl.models.engine import Engine, Scoring
 from icl.models.registry import load_model
 from icl.models.replies import Replies
@@ -78,6 +78,9 @@ class FewShot(Learner):
             return None
         return self.max_new_tokens or task.max_new_tokens
 
+    def renderer(self, task: Task) -> Renderer:
+        return Renderer(task, chat=self.engine.chat, generating=self.new_tokens(task) is not None)
+
     def packer(self, renderer: Renderer) -> Packer:
         return Packer(
             renderer,
@@ -88,7 +91,7 @@ class FewShot(Learner):
         )
 
     def check(self, task: Task) -> None:
-        self.packer(Renderer(task, chat=self.engine.chat))
+        self.packer(self.renderer(task))
 
     def fit(self, labelled: Labelled) -> "FewShotPredictor":
         return FewShotPredictor(labelled, self)
@@ -101,7 +104,7 @@ class FewShotPredictor(Predictor):
     def __init__(self, labelled: Labelled, learner: FewShot) -> None:
         super().__init__(labelled)
         self._learner = learner
-        self._renderer = Renderer(self.task, chat=learner.engine.chat)
+        self._renderer = learner.renderer(self.task)
         self._packer = learner.packer(self._renderer)
         self._offered = self.demonstrations
         if learner.retrieval == "fixed":
@@ -109,6 +112,14 @@ class FewShotPredictor(Predictor):
             self._offered = self._packer.fixed_set([self.demonstrations[position] for position in order])
         examples = [shown.example for shown in self._offered]
         self._retriever = Retriever(learner.retrieval, examples, self.space, learner.seed)
+
+    def prompt(self, query: Query) -> Prompt:
+        """What the model would be sent: text, or chat messages. The model is not asked."""
+        if packed := self.pack([self.task.example(query)], [None])[0]:
+            return packed.prompt
+        raise ContextOverflowError(
+            f"The query alone is over the context of {self._learner.max_context} tokens."
+        )
 
     def pack(self, queries: Sequence[Example], left_out: Sequence[int | None]) -> list[Packed | None]:
         packed = []

@@ -1,8 +1,11 @@
 """Learners by model spec."""
 
+from typing import Any
+
 from icl.core.errors import IclError
-from icl.core.names import Entry
+from icl.core.names import Entry, construct
 from icl.learners.base import Learner
+from icl.learners.fewshot import FewShot
 from icl.models.engine import Engine
 from icl.models.registry import ENGINES, find_model_class
 
@@ -25,3 +28,9 @@ def find_learner_class(spec: str) -> type[Learner] | None:
     if not issubclass(cls, Learner):
         raise IclError(f"{spec} is a subclass of neither icl.Engine nor icl.Learner.")
     return cls
+
+
+def load_learner(spec: str, /, **settings: Any) -> Learner:
+    if cls := find_learner_class(spec):
+        return construct(f"Model {spec}", cls, **settings)
+    return construct(f"Model {spec}", FewShot, spec, **settings)

@@ -9,10 +9,13 @@ from icl.prompts.template import fill
 
 
 class Renderer:
-    def __init__(self, task: Task, *, chat: bool = False) -> None:
+    def __init__(self, task: Task, *, chat: bool = False, generating: bool = False) -> None:
         self.task = task
         self.chat = chat
         words = list(task.labels.values())
+        # A model that writes its answer cannot know the labels unless it is told.
+        listing = f"Answer with one of these labels: {', '.join(words)}." if generating and words else ""
+        self._instruction = task.instruction.strip() or listing
         self._gap = "" if chat or self._question(task.placeholder).endswith("\n") else " "
         #: "card" would share in the probability of "card fee", so such choices include what ends an answer.
         self.choices_end = any(a != b and b.startswith(a) for a in words for b in words)
@@ -31,9 +34,9 @@ class Renderer:
     def render(self, demonstrations: Sequence[Demonstration], query: Example) -> Prompt:
         questions = [self._question(shown.example) for shown in demonstrations] + [self._question(query)]
         answers = [self._answer(shown.output) for shown in demonstrations]
-        if self.task.instruction:
+        if self._instruction:
             # In the first user turn, because some chat templates have no system role.
-            questions[0] = self.task.instruction.strip() + self.task.separator + questions[0]
+            questions[0] = self._instruction + self.task.separator + questions[0]
         if not self.chat:
             return self.task.separator.join(q + a for q, a in zip(questions, [*answers, ""], strict=True))
         messages = [Message(role="user", content=questions[0])]
@@ -49,3 +52,10 @@ class Renderer:
 
     def _answer(self, output: str) -> str:
         return self._gap + self.task.labels.get(output, output) + self._full_stop
+
+
+def as_text(prompt: Prompt) -> str:
+    """For people to read."""
+    if isinstance(prompt, str):
+        return prompt
+    return "\n\n".join(f"[{message['role']}]\n{message['content']}" for message in prompt)

@@ -8,7 +8,7 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
 
-from icl.core.errors import IclError, suggest, validating
+from icl.core.errors import IclError, notify, suggest, validating
 from icl.core.files import read_yaml
 from icl.core.records import Example, text_key
 from icl.prompts.template import check_template
@@ -18,6 +18,11 @@ BUILT_IN = Path(__file__).parent / "tasks"
 
 def label_key(label: str) -> str:
     return text_key(label).casefold()
+
+
+def _without_decimals(text: str) -> str:
+    """A column of whole numbers with gaps is saved as 1.0, 2.0."""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", text)
 
 
 class DataSources(BaseModel):
@@ -86,16 +91,31 @@ class Task(BaseModel):
     @cached_property
     def _labels_by_spelling(self) -> dict[str, str]:
         spellings = {label_key(word): label for label, word in self.labels.items()}
-        spellings |= {label_key(label): label for label in self.labels}
+        return spellings | {label_key(label): label for label in self.labels}
+
+    @cached_property
+    def _labels_by_position(self) -> dict[str, str]:
         # Where a label is itself a number, reading numbers as positions would be a guess.
-        if not any(re.fullmatch(r"[-+]?[\d.]+", spelling) for spelling in spellings):
-            spellings |= {str(position): label for position, label in enumerate(self.labels)}
-        return spellings
+        if any(re.fullmatch(r"[-+]?[\d.]+", spelling) for spelling in self._labels_by_spelling):
+            return {}
+        return {str(position): label for position, label in enumerate(self.labels)}
 
     @property
     def placeholder(self) -> Example:
         """About the shortest query there can be."""
         return Example("", dict.fromkeys(self.inputs, "x"))
+
+    def find_label(self, value: str) -> str | None:
+        """The label that `value` spells, by name or by its word."""
+        key = label_key(value)
+        return self._labels_by_spelling.get(key) or self._labels_by_spelling.get(_without_decimals(key))
+
+    def is_position(self, value: str) -> bool:
+        return _without_decimals(value) in self._labels_by_position
+
+    def explain_positions(self, column: str) -> None:
+        meanings = ", ".join(f"{position} is {label}" for position, label in enumerate(self.labels))
+        notify(f"Numbers in the column {column!r} are read by the task's order of labels: {meanings}.")
 
     def read_output(self, value: str, place: str) -> str:
         """The output that a cell stands for: a label, its word, or its position from 0."""
@@ -103,10 +123,8 @@ class Task(BaseModel):
             raise IclError(f"{place}: the label is empty. Fill it in, or remove the row.")
         if not self.labels:
             return value
-        key = label_key(value)
-        for spelling in key, re.sub(r"^(-?\d+)\.0+$", r"\1", key):
-            if spelling in self._labels_by_spelling:
-                return self._labels_by_spelling[spelling]
+        if label := self.find_label(value) or self._labels_by_position.get(_without_decimals(value)):
+            return label
         raise IclError(f"{place}: {value!r:.60} is not a label of {self.name}. {suggest(value, self.labels)}")
 
     def example(self, query: str | Mapping[str, str] | Example) -> Example:

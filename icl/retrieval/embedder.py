@@ -1,8 +1,7 @@
 """Texts to vectors, each text embedded once."""
 
 import copy
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol, Self
 
@@ -27,47 +26,64 @@ class Encoder(Protocol):
         """One vector per text."""
 
 
+def names_class(name: str) -> bool:
+    return ":" in name.removeprefix("hf:") and not Path(name).is_dir()
+
+
 class Embedder:
     """`name` is a sentence-transformers model (hub id or folder), or an Encoder as `my_module:MyClass`."""
 
-    def __init__(self, name: str = DEFAULT_EMBEDDER) -> None:
-        self._cache = Cache("embeddings")
-        self._carried: dict[str, Vectors] = {}
+    def __init__(self, name: str = DEFAULT_EMBEDDER, revision: str | None = None) -> None:
+        self._cache: Cache | None = Cache("embeddings")
+        self._carried: Mapping[str, Vectors] = {}
+        # A list, so that copies share what any of them loads.
+        self._loaded: list[Encoder] = []
         name = self.name = name.removeprefix("hf:")
-        is_class = ":" in name and not Path(name).is_dir()
-        self._class: type[Encoder] | None = find_class(name, {}, "embedder") if is_class else None
-        self.identity = class_identity(self._class) if self._class else checkpoint_revision(name)
+        self._class: type[Encoder] | None = find_class(name, {}, "embedder") if names_class(name) else None
+        self.identity = class_identity(self._class) if self._class else checkpoint_revision(name, revision)
 
     def embed(self, texts: Sequence[str]) -> Vectors:
-        if self._carried:
-            return np.array([self._carried[text] for text in texts], dtype=np.float32)
-        keys = [digest(self.identity, text) for text in texts]
-        text_of = dict(zip(keys, texts, strict=True))
-        stored = self._cache.get(text_of)
+        found = {text: self._carried[text] for text in texts if text in self._carried}
+        keys = {text: self.key(text) for text in texts if text not in found}
+        if self._cache and keys:
+            stored = self._cache.get(keys.values())
+            found |= {text: np.frombuffer(stored[key], "<f4") for text, key in keys.items() if key in stored}
         # By length, so that batches need little padding.
-        missing = sorted(text_of.keys() - stored.keys(), key=lambda key: (len(text_of[key]), key))
+        missing = sorted(keys.keys() - found.keys(), key=lambda text: (len(text), keys[text]))
         with progress.bar("Embedding", len(missing)) as advance:
             for start in range(0, len(missing), TEXTS_PER_SAVE):
                 batch = missing[start : start + TEXTS_PER_SAVE]
-                vectors = np.asarray(self._encoder.encode([text_of[key] for key in batch]), dtype="<f4")
+                vectors = np.asarray(self._encoder.encode(batch), dtype="<f4")
                 if vectors.ndim != 2 or len(vectors) != len(batch) or not np.isfinite(vectors).all():
                     raise IclError(f"The embedder {self.name} did not give one finite vector per text.")
-                fresh = {key: vector.tobytes() for key, vector in zip(batch, vectors, strict=True)}
-                self._cache.put(fresh)
-                stored |= fresh
+                found.update(zip(batch, vectors, strict=True))
+                if self._cache:
+                    self._cache.put({keys[text]: found[text].tobytes() for text in batch})
                 advance(len(batch))
-        return np.array([np.frombuffer(stored[key], dtype="<f4") for key in keys], dtype=np.float32)
+        return np.array([found[text] for text in texts], dtype=np.float32)
 
-    def knowing(self, texts: Sequence[str]) -> Self:
-        """A copy that carries these texts' vectors, for a machine without the model or the cache."""
+    def key(self, text: str) -> str:
+        return digest(self.identity, text)
+
+    def carrying(self, vectors: Mapping[str, Vectors]) -> Self:
+        """A copy that knows these texts' vectors, and neither reads nor fills the cache."""
         other = copy.copy(self)
-        other.__dict__.pop("_encoder", None)
-        other._class = None
-        other._carried = dict(zip(texts, self.embed(texts), strict=True))
+        other._cache, other._carried = None, vectors
         return other
 
-    @cached_property
+    def portable(self, texts: Sequence[str]) -> Self:
+        """A copy for these texts alone, to send to a machine without the model."""
+        other = self.carrying(dict(zip(texts, self.embed(texts), strict=True)))
+        other._class, other._loaded = None, []
+        return other
+
+    @property
     def _encoder(self) -> Encoder:
+        if not self._loaded:
+            self._loaded.append(self._load())
+        return self._loaded[0]
+
+    def _load(self) -> Encoder:
         if self._class is not None:
             return construct(f"Embedder {self.name}", self._class)
 

@@ -40,6 +40,13 @@ def nearest_neighbours(vectors: Vectors, k: int, first_copy: Indices) -> NDArray
     return neighbours
 
 
+def nearest_cosines(vectors: Vectors, targets: Vectors) -> Vectors:
+    """Each vector's largest cosine to a target."""
+    rows = max(1, BLOCK_CELLS // len(targets))
+    blocks = (vectors[start : start + rows] @ targets.T for start in range(0, len(vectors), rows))
+    return np.concatenate([block.max(axis=1) for block in blocks])
+
+
 def _largest(similarities: Vectors, k: int) -> Indices:
     """The columns of each row's k largest. Ranking whole rows would cost more than computing them."""
     rows, size = similarities.shape

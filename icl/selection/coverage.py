@@ -77,14 +77,13 @@ class Diversity(Selector):
     nested = True
 
     def propose(self, state: SelectionState, count: int) -> Sequence[int]:
-        if not state.labelled:
-            return state.shuffled()[:1]
+        picks = [] if state.labelled else state.shuffled()[:1]
         vectors = state.pool.vectors
         sums = np.where(state.available, 0.0, np.inf)
-        for row in state.labelled:
+        sums[picks] = np.inf
+        for row in state.labelled or picks:
             sums += vectors @ vectors[row]
-        picks = []
-        for _ in range(count):
+        while len(picks) < count:
             picks.append(int(np.argmax(sums <= sums.min() + TIE)))
             sums += vectors @ vectors[picks[-1]]
             sums[picks[-1]] = np.inf

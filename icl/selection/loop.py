@@ -32,19 +32,25 @@ class Oracle:
 
 @dataclass(frozen=True)
 class SelectionState:
-    """All that a selector sees. `labels` holds revealed labels only."""
+    """All that a selector sees. `labels` holds revealed labels only.
+
+    `barred` rows cannot be picked and do not count as labelled. `resumed` says that the selector's last
+    proposal was short, and has been labelled since.
+    """
 
     pool: Pool
     labelled: Sequence[int]
     labels: Mapping[int, str]
     seed: int
     judge: Judge | None = None
+    barred: Sequence[int] = ()
+    resumed: bool = False
 
     @cached_property
     def available(self) -> NDArray[np.bool_]:
         """The rows that may be picked: not labelled, and not a copy of a labelled or earlier row."""
         available: NDArray[np.bool_] = self.pool.first_copy == np.arange(len(self.pool))
-        available[self.pool.first_copy[list(self.labelled)]] = False
+        available[self.pool.first_copy[[*self.labelled, *self.barred]]] = False
         available.flags.writeable = False
         return available
 
@@ -102,21 +108,38 @@ def run_selection(
 
     def current_state() -> SelectionState:
         labels = dict(oracle.revealed) if oracle else {}
-        return SelectionState(pool, (*labelled, *picks), labels, seed, judge)
+        return SelectionState(pool, (*labelled, *picks), labels, seed, judge, resumed=bool(picks))
 
-    if count > (distinct := int(current_state().available.sum())):
-        notify(f"{count} picks were asked for, but the pool has {distinct} distinct unlabelled rows.")
-        count = distinct
+    count = capped(count, current_state())
     while wanted := count - len(picks):
-        state = current_state()
-        proposed = [int(row) for row in selector.propose(state, wanted)]
-        allowed = {row for row in proposed if 0 <= row < len(pool) and state.available[row]}
-        if not 0 < len(allowed) == len(proposed) <= wanted:
-            raise IclError(
-                f"{type(selector).__name__} must propose 1 to {wanted} different available rows, "
-                f"but gave {proposed!r:.80}."
-            )
+        proposed = ask(selector, current_state(), wanted)
         picks += proposed
         if oracle:
             oracle.reveal(proposed)
     return picks
+
+
+def capped(count: int, state: SelectionState) -> int:
+    if not is_whole(count) or count < 0:
+        raise IclError(f"The number of picks must be a whole number, 0 or more. Got {count!r}.")
+    if not is_whole(state.seed):
+        raise IclError(f"The seed must be a whole number. Got {state.seed!r}.")
+    if count > (distinct := int(state.available.sum())):
+        notify(f"{count} picks were asked for, but the pool has {distinct} distinct unlabelled rows.")
+    return min(int(count), distinct)
+
+
+def is_whole(value: object) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
+
+
+def ask(selector: Selector, state: SelectionState, wanted: int) -> list[int]:
+    """One turn of the loop."""
+    proposed = [int(row) for row in selector.propose(state, wanted)]
+    allowed = {row for row in proposed if 0 <= row < len(state.pool) and state.available[row]}
+    if not 0 < len(allowed) == len(proposed) <= wanted:
+        raise IclError(
+            f"{type(selector).__name__} must propose 1 to {wanted} different available rows, "
+            f"but gave {proposed!r:.80}."
+        )
+    return proposed

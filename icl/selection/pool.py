@@ -31,8 +31,8 @@ class VoteGraph:
 class Pool:
     """Rows with equal `keys` are copies. All count towards the pool's shape; only the first can be picked."""
 
-    def __init__(self, raw: Vectors, keys: Iterable[Hashable]) -> None:
-        self.mean = pool_mean(raw)
+    def __init__(self, raw: Vectors, keys: Iterable[Hashable], mean: Vectors | None = None) -> None:
+        self.mean = pool_mean(raw) if mean is None else mean
         self.vectors = centre(raw, self.mean)
         first: dict[Hashable, int] = {}
         self.first_copy = np.array(
@@ -59,8 +59,8 @@ class Pool:
 
 
 class TextPool(Pool):
-    def __init__(self, examples: Sequence[Example], embedder: Embedder) -> None:
+    def __init__(self, examples: Sequence[Example], embedder: Embedder, mean: Vectors | None = None) -> None:
         raw = embedder.embed([example.text for example in examples])
-        super().__init__(raw, (example.key for example in examples))
+        super().__init__(raw, (example.key for example in examples), mean)
         self.examples = examples
         self.space = Space(embedder, self.mean)

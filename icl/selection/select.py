@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from icl.core.errors import IclError
 from icl.core.records import Example
 from icl.retrieval.embedder import DEFAULT_EMBEDDER, Embedder
-from icl.selection.loop import run_selection
+from icl.selection.loop import is_whole, run_selection
 from icl.selection.pool import Pool, TextPool
 from icl.selection.registry import load_selector
 
@@ -31,23 +31,15 @@ def select(
     selector = load_selector(method, **settings)
     if selector.needs_model:
         raise IclError(
-            f"{method} needs a model, and labels between its stages, so it runs in a study. "
+            f"{method} needs a model, and labels between its stages, so it runs in a bank or a study. "
             "Here, use a method without one, such as fast-votek or mfl."
         )
-    if not _is_whole(n) or n < 0:
-        raise IclError(f"The number of picks must be a whole number, 0 or more. Got {n!r}.")
-    if not _is_whole(seed):
-        raise IclError(f"The seed must be a whole number. Got {seed!r}.")
     pool = _as_pool(texts_or_vectors, embedder)
     known = list(labelled)
     for row in known:
-        if not _is_whole(row) or not 0 <= row < len(pool):
+        if not is_whole(row) or not 0 <= row < len(pool):
             raise IclError(f"labelled must hold row indices from 0 to {len(pool) - 1}. Got {row!r}.")
     return run_selection(selector, pool, n, seed=seed, labelled=list(dict.fromkeys(map(int, known))))
-
-
-def _is_whole(value: object) -> bool:
-    return isinstance(value, int | np.integer) and not isinstance(value, bool)
 
 
 def _as_pool(items: Any, embedder: str) -> Pool:

@@ -13,6 +13,7 @@ from icl.selection.greedy import Gains, lazy_best
 from icl.selection.loop import SelectionState, Selector
 from icl.selection.pool import VoteGraph
 
+VOTES = 150
 TIE = 1e-12
 # Wider than the rounding error of a subtraction, so that a lowered bound is still a bound.
 SLACK = 1e-13
@@ -65,7 +66,7 @@ class FastVoteK(Selector):
     nested = True
 
     @validate_call
-    def __init__(self, *, k: PositiveInt = 150, rho: Annotated[float, Field(gt=1, le=1e6)] = 10) -> None:
+    def __init__(self, *, k: PositiveInt = VOTES, rho: Annotated[float, Field(gt=1, le=1e6)] = 10) -> None:
         self.k = k
         self.rho = rho
 
@@ -97,7 +98,7 @@ class VoteK(FastVoteK):
     def propose(self, state: SelectionState, count: int) -> Sequence[int]:
         budget = len(state.labelled) + count
         first_stage = min(budget, max(10, math.ceil(budget / 10)))
-        if len(state.labelled) < first_stage:
+        if len(state.labelled) < first_stage and not state.resumed:
             return super().propose(state, first_stage - len(state.labelled))
         ranked = state.by_rising_confidence()
         kept = ranked[: max(count, len(ranked) - len(ranked) // 10)]

@@ -1,0 +1,1 @@
+"""Demonstration banks: the label log, rounds, and exchange formats."""

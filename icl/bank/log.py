@@ -1,0 +1,57 @@
+"""labels.jsonl: only ever appended to, and on the disk before a label is acknowledged."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from icl.bank.formats import LogLine
+from icl.core.errors import IclError, notify, validating
+from icl.core.files import reading, writing
+
+
+def read_log(path: Path) -> Iterator[tuple[str, LogLine]]:
+    """Each line with its place. A last line that a crash cut short was never acknowledged, and is ignored."""
+    with reading(path):
+        content = path.read_bytes()
+        lines = content[: _whole_length(content)].decode("utf-8-sig").split("\n")
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            place = f"{path}, line {number}"
+            with validating(place):
+                yield place, LogLine.model_validate_json(line)
+
+
+def append_log(path: Path, lines: Sequence[LogLine]) -> None:
+    """The caller holds the bank's lock. If the write fails, the log is as it was."""
+    records = (line.model_dump(exclude_defaults=True) | {"time": line.time} for line in lines)
+    addition = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records).encode()
+    with writing(path), path.open("r+b", buffering=0) as file:
+        content = file.readall()
+        end = _whole_length(content)
+        if content[end:].strip():
+            notify(f"{path} ended in an unfinished line, which is dropped: {content[end:]!r:.200}")
+        if not content.endswith(b"\n", 0, end) and end:
+            addition = b"\n" + addition
+        try:
+            file.truncate(file.seek(end))
+            while addition:
+                addition = addition[file.write(addition) :]
+            os.fsync(file.fileno())
+        except OSError:
+            with suppress(OSError):
+                file.truncate(end)
+            raise
+
+
+def _whole_length(content: bytes) -> int:
+    """An editor may save the last line without a line break, so that alone does not make it unfinished."""
+    start = content.rfind(b"\n") + 1
+    try:
+        json.loads(content[start:])
+    except ValueError:
+        return start
+    except RecursionError:
+        raise IclError("The last line of labels.jsonl is nested too deeply.") from None
+    return len(content)

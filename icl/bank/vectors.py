@@ -1,0 +1,96 @@
+"""A bank's vector space: its embedder, the pool's mean, and the demonstrations' vectors."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save
+
+from icl.bank.formats import EmbedderRecord, PoolRecord
+from icl.bank.store import Store
+from icl.core.errors import IclError
+from icl.core.files import replacing
+from icl.core.records import Example
+from icl.retrieval.embedder import Embedder, Vectors, names_class
+from icl.retrieval.space import Space, pool_mean
+
+#: Its vector tells whether an embedder that has moved, or was saved again, is still the same one.
+PROBE = "Which of these examples should get a label?"
+
+
+def absolute(name: str) -> str:
+    name = name.removeprefix("hf:")
+    return str(Path(name).expanduser().absolute()) if name and Path(name).expanduser().is_dir() else name
+
+
+def space_file(folder: Path, pool: PoolRecord) -> Path:
+    return folder / f"space-{pool.digest}.safetensors"
+
+
+def measure_space(examples: Sequence[Example], embedder: Embedder) -> dict[str, Vectors]:
+    vectors = embedder.embed([*(example.text for example in examples), PROBE])
+    return {"mean": pool_mean(vectors[:-1]), "probe": vectors[-1]}
+
+
+def save_arrays(path: Path, arrays: dict[str, Vectors]) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(save(arrays))
+
+
+def open_embedder(store: Store, chosen: str | None) -> Embedder:
+    """`chosen` is the caller's own name for the bank's embedder."""
+    record = store.manifest.embedder
+    embedder = Embedder(absolute(chosen)) if chosen else _recorded_embedder(record)
+    if embedder.identity != record.revision:
+        found, expected = embedder.embed([PROBE])[0], _read_space(store)["probe"]
+        if found.shape != expected.shape or np.linalg.norm(found - expected) > 0.01 * np.linalg.norm(
+            expected
+        ):
+            raise IclError(
+                f"{embedder.name} does not give the vectors of this bank's embedder, {record.name}."
+            )
+    return embedder
+
+
+def _recorded_embedder(record: EmbedderRecord) -> Embedder:
+    folder = Path(record.name)
+    if folder.is_absolute() and not folder.is_dir():
+        raise IclError(f"The bank's embedder was in {folder}. Say where it is now, with --embedder.")
+    if names_class(record.name) or (folder.is_dir() and not folder.is_absolute()):
+        raise IclError(
+            f"The bank names the embedder {record.name!r}, and a bank cannot run code on its own say. "
+            "If you trust it, name it yourself with --embedder (in Python, embedder=)."
+        )
+    return Embedder(record.name, record.revision)
+
+
+def stored_mean(store: Store) -> Vectors:
+    return _read_space(store)["mean"]
+
+
+def serving_space(store: Store, embedder: Embedder) -> Space:
+    """For applications: demonstrations' vectors come from the bank, and queries fill no cache."""
+    path = store.path / "vectors.safetensors"
+    keys = {shown.example.text: embedder.key(shown.example.text) for shown in store.labelled()}
+    mean, stored = stored_mean(store), {}
+    with suppress(OSError, SafetensorError):
+        stored = {key: vector for key, vector in load_file(path).items() if vector.shape == mean.shape}
+    carried = {text: stored[key] for text, key in keys.items() if key in stored}
+    serving = embedder.carrying(carried)
+    if missing := [text for text in keys if text not in carried]:
+        carried.update(zip(missing, serving.embed(missing), strict=True))
+        # A bank may be read-only, and these can be made again.
+        with suppress(IclError):
+            save_arrays(path, {key: carried[text] for text, key in keys.items()})
+    return Space(serving, mean)
+
+
+def _read_space(store: Store) -> dict[str, Vectors]:
+    path = space_file(store.path, store.manifest.pool)
+    try:
+        arrays: dict[str, Vectors] = load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise IclError(f"{path} cannot be read: {error}. `icl select --pool FILE` makes it again.") from None
+    return arrays

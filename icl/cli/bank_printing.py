@@ -1,0 +1,124 @@
+"""A bank's status and predictions on standard output."""
+
+import json
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.columns import Columns
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from icl.bank.status import NEAR, Status
+from icl.core import progress
+from icl.core.errors import notify
+from icl.core.files import stream_csv
+from icl.data.writers import table_format, write_table
+
+DISAGREEMENTS_SHOWN = 10
+LABELS_SHOWN = 5
+ROWS_PER_LOG_LINE = 10_000
+
+
+def printable(text: str) -> str:
+    """Without the control characters through which a text could drive the terminal."""
+    return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
+
+
+def print_status(status: Status, picture: Path | None, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(asdict(status) | {"picture": picture and str(picture)}))
+        return
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.print(
+        f"{status.labelled} labelled, {status.pending} pending, {status.skipped} skipped, "
+        f"{status.holdout} in the hold-out. Rounds: {status.rounds}. Pool: {status.pool:,} rows.\n"
+    )
+    if seen := Counter({label: count for label, count in status.classes.items() if count}):
+        console.print(Columns([Text(printable(f"{n:4} {label}")) for label, n in seen.most_common()]), "")
+    if status.missing_classes:
+        listed = printable(", ".join(status.missing_classes))
+        console.print(f"Classes with no example yet ({len(status.missing_classes)}): {listed}\n")
+    if status.coverage:
+        console.print(
+            f"{status.coverage['near']:.0%} of the pool lies near a labelled example (cosine {NEAR} or "
+            f"more). The mean cosine to the nearest is {status.coverage['mean_cosine']:.2f}.\n"
+        )
+    if status.disagreements:
+        console.print(
+            f"{len(status.disagreements)} labels disagree with their neighbours. Check these first:"
+        )
+        table = Table("id", "text", "label", "neighbours say", box=box.SIMPLE_HEAD)
+        for column in table.columns:
+            column.overflow = "fold"
+        for row in status.disagreements[:DISAGREEMENTS_SHOWN]:
+            table.add_row(
+                *map(printable, (row["id"], row["text"][:100], row["label"], row["neighbours_say"]))
+            )
+        console.print(table)
+    console.print(_estimate(status))
+    if picture:
+        console.print(f"A picture of the pool: {picture}", soft_wrap=True)
+
+
+def _estimate(status: Status) -> str:
+    if not (found := status.estimate):
+        if status.holdout:
+            return "No estimate yet: it needs demonstrations, and for free text a --model."
+        return (
+            "No estimate of accuracy: chosen examples are not a random sample. "
+            "For one, label a hold-out: icl select BANK -n 100 --holdout"
+        )
+    text = (
+        f"Estimated {found['metric']} of {found['model']}: {found['value']:.1%} (95% interval "
+        f"{found['low']:.1%} to {found['high']:.1%}), on {found['n']} random hold-out rows."
+    )
+    if found["unanswered"]:
+        text += f" {found['unanswered']} more are pending or skipped; if those are hard, this is too high."
+    return text + " They were drawn from an earlier pool." * bool(found["from_earlier_pool"])
+
+
+def print_prediction(row: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(row))
+        return
+    lines = [f"{row['prompt']}\n{'-' * 40}"] if row.get("prompt") else []
+    lines += [row["output"] or "(no output)", f"Status: {row['status']}"]
+    if likeliest := Counter(row["probabilities"]).most_common(LABELS_SHOWN):
+        lines.append(f"Probabilities: {', '.join(f'{label} {share:.2f}' for label, share in likeliest)}")
+    if row["demonstration_ids"]:
+        lines.append(f"Demonstrations: {', '.join(row['demonstration_ids'])}")
+    print(printable("\n".join(lines)))
+
+
+def print_predictions(
+    rows: Iterable[dict[str, Any]], columns: Mapping[str, object], out: Path | None, as_json: bool
+) -> None:
+    """To `out`, or else to standard output as CSV or a JSON array."""
+    statuses: Counter[str] = Counter()
+
+    def counted() -> Iterator[dict[str, Any]]:
+        for number, row in enumerate(rows, 1):
+            statuses[row["status"]] += 1
+            if number % ROWS_PER_LOG_LINE == 0:
+                progress.log(f"{number:,} rows")
+            yield row
+
+    if out:
+        write_table(out, table_format(out), columns, counted())
+        summary = {"file": str(out), "rows": statuses.total(), "statuses": statuses}
+        print(json.dumps(summary) if as_json else f"Wrote {statuses.total():,} predictions to {out}")
+    elif as_json:
+        for number, row in enumerate(counted()):
+            print("," if number else "[", json.dumps(row))
+        print("]" if statuses else "[]")
+    else:
+        stream_csv(sys.stdout, list(columns), counted())
+    if troubles := [f"{count} {status}" for status, count in statuses.items() if status != "ok"]:
+        notify(f"Some rows have no output: {', '.join(troubles)}.")

@@ -1,0 +1,219 @@
+"""The commands on banks."""
+
+import json
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import icl
+from icl.cli.options import (
+    BankFolder,
+    BaseUrl,
+    Json,
+    MaxContext,
+    MaxShots,
+    ModelSettings,
+    OwnEmbedder,
+    names,
+    settings,
+)
+from icl.core import progress
+
+
+def _report(as_json: bool, content: object, text: str) -> None:
+    print(json.dumps(content, default=str) if as_json else text)
+
+
+def init(
+    bank: BankFolder,
+    pool: Annotated[str, typer.Option(metavar="FILE|hf:ID", help="The unlabelled rows.", show_default=False)],
+    task: Annotated[
+        str | None, typer.Option(metavar="NAME|FILE", help="A built-in task or a task file.")
+    ] = None,
+    text: Annotated[str | None, typer.Option(metavar="COL[,COL]", help="Without --task: the inputs.")] = None,
+    labels: Annotated[str | None, typer.Option(metavar="A,B,C", help="With --text: the classes.")] = None,
+    id_column: Annotated[str | None, typer.Option("--id", metavar="COL", help="The rows' ids.")] = None,
+    label_column: Annotated[str | None, typer.Option(metavar="COL", help="Labels that the pool has.")] = None,
+    ignore_labels: Annotated[
+        bool, typer.Option("--ignore-labels", help="Take no label from the pool.")
+    ] = False,
+    embedder: Annotated[str | None, typer.Option(metavar="ID", show_default="all-mpnet-base-v2")] = None,
+    as_json: Json = False,
+) -> None:
+    """Start a bank from a pool of texts."""
+    if ignore_labels and label_column:
+        raise typer.BadParameter("Give --label-column or --ignore-labels, not both.")
+    options = settings(None, embedder=embedder, label_column="" if ignore_labels else label_column)
+    with progress.shown():
+        made = icl.Bank.create(
+            bank, pool, task=task, text=names(text), labels=names(labels), id_column=id_column, **options
+        )
+    rows, labelled = made.pool_size, len(made.demonstrations)
+    _report(
+        as_json,
+        {"bank": bank, "pool": rows, "labelled": labelled},
+        f"{bank} has a pool of {rows:,} rows, {labelled:,} of them labelled.\n"
+        f"Next: icl select {shlex.quote(str(bank))} -n 100",
+    )
+
+
+def select(
+    bank: BankFolder,
+    n: Annotated[int, typer.Option("-n", min=1, help="How many examples to pick.", show_default=False)],
+    method: Annotated[str, typer.Option(help="See `icl list`.")] = "auto",
+    model: Annotated[str | None, typer.Option(metavar="SPEC", help="For a method that needs one.")] = None,
+    pool: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A newer pool, to replace the old.")
+    ] = None,
+    seed: int = 0,
+    holdout: Annotated[
+        bool,
+        typer.Option("--holdout", help="A random sample to estimate accuracy on, never a demonstration."),
+    ] = False,
+    method_setting: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Such as k=50.")
+    ] = None,
+    max_context: MaxContext = None,
+    base_url: BaseUrl = None,
+    model_setting: ModelSettings = None,
+    embedder: OwnEmbedder = None,
+    as_json: Json = False,
+) -> None:
+    """Pick the next examples to label, and write them as a sheet."""
+    for_model = settings(model_setting, max_context=max_context, base_url=base_url)
+    options = settings(method_setting, model=model, pool=pool, seed=seed, holdout=holdout)
+    with progress.shown():
+        picked = icl.Bank.open(bank, embedder=embedder).select(n, method, model_settings=for_model, **options)
+    folder, sheet = shlex.quote(str(bank)), bank / "rounds" / picked.sheet.name
+    lines = [
+        f"Round {picked.number}: {len(picked.examples)} examples by {picked.method}, in {sheet}",
+        f"Fill in its label column, then: icl label {folder} --from {shlex.quote(str(sheet))}",
+        f"Or label them in the terminal: icl label {folder}",
+    ]
+    if picked.remaining:
+        lines.append(
+            f"{method} works in stages. Label these, then select again for the other {picked.remaining}."
+        )
+    content = {"round": picked.number, "method": picked.method, "sheet": sheet, "holdout": picked.holdout}
+    ids = [example.id for example in picked.examples]
+    _report(as_json, content | {"ids": ids, "remaining": picked.remaining}, "\n".join(lines))
+
+
+def label(
+    bank: BankFolder,
+    source: Annotated[
+        Path | None, typer.Option("--from", metavar="FILE", help="A sheet, or a Label Studio export.")
+    ] = None,
+    new_class: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Add this class.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Record labels from a file, or give them in the terminal."""
+    from icl.cli.labelling import label_in_terminal
+
+    opened = icl.Bank.open(bank)
+    recorded = opened.label(source or {}, new_classes=new_class or ())
+    counts = asdict(recorded) | ({} if source else label_in_terminal(opened))
+    totals = {"labelled": len(opened.demonstrations), "pending": len(opened.pending)}
+    changes = ", ".join(f"{count} {what}" for what, count in counts.items() if count or what == "added")
+    text = f"{changes}. The bank has {totals['labelled']} demonstrations, and {totals['pending']} pending."
+    _report(as_json, counts | totals, text)
+
+
+def status(
+    bank: BankFolder,
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="SPEC", help="The model to score on the hold-out.", show_default="knn"),
+    ] = None,
+    max_context: MaxContext = None,
+    max_shots: MaxShots = None,
+    base_url: BaseUrl = None,
+    model_setting: ModelSettings = None,
+    embedder: OwnEmbedder = None,
+    as_json: Json = False,
+) -> None:
+    """Show whether the labels are enough: classes, coverage, doubtful labels and estimated accuracy."""
+    from icl.cli.bank_printing import print_status
+    from icl.core.errors import notify
+
+    opened, picture = icl.Bank.open(bank, embedder=embedder), None
+    options = settings(model_setting, max_context=max_context, max_shots=max_shots, base_url=base_url)
+    with progress.shown():
+        found = opened.status(model, **options)
+        try:
+            picture = opened.picture()
+        except icl.IclError as error:
+            notify(f"There is no picture. {error}")
+    print_status(found, picture, as_json)
+
+
+def predict(
+    bank: BankFolder,
+    model: Annotated[
+        str, typer.Option(metavar="SPEC", help="knn, hf:ID, openai:NAME, ...", show_default=False)
+    ],
+    file: Annotated[str | None, typer.Argument(help="A table of queries.", show_default=False)] = None,
+    query: Annotated[list[str] | None, typer.Option(help="One query. Give it once for each input.")] = None,
+    out: Annotated[Path | None, typer.Option("-o", "--out", help="A .csv, .jsonl or .parquet file.")] = None,
+    max_context: MaxContext = None,
+    max_shots: MaxShots = None,
+    show_prompt: Annotated[bool, typer.Option("--show-prompt", help="Give each prompt too.")] = False,
+    base_url: BaseUrl = None,
+    model_setting: ModelSettings = None,
+    embedder: OwnEmbedder = None,
+    as_json: Json = False,
+) -> None:
+    """Predict for one query or for a file of them."""
+    from icl.bank.predicting import prediction_columns, prediction_rows
+    from icl.bank.store import protect
+    from icl.cli.bank_printing import print_prediction, print_predictions
+    from icl.core.records import Example
+    from icl.data.writers import table_format
+
+    if (file is None) == (query is None):
+        raise typer.BadParameter("Give either a FILE or --query.")
+    opened = icl.Bank.open(bank, embedder=embedder)
+    inputs = opened.task.inputs
+    if query and len(query) != len(inputs):
+        raise typer.BadParameter(f"Give --query once for each input, in this order: {', '.join(inputs)}.")
+    if out:
+        table_format(out)
+        protect(bank, out, Path(file or bank))
+    options = settings(model_setting, max_context=max_context, max_shots=max_shots, base_url=base_url)
+    with progress.shown():
+        if query:
+            example = Example("1", dict(zip(inputs, query, strict=True)))
+            rows = prediction_rows(opened.predictor(model, **options), [example], show_prompt)
+        else:
+            rows = opened.predict_rows(str(file), model, show_prompt=show_prompt, **options)
+        if query and not out:
+            print_prediction(next(rows), as_json)
+        else:
+            print_predictions(rows, prediction_columns(opened.task, show_prompt), out, as_json)
+
+
+def export(
+    bank: BankFolder,
+    kind: Annotated[
+        str, typer.Option("--format", metavar="jsonl|csv|parquet|label-studio|graphml", show_default=False)
+    ],
+    out: Annotated[Path, typer.Option("-o", "--out", help="The file to write.", show_default=False)],
+    holdout: Annotated[bool, typer.Option("--holdout", help="The hold-out, not the demonstrations.")] = False,
+    k: Annotated[int | None, typer.Option(help="For graphml: edges from each text.")] = None,
+    embedder: OwnEmbedder = None,
+    as_json: Json = False,
+) -> None:
+    """Write the labels, tasks for Label Studio, or the vote graph."""
+    from icl.bank.label_studio import config_file
+
+    with progress.shown():
+        count = icl.Bank.open(bank, embedder=embedder).export(out, kind, holdout=holdout, k=k)
+    content: dict[str, object] = {"file": out, "rows": count}
+    text = f"Wrote {count:,} {'nodes' if kind == 'graphml' else 'rows'} to {out}"
+    if kind == "label-studio":
+        content["config"] = config_file(out)
+        text += f"\nIn Label Studio, paste {config_file(out)} as the labelling config, then import {out}."
+    _report(as_json, content, text)

@@ -1,0 +1,1 @@
+"""Banks inside other frameworks. Each module needs its extra."""

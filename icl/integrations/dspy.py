@@ -1,0 +1,59 @@
+"""A bank as the demonstrations of a DSPy predictor."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from icl.bank.bank import Bank
+from icl.core.errors import IclError, require_extra
+from icl.core.records import Demonstration
+
+require_extra("dspy", "The DSPy adapter")
+
+import dspy  # noqa: E402
+
+
+def trainset(bank: Bank, output_key: str = "label") -> list[Any]:
+    """The demonstrations as `dspy.Example`s, for DSPy's optimisers."""
+    return [_example(shown, output_key) for shown in bank.demonstrations]
+
+
+def _example(shown: Demonstration, output_key: str) -> Any:
+    return dspy.Example({**shown.example.fields, output_key: shown.output}).with_inputs(*shown.example.fields)
+
+
+class _Demonstrations:
+    def __init__(self, bank: Bank, k: int, output_key: str) -> None:
+        self._bank, self._k, self._output_key = bank, k, output_key
+
+    def __call__(self, inputs: Mapping[str, str]) -> list[Any]:
+        return [_example(shown, self._output_key) for shown in self._bank.nearest([inputs], self._k)[0]]
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """DSPy's optimisers copy programs freely, and a bank holds a model."""
+        return self
+
+
+class BankFewShot(dspy.Module):  # type: ignore[misc]
+    """Calls `program`, a dspy.Predict or dspy.ChainOfThought, with the `k` most similar demonstrations."""
+
+    def __init__(self, bank: Bank, program: Any, *, k: int = 4, output_key: str = "label") -> None:
+        super().__init__()
+        if len(predictors := program.predictors()) != 1:
+            raise IclError("Pass a dspy.Predict or a dspy.ChainOfThought.")
+        signature = predictors[0].signature
+        # DSPy would leave out, without a word, demonstrations that lack its fields.
+        if (
+            not set(bank.task.inputs) <= signature.input_fields.keys()
+            or output_key not in signature.output_fields
+        ):
+            raise IclError(
+                f"The signature must have the fields {', '.join(bank.task.inputs)} -> {output_key}."
+            )
+        self.program = program
+        self._demonstrations = _Demonstrations(bank, k, output_key)
+
+    def forward(self, **inputs: Any) -> Any:
+        return self.program(demos=self._demonstrations(inputs), **inputs)
+
+    async def aforward(self, **inputs: Any) -> Any:
+        return await self.program.acall(demos=self._demonstrations(inputs), **inputs)

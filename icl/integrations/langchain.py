@@ -1,0 +1,44 @@
+"""A bank as a LangChain example selector."""
+
+from typing import Any, Literal
+
+from icl.bank.bank import Bank
+from icl.core.errors import IclError, require_extra
+
+require_extra("langchain", "The LangChain selector", "langchain_core")
+
+from langchain_core.example_selectors import BaseExampleSelector  # noqa: E402
+
+
+class BankExampleSelector(BaseExampleSelector):
+    """The `k` most similar demonstrations, the most similar last, keyed by the inputs and `output_key`.
+
+    `used_in` is "text" for FewShotPromptTemplate, which reads its examples as an f-string template and so
+    needs their braces doubled, and "chat" for FewShotChatMessagePromptTemplate, which does not.
+    """
+
+    def __init__(
+        self, bank: Bank, *, used_in: Literal["text", "chat"], k: int = 4, output_key: str = "label"
+    ) -> None:
+        if used_in not in ("text", "chat"):
+            raise IclError(f"used_in must be 'text' or 'chat'. Got {used_in!r}.")
+        self._bank = bank
+        self._doubles_braces = used_in == "text"
+        self._k = k
+        self._output_key = output_key
+
+    def select_examples(self, input_variables: dict[str, str]) -> list[dict[str, Any]]:
+        return [
+            {
+                key: self._as_text(text)
+                for key, text in {**shown.example.fields, self._output_key: shown.output}.items()
+            }
+            for shown in self._bank.nearest([input_variables], self._k)[0]
+        ]
+
+    def add_example(self, example: dict[str, str]) -> None:
+        """Records it in the bank."""
+        self._bank.add(example, example.get(self._output_key, ""))
+
+    def _as_text(self, text: str) -> str:
+        return text.replace("{", "{{").replace("}", "}}") if self._doubles_braces else text

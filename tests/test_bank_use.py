@@ -1,0 +1,177 @@
+"""Predicting with a bank, exporting it, and using it from other frameworks."""
+
+import json
+
+import networkx
+import pyarrow.parquet
+import pytest
+from bank_helpers import CLASSES, GOLD, contents, make_bank, write_table
+from helpers import DEMO, GPT2, MINILM, SMOL_CHAT, read_csv, run_icl, stored_rows, support_rows
+from transformers import AutoTokenizer
+from typer.testing import CliRunner
+
+import icl
+from icl.bank import predicting
+from icl.cli.main import app
+
+pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
+
+QUERIES = [text for text, _ in support_rows("test")[:16]]
+BRACES = 'My payment {"a": 1} of {q} failed: {{ 7*7 }} <|endoftext|>'
+
+
+def command(*arguments):
+    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.stdout
+
+
+def test_the_commands_from_pool_to_export(tmp_path):
+    pool, bank = write_table(tmp_path / "p.csv", ["Body"], zip(GOLD)), tmp_path / "b"
+    command(
+        "init", bank, "--pool", pool, "--text", "body", "--labels", ", ".join(CLASSES), "--embedder", MINILM
+    )
+    assert json.loads(command("select", bank, "-n", 20, "--method-setting", "k=20", "--json"))["round"] == 1
+    rows = [[row["id"], row["body"], GOLD[row["body"]]] for row in read_csv(bank / "rounds/001.csv")]
+    assert "20 added" in command(
+        "label", bank, "--from", write_table(tmp_path / "s.csv", ["id", "body", "label"], rows)
+    )
+    status = json.loads(command("status", bank, "--json"))
+    assert (status["labelled"], sum(status["classes"].values()), status["estimate"]) == (20, 20, None)
+    assert "not a random sample" in " ".join(command("status", bank).split())
+    assert command("predict", bank, "--query", rows[3][1], "--model", "knn").startswith(rows[3][2])
+    command("export", bank, "--format", "jsonl", "-o", tmp_path / "o.jsonl")
+    assert [list(json.loads(line).values()) for line in (tmp_path / "o.jsonl").open()] == rows
+    refused = run_icl("export", bank, "--format", "jsonl", "-o", bank / "labels.jsonl")
+    assert (refused.returncode, "would be lost" in refused.stderr) == (2, True)
+
+
+def test_a_bank_predicts_what_the_study_measured(tmp_path, run, tiny):
+    study = run(methods=["mfl"], pool_size=400, test_size=100, models=[tiny(), "knn"])
+    picks = json.loads(next((study.folder / "selections").iterdir()).read_text())["picks"]
+    bank = icl.Bank.create(tmp_path / "b", DEMO / "pool.csv", task=DEMO / "support.yaml", embedder=MINILM)
+    for pick in picks:
+        bank.add(pick["fields"], pick["output"])
+    predictors = icl.FewShot(tiny()["model"], max_context=96).fit(bank), bank.predictor("knn")
+    for cell, predictor in zip(study.cells, predictors, strict=True):
+        expected = {int(row["id"]): row["probabilities"] for row in stored_rows(study, cell)}
+        for number, found in enumerate(predictor.predict(QUERIES), 1):
+            assert found.probabilities == pytest.approx(expected[number], abs=1e-4)
+            assert predictor.predict([QUERIES[number - 1]])[0].demonstration_ids == found.demonstration_ids
+
+
+def test_a_file_is_predicted_row_for_row_in_every_format(bank, tmp_path, monkeypatch):
+    monkeypatch.setattr(predicting, "ROWS_AT_ONCE", 3)
+    queries = [*QUERIES[:4], "", "=1+1", QUERIES[0]]
+    source = write_table(
+        tmp_path / "q.csv", ["id", "text"], [(f"00{n}", text) for n, text in enumerate(queries)]
+    )
+    rows = json.loads(command("predict", bank.path, source, "--model", "knn", "--json"))
+    assert [(row["id"], row["text"]) for row in rows] == [(f"00{n}", text) for n, text in enumerate(queries)]
+    expected = [bank.predictor().predict([text])[0].output if text else None for text in queries]
+    assert [row["output"] for row in rows] == expected
+    assert rows[4]["status"] == "invalid"
+    assert rows[0]["demonstration_ids"] == [shown.example.id for shown in bank.nearest(queries[:1], 5)[0]]
+    for ending in "jsonl", "parquet", "csv":
+        command("predict", bank.path, source, "--model", "knn", "-o", tmp_path / f"o.{ending}")
+    assert list(map(json.loads, (tmp_path / "o.jsonl").open())) == rows
+    assert pyarrow.parquet.read_table(tmp_path / "o.parquet").to_pylist() == rows
+    assert read_csv(tmp_path / "o.csv")[5]["text"] == "'=1+1"
+    with pytest.raises(icl.IclError, match="would be lost"):
+        command("predict", bank.path, source, "--model", "knn", "-o", source)
+
+
+def test_the_prompt_shown_holds_the_demonstrations_named(bank, tiny):
+    bank.add(BRACES, "billing")
+    options = ["--model", tiny()["model"], "--max-shots", 2, "--show-prompt", "--json"]
+    row = json.loads(command("predict", bank.path, "--query", BRACES, *options))
+    by_id = {key: f"Text: {text}\nLabel: {label}\n\n" for key, text, label in contents(bank)}
+    assert row["prompt"] == "".join(map(by_id.get, row["demonstration_ids"])) + f"Text: {BRACES}\nLabel:"
+    assert row["prompt"].count(BRACES) == 2
+
+
+def test_prompts_for_another_client(bank):
+    text = bank.prompter(200, tokenizer=GPT2, max_new_tokens=10).text(QUERIES[0])
+    assert 140 < len(AutoTokenizer.from_pretrained(GPT2)(text)["input_ids"]) <= 190
+    assert text.startswith(f"Answer with one of these labels: {', '.join(CLASSES)}.")
+    messages = bank.prompter(300, tokenizer=SMOL_CHAT).messages(QUERIES[0])
+    rendered = AutoTokenizer.from_pretrained(SMOL_CHAT).apply_chat_template(
+        messages, add_generation_prompt=True
+    )
+    assert 200 < len(rendered["input_ids"]) <= 300 - 32
+    prompter = bank.prompter(max_shots=2)
+    assert [message["role"] for message in prompter.messages("hi")] == ["user", "assistant"] * 2 + ["user"]
+    assert prompter.parse("**Billing**.") == "billing"
+
+
+def test_exports(bank, tmp_path):
+    bank.add("bell\x07 <script>", "login")
+    held = bank.select(2, holdout=True).examples
+    bank.label({example.id: "login" for example in held})
+    expected = [dict(zip(["id", "text", "label"], row, strict=True)) for row in contents(bank)]
+    bank.export(tmp_path / "o.parquet", "parquet")
+    assert pyarrow.parquet.read_table(tmp_path / "o.parquet").to_pylist() == expected
+    dataset = bank.to_dataset()
+    assert [row | {"label": dataset.features["label"].int2str(row["label"])} for row in dataset] == expected
+    assert list(bank.to_dataset(holdout=True)["id"]) == [example.id for example in held]
+
+    bank.export(tmp_path / "o.graphml", "graphml", k=3)
+    graph = networkx.read_graphml(tmp_path / "o.graphml")
+    assert (
+        sorted(state for _, state in graph.nodes(data="state") if state != "unlabelled")
+        == ["holdout"] * 2 + ["labelled"] * 25
+    )
+    vectors = bank.space.embed([bank.task.example(text) for text in list(GOLD)[:120]])
+    assert set(graph["m5"]) == {f"m{row}" for row in (vectors @ vectors[5]).argsort()[-4:-1]}
+
+
+def test_langchain_passes_text_through_both_templates(bank):
+    prompts = pytest.importorskip("langchain_core.prompts")
+    from icl.integrations.langchain import BankExampleSelector
+
+    selector = BankExampleSelector(bank, used_in="text", k=2)
+    selector.add_example({"text": BRACES, "label": "billing"})
+    other = bank.nearest([BRACES], 2)[0][0]
+    example = prompts.PromptTemplate.from_template("{text} -> {label}")
+    template = prompts.FewShotPromptTemplate(
+        example_selector=selector, example_prompt=example, suffix="{text} ->", input_variables=["text"]
+    )
+    assert (
+        template.format(text=BRACES)
+        == f"{other.example.text} -> {other.output}\n\n{BRACES} -> billing\n\n{BRACES} ->"
+    )
+    chat = prompts.FewShotChatMessagePromptTemplate(
+        example_selector=BankExampleSelector(bank, used_in="chat", k=1),
+        example_prompt=prompts.ChatPromptTemplate([("human", "{text}"), ("ai", "{label}")]),
+        input_variables=["text"],
+    )
+    assert [message.content for message in chat.invoke({"text": BRACES}).messages] == [BRACES, "billing"]
+
+
+@pytest.mark.parametrize("kind", ["Predict", "ChainOfThought"])
+def test_dspy_sends_each_query_its_own_demonstrations(tmp_path, monkeypatch, kind):
+    monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+    monkeypatch.setenv("DSPY_CACHEDIR", str(tmp_path))
+    dspy = pytest.importorskip("dspy")
+    from dspy.utils.dummies import DummyLM
+
+    from icl.integrations.dspy import BankFewShot, trainset
+
+    bank = make_bank(tmp_path)
+    bank.add(BRACES, "billing")
+    bank.add("Where is my parcel?", "delivery")
+    options = {"rationale_field_type": str} if kind == "ChainOfThought" else {}
+    program = BankFewShot(bank, getattr(dspy, kind)("text -> label", **options), k=1).deepcopy()
+    model = DummyLM([dict.fromkeys(program.predictors()[0].signature.output_fields, "billing")] * 2)
+    with dspy.context(lm=model):
+        assert [program(text=text).label for text in ("My payment failed", "A late parcel")] == [
+            "billing"
+        ] * 2
+    sent = [" ".join(message["content"] for message in call["messages"]) for call in model.history]
+    assert [(BRACES in text, "Where is my parcel?" in text) for text in sent] == [
+        (True, False),
+        (False, True),
+    ]
+    assert trainset(bank)[1].inputs().toDict() == {"text": "Where is my parcel?"}
+    with pytest.raises(icl.IclError, match="text -> label"):
+        BankFewShot(bank, dspy.Predict("question -> answer"))
