@@ -29,6 +29,8 @@ class FaultyServer(ThreadingHTTPServer):
         self.key = None
         self.chat = self.completions = self.logprobs = True
         self.reasoning = False
+        #: The status and content that every path but the completions gives, if not the usual.
+        self.elsewhere = None
         self.latency = 0
         self.retry_after = "0"
         #: Gives the fault for a request's body, or None.
@@ -55,7 +57,9 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        if self._authorised():
+        if self.server.elsewhere:
+            self._send(*self.server.elsewhere)
+        elif self._authorised():
             self._send(200, {"data": [{"id": "mock"}, {"id": "other"}]})
 
     def do_POST(self):
@@ -63,6 +67,9 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         offered = {"/v1/chat/completions": server.chat, "/v1/completions": server.completions}
         if not self._authorised():
+            return
+        if server.elsewhere and self.path not in offered:
+            self._send(*server.elsewhere)
             return
         if not offered.get(self.path):
             self._refuse(404, "No such path")

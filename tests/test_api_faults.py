@@ -65,6 +65,8 @@ def test_faults_change_no_result_and_no_valid_reply_is_asked_for_twice(server, a
         ({"logprobs": False}, True, ["generate"]),
         ({"chat": False}, False, ["first-token", "generate"]),
         ({"completions": False}, True, ["first-token", "generate"]),
+        ({"elsewhere": (200, "<html>")}, True, ["first-token", "generate"]),
+        ({"elsewhere": (401, "Not with this key")}, True, ["first-token", "generate"]),
         ({"reasoning": True, "completions": False}, True, ["generate"]),
     ],
 )
@@ -152,6 +154,7 @@ def test_the_key_is_checked_at_once_and_kept_nowhere(server, api, write_study, t
         ({"api_key": "sk-secret"}, "unknown setting 'api_key'"),
         ({"api_key_env": "sk-secret"}, "name of an environment variable"),
         ({"base_url": "http://me:sk-secret@127.0.0.1/v1"}, "no key, password"),
+        ({"base_url": "http://127.0.0.1:port/v1"}, "must look like"),
         ({"extra_body": {"n": 5}}, "cannot set 'n'"),
         ({"gpus": 1}, "takes no gpus"),
     ],
@@ -248,3 +251,16 @@ def test_several_processes_share_one_cache(server, api, write_study, tmp_path):
     third = icl.run(study, tmp_path / "c", progress=False)
     assert not server.requests
     assert all(all_rows(icl.run(study, tmp_path / name)) == all_rows(third) for name in "ab")
+
+
+def test_a_chat_server_is_counted_with_a_tokenizer_that_has_no_template(server, api, run):
+    server.completions = False
+    with pytest.warns(icl.Notice, match="no chat template"):
+        assert not run(models=[api(tokenizer=GPT2)]).missing
+
+
+def test_a_prompt_that_the_server_rejects_leaves_its_cell_unfinished_by_name(server, api, run):
+    load(server)
+    server.fault = lambda body: "400"
+    with pytest.warns(icl.Notice, match="Not finished: openai:mock, random.*HTTP 400"):
+        assert len(run(models=[api(), "knn"]).missing) == 2

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from icl.core.records import ChoiceScore, Generation
 from icl.learners.answers import from_first_token
 from icl.models.api.echo import scores_from_echoes
-from icl.models.api.shapes import MALFORMED, read_echo, read_generation
+from icl.models.api.shapes import MALFORMED, read_echo, read_generation, read_usage
 from icl.models.estimate import estimate_tokens, most_tokens
 from icl.prompts.task import Task
 
@@ -27,6 +27,7 @@ TASK = Task(name="t", labels=["very good", "very bad", "billing", "theatre"])
         ("very bad", {"very": 0.6, "billing": 0.4}, "very bad", None),
         ("**theatre**", {"**": 0.9, "billing": 0.1}, "theatre", None),
         ("very nice", {"very": 0.9, "billing": 0.1}, None, None),
+        ("I cannot help", {"I": 0.999, "billing": 1e-6}, None, None),
         ("Hello", {"Hello": 0.9, "b": 0.1}, None, None),
     ],
 )
@@ -73,3 +74,9 @@ def test_no_text_has_more_tokens_than_the_meter_holds_for(text):
 def test_the_estimate_errs_on_the_high_side(text):
     counted = len(gpt2_tokenizer()(text)["input_ids"])
     assert counted <= estimate_tokens(text) <= 2 * counted
+
+
+def test_tokens_that_are_billed_but_not_listed_still_count():
+    usage = {"prompt_tokens": 10, "completion_tokens": 1, "total_tokens": 111}
+    assert read_usage({"usage": usage}).output_tokens == 101
+    assert read_usage({"usage": dict.fromkeys(usage, 0)}) is None

@@ -36,8 +36,8 @@ def print_results(results: Results, as_json: bool) -> None:
         console.print(warning)
     if results.missing:
         console.print(f"Unfinished: {len(results.missing)} cells are missing, so some lines lack seeds.")
-    if spent := results.spending if results.spending.get("requests") else None:
-        lost = f", and up to ${spent['unconfirmed_cost']:.4f} for lost replies" * bool(
+    if any((spent := results.spending).values()):
+        lost = f", and up to ${spent['unconfirmed_cost']:.4f} for replies without a count" * bool(
             spent["unconfirmed_cost"]
         )
         console.print(

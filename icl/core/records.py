@@ -58,6 +58,7 @@ class Prediction:
     input_tokens: int = 0
     output_tokens: int = 0
     shortened: bool = False
+    cut_off: bool = False
     reply: str | None = None
 
 
@@ -81,3 +82,5 @@ class Generation:
     logprob: float | None = None
     refused: bool = False
     first_tokens: Mapping[str, float] | None = None
+    #: Whether it was ended by the limit on its length.
+    cut_off: bool = False

@@ -88,6 +88,11 @@ def _load_engine(group: Sequence[ModelEntry], folder: Path, meter: Meter | None)
     except UnknownSettingError as error:
         subject, key, known = error.args
         raise UnknownSettingError(subject, key, [*known, *sorted(_FEW_SHOT_SETTINGS - set(known))]) from None
+    limited = meter and meter.limit is not None and engine.remote
+    if limited and any(entry.settings.get("cache") is False for entry in group):
+        raise IclError(
+            f"Model {spec}: with `cache: false`, a stop at the cost limit would lose paid replies."
+        )
     engine.connect(meter)
     return engine
 

@@ -14,6 +14,8 @@ from icl.prompts.task import Task, label_key
 # Shorter tokens, and these, start other words far more often than a label.
 SHORTEST_START = 3
 _COMMON_WORDS = {"the", "and", "not", "for", "you", "but", "are", "can"}
+# With less of the probability than this on labels, the model is doing something else, such as refusing.
+LEAST_SHARE = 0.1
 
 
 def from_scores(task: Task, scores: Sequence[ChoiceScore], *, choices_end: bool) -> Prediction:
@@ -32,6 +34,7 @@ def from_reply(task: Task, reply: Generation) -> Prediction:
         "refused" if reply.refused else "invalid" if output is None else "ok",
         confidence=reply.logprob / reply.tokens if reply.logprob is not None and reply.tokens else None,
         output_tokens=reply.tokens,
+        cut_off=reply.cut_off and not task.labels,
         reply=reply.text,
     )
 
@@ -60,7 +63,7 @@ def from_first_token(task: Task, reply: Generation) -> Prediction:
             weights[begun] += math.exp(logprob)
         elif begun:
             undecided += math.exp(logprob)
-    if weights.max() <= undecided:
+    if weights.max() <= undecided or weights.sum() < LEAST_SHARE:
         return parsed
     chosen = classify(task, weights)
     return replace(chosen, confidence=math.log(weights.max()), output_tokens=reply.tokens, reply=reply.text)

@@ -61,7 +61,9 @@ class FewShot(Learner):
     def identity(self, task: Task) -> str:
         """Everything that predictions depend on, apart from the demonstrations and their retrieval."""
         limits = self.max_context, self.max_shots, self.max_new_tokens
-        return digest(self.engine.identity, self.engine.chat, self.scoring(task), limits)
+        return digest(
+            self.engine.identity, self.engine.chat, self.engine.counting, self.scoring(task), limits
+        )
 
     def retrieving(self, retrieval: RetrievalMode, seed: int) -> Self:
         """The same loaded model, with another way to retrieve."""

@@ -21,15 +21,15 @@ def estimate_tokens(prompt: Prompt | Sequence[int]) -> int:
             for word, letters, other in _PIECES.findall(text)
         )
 
-    return _count(prompt, in_text)
+    return with_chat_overhead(prompt, in_text)
 
 
 def most_tokens(prompt: Prompt | Sequence[int]) -> int:
     """A bound: no tokenizer makes more tokens than there are bytes."""
-    return _count(prompt, lambda text: len(text.encode()))
+    return with_chat_overhead(prompt, lambda text: len(text.encode()))
 
 
-def _count(prompt: Prompt | Sequence[int], in_text: Callable[[str], int]) -> int:
+def with_chat_overhead(prompt: Prompt | Sequence[int], in_text: Callable[[str], int]) -> int:
     if isinstance(prompt, str):
         return 1 + in_text(prompt)
     messages = [item for item in prompt if isinstance(item, dict)]

@@ -58,5 +58,5 @@ def generate_batch(
     for tokens, row in zip(output.sequences[:, width:].tolist(), logprobs.tolist(), strict=True):
         length = next((n for n in range(1, len(tokens)) if has_ended(tokens[:n])), len(tokens))
         text = cut_at_stop(tokenizer.decode(tokens[:length]), stop)
-        replies.append(Generation(text, length, sum(row[:length])))
+        replies.append(Generation(text, length, sum(row[:length]), cut_off=not has_ended(tokens[:length])))
     return replies

@@ -94,9 +94,11 @@ class VllmEngine(LocalEngine):
                 (n for n, text in enumerate(texts, 1) if text != cut_at_stop(text, stop)), len(tokens)
             )
             logprob = sum(step[token].logprob for token, step in zip(tokens[:length], steps, strict=False))
-            replies.append(
-                Generation(cut_at_stop(self._tokenizer.decode(tokens[:length]), stop), length, logprob)
+            text = cut_at_stop(whole := self._tokenizer.decode(tokens[:length]), stop)
+            ended = (
+                text != whole or length < max_new_tokens or tokens[-1] == self._tokenizer.inner.eos_token_id
             )
+            replies.append(Generation(text, length, logprob, cut_off=not ended))
         return replies
 
     def close(self) -> None:

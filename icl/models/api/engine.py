@@ -25,7 +25,7 @@ from icl.models.api.server import Listing, ServerTokenizer, read_listing
 from icl.models.api.shapes import Json, read_echo, read_generation, read_next_tokens
 from icl.models.api.transport import RejectedError, Request, Transport
 from icl.models.engine import Engine, Scoring, check_batch, cut_at_stop
-from icl.models.estimate import estimate_tokens
+from icl.models.estimate import estimate_tokens, with_chat_overhead
 from icl.models.tokenizer import BaseTokenizer, Tokenizer
 from icl.models.trie import next_token_requests, total_scores
 
@@ -105,6 +105,11 @@ class ApiEngine(Engine):
             transport.url, self.name, listing.served, self._requests.extra, self._tokenizer_revision
         )
         self._adopt(self._find_dialect(listing, dry))
+        if self.chat and self._lacks_template:
+            self.counting = "estimate"
+            notify(
+                f"{self.name}: its tokenizer has no chat template, so the template's tokens are estimated."
+            )
         self._resolve_context(listing.window)
 
     def _find_dialect(self, listing: Listing, dry: bool) -> Dialect:
@@ -112,21 +117,24 @@ class ApiEngine(Engine):
         if stored := cache.get([key]):
             return Dialect(**json.loads(stored[key]))
         chat = self._asked_chat
-        if isinstance(self._tokenizer, Tokenizer) and not self._tokenizer.has_chat_template and chat is None:
-            chat = False
         if dry:
-            guess = Dialect(
-                not listing.is_vllm if chat is None else chat, False, listing.is_vllm, top_logprobs=20
-            )
+            plain = listing.is_vllm or self._lacks_template
+            guess = Dialect(not plain if chat is None else chat, False, listing.is_vllm, top_logprobs=20)
             notify(
                 f"{self.name} has not been probed, since a dry run sends no completion. The forecast "
                 f"assumes {'chat' if guess.chat else 'plain'} prompts and no reasoning; if the server scores "
                 "by echo, it takes one request for each label. Any real run, however short, settles this."
             )
             return guess
-        dialect = Probe(self._transport, self._requests, listing).run(chat, self._tokenizer)
+        dialect = Probe(self._transport, self._requests, listing).run(
+            chat, self._tokenizer, self._lacks_template
+        )
         cache.put({key: json.dumps(asdict(dialect)).encode()})
         return dialect
+
+    @property
+    def _lacks_template(self) -> bool:
+        return isinstance(self._tokenizer, Tokenizer) and not self._tokenizer.has_chat_template
 
     def _adopt(self, dialect: Dialect) -> None:
         self._dialect = dialect
@@ -169,6 +177,8 @@ class ApiEngine(Engine):
         return other
 
     def count_tokens(self, prompt: Prompt, choices: Sequence[str] = ()) -> int:
+        if self._tokenizer and self._lacks_template and not isinstance(prompt, str):
+            return with_chat_overhead(prompt, self._tokenizer.count)
         if self._tokenizer:
             return self._tokenizer.count(prompt, choices)
         return estimate_tokens(prompt) + max(map(estimate_tokens, choices), default=0)
@@ -222,7 +232,8 @@ class ApiEngine(Engine):
             if error.code in ("content_filter", "content_policy_violation", "invalid_prompt"):
                 return Generation("", 0, refused=True)
             raise
-        return replace(reply, text=cut_at_stop(reply.text, stop))
+        text = cut_at_stop(reply.text, stop)
+        return replace(reply, text=text, cut_off=reply.cut_off and text == reply.text)
 
     def _scoring_steps(
         self, prompt: Prompt, choices: Sequence[str]

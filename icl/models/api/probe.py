@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from icl.core.errors import IclError, suggest
+from icl.core.errors import IclError, TransportError, suggest
 from icl.models.api.dialect import Dialect, Requests
 from icl.models.api.server import Listing
 from icl.models.api.shapes import (
@@ -34,13 +34,19 @@ class Probe:
         self._listing = listing
         self._rejections: list[RejectedError] = []
 
-    def run(self, chat: bool | None, tokenizer: BaseTokenizer | None) -> Dialect:
+    def run(self, chat: bool | None, tokenizer: BaseTokenizer | None, prefer_plain: bool) -> Dialect:
         """Unless `chat` says which: plain text where that gives prompt log-probabilities, and else chat."""
-        echo = not chat and bool(self._try(self._requests.echo(TEXT), partial(read_echo, text=TEXT)))
+        try:
+            echo = not chat and bool(self._try(self._requests.echo(TEXT), partial(read_echo, text=TEXT)))
+        except TransportError as error:
+            raise TransportError(
+                f"{error} If the server takes only chat requests, set chat to true."
+            ) from None
         next_tokens = tokenizer is not None and (echo or bool(chat)) and self._gives_next_tokens(tokenizer)
-        for as_chat in [chat] if chat is not None else [not echo, echo]:
+        plain = echo or prefer_plain
+        for as_chat in [chat] if chat is not None else [not plain, plain]:
             if dialect := self._generation(as_chat):
-                scores = not dialect.reasoning
+                scores = not dialect.reasoning and not (as_chat and prefer_plain)
                 return replace(dialect, echo=echo and not as_chat, next_tokens=next_tokens and scores)
         name = self._requests.model
         unlisted = self._listing.names and name not in self._listing.names

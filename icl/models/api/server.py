@@ -5,9 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
+from icl.core.errors import TransportError
 from icl.core.records import Prompt
 from icl.models.api.shapes import Json
-from icl.models.api.transport import MalformedError, RejectedError, Transport
+from icl.models.api.transport import MalformedError, RejectedError, Transport, WrongKeyError
 from icl.models.tokenizer import BaseTokenizer
 
 #: Enough to outlast a passing fault, and few enough for a server that is down to be reported at once.
@@ -34,7 +35,8 @@ def read_listing(transport: Transport, name: str) -> Listing:
         window = entry.get("max_model_len") or meta.get("n_ctx")
         return Listing(tuple(models), served, window, entry.get("owned_by") == "vllm")
 
-    with suppress(RejectedError, MalformedError):
+    # A key may be good for completions alone.
+    with suppress(RejectedError, MalformedError, WrongKeyError):
         return transport.ask("/models", None, read, FEW_RETRIES)
     return Listing()
 
@@ -70,7 +72,7 @@ class ServerTokenizer(BaseTokenizer):
         for field in "prompt", "content":
             tokenizer = cls(transport, name, field)
             # llama.cpp answers the other field with a 200 and no tokens.
-            with suppress(RejectedError, MalformedError):
+            with suppress(TransportError, WrongKeyError):
                 if tokenizer._fetch("One two three", False, FEW_RETRIES):
                     return tokenizer
         return None

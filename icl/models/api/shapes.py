@@ -17,9 +17,10 @@ UNKNOWN_LOGPROB = -9999
 
 def read_usage(reply: Json) -> Usage | None:
     try:
-        return Usage(
-            1, int(reply["usage"]["prompt_tokens"]), int(reply["usage"].get("completion_tokens") or 0)
-        )
+        usage = reply["usage"]
+        sent, total = int(usage["prompt_tokens"]), int(usage.get("total_tokens") or 0)
+        # Some servers count reasoning in the total alone, and some count nothing and say 0.
+        return Usage(1, sent, max(int(usage.get("completion_tokens") or 0), total - sent)) if sent else None
     except MALFORMED:
         return None
 
@@ -27,7 +28,7 @@ def read_usage(reply: Json) -> Usage | None:
 def read_generation(reply: Json, *, with_logprobs: bool) -> Generation:
     choice = reply["choices"][0]
     message = choice.get("message")
-    text = choice["text"] if message is None else message["content"]
+    text = choice["text"] if message is None else message.get("content")
     ending = choice.get("finish_reason")
     refusal = message and message.get("refusal")
     usage = read_usage(reply)
@@ -36,10 +37,12 @@ def read_generation(reply: Json, *, with_logprobs: bool) -> Generation:
         return Generation(str(refusal or text or ""), tokens, refused=True)
     if ending in ("error", "abort", "insufficient_system_resource") or not (text or ending):
         raise ValueError(f"the server broke off its reply ({ending})")
-    if not isinstance(text, str | None):
+    if not isinstance(text, str | None) or (
+        message is not None and "content" not in message and ending != "length"
+    ):
         raise TypeError("the reply is not text")
     if not (text and with_logprobs):
-        return Generation(text or "", tokens)
+        return Generation(text or "", tokens, cut_off=ending == "length")
     logprobs, alternatives = _read_output_logprobs(choice.get("logprobs") or {})
     first: dict[str, float] = {}
     for token, logprob in alternatives:
@@ -48,7 +51,8 @@ def read_generation(reply: Json, *, with_logprobs: bool) -> Generation:
     if not logprobs or not first:
         raise ValueError("the reply has no log-probabilities")
     known = all(_number(logprob) > UNKNOWN_LOGPROB for logprob in logprobs)
-    return Generation(text, len(logprobs), sum(logprobs) if known else None, first_tokens=first)
+    total = sum(logprobs) if known else None
+    return Generation(text, len(logprobs), total, first_tokens=first, cut_off=ending == "length")
 
 
 def _read_output_logprobs(block: Json) -> tuple[list[float], list[tuple[str, float | None]]]:

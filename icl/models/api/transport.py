@@ -27,7 +27,11 @@ OPENAI_URL = "https://api.openai.com/v1"
 FIRST_WAIT, LONGEST_WAIT, LONGEST_RETRY_AFTER = 0.1, 10.0, 600.0
 
 
-class RejectedError(IclError):
+class WrongKeyError(IclError):
+    """The server does not take the key, at least on this path."""
+
+
+class RejectedError(TransportError):
     """The server will never take this request."""
 
     def __init__(self, message: str, status: int, code: object) -> None:
@@ -50,6 +54,15 @@ class Request:
     max_output: int
 
 
+def _is_plain_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        has_host = bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+    return parts.scheme in ("http", "https") and has_host and "@" not in parts.netloc and not parts.query
+
+
 class Transport:
     def __init__(
         self,
@@ -61,8 +74,7 @@ class Transport:
         price: Price | None,
     ) -> None:
         self.url = (base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL).rstrip("/")
-        parts = urlsplit(self.url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or "@" in parts.netloc or parts.query:
+        if not _is_plain_url(self.url):
             raise IclError(
                 "base_url must look like http://host:8000/v1, with no key, password or query in it."
             )
@@ -147,7 +159,7 @@ class Transport:
             except openai.APIStatusError as error:
                 problem, only_malformed = self._describe(error), False
                 asked = retry_after(error.response.headers)
-            except (openai.APIConnectionError, json.JSONDecodeError) as error:
+            except openai.APIConnectionError as error:
                 problem, only_malformed = self._redact(str(error.__cause__ or error)), False
             except MALFORMED as error:
                 problem = self._redact(
@@ -170,7 +182,9 @@ class Transport:
         detail = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
         problem = f"HTTP {status}: {self._redact(str(detail))}"
         if status == 401:
-            raise IclError(f"{self.url} refused the API key in {self._key_variable}. {problem}") from None
+            raise WrongKeyError(
+                f"{self.url} refused the API key in {self._key_variable}. {problem}"
+            ) from None
         if status == 402 or error.code == "insufficient_quota":
             raise IclError(f"The account at {self.url} is out of credit. {problem}") from None
         if status == 501 or (status < 500 and status not in (408, 409, 429)):
