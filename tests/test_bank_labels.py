@@ -218,3 +218,56 @@ def test_a_pool_row_can_be_labelled_without_being_offered(bank):
     bank.label({"m119": "login"})
     assert ("m119", list(GOLD)[119], "login") in contents(bank)
     assert label_pending(bank).added == 0
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [("T-1001", "my parcel"), ("T-1002", "a refund")],
+        [("2024-0001", "my parcel"), ("2024-0002", "a refund")],
+        [("a", "@help my parcel"), ("b", "@help a refund for this")],
+    ],
+)
+def test_swapped_texts_are_not_taken_for_a_spreadsheets_doing(tmp_path, rows):
+    bank = make_bank(tmp_path, rows)
+    bank.select(2, "random")
+    with pytest.raises(icl.IclError, match="sorted alone"):
+        bank.label(write_table(tmp_path / "s.csv", HEADER, [[rows[0][0], rows[1][1], "login"]]))
+
+
+def test_an_old_sheet_says_which_corrections_it_takes_back(sheet, tmp_path):
+    bank, rows = sheet
+    bank.label({rows[0][0]: "login", rows[1][0]: "login"})
+    old = write_table(tmp_path / "s.csv", HEADER, [[*rows[0][:2], "cancel"], [*rows[1][:2], "[skip]"]])
+    with pytest.warns(icl.Notice, match=f"2 earlier .* {rows[0][0]} from 'login' to 'cancel'; .*a skip"):
+        bank.label(old)
+
+
+def test_free_text_takes_no_formula_error_or_mistyped_command(tmp_path):
+    bank = make_bank(tmp_path, labels=None)
+    first = bank.select(2, "random").examples[0]
+    with pytest.raises(icl.IclError, match="a formula's error"):
+        bank.label(write_table(tmp_path / "s.csv", HEADER, [[first.id, first.text, "#N/A"]]))
+    type_in(bank, "/exit", "/s is a path", "//tmp", "/usr/bin")
+    assert [label for *_, label in contents(bank)] == ["/tmp", "/usr/bin"]
+
+
+@pytest.mark.skipif(not shutil.which("soffice"), reason="LibreOffice is not installed")
+def test_a_formula_that_gives_nothing_is_no_label(sheet, tmp_path):
+    bank, rows = sheet
+    filled = [[*rows[0][:2], '=IF(1=2;"x";"")'], [*rows[1][:2], '=LOWER("LOGIN")']]
+    options = [
+        f"-env:UserInstallation={(tmp_path / 'profile').as_uri()}",
+        "--headless",
+        "--convert-to",
+        "xlsx",
+    ]
+    source = write_table(tmp_path / "s.csv", HEADER, filled)
+    subprocess.run(["soffice", *options, source], cwd=tmp_path, check=True, capture_output=True, timeout=120)
+    bank.label(tmp_path / "s.xlsx")
+    assert contents(bank) == [(*rows[1][:2], "login")]
+
+
+def test_a_row_is_not_taken_for_the_header(tmp_path):
+    with pytest.raises(icl.IclError, match=r"line 3: the columns .* are named only here"):
+        make_bank(tmp_path, [("my parcel", "mail"), ("my bill", "text"), ("hi", "chat")], ["body", "channel"])

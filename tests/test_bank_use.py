@@ -175,3 +175,25 @@ def test_dspy_sends_each_query_its_own_demonstrations(tmp_path, monkeypatch, kin
     assert trainset(bank)[1].inputs().toDict() == {"text": "Where is my parcel?"}
     with pytest.raises(icl.IclError, match="text -> label"):
         BankFewShot(bank, dspy.Predict("question -> answer"))
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("bank/rounds/005.json", "rounds alone"),
+        ("o.xlsx", "another ending"),
+        ("bank-pool.csv", "pool"),
+        (".", "folder"),
+    ],
+)
+def test_an_export_that_would_do_harm_is_refused(bank, tmp_path, name, message):
+    with pytest.raises(icl.IclError, match=message):
+        bank.export(tmp_path / name, "csv")
+
+
+def test_an_output_that_is_cut_off_is_reported(tmp_path, tiny):
+    bank = make_bank(tmp_path, labels=None)
+    with pytest.warns(icl.Notice, match="cut off, the first at id 1"):
+        command(
+            "predict", bank.path, "--query", "hi", "--model", tiny()["model"], "--set", "max_new_tokens=2"
+        )

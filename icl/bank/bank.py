@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from icl.bank import export, label_studio, rounds
-from icl.bank.joining import join
+from icl.bank.joining import PROBLEMS_SHOWN, join
 from icl.bank.picture import draw_pool
 from icl.bank.pool import has_pool, load_pool
 from icl.bank.predicting import prediction_rows, read_queries
@@ -98,6 +98,8 @@ class Bank:
         """Offer up to `n` more examples, and write their sheet. `settings` are the method's."""
         if holdout and (method not in ("auto", "random") or settings):
             raise IclError("A hold-out is always drawn at random. Leave the method and its settings out.")
+        if not (is_whole(n) and n > 0 and is_whole(seed)):
+            raise IclError(f"n must be a whole number above 0, and the seed whole. Got {n!r} and {seed!r}.")
         selector = rounds.Holdout() if holdout else load_selector(method, **settings)
         method, store = rounds.HOLDOUT if holdout else method, self._store
         with store.locked("select"):
@@ -122,8 +124,19 @@ class Bank:
         path = Path(labels).expanduser()
         read = label_studio.read_export if label_studio.is_export(path) else read_sheet
         if not (entries := list(read(path, self._store.task_with(new_classes)))):
-            notify(f"{path} has no label filled in. Was it saved?")
-        return self._record(entries, new_classes)
+            notify(f"{path} has nothing under the name `label`. Was it filled in, and saved?")
+        before = {
+            shown.example.key: shown for held in (False, True) for shown in self._store.labelled(holdout=held)
+        }
+        recorded = self._record(entries, new_classes)
+        # An old sheet, read again, takes back the corrections made since.
+        if replaced := [
+            f"{shown.example.id} from {shown.output!r:.40} to {now or 'a skip'!r:.40}"
+            for key, shown in before.items()
+            if (now := self._store.answers[key].label) != shown.output
+        ]:
+            notify(f"{len(replaced)} earlier labels were replaced: {'; '.join(replaced[:PROBLEMS_SHOWN])}.")
+        return recorded
 
     def add(self, query: Query, label: str) -> Recorded:
         """Record a label for any text, in the pool or not."""
@@ -197,6 +210,10 @@ class Bank:
         if (holdout and format not in TABLE_FORMATS) or (k is not None and format != "graphml"):
             raise IclError("holdout goes with jsonl, csv or parquet, and k with graphml.")
         protect(self.path, target := Path(path).expanduser())
+        if (ending := target.suffix.lower()[1:]) != format and ending in (*TABLE_FORMATS, "xlsx", "graphml"):
+            raise IclError(f"{target} would hold {format}, and not what its name says. Use another ending.")
+        if target.name == self._store.manifest.pool.name and target.exists():
+            raise IclError(f"{target} has the name of the bank's pool, and would be lost. Use another name.")
         if format == "graphml":
             return export.write_graphml(self.graph(k), target)
         return export.write_labels(self._store, target, format, holdout)

@@ -15,7 +15,8 @@ from icl.core.records import Example, text_key
 from icl.prompts.task import Task
 
 PROBLEMS_SHOWN = 10
-_DATE_LIKE = re.compile(r"(?:[\d\W_]|jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec|[ap]m|t)+", re.IGNORECASE)
+_DATE_LIKE = re.compile(r"(?:[\d\W_]|jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec|[ap]m|(?<=\d)t)+", re.I)
+_FORMULA_ERROR = re.compile(r"#(N/A|(NAME|NOM)\?|[A-Z/0]+!)|Err:\d+")
 
 
 def join(
@@ -48,6 +49,8 @@ def _label(entry: Entry, task: Task) -> str:
     """Never by position: a person's 1 may mean the first class or the second."""
     if not entry.label.strip():
         raise IclError("the label is empty.")
+    if not entry.exact and _FORMULA_ERROR.fullmatch(entry.label) and not task.find_label(entry.label):
+        raise IclError(f"the label is a formula's error, {entry.label}.")
     if not task.labels:
         return entry.label
     if label := task.find_label(entry.label):
@@ -91,7 +94,8 @@ class _Finder:
                 raise IclError("it has a label, but no id and no text.")
             self._remark("rows have no id, and go by their text", entry.place)
             return written or Example(content_id(plain), plain.fields)
-        if written and _could_become(written.id, entry.id):
+        # An id that is another text's is mended only as a number: 007 becomes 7, but no date another.
+        if written and (_same_number if named else _could_become)(written.id, entry.id):
             return self._repaired(entry, written)
 
         twins = [twin for twin in self._by_number.get(_number(entry.id), []) if twin is not named]
@@ -149,7 +153,10 @@ def _could_become(original: str, seen: str) -> bool:
         return _same_number(original, seen)
     dates = all(_DATE_LIKE.fullmatch(text) and re.search(r"\d", text) for text in (original, seen))
     truth = original.casefold() == seen.casefold() in ("true", "false")
-    return (dates and not original.isdecimal()) or truth or original.startswith(FORMULA_STARTS)
+    computed = original.startswith(FORMULA_STARTS) and (
+        _number(seen) is not None or _FORMULA_ERROR.match(seen)
+    )
+    return (dates and not original.isdecimal()) or truth or bool(computed)
 
 
 def _retyped(original: str, seen: str) -> bool:

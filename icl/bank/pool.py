@@ -31,17 +31,22 @@ def content_id(example: Example) -> str:
 
 
 def read_pool(
-    source: str, task: Task, id_column: str | None, label_column: str | None, known: Sequence[Example] = ()
+    source: str,
+    task: Task,
+    id_column: str | None,
+    label_column: str | None,
+    known: Sequence[Example] | None = None,
 ) -> Intake:
     """A column of None is looked for under its usual name, and one of "" is not read.
 
-    `known` examples keep their ids to themselves.
+    For a newer pool, `known` holds the bank's examples, which keep their ids to themselves.
     """
+    is_first = known is None
     ids, labels = ("id" if id_column is None else id_column), label_column
     labels = task.output if labels is None else labels
     if column_key(labels) in map(column_key, task.inputs):
         raise IclError(f"The column {labels!r} cannot be both an input and the labels.")
-    required = [*task.inputs, *filter(None, [id_column, None if known else label_column])]
+    required = [*task.inputs, *filter(None, [id_column, label_column] if is_first else [])]
     rows = list(read_rows(source, required, list(filter(None, [ids, labels]))))
     if empty := [row.place for row in rows if not any(row.cells[name] for name in task.inputs)]:
         notify(f"Rows with no text are left out: {len(empty)}, the first at {empty[0]}.")
@@ -53,17 +58,19 @@ def read_pool(
     if ids not in rows[0].cells:
         ids = ""
     elif problem := _id_problem(rows, texts, ids):
-        if id_column:
+        if id_column and is_first:
             raise IclError(f"{problem}. Mend the ids, or start a bank without --id.")
         notify(f"{problem}, so ids are made from the texts instead.")
         ids = ""
-    examples = _with_ids(rows, texts, ids, known)
+    examples = _with_ids(rows, texts, ids, known or ())
     if label_column is None and all(row.cells.get(labels) for row in rows):
         notify(
             f"Every row has a label in the column {labels!r}, which would leave nothing to select, so they "
-            f"are not read. To start a bank from them, use --label-column {labels}."
+            f"are not read. To start a bank from them, use `icl init --label-column {labels}`."
         )
         labels = ""
+        # A later pool is then read in the same way.
+        label_column = "" if is_first else None
     record = PoolRecord(
         name=Path(source).name if not source.startswith("hf:") else source,
         digest=digest([(example.id, example.fields) for example in examples])[:12],
@@ -109,7 +116,9 @@ def _answers(rows: Sequence[Row], examples: Sequence[Example], task: Task, colum
             try:
                 answer = Answer(example, task.read_output(cell, row.place))
             except IclError as error:
-                raise IclError(f"{error} To leave the column {column!r} out, use --ignore-labels.") from None
+                raise IclError(
+                    f"{error} Or remove the column {column!r}, or start a bank with --ignore-labels."
+                ) from None
             numbered |= task.is_position(cell)
             if answers.setdefault(example.key, answer).label != answer.label:
                 clashes.append(row.place)

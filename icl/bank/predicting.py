@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from icl.core.errors import ContextOverflowError, IclError
+from icl.core.errors import ContextOverflowError, IclError, notify
 from icl.core.records import Example, Prediction
 from icl.data.tables import read_rows
 from icl.learners.base import Predictor
@@ -42,10 +42,16 @@ def prediction_rows(
     if with_prompt and not isinstance(predictor, FewShotPredictor):
         raise IclError("Only a language model has a prompt to show.")
     stream = iter(queries)
+    cut_off = False
     while batch := list(islice(stream, ROWS_AT_ONCE)):
         predictions = iter(predictor.predict([query for query in batch if query.text.strip()]))
         for query in batch:
             prediction = next(predictions) if query.text.strip() else Prediction(None, "invalid")
+            if prediction.cut_off and not cut_off:
+                cut_off = True
+                notify(
+                    f"Outputs are cut off, the first at id {query.id}. Allow more: --set max_new_tokens=N."
+                )
             probabilities = prediction.probabilities
             yield {
                 "id": query.id,

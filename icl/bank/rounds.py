@@ -86,8 +86,7 @@ def choose(
     state = SelectionState(pool, list(covered), labels, seed, barred=barred, resumed=resumed)
     if not state.available.any():
         raise IclError("Every text of the pool is labelled, pending or skipped. Add more with --pool.")
-    if (count := capped(count, state)) == 0:
-        raise IclError("Ask for at least one pick.")
+    count = capped(count, state)
     if learner:
         state = replace(state, judge=judge_with(learner, store.task, pool))
     picks = ask(selector, state, count)

@@ -73,6 +73,7 @@ def replace_pool(store: Store, source: str, embedder: Embedder) -> None:
     save_pool(store.path, intake)
     with store.locked():
         store.update(pool=intake.record)
+        notify(f"The bank's pool is now {intake.record.name}, with {intake.record.rows:,} rows.")
         settled = [answer for answer in intake.answers if not store.is_open(answer.example)]
         if differing := [a.example.id for a in settled if store.answers[a.example.key].label != a.label]:
             notify(

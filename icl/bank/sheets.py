@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from icl.core.errors import notify
 from icl.core.files import from_spreadsheet_text, write_csv
 from icl.core.records import Example
 from icl.data.tables import read_rows
@@ -43,4 +44,6 @@ def read_sheet(path: Path, task: Task) -> list[Entry]:
             skipped = label_key(label) in spellings and not task.find_label(label)
             label = label if task.find_label(label) else from_spreadsheet_text(label)
             entries.append(Entry(place, cells.get(OWN_ID, cells["id"]), fields, label, skipped))
+    if entries and (absent := [name for name in task.inputs if name not in cells]):
+        notify(f"{path} has no column {absent[0]!r}, so its ids cannot be checked against the texts.")
     return entries

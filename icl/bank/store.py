@@ -183,5 +183,7 @@ def protect(folder: Path, output: Path, *inputs: Path) -> None:
     """Refuse an output that would replace one of the bank's files, or an input."""
     patterns = "labels.jsonl", "bank.json", "pool-*.gz", "space-*", "rounds/*"
     kept = [*inputs, *(file for pattern in patterns for file in folder.glob(pattern))]
+    if output.resolve().parent == (folder / "rounds").resolve():
+        raise IclError(f"{output.parent} is for the bank's rounds alone. Use another folder.")
     if output.exists() and any(file.exists() and output.samefile(file) for file in kept):
         raise IclError(f"{output} is an input or belongs to the bank, and would be lost. Use another name.")

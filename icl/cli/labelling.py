@@ -92,14 +92,14 @@ class _Session:
         if label := task.find_label(typed):
             return "label", label
         word, _, rest = typed.partition(" ")
-        if (
-            len(word) > 1
-            and word[0] == "/"
-            and (full := [c for c in COMMANDS if c.startswith(word[1:].lower())])
-        ):
-            return full[0], rest.strip()
+        if re.fullmatch("/[a-z]+", word, re.I):
+            full = [command for command in COMMANDS if command.startswith(word[1:].lower())]
+            if full and (full == ["new"] or not rest):
+                return full[0], rest.strip()
+            self._say("No such command." + " For an output that starts with /, type //." * (not task.labels))
+            return "", ""
         if not task.labels or not typed:
-            return "label", typed
+            return "label", typed[typed.startswith("//") :]
         if typed.lower() in COMMANDS:
             return typed.lower(), ""
         if typed.isdecimal() and self._is_numbered() and 0 < int(typed) <= len(self._menu):

@@ -18,6 +18,8 @@ ModelSettings = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Another setting of the model.")
 ]
 
+_OPTIONS_OF_THEIR_OWN = ("self", "n", "method", "model", "model_settings", "source", "show_prompt")
+
 
 def settings(pairs: list[str] | None, **named: object) -> dict[str, Any]:
     """A value is JSON if it can be, and else text."""
@@ -26,6 +28,8 @@ def settings(pairs: list[str] | None, **named: object) -> dict[str, Any]:
         key, equals, value = pair.partition("=")
         if not equals:
             raise typer.BadParameter(f"Write {pair!r} as KEY=VALUE.")
+        if key in _OPTIONS_OF_THEIR_OWN:
+            raise typer.BadParameter(f"{key} is not a setting. See --help for its option.")
         try:
             found[key] = json.loads(value)
         except ValueError:
@@ -34,4 +38,7 @@ def settings(pairs: list[str] | None, **named: object) -> dict[str, Any]:
 
 
 def names(listed: str | None) -> list[str] | None:
-    return None if listed is None else [name.strip() for name in listed.split(",") if name.strip()]
+    """A list pasted from a file may start with its BOM."""
+    if listed is None:
+        return None
+    return [name.strip() for name in listed.removeprefix("\ufeff").split(",") if name.strip()]

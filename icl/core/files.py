@@ -56,6 +56,8 @@ def writing(path: Path) -> Iterator[None]:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a draft, which takes the place of `path` only once it is whole and on the disk."""
+    if path.is_dir():
+        raise IclError(f"{path} is a folder. Name a file.")
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)

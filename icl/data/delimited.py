@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, product
 from typing import Any, TextIO
 
 from icl.core.errors import IclError
@@ -42,7 +42,7 @@ def read_delimited(file: TextIO, name: str, columns: Columns) -> Iterator[Row]:
             if any(cell.strip() for cell in cells[len(header) :]):
                 raise IclError(
                     f"{place}: more cells than the header's {len(header)}. "
-                    f"Put quotes around text that holds {separator!r}."
+                    f"Give every column a name, and put quotes around text that holds {separator!r}."
                 )
             if any(cell.strip() for cell in cells):
                 number += 1
@@ -59,14 +59,19 @@ def _find_header(lines: Sequence[str], name: str, columns: Columns) -> tuple[int
     if "\0" in lines[0]:
         raise IclError(f"{name}: the encoding is not UTF-8. Save the file again as UTF-8.")
 
+    def cells(number: int, separator: str) -> list[str]:
+        line = lines[number][:MAX_CELL_CHARACTERS] if number >= 0 else ""
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+
     def merit(candidate: tuple[int, str]) -> tuple[int, ...]:
-        number, separator = candidate
-        line = lines[number][:MAX_CELL_CHARACTERS]
-        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-        return *columns.shown_by(cells), -number, len(cells)
+        return *columns.shown_by(found := cells(*candidate)), -candidate[0], len(found)
 
     filled = [number for number, line in enumerate(lines) if line.strip()]
-    return max(((number, separator) for number in filled for separator in SEPARATORS), key=merit)
+    number, separator = max(product(filled, SEPARATORS), key=merit)
+    columns.require_true_header(
+        cells(number - 1, separator), cells(number, separator), f"{name}, line {number + 1}"
+    )
+    return number, separator
 
 
 def _is_quoted(open_reader: Callable[[bool], Any], name: str, skipped: int) -> bool:

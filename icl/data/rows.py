@@ -41,6 +41,15 @@ class Columns(NamedTuple):
                 raise IclError(f"{place}: no column {name!r}. The columns are: {found}.")
         return positions
 
+    def require_true_header(self, above: Sequence[str], header: Sequence[str], place: str) -> None:
+        """Where the real header lacks a column, a row whose cell spells that name must not pass for it."""
+        width, width_above = (sum(bool(cell.strip()) for cell in line) for line in (header, above))
+        if width_above >= width > max(1, sum(self.shown_by(header))):
+            raise IclError(
+                f"{place}: the columns ({', '.join(self.required)}) are named only here, below a line that "
+                "looks like a header or a row. Mend the header's names, or delete what stands above it."
+            )
+
     def shown_by(self, cells: Iterable[str]) -> tuple[int, int]:
         """How many required and optional names a line holds. The header holds the most."""
         keys = set(map(column_key, cells))

@@ -15,13 +15,17 @@ from icl.data.rows import HEADER_SEARCH_LINES, Columns, Row, cell_text
 
 def read_workbook(path: Path, columns: Columns) -> Iterator[Row]:
     with closing(_open(path, data_only=True)) as values, closing(_open(path, data_only=False)) as formulas:
-        title, start, header = _find_table(values, path, columns)
+        title, start, header, above = _find_table(values, path, columns)
+        columns.require_true_header(above, header, f"{path}, row {start + 1}")
         positions = columns.locate(header, f"{path}, sheet {title!r}")
         rows = zip(*(_rows(book[title]) for book in (values, formulas)), strict=True)
         number = 0
         for line, pair in islice(enumerate(rows, 1), start + 1, None):
-            # A script's text that starts with = is stored as a formula with no value.
-            cells = [_text(formula if value is None else value) for value, formula in zip(*pair, strict=True)]
+            # A script's text that starts with = is a formula with no value, unlike one whose value is "".
+            cells = [
+                _text(formula if cell.value is None and cell.data_type != "str" else cell)
+                for cell, formula in zip(*pair, strict=True)
+            ]
             if any(cells):
                 number += 1
                 wanted = {name: cells[at] if at < len(cells) else "" for name, at in positions.items()}
@@ -41,35 +45,36 @@ def _open(path: Path, *, data_only: bool) -> Any:
         ) from None
 
 
-def _rows(sheet: Any) -> Iterator[tuple[object, ...]]:
+def _rows(sheet: Any) -> Iterator[tuple[Any, ...]]:
     # Some programs state a size that is too small, which would cut rows off.
     sheet.reset_dimensions()
     try:
-        yield from sheet.iter_rows(values_only=True)
+        yield from sheet.iter_rows()
     except (BadZipFile, SyntaxError, ValueError) as error:
         raise IclError(f"The sheet {sheet.title!r} is damaged: {first_line(error)}") from None
 
 
-def _find_table(book: Any, path: Path, columns: Columns) -> tuple[str, int, list[str]]:
-    """The sheet with the wanted columns, its header's position, and the header."""
+def _find_table(book: Any, path: Path, columns: Columns) -> tuple[str, int, list[str], list[str]]:
+    """The sheet with the wanted columns, its header's position, the header, and the line above it."""
     tables = []
     for sheet in book.worksheets:
         lines = [list(map(_text, row)) for row in islice(_rows(sheet), HEADER_SEARCH_LINES)]
         if filled := [at for at, line in enumerate(lines) if any(line)]:
             start = max(filled, key=lambda at: (columns.shown_by(lines[at]), -at))
-            tables.append((sheet.title, start, lines[start]))
+            tables.append((sheet.title, start, lines[start], lines[start - 1] if start else []))
     if not tables:
         raise IclError(f"{path}: the file is empty.")
     whole = [table for table in tables if columns.shown_by(table[2])[0] == len(set(columns.required))]
     if len(whole) > 1:
-        titles = ", ".join(repr(title) for title, _, _ in whole)
+        titles = ", ".join(repr(title) for title, *_ in whole)
         raise IclError(f"{path}: several sheets have these columns ({titles}). Save the one you want alone.")
     return max(tables, key=lambda table: columns.shown_by(table[2]))
 
 
-def _text(value: object) -> str:
+def _text(cell: Any) -> str:
     from openpyxl.utils.escape import unescape
 
+    value = cell.value
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
         return value.date().isoformat()
     return cell_text(unescape(value).replace("\r\n", "\n") if isinstance(value, str) else value)
