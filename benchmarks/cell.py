@@ -33,7 +33,7 @@ def measure(labelled, queries, max_context):
 if __name__ == "__main__":
     study = read_study(STUDY)
     data = load_dataset(study, STUDY.parent)
-    rows, queries = data.pools[0], [row.example for row in data.tests["test"]]
+    rows, queries = data.pools[0], data.tests["test"].queries
     space = TextPool([row.example for row in rows], Embedder(study.embedder)).space
     space.embed(queries)  # A study embeds its test rows once, for all cells.
     measure(LabelledSet(data.task, space, rows[:100]), queries[:50], 256)

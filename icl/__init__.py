@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from icl.core.records import Generation as Generation
     from icl.core.records import Prediction as Prediction
     from icl.eval.forecast import forecast as forecast
+    from icl.eval.report.writing import report as report
     from icl.eval.runner import run as run
     from icl.learners.base import Learner as Learner
     from icl.learners.base import Predictor as Predictor
@@ -37,6 +38,7 @@ _HOMES = {
     "Selector": "selection.loop",
     "forecast": "eval.forecast",
     "load_model": "models.registry",
+    "report": "eval.report.writing",
     "run": "eval.runner",
     "select": "selection.select",
 }

@@ -63,6 +63,10 @@ def stored_rows(results, cell):
     return list(map(json.loads, lines[1:]))
 
 
+def accuracies(results):
+    return [row for row in results.rows if row["metric"] == "accuracy"]
+
+
 def all_rows(results):
     return [row for cell in results.cells for row in stored_rows(results, cell)]
 

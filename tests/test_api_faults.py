@@ -110,7 +110,7 @@ def test_a_server_that_stops_giving_log_probabilities_leaves_cells_unfinished(se
     assert len(broken.missing) == 4
     server.logprobs = True
     mended = run(**grid)
-    assert (len(mended.rows), mended.missing) == (8, [])
+    assert (len(mended.cells), mended.missing) == (8, [])
     assert {row["status"] for row in all_rows(mended)} == {"ok"}
 
 
@@ -193,7 +193,7 @@ def test_the_cost_limit_holds_and_a_later_run_goes_on(server, api, write_study, 
     while results is None or results.missing:
         results = icl.run(study, tmp_path / "out", max_cost=1.5, progress=False)
         spent.append(results.spending)
-        assert sum(row["model"] == "knn" for row in results.rows) == 4
+        assert sum(row["model"] == "knn" for row in results.cells) == 4
     assert len(spent) > 1
     assert all(1.2 < part["cost"] <= 1.5 for part in spent[:-1])
     assert sum(part["requests"] for part in spent) == len(server.requests)
@@ -234,6 +234,7 @@ def test_the_forecast_is_exact_or_says_that_it_is_a_bound(server, api, write_stu
     assert expected["upper_bound"] == forecast.labels_upper_bound == (method != "mfl")
     assert spent["cost"] <= expected["cost"]
     if method == "mfl":
+        assert sum(cell["cost"] for cell in results.cells) == pytest.approx(spent["cost"], rel=0.05)
         assert (expected["requests"], expected["input_tokens"]) == (spent["requests"], spent["input_tokens"])
         assert forecast.labels == revealed
     else:

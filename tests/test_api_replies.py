@@ -33,7 +33,7 @@ TASK = Task(name="t", labels=["very good", "very bad", "billing", "theatre"])
 )
 def test_first_tokens_decide_only_where_they_can(text, first, output, probability):
     reply = Generation(text, 2, -1, first_tokens={token: math.log(p) for token, p in first.items()})
-    prediction = from_first_token(TASK, reply)
+    prediction = from_first_token(TASK, TASK.placeholder, reply)
     assert prediction.output == output
     assert (prediction.probabilities or {}).get(output) == pytest.approx(probability)
 

@@ -11,6 +11,8 @@ import icl
 from icl.demo import STUDY
 from icl.eval.plan import Plan
 from icl.eval.study import read_study
+from icl.prompts.task import load_task
+from icl.selection.registry import load_selector
 
 ROOT = Path(__file__).parent.parent
 
@@ -36,7 +38,7 @@ def test_results_go_to_standard_output_and_progress_does_not(write_study, tmp_pa
     study = write_study(models=[{"model": "knn", "as": "[bold]mine"}])
     done = run_icl("run", study, "--json", cwd=tmp_path)
     assert "Done: [bold]mine, mfl" in done.stderr
-    value = json.loads(done.stdout)["results"][1]["value"]
+    value = json.loads(done.stdout)["results"][2]["value"]
     table = run_icl("run", study, cwd=tmp_path).stdout
     assert "[bold]mine" in table
     assert f"{100 * value:.1f}" in next(line for line in table.splitlines() if "mfl" in line)
@@ -62,7 +64,9 @@ def test_the_demo_is_a_valid_study_on_distinct_uneven_messages():
 
 
 @pytest.mark.parametrize(
-    "path", [*ROOT.glob("examples/*.yaml"), *ROOT.glob("benchmarks/studies/*.yaml")], ids=str
+    "path", [*ROOT.glob("examples/**/*.yaml"), *ROOT.glob("benchmarks/studies/*.yaml")], ids=str
 )
 def test_shipped_study_files_are_valid(path):
-    assert read_study(path).models
+    study = read_study(path)
+    assert study.data or load_task(study.task).data
+    assert all(load_selector(entry.name, **entry.settings) for entry in study.methods)

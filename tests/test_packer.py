@@ -43,7 +43,7 @@ def test_packing_equals_adding_one_at_a_time(name, chat, pairs, text, limit, tem
 
     def fits(taken):
         prompt = renderer.render(taken[::-1], query)
-        endings = [""] if new_tokens else renderer.choices
+        endings = [""] if new_tokens else renderer.choices(query)
         return max(map(len, tokenizer.encode(prompt, endings))) + (new_tokens or 0) <= limit
 
     expected = []
@@ -79,7 +79,7 @@ def test_an_over_long_query_follows_the_tasks_rule():
     assert packed.shortened
     assert packed.prompt.startswith("Sort these.\n\nIn: word word")
     assert packed.prompt.endswith("\nOut:")
-    assert tokenizer_of(GPT2).count(packed.prompt, Renderer(TASK).choices) == 40
+    assert tokenizer_of(GPT2).count(packed.prompt, Renderer(TASK).choices(TASK.placeholder)) == 40
 
 
 def test_max_new_tokens_as_large_as_the_window_names_both():

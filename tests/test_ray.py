@@ -70,7 +70,7 @@ def test_two_workers_give_the_serial_results(write_study, tiny, tmp_path):
     on_ray = icl.run(study, tmp_path / "ray", ray="auto", progress=False)
     serial = icl.run(study, tmp_path / "serial", progress=False)
     assert on_ray.rows == serial.rows
-    assert len(on_ray.rows) == 8
+    assert len(on_ray.cells) == 8
     for found, expected in zip(all_rows(on_ray), all_rows(serial), strict=True):
         assert found["demonstration_ids"] == expected["demonstration_ids"]
         assert found["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-4)
@@ -87,4 +87,4 @@ def test_a_killed_worker_changes_nothing(mortal):
 def test_a_worker_that_always_dies_leaves_its_cells_missing(mortal):
     with pytest.warns(icl.Notice, match="Ray lost its worker"):
         results, _ = mortal("ray", deaths=99, ray="auto")
-    assert (len(results.rows), len(results.missing)) == (2, 2)
+    assert (len(results.cells), len(results.missing)) == (2, 2)

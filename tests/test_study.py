@@ -7,13 +7,12 @@ import time
 
 import pytest
 from filelock import FileLock
-from helpers import DEMO, icl_command, read_csv, stored_rows
+from helpers import DEMO, accuracies, icl_command, read_csv, stored_rows
 from transformers import AutoModelForCausalLM
 
 import icl
 from icl.core.names import class_identity
 from icl.eval import worker
-from icl.eval.summary import summarise
 from icl.selection import pool
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
@@ -53,7 +52,7 @@ def test_the_grid_shares_its_work(run, tiny, monkeypatch):
         test_size=4,
         models=[tiny(), "knn", tiny("short", max_context=64)],
     )
-    rows = read_csv(results.folder / "report" / "results.csv")
+    rows = read_csv(results.folder / "report" / "results.csv")[::2]
     assert (
         ",".join(rows[0]) == "task,test_set,model,method,selector_model,retrieval,budget,seed,metric,value,n"
     )
@@ -81,22 +80,22 @@ def test_only_revealed_labels_are_shown_and_the_budget_is_kept(run, tiny):
 def test_a_named_selecting_model_goes_first_and_loads_once(run, tiny, monkeypatch, empty_cache):
     loads = spy(monkeypatch, AutoModelForCausalLM, "from_pretrained")
     results = run(methods=[{"name": "votek", "model": "b"}], models=[tiny("a"), tiny("b", seed=1)])
-    assert [row["selector_model"] for row in results.rows] == ["b", "b"]
+    assert [row["selector_model"] for row in accuracies(results)] == ["b", "b"]
     assert (len(selections(results)), len(loads)) == (1, 2)
 
 
 def test_models_that_select_for_each_other(run):
     methods = [{"name": "votek", "model": model, "as": f"by {model}"} for model in ("knn", "linear")]
-    assert len(run(methods=methods, models=["knn", "linear"]).rows) == 4
+    assert len(run(methods=methods, models=["knn", "linear"]).cells) == 4
 
 
 def test_more_labels_help_and_the_summary_is_paired(run):
     results = run(budgets=[8, "all"], seeds=[0, 1], pool_size=300, test_size=100)
-    random, mfl, everything = summarise(results)
-    values = [row["value"] for row in results.rows]
-    assert everything.mean > random.mean + 0.15
-    assert mfl.gain == pytest.approx((values[2] - values[0] + values[3] - values[1]) / 2)
-    assert random.spread == pytest.approx(abs(values[0] - values[1]) / 2**0.5)
+    random, _, everything = results.scores[:3]
+    values = [row["value"] for row in accuracies(results)]
+    assert everything["mean"] > random["mean"] + 0.15
+    assert results.comparisons[0]["difference"] == pytest.approx((sum(values[2:4]) - sum(values[:2])) / 2)
+    assert random["worst_seed"] == min(values[:2])
 
 
 def test_seeds_redraw_the_pool_but_not_the_test_rows(run):
@@ -118,7 +117,7 @@ def test_a_killed_run_ends_like_an_unbroken_one(write_study, tiny, tmp_path):
     assert 2 <= len(list(out.glob("cells/*.jsonl"))) < 12
     subprocess.run(command, env=environment, check=True)
     unbroken = icl.run(study, out=tmp_path / "unbroken").folder
-    for name in "results.csv", "cells.csv":
+    for name in "results.csv", "comparisons.csv":
         assert read_csv(out / "report" / name) == read_csv(unbroken / "report" / name)
 
 
@@ -172,7 +171,7 @@ def test_test_rows_in_the_pool_are_counted_and_left_out(run, tiny, tmp_path):
 def test_a_budget_above_the_pool_is_capped_and_shown(run):
     with pytest.warns(icl.Notice, match="100 picks .* 80 distinct"):
         results = run(budgets=[100])
-    assert {line.labels for line in summarise(results)} == {80}
+    assert {row["labels"] for row in results.scores} == {80}
 
 
 def test_invalid_replies_are_counted_and_reported(run, tiny):
@@ -186,8 +185,10 @@ def test_several_test_sets_and_renamed_columns(run, tmp_path):
         (tmp_path / name).write_text((DEMO / name).read_text().replace("text,label", "Body,Queue", 1))
     tests = {"seen": "pool.csv", "new": "test.csv"}
     results = run(data={"train": "pool.csv", "test": tests, "columns": {"text": "body", "label": "queue"}})
-    assert [row["test_set"] for row in results.rows] == ["seen", "new"] * 2
-    assert [row["value"] for row in results.rows[1::2]] == [row["value"] for row in run("plain").rows]
+    assert [row["test_set"] for row in results.cells] == ["seen", "new"] * 2
+    assert [row | {"test_set": "test"} for row in results.rows if row["test_set"] == "new"] == run(
+        "plain"
+    ).rows
 
 
 def test_a_users_own_selector_beside_the_study(run, tmp_path):

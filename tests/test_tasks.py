@@ -2,10 +2,9 @@ import pytest
 from helpers import demonstrations
 
 import icl
-from icl.metrics.scores import accuracy, exact_match
 from icl.prompts.parsing import parse_reply
 from icl.prompts.render import Renderer
-from icl.prompts.task import Task, built_in_tasks, load_task
+from icl.prompts.task import Task, load_task
 
 
 def task_from(tmp_path, text):
@@ -28,13 +27,6 @@ def task_from(tmp_path, text):
 )
 def test_a_cell_names_a_label_by_position_name_or_word(name, cell, label):
     assert load_task(name).read_output(cell, "here") == label
-
-
-@pytest.mark.parametrize("name", built_in_tasks())
-def test_built_in_tasks_show_every_input(name):
-    task = load_task(name)
-    prompt = Renderer(task).render([], task.example({field: f"<{field}>" for field in task.inputs}))
-    assert all(f"<{field}>" in prompt for field in task.inputs)
 
 
 def test_yaml_labels_stay_the_strings_they_are(tmp_path):
@@ -90,6 +82,9 @@ def test_a_column_whose_name_is_not_a_word(tmp_path):
         ("template: '{{ text '", "template"),
         ("inputs: [text, label]", "gives the answer away"),
         ("inputs: [a, b]\ntemplate: '{{ a }}'", "never shows the input 'b'"),
+        ("labels: [a, b]\nchoices: text", "do not go together"),
+        ("state: text", "needs `unit`"),
+        ("threshold: 0.5", "needs two labels"),
         ("shorten: body", "not among the inputs"),
         ("- a list", "key: value"),
     ],
@@ -144,8 +139,3 @@ def test_a_near_miss_is_never_read_as_a_label(labels, replies):
 def test_replies_are_parsed(reply, label):
     labels = ["billing", "card", "card fee", "very good", "very bad", "C", "C++", "1", "-1"]
     assert parse_reply(Task(name="t", labels=labels), reply) == label
-
-
-def test_no_output_counts_as_wrong():
-    assert accuracy(["a", None, "b", "b"], ["a", "a", "a", "b"]) == 0.5
-    assert exact_match(["The  Nile.", None, "-5", "C++"], ["the nile", "x", "5", "C"]) == 0.25

@@ -18,7 +18,8 @@ HAS_VLLM = importlib.util.find_spec("vllm") is not None
 needs_vllm = pytest.mark.skipif(not HAS_VLLM, reason="vLLM is not installed")
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 
-LABELS = Renderer(load_task("dbpedia")).choices
+DBPEDIA = load_task("dbpedia")
+LABELS = Renderer(DBPEDIA).choices(DBPEDIA.placeholder)
 PROMPTS = ["The river runs past the old mill and on to the sea. " * 30 + "It is a", "a <|endoftext|> Ans"]
 CHOICES = [LABELS, ["wer", "wer me", "el"]]
 ENGINE_ARGS = {"enforce_eager": True, "kv_cache_memory_bytes": 2**29}

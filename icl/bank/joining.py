@@ -30,7 +30,8 @@ def join(
     problems = []
     for entry in entries:
         try:
-            answer = Answer(finder.find(entry), None if entry.skipped else _label(entry, task), entry.skipped)
+            example = finder.find(entry)
+            answer = Answer(example, None if entry.skipped else _label(entry, task, example), entry.skipped)
             first, earlier = found.setdefault(answer.example.key, (entry, answer))
             if earlier.label != answer.label:
                 raise IclError(f"the same text has the label {first.label!r} at {first.place}.")
@@ -45,14 +46,15 @@ def join(
     return [found[key][1] for key in sorted(found, key=lambda key: (order.get(key, len(order)), key))]
 
 
-def _label(entry: Entry, task: Task) -> str:
+def _label(entry: Entry, task: Task, example: Example) -> str:
     """Never by position: a person's 1 may mean the first class or the second."""
     if not entry.label.strip():
         raise IclError("the label is empty.")
     if not entry.exact and _FORMULA_ERROR.fullmatch(entry.label) and not task.find_label(entry.label):
         raise IclError(f"the label is a formula's error, {entry.label}.")
     if not task.labels:
-        return entry.label
+        is_letter = re.fullmatch("[A-Za-z]", entry.label) and entry.label not in task.options(example)
+        return task.read_answer(entry.label, example, "letter" if is_letter else "text")
     if label := task.find_label(entry.label):
         return label
     if retyped := [label for label in task.labels if _same_number(label, entry.label)]:

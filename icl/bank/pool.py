@@ -54,7 +54,7 @@ def read_pool(
     if not rows:
         raise IclError(f"{source}: no row has any text in {', '.join(task.inputs)}.")
 
-    texts = [Example("", {name: row.cells[name] for name in task.inputs}) for row in rows]
+    texts = [Example("", task.tidy(row.cells, row.place)) for row in rows]
     if ids not in rows[0].cells:
         ids = ""
     elif problem := _id_problem(rows, texts, ids):
@@ -114,7 +114,7 @@ def _answers(rows: Sequence[Row], examples: Sequence[Example], task: Task, colum
     for row, example in zip(rows, examples, strict=True):
         if cell := from_spreadsheet_text(row.cells.get(column, "")):
             try:
-                answer = Answer(example, task.read_output(cell, row.place))
+                answer = Answer(example, task.read_output(cell, row.place, example))
             except IclError as error:
                 raise IclError(
                     f"{error} Or remove the column {column!r}, or start a bank with --ignore-labels."

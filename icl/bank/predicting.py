@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from icl.core.errors import ContextOverflowError, IclError, notify
+from icl.core.errors import IclError, notify
 from icl.core.records import Example, Prediction
 from icl.data.tables import read_rows
 from icl.learners.base import Predictor
@@ -18,8 +18,8 @@ ROWS_AT_ONCE = 1024
 def read_queries(source: str, task: Task, id_column: str | None) -> Iterator[Example]:
     """A row without an id goes by its number."""
     id_column = id_column or "id"
-    for number, _, cells in read_rows(source, task.inputs, [id_column], split="test"):
-        yield Example(cells.get(id_column) or str(number), {name: cells[name] for name in task.inputs})
+    for number, place, cells in read_rows(source, task.inputs, [id_column], split="test"):
+        yield Example(cells.get(id_column) or str(number), task.tidy(cells, place))
 
 
 def prediction_columns(task: Task, with_prompt: bool) -> dict[str, object]:
@@ -59,15 +59,7 @@ def prediction_rows(
                 "output": prediction.output,
                 "status": prediction.status,
                 "probability": probabilities.get(prediction.output or "") if probabilities else None,
-                "probabilities": probabilities,
+                "probabilities": probabilities if predictor.task.labels else None,
                 "demonstration_ids": list(prediction.demonstration_ids),
-                **({"prompt": _prompt(predictor, query)} if with_prompt else {}),
+                **({"prompt": prediction.prompt and as_text(prediction.prompt)} if with_prompt else {}),
             }
-
-
-def _prompt(predictor: Predictor, query: Example) -> str | None:
-    assert isinstance(predictor, FewShotPredictor)
-    try:
-        return as_text(predictor.prompt(query))
-    except ContextOverflowError:
-        return None

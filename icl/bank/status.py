@@ -10,8 +10,8 @@ from icl.bank.pool import has_pool, load_pool
 from icl.bank.store import Store
 from icl.learners.base import LabelledSet, Learner
 from icl.learners.embedding import NearestNeighbours
+from icl.metrics.credit import credit
 from icl.metrics.intervals import wilson_interval
-from icl.metrics.scores import METRICS
 from icl.retrieval.graph import nearest_cosines
 from icl.retrieval.space import Space
 
@@ -94,9 +94,15 @@ def _estimate(store: Store, labelled: LabelledSet, model: str | None, learner: L
     """Only ever on the hold-out: chosen examples are not a random sample."""
     held = store.labelled(holdout=True)
     predictions = learner.fit(labelled).predict([row.example for row in held], leave_out_same=True)
-    metric = "accuracy" if store.task.labels else "exact_match"
-    value = METRICS[metric]([prediction.output for prediction in predictions], [row.output for row in held])
+    task = store.task
+    pairs = zip(predictions, held, strict=True)
+    value = sum(credit(task.matcher, made.output, task.accepted(row.output)) for made, row in pairs) / len(
+        held
+    )
+    # For a score between 0 and 1, such as ROUGE, it errs on the wide side.
     low, high = wilson_interval(round(value * len(held)), len(held))
+    # A bank has no databases, and no whole dialogues.
+    metric = "exact_match" if task.state or task.output_as == "sql" else task.metric
     digests = {round.pool_digest for round in store.rounds if round.holdout}
     return {
         "model": model,

@@ -1,7 +1,6 @@
 """A bank's status and predictions on standard output."""
 
 import json
-import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,11 +10,11 @@ from typing import Any
 
 from rich import box
 from rich.columns import Columns
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from icl.bank.status import NEAR, Status
+from icl.cli.terminal import plain_console, printable
 from icl.core import progress
 from icl.core.errors import notify
 from icl.core.files import stream_csv
@@ -26,16 +25,11 @@ LABELS_SHOWN = 5
 ROWS_PER_LOG_LINE = 10_000
 
 
-def printable(text: str) -> str:
-    """Without the control characters through which a text could drive the terminal."""
-    return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
-
-
 def print_status(status: Status, picture: Path | None, as_json: bool) -> None:
     if as_json:
         print(json.dumps(asdict(status) | {"picture": picture and str(picture)}))
         return
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = plain_console()
     console.print(
         f"{status.labelled} labelled, {status.pending} pending, {status.skipped} skipped, "
         f"{status.holdout} in the hold-out. Rounds: {status.rounds}. Pool: {status.pool:,} rows.\n"

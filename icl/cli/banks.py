@@ -185,7 +185,7 @@ def predict(
     options = settings(model_setting, max_context=max_context, max_shots=max_shots, base_url=base_url)
     with progress.shown():
         if query:
-            example = Example("1", dict(zip(inputs, query, strict=True)))
+            example = Example("1", opened.task.tidy(dict(zip(inputs, query, strict=True)), "The query"))
             rows = prediction_rows(opened.predictor(model, **options), [example], show_prompt)
         else:
             rows = opened.predict_rows(str(file), model, show_prompt=show_prompt, **options)

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from rich.columns import Columns
-from rich.console import Console
 from rich.text import Text
 
 from icl.bank.bank import Bank
-from icl.cli.bank_printing import printable
+from icl.cli.terminal import plain_console, printable
 from icl.core.errors import IclError, suggest
 from icl.core.records import Example
 from icl.prompts.task import label_key
@@ -29,7 +28,7 @@ def label_in_terminal(bank: Bank) -> dict[str, int]:
 class _Session:
     def __init__(self, bank: Bank) -> None:
         self._bank = bank
-        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        self._console = plain_console(stderr=True)
         self._menu: Sequence[str] = ()
         self._done: list[tuple[Example, str]] = []
 

@@ -61,6 +61,18 @@ def run(
         raise typer.Exit(1)
 
 
+@app.command(rich_help_panel="Studies")
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.", show_default=False)],
+    as_json: Json = False,
+) -> None:
+    """Write a run's report again, finished or not: a page, plots and tables."""
+    import icl
+    from icl.cli.printing import print_results
+
+    print_results(icl.report(folder), as_json)
+
+
 @app.command("list", rich_help_panel="Studies")
 def list_names(as_json: Json = False) -> None:
     """List the methods, tasks, models and retrieval modes."""

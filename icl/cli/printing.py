@@ -1,22 +1,16 @@
 """Results on standard output, as tables or JSON."""
 
 import json
-import math
+import textwrap
 from dataclasses import asdict
-from itertools import groupby
 
 from rich import box
-from rich.console import Console
 from rich.table import Column, Table
 
+from icl.cli.terminal import plain_console, printable
 from icl.eval.forecast import Forecast
-from icl.eval.report import Results
-from icl.eval.summary import Line, summarise
-
-
-def plain_console() -> Console:
-    # Names come from users, so nothing in them is markup.
-    return Console(markup=False, highlight=False, emoji=False)
+from icl.eval.report import tables
+from icl.eval.report.results import Results
 
 
 def print_results(results: Results, as_json: bool) -> None:
@@ -25,15 +19,13 @@ def print_results(results: Results, as_json: bool) -> None:
         print(json.dumps({"results": content.pop("rows"), **content}))
         return
     console = plain_console()
-    lines = summarise(results)
-    for test_set in dict.fromkeys(line.test_set for line in lines):
-        own = [line for line in lines if line.test_set == test_set]
-        console.print(f"{results.rows[0]['task']}, {test_set}: {own[0].n} rows", style="bold")
-        console.print(_score_table(own))
-        error = 50 / math.sqrt(own[0].n)
-        console.print(f"On {own[0].n} rows, one score has a standard error of up to {error:.1f} points.\n")
-    for warning in results.warnings:
-        console.print(warning)
+    for shown in *tables.score_tables(results), *tables.comparison_tables(results, results.metrics[0]):
+        console.print(printable(shown.title), style="bold")
+        # Wider than the terminal if need be: a cut name or number would mislead.
+        table = _rich_table(shown)
+        width = console.measure(table, options=console.options.update_width(1000)).maximum
+        plain_console(width=width).print(table)
+    console.print(printable(results.conclusion), style="bold")
     if results.missing:
         console.print(f"Unfinished: {len(results.missing)} cells are missing, so some lines lack seeds.")
     if any((spent := results.spending).values()):
@@ -44,31 +36,19 @@ def print_results(results: Results, as_json: bool) -> None:
             f"Servers reported {spent['requests']:,} requests, {spent['input_tokens']:,} input and "
             f"{spent['output_tokens']:,} output tokens: ${spent['cost']:.4f} at the study's prices{lost}."
         )
-    console.print(f"Every seed's score: {results.folder / 'report' / 'results.csv'}", soft_wrap=True)
+    console.print(f"The report: {results.folder / 'report' / 'index.html'}", soft_wrap=True)
 
 
-def _score_table(lines: list[Line]) -> Table:
-    several_modes = len({line.retrieval for line in lines} - {""}) > 1
-    names = ["model", *(["retrieval"] if several_modes else []), "method"]
-    numbers = ["labels", f"{lines[0].metric} %", "sd", "vs random"]
-    table = Table(
-        *(Column(name, overflow="fold") for name in names),
-        *(Column(name, justify="right", no_wrap=True) for name in numbers),
-        box=box.SIMPLE_HEAD,
-        padding=(0, 1, 0, 0),
-    )
-    for model, group in groupby(lines, key=lambda line: line.model):
-        for position, line in enumerate(group):
-            table.add_row(
-                "" if position else model,
-                *([line.retrieval] if several_modes else []),
-                line.method,
-                str(line.labels),
-                f"{100 * line.mean:.1f}",
-                "" if line.spread is None else f"{100 * line.spread:.1f}",
-                "" if line.gain is None else f"{100 * line.gain:+z.1f}",
-            )
-        table.add_section()
+def _rich_table(shown: tables.Table) -> Table:
+    """Headers break into lines, to keep the columns narrow."""
+    columns = []
+    for at, name in enumerate(shown.header):
+        width = max(len(text) for text in [*name.split(), *(row[at] for row in shown.rows)])
+        header = textwrap.fill(printable(name), width, break_on_hyphens=False)
+        columns.append(Column(header, justify="left" if at < shown.names else "right"))
+    table = Table(*columns, box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0), pad_edge=False)
+    for row in shown.rows:
+        table.add_row(*map(printable, row))
     return table
 
 

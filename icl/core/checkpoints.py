@@ -13,7 +13,7 @@ def checkpoint_revision(name: str, revision: str | None = None) -> str:
     if (folder := Path(name)).is_dir():
         files = {path.relative_to(folder): path for path in folder.rglob("*") if path.is_file()}
         visible = [part for part in files if not any(piece.startswith(".") for piece in part.parts)]
-        return digest({part.as_posix(): _file_digest(files[part]) for part in visible})
+        return digest({part.as_posix(): file_digest(files[part]) for part in visible})
 
     from huggingface_hub import hf_hub_download
 
@@ -26,7 +26,7 @@ def checkpoint_revision(name: str, revision: str | None = None) -> str:
         ) from None
 
 
-def _file_digest(path: Path) -> str:
+def file_digest(path: Path) -> str:
     # Weights run to gigabytes, so each state of a file is hashed once.
     status = path.stat()
     key = digest(path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)

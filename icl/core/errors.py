@@ -53,6 +53,15 @@ def first_line(error: BaseException) -> str:
 
 
 @contextmanager
+def located(place: object) -> Iterator[None]:
+    """Say where a mistake stands."""
+    try:
+        yield
+    except IclError as error:
+        raise IclError(f"{place}: {error}") from None
+
+
+@contextmanager
 def validating(subject: object, keys: Iterable[str] = ()) -> Iterator[None]:
     """Turn pydantic's report into one message about `subject`, whose top-level `keys` are offered."""
     try:

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, TypedDict
 
@@ -60,6 +60,7 @@ class Prediction:
     shortened: bool = False
     cut_off: bool = False
     reply: str | None = None
+    prompt: Prompt | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)

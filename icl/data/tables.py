@@ -1,4 +1,4 @@
-"""One entry point for every source of rows: a file, by its ending, or `hf:ID`."""
+"""One entry point for every source of rows: a file, by its ending, `hf:ID`, or a WILDS folder."""
 
 import gzip
 import json
@@ -12,18 +12,22 @@ from icl.core.files import reading
 from icl.data.delimited import read_delimited
 from icl.data.hub import read_hub
 from icl.data.rows import Columns, Row, cell_text, typed_cells
+from icl.data.wilds import read_wilds
 from icl.data.workbook import read_workbook
 
 
 def read_rows(
     source: str, required: Sequence[str], optional: Sequence[str] = (), *, split: str = "train"
 ) -> Iterator[Row]:
-    """Stream the named columns as text. `split` applies to a hub data set that names none."""
+    """Stream the named columns as text. `split` applies to a data set that names none."""
     columns = Columns(required, optional)
     if source.startswith("hf:"):
         yield from read_hub(source, columns, split)
         return
     path = Path(source)
+    if source.startswith("wilds:") or path.is_dir():
+        yield from read_wilds(source, columns, split)
+        return
     name = path.name.lower()
     ending = Path(name.removesuffix(".gz")).suffix
     with reading(path):

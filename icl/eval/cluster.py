@@ -77,9 +77,8 @@ class _Cluster:
     @cached_property
     def _data(self) -> Any:
         dataset = self._plan.dataset
-        texts = [
-            row.example.text for rows in (*dataset.pools.values(), *dataset.tests.values()) for row in rows
-        ]
+        parts = [*dataset.pools.values(), *(test.rows for test in dataset.tests.values())]
+        texts = [row.example.text for rows in parts for row in rows]
         return ray.put((dataset, self._plan.embedder.portable(texts)))
 
     def _submit(self, job: Job, competitors: int) -> dict[Any, Job]:

@@ -1,19 +1,41 @@
 """A study's task and labelled rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
+from tempfile import TemporaryFile
 
-from icl.core.errors import IclError, notify, suggest
+from icl.core.errors import IclError, notify, suggest, validating
 from icl.core.hashing import digest
 from icl.core.records import Demonstration, Example
-from icl.data.rows import column_key
-from icl.data.sampling import sample
-from icl.data.tables import read_rows
+from icl.data.sampling import sample, shuffled_units, weighted_sample
+from icl.eval.splits import split_rows
 from icl.eval.study import Study, local_or_hub
-from icl.prompts.task import Task, built_in_tasks, find_task, load_task
+from icl.eval.table import IDENTITIES, Table, identity_group
+from icl.prompts.task import DataSources, Task, built_in_tasks, find_task, load_task
 
 Rows = Sequence[Demonstration]
+
+ROWS_PER_GROUP = 30
+#: Where there are more groups than this, those that a sample misses are not listed.
+MOST_EMPTY_GROUPS = 200
+
+
+@dataclass(frozen=True)
+class TestSet:
+    """Each row with its unit, weight and groups. A unit's rows stand together, in their order."""
+
+    rows: Rows
+    units: list[str]
+    weights: list[float]
+    groups: list[tuple[str, ...]]
+    group_names: list[str]
+
+    @property
+    def queries(self) -> list[Example]:
+        return [row.example for row in self.rows]
 
 
 @dataclass(frozen=True)
@@ -22,12 +44,14 @@ class Dataset:
 
     task: Task
     pools: dict[int, Rows]
-    tests: dict[str, Rows]
+    tests: dict[str, TestSet]
+    held_out: list[str]
+    databases: Path
 
     def overlap(self, test_set: str, seed: int) -> int:
         """How many test rows have their text in the pool."""
         texts = {row.example.key for row in self.pools[seed]}
-        return sum(row.example.key in texts for row in self.tests[test_set])
+        return sum(query.key in texts for query in self.tests[test_set].queries)
 
 
 def rows_digest(rows: Rows) -> str:
@@ -36,67 +60,106 @@ def rows_digest(rows: Rows) -> str:
 
 def load_dataset(study: Study, folder: Path) -> Dataset:
     task_file = find_task(study.task, folder)
-    task = load_task(task_file)
+    task, split = _adapted(load_task(task_file), study), study.split
     sources, base = (study.data, folder) if study.data else (task.data, task_file.parent)
     if sources is None:
         raise IclError(f"The task {task.name} has no data of its own. Add `data: {{train: ..., test: ...}}`.")
-    wanted = [*task.inputs, task.output]
-    for column in sources.columns.keys() - set(wanted):
-        raise IclError(f"data.columns: {task.name} has no column {column!r}. {suggest(column, wanted)}")
-    columns = [sources.columns.get(column, column) for column in wanted]
-    if column_key(columns[-1]) in map(column_key, columns[:-1]):
-        raise IclError(f"data.columns: {columns[-1]!r} is both an input and the output.")
+    _check_sources(sources, task, study)
 
-    def read(source: str, split: str) -> Rows:
-        rows, numbered = _read_labelled(task, _locate(source, base), columns, split)
-        if numbered and study.task not in built_in_tasks():
-            task.explain_positions(columns[-1])
-        return rows
+    @contextmanager
+    def read(source: str, part: str, described: Task, by: str | None = None) -> Iterator[Table]:
+        with TemporaryFile() as spool:
+            table = Table(described, sources.columns, by, spool)
+            table.read(_locate(source, base), part)
+            if table.numbered and study.task not in built_in_tasks():
+                task.explain_positions(sources.columns.get(task.output, task.output))
+            yield table
 
-    train = read(sources.train, "train")
-    dataset = Dataset(
-        task,
-        {seed: sample(train, study.pool_size, seed, "pool") for seed in study.seeds},
-        {
-            name: sample(read(source, "test"), study.test_size, 0, "test")
-            for name, source in sources.test.items()
-        },
-    )
-    for name, rows in dataset.tests.items():
+    tests: dict[str, TestSet] = {}
+    held: list[str] = []
+    # Training rows need no groups or units, unless test rows are drawn from them.
+    bare = task.model_copy(update={"unit": None, "order": None, "groups": None, "identities": ()})
+    with read(sources.train, "train", task if split else bare, split.by if split else None) as table:
+        rows: Sequence[int] = range(len(table))
+        if split:
+            # A reviewer may be on both sides of a random split, but no dialogue.
+            rows, parts, held = split_rows(table, split, whole_units=bool(task.state))
+            tests = {name: _test_set(table, part, task, study) for name, part in parts.items()}
+        pools: dict[int, Rows] = {
+            seed: [table[row] for row in sample(rows, study.pool_size, seed, "pool")] for seed in study.seeds
+        }
+    for name, source in sources.test.items():
+        if name in tests:
+            raise IclError(f"data.test: the split already makes a test set {name!r}. Use another name.")
+        with read(source, "test", task) as table:
+            tests[name] = _test_set(table, range(len(table)), task, study)
+
+    beside = Path(_locate(sources.train, base)).parent / "db"
+    databases = base / Path(sources.databases).expanduser() if sources.databases else beside
+    dataset = Dataset(task, pools, tests, held, databases)
+    for name, test in tests.items():
         if shared := max(dataset.overlap(name, seed) for seed in study.seeds):
             notify(
-                f"Up to {shared} of the {len(rows)} rows of the test set {name!r} are also in a pool. "
+                f"Up to {shared} of the {len(test.rows)} rows of the test set {name!r} are also in a pool. "
                 "None is ever its own demonstration."
             )
     return dataset
 
 
+def _adapted(task: Task, study: Study) -> Task:
+    """With the study's own units and groups. The domains of a split are groups unless it has others."""
+    own = {key: getattr(study, key) for key in study.model_fields_set & {"unit", "groups", "identities"}}
+    with validating("The study"):
+        task = Task.model_validate(task.model_dump() | own)
+    if study.state == "gold" and not task.state:
+        raise IclError(f"state: the task {task.name} is not a dialogue.")
+    by = study.split.by if study.split else None
+    if by == IDENTITIES and not task.identities:
+        raise IclError(f"split: the task {task.name} has no identities. Name a column to split by.")
+    if by not in (None, IDENTITIES, task.unit) and not (task.groups or task.identities or "groups" in own):
+        return task.model_copy(update={"groups": by})
+    return task
+
+
+def _check_sources(sources: DataSources, task: Task, study: Study) -> None:
+    if not sources.test and not study.split:
+        raise IclError("data: name a `test` set, or add `split: random` to set one aside from `train`.")
+    extra = [task.unit, task.order, task.groups, *task.identities, study.split.by if study.split else None]
+    wanted = [*task.inputs, task.output, *filter(None, extra)]
+    for column in sources.columns.keys() - set(wanted):
+        raise IclError(f"data.columns: {task.name} has no column {column!r}. {suggest(column, wanted)}")
+    if sources.databases and task.output_as != "sql":
+        raise IclError(f"data.databases: the outputs of {task.name} are not SQL.")
+
+
+def _test_set(table: Table, rows: Sequence[int], task: Task, study: Study) -> TestSet:
+    crossed = [identity_group(*pair) for pair in product(task.identities, task.labels)]
+    names = dict.fromkeys(
+        [*(crossed or task.identities), *sorted({g for row in rows for g in table.groups[row]})]
+    )
+    per_group = study.rows_per_group
+    if per_group is None:
+        per_group = min(ROWS_PER_GROUP, 3 * study.test_size // (4 * max(1, len(names))))
+        # So few would distort the sample, and still give no group a score.
+        per_group *= per_group >= study.smallest_group
+    units = [sorted(unit, key=table.turns.__getitem__) for unit in shuffled_units(rows, table.units, "test")]
+    weights = weighted_sample(units, table.groups, study.test_size, per_group)
+    groups = [table.groups[row] for row in weights]
+    drawn = {group for own in groups for group in own}
+    return TestSet(
+        [table[row] for row in weights],
+        [str(table.units[row]) for row in weights],
+        list(weights.values()),
+        groups,
+        [name for name in names if name in drawn or len(names) <= MOST_EMPTY_GROUPS],
+    )
+
+
 def _locate(source: str, base: Path) -> str:
-    if not source.startswith("hf:"):
-        return str(base / Path(source).expanduser())
-    name, colon, rest = source.removeprefix("hf:").partition(":")
-    return f"hf:{local_or_hub(name, base)}{colon}{rest}"
-
-
-def _read_labelled(task: Task, source: str, columns: Sequence[str], split: str) -> tuple[Rows, bool]:
-    """The rows, and whether any label was given by its position."""
-    rows, empty, spellings = [], [], set()
-    for number, place, cells in read_rows(source, columns, split=split):
-        *inputs, output = (cells[column] for column in columns)
-        if any(inputs):
-            spellings.add(output)
-            example = Example(str(number), dict(zip(task.inputs, inputs, strict=True)))
-            rows.append(Demonstration(example, task.read_output(output, place)))
-        else:
-            empty.append(place)
-    if not rows:
-        raise IclError(f"{source}: no row has any text in {', '.join(columns[:-1])}.")
-    if empty:
-        notify(f"Rows with no text are left out: {len(empty)}, the first at {empty[0]}.")
-    first: dict[str, Demonstration] = {}
-    if clashes := [row for row in rows if first.setdefault(row.example.key, row).output != row.output]:
-        notify(
-            f"{source}: {len(clashes)} rows repeat an earlier text with another label, such as "
-            f"{clashes[0].example.text!r:.60}. In a pool, the copy that is drawn first counts."
-        )
-    return rows, any(map(task.is_position, spellings))
+    scheme, _, rest = source.partition(":")
+    if scheme == "hf":
+        name, colon, options = rest.partition(":")
+        return f"hf:{local_or_hub(name, base)}{colon}{options}"
+    if scheme == "wilds":
+        return f"wilds:{base / Path(rest).expanduser()}"
+    return str(base / Path(source).expanduser())

@@ -1,27 +1,25 @@
 """The run folder. Each selection and each cell is one file, written whole and named by its key."""
 
+import gzip
 import json
+import re
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from icl.core.errors import IclError
-from icl.core.files import reading, write_atomic, write_json
-from icl.core.records import Prediction
+from icl.core.files import reading, replacing, write_atomic, write_json
+from icl.core.hashing import digest
+from icl.core.records import Prediction, Prompt
 from icl.core.spending import Meter
-from icl.eval.dataset import Rows
-from icl.eval.plan import Cell, Plan, Selection
-from icl.learners.base import Learner
-from icl.learners.fewshot import FewShot
-from icl.prompts.task import Task
-
-FORMAT = 1
-_PACKAGES = ("icl-kit", "torch", "transformers", "sentence-transformers", "numpy", "scikit-learn")
+from icl.eval.dataset import Rows, TestSet
+from icl.eval.manifest import FORMAT, describe
+from icl.eval.plan import Plan, Selection
 
 
 class RunFolder:
@@ -42,10 +40,13 @@ class RunFolder:
         with lock:
             if self._manifest.exists():
                 self.manifest()
-            write_json(self._manifest, _describe(plan))
+            samples = {name: self._save_test(test) for name, test in plan.dataset.tests.items()}
+            write_json(self._manifest, describe(plan) | {"tests": samples})
             yield
 
     def manifest(self) -> dict[str, Any]:
+        if not self._manifest.exists():
+            raise IclError(f"{self.path} is not a run folder: it has no run.json.")
         content = self._load(self._manifest)
         if not isinstance(content, dict) or not isinstance(content.get("format"), int):
             raise IclError(f"{self._manifest} was not written by icl-kit. Use another folder.")
@@ -85,73 +86,74 @@ class RunFolder:
         write_json(self._selection_file(selection), content)
 
     def has_cell(self, key: str) -> bool:
-        return self._cell_file(key).exists()
+        return self._file("cells", key, ".jsonl").exists()
 
     def cell(self, key: str) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         """What is known of the cell as a whole, and its row for each test example."""
-        facts, *rows = self._load(self._cell_file(key), lines=True)
+        facts, *rows = self._load(self._file("cells", key, ".jsonl"), lines=True)
         return facts, rows
 
     def save_cell(
-        self, cell: Cell, facts: dict[str, Any], test: Rows, predictions: Sequence[Prediction]
+        self,
+        key: str,
+        facts: dict[str, Any],
+        test: Rows,
+        predictions: Sequence[Prediction],
+        verdicts: Sequence[dict[str, bool]],
     ) -> None:
         rows = [
-            {"id": row.example.id, "gold": row.output, **asdict(prediction)}
-            for row, prediction in zip(test, predictions, strict=True)
+            {"id": row.example.id, "gold": row.output, **asdict(prediction), **verdict}
+            for row, prediction, verdict in zip(test, predictions, verdicts, strict=True)
         ]
-        write_atomic(self._cell_file(cell.key), "".join(json.dumps(row) + "\n" for row in [facts, *rows]))
+        if any(prompts := [row.pop("prompt") for row in rows]):
+            with replacing(self._file("prompts", key, ".json.gz")) as draft:
+                draft.write_bytes(gzip.compress(json.dumps(prompts).encode(), mtime=0))
+        write_atomic(
+            self._file("cells", key, ".jsonl"), "".join(json.dumps(row) + "\n" for row in [facts, *rows])
+        )
+
+    def prompts(self, key: str) -> list[Prompt | None]:
+        """Empty if the model has none, or if they were deleted to save space."""
+        path = self._file("prompts", key, ".json.gz")
+        return list(self._load(path)) if path.exists() else []
+
+    def outside_scores(self, key: str, metric: str) -> list[float | None] | None:
+        path = self._file("scores", key + metric, ".json")
+        return list(self._load(path)) if path.exists() else None
+
+    def save_outside_scores(self, key: str, metric: str, values: Sequence[float | None]) -> None:
+        write_atomic(self._file("scores", key + metric, ".json"), json.dumps(values))
+
+    def test(self, key: str) -> tuple[list[str], list[dict[str, Any]]]:
+        """The names of a test set's groups, and its rows."""
+        head, *rows = self._load(self._file("tests", key, ".jsonl"), lines=True)
+        return head["groups"], rows
+
+    def _save_test(self, test: TestSet) -> str:
+        rows = [
+            {"id": query.id, "fields": query.fields, "unit": unit, "weight": weight, "groups": groups}
+            for query, unit, weight, groups in zip(
+                test.queries, test.units, test.weights, test.groups, strict=True
+            )
+        ]
+        text = "".join(json.dumps(line) + "\n" for line in [{"groups": test.group_names}, *rows])
+        write_atomic(self._file("tests", key := digest(text), ".jsonl"), text)
+        return key
 
     def _selection_file(self, selection: Selection) -> Path:
-        return self.path / "selections" / f"{selection.key}.json"
+        return self._file("selections", selection.key, ".json")
 
-    def _cell_file(self, key: str) -> Path:
-        return self.path / "cells" / f"{key}.jsonl"
+    def _file(self, kind: str, key: str, ending: str) -> Path:
+        # A folder may be someone else's, and its keys must not lead out of it.
+        if not re.fullmatch("[0-9a-f]+", key):
+            raise IclError(f"{self._manifest} is damaged: {key!r:.60} is not a key.")
+        return self.path / kind / f"{key}{ending}"
 
     def _load(self, path: Path, *, lines: bool = False) -> Any:
         with reading(path):
-            text = path.read_text(encoding="utf-8")
+            content = path.read_bytes()
         try:
-            return list(map(json.loads, text.rstrip("\n").split("\n"))) if lines else json.loads(text)
-        except ValueError:
+            content = gzip.decompress(content) if path.suffix == ".gz" else content
+            return list(map(json.loads, content.splitlines())) if lines else json.loads(content)
+        except (ValueError, OSError, EOFError, RecursionError, zlib.error):
             raise IclError(f"{path} is damaged. Delete it, and run the study again.") from None
-
-
-def _describe(plan: Plan) -> dict[str, Any]:
-    task = plan.dataset.task
-    return {
-        "format": FORMAT,
-        "versions": {package: version(package) for package in _PACKAGES},
-        "study": plan.study.model_dump(mode="json", by_alias=True, exclude_none=True),
-        "task": task.model_dump(mode="json", exclude_none=True),
-        "embedder": plan.embedder.identity,
-        "models": {
-            label: {"identity": model.identity, **_describe_prompting(model.learner, task)}
-            for label, model in plan.models.items()
-        },
-        "digests": {"pools": plan.pool_digests, "tests": plan.test_digests},
-        "cells": [
-            {
-                "key": cell.key,
-                "selection": cell.selection.key if cell.selection else None,
-                "test_set": cell.test_set,
-                "model": cell.model.label,
-                "method": cell.method,
-                "selector_model": cell.judge.label if cell.judge else "",
-                "retrieval": cell.retrieval or "",
-                "budget": cell.budget,
-                "seed": cell.seed,
-            }
-            for cell in plan.cells
-        ],
-    }
-
-
-def _describe_prompting(learner: Learner, task: Task) -> dict[str, Any]:
-    if not isinstance(learner, FewShot):
-        return {"scoring": ""}
-    return {
-        "scoring": learner.scoring(task),
-        "chat": learner.engine.chat,
-        "counting": learner.engine.counting,
-        "max_context": learner.max_context,
-    }

@@ -71,7 +71,7 @@ class _Forecaster:
             ],
             min(len(revealed) + unknown, possible),
             unknown > 0,
-            sum(map(len, plan.dataset.tests.values())),
+            sum(len(test.rows) for test in plan.dataset.tests.values()),
         )
 
     def _row(self, model: Model, learner: FewShot) -> dict[str, Any]:
@@ -103,9 +103,10 @@ class _Forecaster:
         return picks
 
     def _count(self, cell: Cell, picks: list[int] | None) -> None:
-        queries = [row.example for row in self._plan.dataset.tests[cell.test_set]]
-        if picks is None:
-            self._bound(cell.model, cell.seed, queries, int(cell.budget))
+        queries = self._plan.dataset.tests[cell.test_set].queries
+        if picks is None or cell.feeds_back:
+            labels = self._plan.study.pool_size if cell.budget == "all" else cell.budget
+            self._bound(cell.model, cell.seed, queries, labels)
             return
         predictor = self._worker.fit(cell, picks)
         assert isinstance(predictor, FewShotPredictor)

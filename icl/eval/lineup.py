@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from icl.core.errors import IclError
+from icl.core.errors import IclError, located
 from icl.core.hashing import digest
 from icl.core.names import UnknownSettingError, class_identity, construct
 from icl.core.spending import Meter
@@ -112,8 +112,6 @@ def _build(entry: ModelEntry, source: type[Learner] | Engine, task: Task, weight
     else:
         learner = construct(subject, source, **settings)
         identity = digest(class_identity(source), settings)
-    try:
+    with located(subject):
         learner.check(task)
-    except IclError as error:
-        raise IclError(f"{subject}: {error}") from None
     return Model(entry.label, learner, identity, weights, entry.gpus)

@@ -12,12 +12,15 @@ from icl.core.names import class_identity
 from icl.core.spending import Meter
 from icl.eval.dataset import Dataset, load_dataset, rows_digest
 from icl.eval.lineup import Model, load_models, selecting_entry
+from icl.eval.measures import Measures
 from icl.eval.study import ALL_LABELS, ZERO_SHOT, Budget, MethodEntry, Study, local_or_hub
 from icl.learners.fewshot import FewShot
 from icl.retrieval.embedder import Embedder
 from icl.retrieval.retriever import RetrievalMode
 from icl.selection.loop import Selector
 from icl.selection.registry import load_selector
+
+_SAMPLING_KEYS = ("unit", "order", "groups", "identities")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +49,8 @@ class Cell:
     budget: Budget
     seed: int
     selection: Selection | None
+    #: Whether each turn of a dialogue sees the predicted state.
+    feeds_back: bool
 
     @property
     def judge(self) -> Model | None:
@@ -73,12 +78,20 @@ class Plan:
             if entry.model and not self._selectors[entry.label].needs_model:
                 raise IclError(f"Method {entry.label} uses no model. Remove its `model` setting.")
         self.dataset: Dataset = load_dataset(study, folder)
+        self.measures = Measures(study, self.dataset, folder)
         self.embedder = Embedder(local_or_hub(study.embedder, folder))
         self.models = load_models(study, self.dataset.task, folder, meter)
         self.pool_digests = {seed: rows_digest(rows) for seed, rows in self.dataset.pools.items()}
-        self.test_digests = {name: rows_digest(rows) for name, rows in self.dataset.tests.items()}
         task = self.dataset.task
-        wording = task.model_dump(exclude={"name", "description", "data"})
+        self.feeds_back = bool(task.state) and study.state == "predicted"
+        databases = self.measures.databases
+        self.test_digests = {
+            name: digest(
+                rows_digest(test.rows), self.feeds_back and test.units, databases and databases.identity
+            )
+            for name, test in self.dataset.tests.items()
+        }
+        wording = task.model_dump(exclude={"name", "description", "data", "matching", *_SAMPLING_KEYS})
         self._common = digest(version("icl-kit"), wording, list(task.labels), self.embedder.identity)
         self.cells = [cell for entry in study.models for cell in self._cells(self.models[entry.label])]
         if not self.cells:
@@ -101,7 +114,7 @@ class Plan:
         ) -> Iterator[Cell]:
             for name, rows in self.test_digests.items():
                 key = digest(self._common, model.identity, source, budget, mode, seed, rows)
-                yield Cell(key, name, model, method, mode, budget, seed, picks)
+                yield Cell(key, name, model, method, mode, budget, seed, picks, self.feeds_back)
 
         for budget in study.budgets:
             if budget == 0:

@@ -12,7 +12,8 @@ from icl.core.names import importable
 from icl.core.spending import Meter
 from icl.eval.folder import RunFolder
 from icl.eval.plan import Cell, Plan
-from icl.eval.report import Results, write_report
+from icl.eval.report.results import Results
+from icl.eval.report.writing import remove_report, write_report
 from icl.eval.study import read_study
 from icl.eval.worker import Evaluated, Job, Outcome, Picked, Worker
 
@@ -43,7 +44,7 @@ def run(
             execute = stack.enter_context(on_cluster(ray, plan, worker))
         stack.enter_context(folder.started(plan))
         # At once, so that even a killed run leaves no report of an earlier study behind.
-        write_report(folder, quiet=True)
+        remove_report(folder)
         try:
             _Runner(plan, folder, worker).run(execute)
         finally:
@@ -76,6 +77,9 @@ class _Runner:
         pending = self._pending()
         if done := len(self._cells) - len(pending):
             display.log(f"{done} of {len(self._cells)} cells are already in {self._folder.path}.")
+        for cell in self._cells.values():
+            if self._folder.has_cell(cell.key):
+                self._score_outside(cell)
         for cell in pending:
             if cell.selection and not cell.judge and self._folder.picks(cell.selection) is None:
                 self._store(self._worker.select(cell.selection))
@@ -129,8 +133,20 @@ class _Runner:
             self._folder.save_picks(selection, dataset.pools[selection.seed], outcome.picks, outcome.revealed)
         elif isinstance(outcome, Evaluated):
             cell = self._cells[outcome.key]
-            self._folder.save_cell(cell, outcome.facts, dataset.tests[cell.test_set], outcome.predictions)
+            test = dataset.tests[cell.test_set]
+            verdicts = self._plan.measures.verdicts(test, [made.output for made in outcome.predictions])
+            self._folder.save_cell(cell.key, outcome.facts, test.rows, outcome.predictions, verdicts)
+            self._score_outside(cell)
             display.log(f"Done: {cell.title}")
         else:
             step = self._cells.get(outcome.key) or self._selections[outcome.key]
             notify(f"Not finished: {step.title}. {outcome.reason}")
+
+    def _score_outside(self, cell: Cell) -> None:
+        """Stored, so that a report never has to run a folder's code."""
+        measures = self._plan.measures
+        for metric in measures.described:
+            if "identity" in metric and self._folder.outside_scores(cell.key, metric["identity"]) is None:
+                outputs = [row["output"] for row in self._folder.cell(cell.key)[1]]
+                values = measures.score(metric["name"], self._plan.dataset.tests[cell.test_set], outputs)
+                self._folder.save_outside_scores(cell.key, metric["identity"], values)

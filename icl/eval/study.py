@@ -57,6 +57,40 @@ class MethodEntry(_Entry):
     model: ModelEntry | None = None
 
 
+class MetricEntry(_Entry):
+    _key = "name"
+    name: str
+    key: str | None = None
+
+
+class Split(BaseModel):
+    """Test rows come from `train`: at random, and with `by` from domains that no pool holds."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    by: str | None = None
+    held_out: list[str] = []
+    test_share: Annotated[float, Field(gt=0, lt=1)] = 0.25
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_word(cls, value: object) -> object:
+        if isinstance(value, str) and value != "random":
+            raise ValueError("write `random`, or {by: COLUMN}")
+        return {} if value == "random" else value
+
+    @field_validator("held_out", mode="before")
+    @classmethod
+    def _list_as_text(cls, value: object) -> object:
+        return [str(item) for item in (value if isinstance(value, list) else [value])]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.held_out and not self.by:
+            raise ValueError("held_out needs `by`, the column that holds those values")
+        return self
+
+
 class Study(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -70,8 +104,16 @@ class Study(BaseModel):
     seeds: list[Whole] = Field([0, 1, 2], min_length=1)
     retrieval: list[RetrievalMode] = Field(["similar"], min_length=1)
     models: list[ModelEntry] = Field(min_length=1)
+    metrics: list[MetricEntry] = []
+    split: Split | None = None
+    unit: str | None = None
+    groups: str | None = None
+    identities: list[str] = []
+    rows_per_group: Whole | None = None
+    smallest_group: Count = 5
+    state: Literal["predicted", "gold"] = "predicted"
 
-    @field_validator("methods", "budgets", "retrieval", "models", mode="before")
+    @field_validator("methods", "budgets", "retrieval", "models", "metrics", "identities", mode="before")
     @classmethod
     def _list_single_value(cls, value: object) -> object:
         # Not seeds: `seeds: 3` could mean three of them.
@@ -89,6 +131,7 @@ class Study(BaseModel):
     def _check_names(self) -> Self:
         methods = [ZERO_SHOT, ALL_LABELS, *(entry.label for entry in self.methods)]
         named: dict[str, list[Any]] = {"methods": methods, "models": [entry.label for entry in self.models]}
+        named |= {"metrics": [entry.label for entry in self.metrics]} if self.metrics else {}
         plain: dict[str, list[Any]] = {key: getattr(self, key) for key in ("budgets", "seeds", "retrieval")}
         for key, values in (named | plain).items():
             value, count = Counter(values).most_common(1)[0]

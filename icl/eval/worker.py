@@ -1,7 +1,8 @@
 """Doing one model's share of a study. Pools, with their embeddings and graphs, are shared between steps."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from icl.core import progress
@@ -9,10 +10,12 @@ from icl.core.errors import TransportError
 from icl.core.records import Prediction
 from icl.core.spending import CostLimitError
 from icl.eval.dataset import Dataset
+from icl.eval.diagnostics import diagnose
+from icl.eval.dialogue import track
 from icl.eval.lineup import Model
 from icl.eval.plan import Cell, Selection
 from icl.learners.base import LabelledSet, Predictor
-from icl.learners.fewshot import FewShot
+from icl.learners.fewshot import FewShot, FewShotPredictor
 from icl.retrieval.embedder import Embedder
 from icl.selection.loop import Judge, Oracle, judge_with, run_selection
 from icl.selection.pool import TextPool
@@ -110,13 +113,25 @@ class Worker:
         return learner.fit(LabelledSet(self._dataset.task, self.pool(cell.seed).space, demonstrations))
 
     def evaluate(self, cell: Cell, picks: Sequence[int]) -> Evaluated:
+        task, test, pool = self._dataset.task, self._dataset.tests[cell.test_set], self.pool(cell.seed)
+        start = time.perf_counter()
         predictor = self.fit(cell, picks)
-        queries = [row.example for row in self._dataset.tests[cell.test_set]]
-        facts = {
+        if cell.feeds_back and task.state:
+            predictions = track(predictor, test.queries, test.units, task.state)
+        else:
+            predictions = predictor.predict(test.queries, leave_out_same=True)
+        facts: dict[str, Any] = {
+            "seconds": round(time.perf_counter() - start, 2),
             "labels": len(predictor.demonstrations),
             "test_rows_in_pool": self._dataset.overlap(cell.test_set, cell.seed) if cell.budget else 0,
         }
-        return Evaluated(cell.key, facts, predictor.predict(queries, leave_out_same=True))
+        if isinstance(predictor, FewShotPredictor):
+            facts |= asdict(predictor.usage(test.queries, predictions))
+        if cell.selection:
+            picks = picks[: int(cell.budget)]
+            outputs = [self._dataset.pools[cell.seed][row].output for row in picks]
+            facts |= diagnose(pool, picks, outputs, len(task.labels))
+        return Evaluated(cell.key, facts, predictions)
 
     def pool(self, seed: int) -> TextPool:
         if seed not in self._pools:

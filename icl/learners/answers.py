@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from string import ascii_uppercase as LETTERS
 
 import numpy as np
 
-from icl.core.records import ChoiceScore, Generation, Prediction
+from icl.core.records import ChoiceScore, Example, Generation, Prediction
 from icl.learners.base import classify
 from icl.prompts.parsing import parse_reply
 from icl.prompts.task import Task, label_key
@@ -18,36 +19,43 @@ _COMMON_WORDS = {"the", "and", "not", "for", "you", "but", "are", "can"}
 LEAST_SHARE = 0.1
 
 
-def from_scores(task: Task, scores: Sequence[ChoiceScore], *, choices_end: bool) -> Prediction:
+def from_scores(
+    task: Task, query: Example, scores: Sequence[ChoiceScore], *, choices_end: bool
+) -> Prediction:
     """The highest mean token log-probability wins, and is the confidence."""
     means = np.array([score.logprob / score.tokens for score in scores])
     # The cost of an ending cancels in sums. In means it would favour long labels.
     merits = np.array([score.logprob for score in scores]) if choices_end else means
-    prediction = classify(task, np.exp(merits - merits.max()))
+    prediction = classify(_outputs(task, query), np.exp(merits - merits.max()))
     return replace(prediction, confidence=float(means[merits.argmax()]))
 
 
-def from_reply(task: Task, reply: Generation) -> Prediction:
-    output = None if reply.refused else parse_reply(task, reply.text)
+def _outputs(task: Task, query: Example) -> list[str]:
+    return list(task.labels) or task.options(query)
+
+
+def from_reply(task: Task, query: Example, reply: Generation) -> Prediction:
+    output = None if reply.refused else parse_reply(task, reply.text, query)
     return Prediction(
         output,
         "refused" if reply.refused else "invalid" if output is None else "ok",
         confidence=reply.logprob / reply.tokens if reply.logprob is not None and reply.tokens else None,
         output_tokens=reply.tokens,
-        cut_off=reply.cut_off and not task.labels,
+        cut_off=reply.cut_off and not task.is_closed,
         reply=reply.text,
     )
 
 
-def from_first_token(task: Task, reply: Generation) -> Prediction:
+def from_first_token(task: Task, query: Example, reply: Generation) -> Prediction:
     """A label weighs as much as the first tokens that start it and no other.
 
     Where the first token cannot decide (markup, a lead-in, labels that start alike), the reply's text does.
     """
-    parsed = from_reply(task, reply)
+    parsed = from_reply(task, query, reply)
     if not reply.first_tokens:
         return parsed
-    labels, words = list(task.labels), [label_key(word) for word in task.labels.values()]
+    labels = _outputs(task, query)
+    words = [label_key(word) for word in task.labels.values() or LETTERS[: len(labels)]]
     likeliest = max(reply.first_tokens, key=reply.first_tokens.__getitem__)
     weights, undecided = np.zeros(len(words)), 0.0
     for token, logprob in reply.first_tokens.items():
@@ -65,5 +73,5 @@ def from_first_token(task: Task, reply: Generation) -> Prediction:
             undecided += math.exp(logprob)
     if weights.max() <= undecided or weights.sum() < LEAST_SHARE:
         return parsed
-    chosen = classify(task, weights)
+    chosen = classify(labels, weights)
     return replace(chosen, confidence=math.log(weights.max()), output_tokens=reply.tokens, reply=reply.text)

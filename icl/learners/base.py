@@ -79,20 +79,27 @@ class Learner(ABC):
     def check(self, task: Task) -> None:
         """Refuse, before any work is done, a task that this learner cannot do."""
         if not task.labels:
-            raise IclError(f"It needs labels, and the task {task.name} has free-text outputs.")
+            raise IclError(
+                f"It needs labels, and the task {task.name} has none: its outputs differ from row to row."
+            )
 
     def close(self) -> None:  # noqa: B027
         """Free what `fit` loaded."""
 
 
-def classify(task: Task, weights: NDArray[np.float64]) -> Prediction:
-    """The heaviest label, from non-negative weights in the order of the task's labels."""
+def classify(outputs: Iterable[str], weights: NDArray[np.float64]) -> Prediction:
+    """The heaviest of the outputs, from a non-negative weight for each."""
     if not weights.any():
         return Prediction(None, "invalid")
     probabilities = weights / weights.sum()
     best = int(probabilities.argmax())
+    names = list(outputs)
+    by_output = dict.fromkeys(names, 0.0)
+    # A question may list one choice twice.
+    for name, probability in zip(names, probabilities.tolist(), strict=True):
+        by_output[name] += probability
     return Prediction(
-        list(task.labels)[best],
-        probabilities=dict(zip(task.labels, probabilities.tolist(), strict=True)),
+        names[best],
+        probabilities=by_output,
         confidence=float(np.log(probabilities[best])),
     )

@@ -66,7 +66,7 @@ class _Vote(_OnEmbeddings):
             votes = np.bincount(self._classes, weights, len(self.task.labels)).astype(np.float64)
             nearest = np.argsort(-cosines, kind="stable")[:NAMED_VOTERS][::-1]
             ids = tuple(self.demonstrations[row].example.id for row in nearest if row != own)
-            predictions.append(replace(classify(self.task, votes), demonstration_ids=ids))
+            predictions.append(replace(classify(self.task.labels, votes), demonstration_ids=ids))
         return predictions
 
 
@@ -82,7 +82,7 @@ class _Regression(_OnEmbeddings):
             seen, model = self._on_all if own is None else self._train(own)
             weights = np.zeros(len(self.task.labels))
             weights[seen] = 1 if model is None else model.predict_proba(vector[None].astype(np.float64))[0]
-            predictions.append(classify(self.task, weights))
+            predictions.append(classify(self.task.labels, weights))
         return predictions
 
     def _train(self, left_out: int | None) -> tuple[Any, Any]:

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, NonNegativeInt, PositiveInt, validate_call
@@ -72,7 +73,7 @@ class FewShot(Learner):
         return other
 
     def scoring(self, task: Task) -> Scoring:
-        return self._scoring if task.labels else "generate"
+        return self._scoring if task.is_closed else "generate"
 
     def new_tokens(self, task: Task) -> int | None:
         """How long a reply may be, or None where choices are scored."""
@@ -133,21 +134,24 @@ class FewShotPredictor(Predictor):
 
     def answer(self, queries: Sequence[Example], left_out: Sequence[int | None]) -> list[Prediction]:
         packed = self.pack(queries, left_out)
+        asked = [query for query, item in zip(queries, packed, strict=True) if item]
         prompts = [item.prompt for item in packed if item]
-        replies = self._learner.replies
-        if new_tokens := self._learner.new_tokens(self.task):
-            read = from_first_token if self._learner.scoring(self.task) == "first-token" else from_reply
-            generated = replies.generate(prompts, new_tokens, self._stop_strings())
-            answers = (read(self.task, reply) for reply in generated)
+        replies, task = self._learner.replies, self.task
+        if new_tokens := self._learner.new_tokens(task):
+            read = from_first_token if self._learner.scoring(task) == "first-token" else from_reply
+            answers = map(
+                partial(read, task), asked, replies.generate(prompts, new_tokens, self._stop_strings())
+            )
         else:
-            scored = replies.score(prompts, self._renderer.choices)
-            answers = (from_scores(self.task, row, choices_end=self._renderer.choices_end) for row in scored)
+            scored = replies.score(prompts, list(map(self._renderer.choices, asked)))
+            answers = map(partial(from_scores, task, choices_end=self._renderer.choices_end), asked, scored)
         return [
             replace(
                 next(answers),
                 demonstration_ids=tuple(shown.example.id for shown in item.demonstrations),
                 input_tokens=item.tokens,
                 shortened=item.shortened,
+                prompt=item.prompt,
             )
             if item
             else Prediction(None, "too_long")
@@ -156,26 +160,39 @@ class FewShotPredictor(Predictor):
 
     def forecast(self, queries: Sequence[Example]) -> dict[str, Usage]:
         """What scoring these rows would ask of the model, by request. Cached replies are left out."""
-        prompts = [item.prompt for item in self.pack(queries, self.own_positions(queries)) if item]
+        packed = self.pack(queries, self.own_positions(queries))
+        prompts = [item.prompt for item in packed if item]
+        choices = [self._renderer.choices(query) for query, item in zip(queries, packed, strict=True) if item]
         new_tokens = self._learner.new_tokens(self.task)
-        return self._learner.replies.forecast(
-            prompts, self._renderer.choices, new_tokens, self._stop_strings()
-        )
+        return self._learner.replies.forecast(prompts, choices, new_tokens, self._stop_strings())
+
+    def usage(self, queries: Sequence[Example], predictions: Sequence[Prediction]) -> Usage:
+        """What these predictions take with nothing cached. A server may need several requests for each."""
+        engine, total = self._learner.engine, Usage()
+        for query, made in zip(queries, predictions, strict=True):
+            if made.prompt and engine.remote and not self._learner.new_tokens(self.task):
+                total += engine.forecast(made.prompt, self._renderer.choices(query), None)
+            elif made.prompt:
+                total += Usage(1, made.input_tokens, made.output_tokens)
+        return total
 
     def forecast_at_most(self, queries: Sequence[Example], labels: int) -> Usage:
         """The most that these rows could ask, whichever `labels` of the demonstrations are kept."""
         engine, new_tokens = self._learner.engine, self._learner.new_tokens(self.task)
         longest = self._packer.most_tokens(self.demonstrations, labels)
         total = Usage()
-        for bare in filter(None, (self._packer.pack(query, []) for query in queries)):
-            usage = engine.forecast(bare.prompt, self._renderer.choices, new_tokens)
-            added = min(longest, self._learner.max_context - bare.tokens - (new_tokens or 1))
-            total += usage + Usage(input_tokens=usage.requests * added)
+        for query in queries:
+            if bare := self._packer.pack(query, []):
+                usage = engine.forecast(bare.prompt, self._renderer.choices(query), new_tokens)
+                room = self._learner.max_context - bare.tokens - (new_tokens or 1)
+                # A predicted state may be longer than the true one.
+                added = room if self.task.state else min(longest, room)
+                total += usage + Usage(input_tokens=usage.requests * added)
         return total
 
     def _stop_strings(self) -> list[str]:
         """A chat model ends its own turn; a plain one would run on into the next example."""
         if self._renderer.chat:
             return []
-        one_line = not any("\n" in shown.output for shown in self.demonstrations)
+        one_line = not any("\n" in self.task.spoken(shown) for shown in self.demonstrations)
         return ["\n", self.task.separator] if one_line else [self.task.separator]

@@ -12,6 +12,20 @@ from icl.core.records import ChoiceScore, Generation, Prompt
 from icl.core.spending import Usage
 from icl.models.engine import Engine
 
+#: How to answer a prompt, and the prompt.
+Request = tuple[tuple[Any, ...], Prompt]
+
+
+def _requests(
+    prompts: Sequence[Prompt],
+    choices: Sequence[Sequence[str]],
+    max_new_tokens: int | None,
+    stop: Sequence[str],
+) -> list[Request]:
+    if max_new_tokens:
+        return [(("generate", max_new_tokens, stop), prompt) for prompt in prompts]
+    return [(("score", own), prompt) for own, prompt in zip(choices, prompts, strict=True)]
+
 
 class Replies:
     """Replies are saved as they arrive, so a killed run loses only those in flight."""
@@ -21,53 +35,50 @@ class Replies:
         # Without an identity, one engine's replies could not be told from another's.
         self._cache = Cache("replies") if cache and engine.identity else None
 
-    def score(self, prompts: Sequence[Prompt], choices: Sequence[str]) -> list[list[ChoiceScore]]:
-        def call(batch: Sequence[Prompt]) -> list[Any]:
-            return [list(map(asdict, row)) for row in self._engine.score(batch, [choices] * len(batch))]
+    def score(self, prompts: Sequence[Prompt], choices: Sequence[Sequence[str]]) -> list[list[ChoiceScore]]:
+        def call(batch: Sequence[Request]) -> list[Any]:
+            rows = self._engine.score([prompt for _, prompt in batch], [how[1] for how, _ in batch])
+            return [list(map(asdict, row)) for row in rows]
 
-        rows = self._fetch(prompts, call, ("score", choices))
+        rows = self._fetch(_requests(prompts, choices, None, ()), call)
         return [[ChoiceScore(**score) for score in row] for row in rows]
 
     def generate(
         self, prompts: Sequence[Prompt], max_new_tokens: int, stop: Sequence[str]
     ) -> list[Generation]:
-        def call(batch: Sequence[Prompt]) -> list[Any]:
-            return list(map(asdict, self._engine.generate(batch, max_new_tokens, stop)))
+        def call(batch: Sequence[Request]) -> list[Any]:
+            return list(
+                map(asdict, self._engine.generate([prompt for _, prompt in batch], max_new_tokens, stop))
+            )
 
         return [
-            Generation(**reply) for reply in self._fetch(prompts, call, ("generate", max_new_tokens, stop))
+            Generation(**reply) for reply in self._fetch(_requests(prompts, (), max_new_tokens, stop), call)
         ]
 
     def forecast(
         self,
         prompts: Sequence[Prompt],
-        choices: Sequence[str],
+        choices: Sequence[Sequence[str]],
         max_new_tokens: int | None,
         stop: Sequence[str],
     ) -> dict[str, Usage]:
         """What each prompt that is not cached would take, by its key."""
-        settings = ("generate", max_new_tokens, stop) if max_new_tokens else ("score", choices)
-        missing = self._look_up(prompts, settings)[2]
+        missing = self._look_up(_requests(prompts, choices, max_new_tokens, stop))[2]
         return {
-            key: self._engine.forecast(prompt, choices, max_new_tokens) for key, prompt in missing.items()
+            key: self._engine.forecast(prompt, () if max_new_tokens else how[1], max_new_tokens)
+            for key, (how, prompt) in missing.items()
         }
 
-    def _look_up(
-        self, prompts: Sequence[Prompt], settings: object
-    ) -> tuple[list[str], dict[str, bytes], dict[str, Prompt]]:
-        """The prompts' keys, the replies that are stored, and the prompts that have none."""
-        keys = [digest(self._engine.identity, settings, prompt) for prompt in prompts]
+    def _look_up(self, requests: Sequence[Request]) -> tuple[list[str], dict[str, bytes], dict[str, Request]]:
+        """The requests' keys, the replies that are stored, and the requests that have none."""
+        keys = [digest(self._engine.identity, *request) for request in requests]
         stored = self._cache.get(keys) if self._cache else {}
-        return (
-            keys,
-            stored,
-            {key: prompt for key, prompt in zip(keys, prompts, strict=True) if key not in stored},
-        )
+        return keys, stored, {key: one for key, one in zip(keys, requests, strict=True) if key not in stored}
 
     def _fetch(
-        self, prompts: Sequence[Prompt], call: Callable[[Sequence[Prompt]], list[Any]], settings: object
+        self, requests: Sequence[Request], call: Callable[[Sequence[Request]], list[Any]]
     ) -> list[Any]:
-        keys, stored, missing = self._look_up(prompts, settings)
+        keys, stored, missing = self._look_up(requests)
         asked = list(missing)
         with progress.bar("Asking the model", len(asked)) as advance:
             for replies in self._engine.dispatch(call, list(missing.values())):

@@ -109,7 +109,7 @@ class Packer:
         """The tokens of the prompt without demonstrations, and the most that a prompt may have."""
         prompt = self._renderer.render([], query)
         bare = self._count_tokens(prompt)
-        answer = self._max_new_tokens or self._count_tokens(prompt, self._renderer.choices) - bare
+        answer = self._max_new_tokens or self._count_tokens(prompt, self._renderer.choices(query)) - bare
         return bare, self._max_context - answer
 
     def _cost(self, candidate: Demonstration) -> int:

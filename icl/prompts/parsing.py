@@ -3,21 +3,48 @@
 import re
 import unicodedata
 from collections import Counter
+from functools import cache
+from string import ascii_uppercase as LETTERS
 
+from icl.core.errors import IclError
+from icl.core.records import Example
+from icl.prompts.structured import as_json, changed, find_change, read_state
 from icl.prompts.task import Task, label_key
 
 _NEGATIONS = {"not", "no", "non", "un", "never", "neither", "nor", "t", "cannot"}
+_AFTER_A_LETTER = {"or", "and", "but", "is", "was", "seems", "because", "since", "as"}
 _NUMBER = r"(?<!\w)-\d+(?:\.\d+)?|\d+\.\d+"
 _WORD = r"[^\W_]+[+#]*(?:-(?!\w))?"
 _SIGN = r"[^\s\w*`\"'\u2018-\u201d.,:;!()\[\]#/\-\u3002]"
 
 
-def parse_reply(task: Task, reply: str) -> str | None:
+_FENCED = re.compile(r"```(?:\w*\n)?(.*?)(?:```|$)", re.DOTALL)
+
+
+@cache
+def lettered(count: int) -> Task:
+    """Choosing among so many options is classifying into their letters."""
+    return Task.model_validate({"name": "letters", "labels": list(LETTERS[:count])})
+
+
+def parse_reply(task: Task, reply: str, query: Example | None = None) -> str | None:
+    """A choice, and a change of state, mean something only beside their `query`."""
     # Reasoning comes first; if it was cut off, there is no answer.
     answer = reply.rpartition("</think>")[2].partition("<think>")[0].strip()
-    if not task.labels:
-        return answer or None
-    return _parse_label(task, answer)
+    if task.labels:
+        return _parse_label(task, answer)
+    if not (task.choices or task.state):
+        fenced = _FENCED.search(answer) if task.output_as == "sql" else None
+        return (fenced[1].strip() if fenced else answer) or None
+    if query is None:
+        raise IclError(f"A reply to {task.name} can be read only with its query.")
+    if task.state:
+        change = find_change(answer)
+        return None if change is None else as_json(changed(read_state(query.fields[task.state]), change))
+    options = task.options(query)
+    opening = re.match(r"\W*([A-Z])[.):]", answer)
+    letter = _parse_label(lettered(len(options)), opening[1] if opening else answer)
+    return letter and options[LETTERS.index(letter)]
 
 
 def _parse_label(task: Task, answer: str) -> str | None:
@@ -46,8 +73,8 @@ def _parse_label(task: Task, answer: str) -> str | None:
         before, after = words[max(0, position - 3) : position], words[position + len(match) :][:1]
         if match and (_NEGATIONS.intersection(before) or after == ("?",)):
             return None
-        # Inside a sentence, "a" and "I" are words and not the labels A and I.
-        if match and not (match in (("a",), ("i",)) and after):
+        # Inside a sentence, "a" and "I" are words and not the labels A and I, unless as in "A or B".
+        if match and not (match in (("a",), ("i",)) and after and after[0] not in _AFTER_A_LETTER):
             mentioned.add(spellings[match])
         position += len(match) or 1
     return mentioned.pop() if len(mentioned) == 1 else None

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from string import ascii_uppercase as LETTERS
 
 from icl.core.records import Demonstration, Example, Message, Prompt
 from icl.prompts.task import Task
@@ -16,12 +17,17 @@ class Renderer:
         # A model that writes its answer cannot know the labels unless it is told.
         listing = f"Answer with one of these labels: {', '.join(words)}." if generating and words else ""
         self._instruction = task.instruction.strip() or listing
+        self._lettered = generating and bool(task.choices)
         self._gap = "" if chat or self._question(task.placeholder).endswith("\n") else " "
         #: "card" would share in the probability of "card fee", so such choices include what ends an answer.
         self.choices_end = any(a != b and b.startswith(a) for a in words for b in words)
         self._full_stop = "." if self.choices_end and chat else ""
         ending = self._start_of_next_example() if self.choices_end and not chat else ""
-        self.choices = [self._answer(label) + ending for label in task.labels]
+        self._labels = [self._gap + word + self._full_stop + ending for word in words]
+
+    def choices(self, query: Example) -> list[str]:
+        """The continuations to score."""
+        return self._labels or [self._gap + option for option in self.task.options(query)]
 
     def _start_of_next_example(self) -> str:
         """A blank line is tokenised differently at the end of a text than before a word."""
@@ -33,7 +39,7 @@ class Renderer:
 
     def render(self, demonstrations: Sequence[Demonstration], query: Example) -> Prompt:
         questions = [self._question(shown.example) for shown in demonstrations] + [self._question(query)]
-        answers = [self._answer(shown.output) for shown in demonstrations]
+        answers = [self._answer(shown) for shown in demonstrations]
         if self._instruction:
             # In the first user turn, because some chat templates have no system role.
             questions[0] = self._instruction + self.task.separator + questions[0]
@@ -45,13 +51,25 @@ class Renderer:
         return messages
 
     def _question(self, example: Example) -> str:
-        if self.task.template:
-            return fill(self.task.template, example.fields).rstrip(" ")
-        lines = [f"{name[:1].upper()}{name[1:]}: {value}" for name, value in example.fields.items()]
-        return "\n".join([*lines, "Label:" if self.task.labels else "Answer:"])
+        task = self.task
+        if task.template:
+            question = fill(task.template, example.fields).rstrip(" ")
+        else:
+            shown = {name: value for name, value in example.fields.items() if name not in task.choices}
+            lines = [f"{name[:1].upper()}{name[1:]}: {value}" for name, value in shown.items()]
+            cue = [] if self._lettered else ["Label:" if task.labels else "Answer:"]
+            question = "\n".join(lines + cue)
+        if not self._lettered:
+            return question
+        options = (
+            f"{letter}. {option}" for letter, option in zip(LETTERS, task.options(example), strict=False)
+        )
+        return "\n".join([question, *options, "The letter of the best choice:"])
 
-    def _answer(self, output: str) -> str:
-        return self._gap + self.task.labels.get(output, output) + self._full_stop
+    def _answer(self, shown: Demonstration) -> str:
+        if self._lettered:
+            return self._gap + LETTERS[self.task.options(shown.example).index(shown.output)]
+        return self._gap + self.task.spoken(shown) + self._full_stop
 
 
 def as_text(prompt: Prompt) -> str:

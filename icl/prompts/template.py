@@ -24,7 +24,7 @@ def fill(template: str, fields: Mapping[str, str]) -> str:
         raise IclError(f"The task's template failed: {error}") from None
 
 
-def check_template(template: str, inputs: Sequence[str]) -> None:
+def check_template(template: str, inputs: Sequence[str], optional: Sequence[str]) -> None:
     try:
         used = meta.find_undeclared_variables(_ENVIRONMENT.parse(template))
     except TemplateError as error:
@@ -36,7 +36,7 @@ def check_template(template: str, inputs: Sequence[str]) -> None:
     # An input that is embedded but not shown would let a row be its own demonstration.
     full = dict.fromkeys(inputs, "first")
     for name in inputs:
-        if fill(template, full) == fill(template, full | {name: "second"}):
+        if name not in optional and fill(template, full) == fill(template, full | {name: "second"}):
             raise ValueError(
                 f"template: it never shows the input {name!r}. Show it, or remove it from inputs"
             )

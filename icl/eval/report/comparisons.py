@@ -1,0 +1,113 @@
+"""Each method against `random`, paired on seeds and on test rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from icl.eval.report.scoring import Metric, Record
+from icl.eval.report.series import Series, Setting
+from icl.metrics.intervals import ALPHA, Noise, holm
+from icl.metrics.savings import labels_to_reach
+
+#: The budget of a comparison that averages over the budgets.
+MEAN = "mean"
+BETTER, WORSE, INCONCLUSIVE = "better", "worse", "inconclusive"
+
+
+@dataclass(frozen=True)
+class _Gap:
+    """`row` lacks what depends on the other comparisons."""
+
+    row: Record
+    noise: Noise | None
+
+
+def compare(series: Mapping[Setting, Series], control: str, metric: Metric) -> list[Record]:
+    """A row for each budget, and one for their mean.
+
+    The means (or the one budget's rows) carry the conclusion, and so are corrected across the whole study.
+    The rows of a budget are corrected across the methods.
+    """
+    paired: dict[tuple[str, ...], list[tuple[Series, Series]]] = {}
+    for setting, own in series.items():
+        other = series.get(setting._replace(method=control))
+        if other and other is not own and _shared_seeds([(own, other)], metric):
+            paired.setdefault(setting[:-1], []).append((own, other))
+    gaps, families = [], []
+    for pairs in paired.values():
+        pairs.sort(key=lambda pair: pair[0].labels)
+        averaged = len(pairs) > 1 and _shared_seeds(pairs, metric)
+        for pair in pairs:
+            gap = _gap([pair], metric)
+            gap.row.update(
+                _savings(pair[0], gap.row["seeds_used"], series, control, metric), overall=not averaged
+            )
+            gaps.append(gap)
+            families.append(pair[1].setting if averaged else None)
+        if averaged:
+            gaps.append(_gap(pairs, metric))
+            families.append(None)
+    for family in dict.fromkeys(families):
+        _judge([gap for gap, own in zip(gaps, families, strict=True) if own == family], metric)
+    return [{key: value for key, value in gap.row.items() if key != "seeds_used"} for gap in gaps]
+
+
+def _shared_seeds(pairs: Sequence[tuple[Series, Series]], metric: Metric) -> list[int]:
+    return sorted(set.intersection(*(set(one.values.get(metric.name, ())) for pair in pairs for one in pair)))
+
+
+def _gap(pairs: Sequence[tuple[Series, Series]], metric: Metric) -> _Gap:
+    seeds, first, name = _shared_seeds(pairs, metric), pairs[0][0], metric.name
+    gaps = np.mean(
+        [[own.values[name][s] - other.values[name][s] for s in seeds] for own, other in pairs], axis=0
+    )
+    noise, difference = Noise.measure(gaps, first.sample.units), float(gaps[:, 0].mean())
+    row = {
+        **first.setting._asdict(),
+        "budget": MEAN if len(pairs) > 1 else first.setting.budget,
+        "metric": name,
+        "difference": difference,
+        "low": noise and difference - noise.margin(),
+        "high": noise and difference + noise.margin(),
+        "worst_seed": float(gaps[:, 0].max() if metric.lower_is_better else gaps[:, 0].min()),
+        "seeds": len(seeds),
+        "n": len(first.sample.weights),
+        "seeds_used": seeds,
+        "overall": True,
+        **dict.fromkeys(
+            ("p", "seeds_to_settle", "rows_to_settle", "random_needs", "random_labels", "labels_saved")
+        ),
+    }
+    return _Gap(row, noise)
+
+
+def _judge(family: Sequence[_Gap], metric: Metric) -> None:
+    adjusted = holm([gap.noise.p_value(gap.row["difference"]) if gap.noise else 1.0 for gap in family])
+    for gap, p in zip(family, adjusted, strict=True):
+        row, difference = gap.row, gap.row["difference"]
+        is_better = (difference > 0) != metric.lower_is_better
+        row["verdict"] = INCONCLUSIVE if p >= ALPHA else BETTER if is_better else WORSE
+        row["p"] = p if gap.noise else None
+        needed = gap.noise and difference and gap.noise.needed_to_find(difference, ALPHA / len(family))
+        if needed and p >= ALPHA:
+            row["seeds_to_settle"], row["rows_to_settle"] = needed[0], needed[1] * row["n"]
+
+
+def _savings(
+    own: Series, seeds: Sequence[int], series: Mapping[Setting, Series], control: str, metric: Metric
+) -> Record:
+    """On the seeds of the comparison, and within the budgets at which the control has them all."""
+
+    def merit(one: Series) -> float:
+        mean = np.mean([one.values[metric.name][seed][0] for seed in seeds])
+        return round(float(-mean if metric.lower_is_better else mean), 12)
+
+    curve = {
+        other.labels: merit(other)
+        for setting, other in series.items()
+        if setting[:-1] == (*own.setting[:-2], control)
+        and other.values.get(metric.name, {}).keys() >= {*seeds}
+    }
+    bound, labels = labels_to_reach(merit(own), curve)
+    return {"random_needs": bound, "random_labels": labels, "labels_saved": labels - own.labels}

@@ -1,0 +1,48 @@
+"""Test rows set aside from the training rows: at random, and by domain."""
+
+from collections import Counter
+
+from icl.core.errors import IclError
+from icl.data.sampling import sample, shuffled_units, units_to_hold
+from icl.eval.study import Split
+from icl.eval.table import Table
+
+RANDOM, DOMAIN = "random", "domain"
+
+
+def split_rows(
+    table: Table, split: Split, *, whole_units: bool
+) -> tuple[list[int], dict[str, list[int]], list[str]]:
+    """The rows that pools are drawn from, each test set's rows, and the domains that were held out.
+
+    No pool holds a row of a held-out domain. With `whole_units`, no unit is cut in two either.
+    """
+    rest, tests, held = list(range(len(table))), {}, []
+    if split.by:
+        held = list(map(table.find_domain, split.held_out)) or _draw_domains(table, split.test_share)
+        unseen = set(held)
+        shifted = {row for row in rest if unseen.intersection(table.domains[row])}
+        if whole_units:
+            touched = {table.units[row] for row in shifted}
+            shifted = {row for row in rest if table.units[row] in touched}
+        tests[DOMAIN], rest = sorted(shifted), [row for row in rest if row not in shifted]
+    units = shuffled_units(rest, table.units if whole_units else range(len(table)), "split")
+    cut = units_to_hold(units, split.test_share * len(rest))
+    if cut == len(units):
+        raise IclError("split: it leaves no row for the pool. Hold out fewer domains, or lower test_share.")
+    random, pool = (sorted(row for unit in part for row in unit) for part in (units[:cut], units[cut:]))
+    return pool, {RANDOM: random, **tests}, held
+
+
+def _draw_domains(table: Table, share: float) -> list[str]:
+    """At random, up to `share` of the rows. One that would take twice that is passed over."""
+    sizes = Counter(domain for own in table.domains for domain in own)
+    held, room = [], share * len(table)
+    for name in sample(sorted(sizes), len(sizes), 0, "domains"):
+        if room > 0 and sizes[name] <= room + share * len(table) and sizes[name] < len(table):
+            held.append(name)
+            room -= sizes[name]
+    if not held:
+        found = ", ".join(sorted(sizes)[:10]) or "none"
+        raise IclError(f"split: no domain is small enough to hold out ({found}). Name one with held_out.")
+    return sorted(held)

@@ -1,0 +1,21 @@
+"""How many random labels a score is worth."""
+
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Literal
+
+Bound = Literal["about", "more than", "at most"]
+
+
+def labels_to_reach(score: float, curve: Mapping[int, float]) -> tuple[Bound, int]:
+    """Where `curve`, a score for each number of labels, first reaches `score`.
+
+    It is interpolated on a logarithmic scale of labels. Outside the curve there is only a bound.
+    """
+    points = sorted(curve.items())
+    if points[0][1] >= score:
+        return "at most", points[0][0]
+    for (fewer, below), (more, above) in pairwise(points):
+        if above >= score:
+            return "about", round(fewer * (more / fewer) ** ((score - below) / (above - below)))
+    return "more than", points[-1][0]

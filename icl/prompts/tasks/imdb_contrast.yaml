@@ -1,0 +1,7 @@
+description: Film reviews edited by experts to flip their sentiment (2 classes; local files)
+labels:
+  neg: negative
+  pos: positive
+instruction: "Each review of a film is negative or positive."
+template: "Review: {{ text }}\nSentiment:"
+shorten: text

@@ -1,0 +1,210 @@
+"""The report: its files, its page in a real browser, and metrics from outside."""
+
+import json
+import re
+import shutil
+import subprocess
+import threading
+from functools import partial
+from html.parser import HTMLParser
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import numpy as np
+import pytest
+from bank_helpers import write_table
+from helpers import MINILM, read_csv, run_icl, stored_rows, support_rows
+from scipy.spatial.distance import cdist
+from scipy.stats import entropy
+from sklearn.metrics import f1_score
+
+import icl
+from icl.eval.diagnostics import diagnose
+from icl.eval.report.tables import Table
+from icl.selection.pool import TextPool
+
+pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
+
+FORMAT_1 = Path(__file__).parent / "fixtures" / "run-format-1"
+HOSTILE = '</pre><script>document.title="run"</script><img src="/beacon"> $x^$'
+
+
+class Page(HTMLParser):
+    def __init__(self, source):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(source)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def browse(file, scratch):
+    """The page as Chromium holds it after loading, and every address that the page asked for."""
+    handler = partial(SimpleHTTPRequestHandler, directory=file.parent)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        origin, log = f"http://127.0.0.1:{server.server_port}", scratch / "net.json"
+        options = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking"]
+        options += ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        options += [f"--user-data-dir={scratch / 'profile'}", f"--log-net-log={log}", "--dump-dom"]
+        done = subprocess.run(
+            ["chromium", *options, f"{origin}/{file.name}"], capture_output=True, timeout=120
+        )
+        server.shutdown()
+    events = [
+        json.loads(line.rstrip(",]"))
+        for line in log.read_text().splitlines()
+        if f'"initiator":"{origin}"' in line
+    ]
+    return Page(done.stdout.decode()), {event["params"]["url"].removeprefix(origin) for event in events}
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+def test_the_page_loads_nothing_and_shows_data_as_text(run, tiny, tmp_path):
+    rows = [(f"{HOSTILE} {text}", label, HOSTILE) for text, label in support_rows()[:60]]
+    write_table(tmp_path / "a.csv", ["text", "label", "kind"], rows)
+    models = [tiny(HOSTILE, max_context=200)]
+    results = run(
+        data={"train": "a.csv"}, split="random", groups="kind", models=models, seeds=[0, 1], budgets=[0, 4, 8]
+    )
+    page, requests = browse(results.folder / "report/index.html", tmp_path)
+    assert (requests, "script" in page.tags, page.tags.count("img")) == (set(), False, 1)
+    assert (
+        page.text.index(results.conclusion)
+        < page.text.index("Score against budget")
+        < page.text.index("Errors")
+    )
+    assert page.text.count(f"Message: {HOSTILE}") > 10
+    (tmp_path / "control.html").write_text(HOSTILE)
+    page, requests = browse(tmp_path / "control.html", tmp_path)
+    assert "/beacon" in requests
+    assert "title" in page.tags
+
+
+def test_a_format_1_run_still_reports_the_same(tmp_path):
+    folder = shutil.copytree(FORMAT_1, tmp_path / "moved")
+    expected = read_csv(folder / "report/results.csv")
+    shutil.rmtree(folder / "report")
+    done = run_icl("report", folder, "--json")
+    assert read_csv(folder / "report/results.csv") == expected
+    assert {row["verdict"] for row in json.loads(done.stdout)["comparisons"]} == {"inconclusive"}
+    assert "Topic:" in Page((folder / "report/index.html").read_text()).text
+    assert {path.read_bytes()[:4] for path in (folder / "report/plots").iterdir()} == {b"%PDF", b"<?xm"}
+
+
+def test_an_unfinished_run_says_what_is_missing(run):
+    whole = run(seeds=[0, 1, 2], test_size=40)
+    (whole.folder / "cells" / f"{whole.cells[-1]['key']}.jsonl").unlink()
+    results = icl.report(whole.folder)
+    assert results.conclusion.startswith("So far, in an unfinished run")
+    assert results.comparisons[0]["seeds"] == 2
+    text = Page((whole.folder / "report/index.html").read_text()).text
+    assert "1 of 6 cells are not finished" in text
+    assert "method mfl, budget 12, seed 2" in text
+    shutil.rmtree(whole.folder / "cells")
+    assert "No cell is finished" in icl.report(whole.folder).conclusion
+    assert not list(whole.folder.glob("report/plots/*"))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda run: run["cells"][0].update(key="../../elsewhere"), "is not a key"),
+        (lambda run: run.pop("metrics"), "is damaged"),
+        (lambda run: run["cells"][0].update(model="other"), "is damaged"),
+    ],
+)
+def test_a_damaged_folder_gets_a_message(tmp_path, damage, message):
+    manifest = shutil.copytree(FORMAT_1, tmp_path / "run") / "run.json"
+    damage(content := json.loads(manifest.read_text()))
+    manifest.write_text(json.dumps(content))
+    with pytest.raises(icl.IclError, match=message):
+        icl.report(manifest.parent)
+
+
+def test_frames_and_files_hold_the_same_rows(run):
+    results = run(
+        methods=[{"name": "random", "as": "chance"}, "mfl"], budgets=[6, 24], seeds=[0, 1], test_size=60
+    )
+    frame = results.to_frame()
+    means = frame[frame.metric == "accuracy"].groupby(["method", "budget"]).value.mean()
+    gaps = results.to_frame("comparisons").query("metric == 'accuracy'").set_index("budget").difference
+    assert gaps[6] == pytest.approx(means["mfl", 6] - means["chance", 6])
+    assert gaps["mean"] == pytest.approx((gaps[6] + gaps[24]) / 2)
+    assert float(read_csv(results.folder / "report/comparisons.csv")[0]["difference"]) == gaps[6]
+    for name, between in ("tables.md", "|"), ("tables.tex", "&"):
+        assert (
+            f"mfl {between} 24 {between} {100 * means['mfl', 24]:.1f}"
+            in (results.folder / "report" / name).read_text()
+        )
+
+
+def test_names_stay_text_in_markdown_and_latex():
+    table = Table("t", ["a"], [[r"[x]|<b>_ 5% \input{y}"]], 1)
+    assert r"| \[x\]\|\<b\>\_ 5% \\input{y} |" in table.markdown()
+    assert r"{[}x]\textbar{}\textless{}b\textgreater{}\_ 5\% \textbackslash{}input\{y\} \\" in table.latex()
+
+
+def test_diagnostics_follow_their_formulas(embedder, support):
+    rows, picks = support_rows()[:50], [3, 7, 20, 41]
+    pool = TextPool([support.example(text) for text, _ in rows], embedder)
+    found = diagnose(pool, picks, list("aabc"), 8)
+    rest = np.delete(pool.vectors, picks, axis=0)
+    assert found["diversity"] == pytest.approx(
+        1 / cdist(rest, pool.vectors[picks]).min(axis=1).mean(), rel=1e-4
+    )
+    nearest = np.sort(1 - cdist(pool.vectors[picks], pool.vectors, "cosine"))[:, -11:-1]
+    assert found["representativeness"] == pytest.approx(nearest.mean(), rel=1e-4)
+    assert (found["classes"], found["label_balance"]) == (3, pytest.approx(entropy([2, 1, 1], base=8)))
+    words = [
+        set(
+            re.findall(
+                r"\w+", " ".join(text for n, (text, _) in enumerate(rows) if (n in picks) == side).lower()
+            )
+        )
+        for side in (True, False)
+    ]
+    assert found["word_diversity"] == len(words[0] & words[1]) / len(words[0] | words[1])
+
+
+EVALUATE_MODULE = """
+import datasets
+import evaluate
+from sklearn.metrics import f1_score
+
+class Weighted(evaluate.Metric):
+    def _info(self):
+        numbers = {"predictions": datasets.Value("int32"), "references": datasets.Value("int32")}
+        return evaluate.MetricInfo("", "", datasets.Features(numbers))
+
+    def _compute(self, predictions, references, average):
+        return {"f1": f1_score(references, predictions, average=average), "rows": len(references)}
+"""
+
+
+def test_metrics_from_a_function_and_from_evaluate(run, tmp_path, monkeypatch):
+    (tmp_path / "weighted.py").write_text(EVALUATE_MODULE)
+    (tmp_path / "mine.py").write_text(
+        "def errors(outputs, golds):\n    return sum(map(str.__ne__, outputs, golds)) / len(golds)\n"
+    )
+    outside = {"name": "weighted.py", "average": "weighted", "as": "f1"}
+    keys = {"seeds": [0, 1, 2], "test_size": 100, "embedder": MINILM}
+    with pytest.raises(icl.IclError, match=r"gives f1, rows. Choose one"):
+        run(metrics=[outside], **keys)
+    plain = run(**keys)
+    results = run(metrics=["mine:errors", outside | {"key": "f1"}], **keys)
+    rows = stored_rows(results, results.cells[0])
+    golds, outputs = ([row[key] for row in rows] for key in ("gold", "output"))
+    expected = [1 - plain.rows[0]["value"], f1_score(golds, outputs, average="weighted")]
+    assert [row["value"] for row in results.rows[:2]] == pytest.approx(expected)
+    gap, mirrored = results.comparisons[0], plain.comparisons[0]
+    assert gap["worst_seed"] == pytest.approx(-mirrored["worst_seed"])
+    assert gap["low"] == pytest.approx(-mirrored["high"], abs=0.01)
+    (tmp_path / "mine.py").write_text("raise SystemExit\n")
+    assert icl.report(results.folder).rows == results.rows
+    (tmp_path / "mine.py").write_text("def errors(outputs, golds):\n    return 7\n")
+    assert run(metrics=["mine:errors"], **keys).rows[0]["value"] == 7
