@@ -206,5 +206,13 @@ def test_metrics_from_a_function_and_from_evaluate(run, tmp_path, monkeypatch):
     assert gap["low"] == pytest.approx(-mirrored["high"], abs=0.01)
     (tmp_path / "mine.py").write_text("raise SystemExit\n")
     assert icl.report(results.folder).rows == results.rows
-    (tmp_path / "mine.py").write_text("def errors(outputs, golds):\n    return 7\n")
-    assert run(metrics=["mine:errors"], **keys).rows[0]["value"] == 7
+    (tmp_path / "mine.py").write_text(
+        "from aid import VALUE\ndef errors(outputs, golds):\n    return VALUE\n"
+    )
+    for value in 7, 100:
+        (tmp_path / "aid.py").write_text(f"VALUE = {value}")
+        assert (
+            run(metrics=[{"name": "mine:errors", "lower_is_better": True}], **keys).rows[0]["value"] == value
+        )
+    with pytest.raises(icl.IclError, match="Set its lower_is_better"):
+        run(metrics=["mine:errors"], **keys)

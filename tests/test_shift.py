@@ -5,7 +5,7 @@ import json
 
 import pytest
 from bank_helpers import write_table
-from helpers import all_rows, support_rows
+from helpers import DEMO, all_rows, support_rows
 
 import icl
 from icl.data import wilds
@@ -73,6 +73,7 @@ def picked_ids(results):
         (":id_test", 4, 8),
         (":val", 6, 8),
         (":user:id_val", 8, 8),
+        (":category_subpopulation", 1, 3),
         (":category_subpopulation:test", 3, 3),
     ],
 )
@@ -183,3 +184,12 @@ def test_domains_are_drawn_if_none_is_named(comments, tickets, run):
 def test_a_wrong_split_is_refused(tickets, run, keys, message):
     with pytest.raises(icl.IclError, match=message):
         run(data=tickets, **keys)
+
+
+def test_a_year_is_one_domain_however_it_is_spelt(run, tmp_path):
+    rows = [(*row, ("2018", "2018.0", "2019")[n % 3]) for n, row in enumerate(support_rows()[:90])]
+    write_table(tmp_path / "t.csv", ["text", "label", "year"], rows)
+    data = {"train": "t.csv", "test": str(DEMO / "test.csv")}
+    results = run(data=data, split={"by": "year", "held_out": 2018})
+    assert {number % 3 for number in picked_ids(results)} == {0}
+    assert {cell["test_set"] for cell in results.cells} == {"random", "domain", "test"}

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import binomtest
 
 from icl.data.sampling import shuffled_units, weighted_sample
 from icl.eval.report.comparisons import compare
@@ -13,7 +14,7 @@ from icl.eval.report.conclusion import conclude
 from icl.eval.report.scoring import Metric
 from icl.eval.report.series import Series, Setting
 from icl.metrics import scores
-from icl.metrics.intervals import Noise, holm
+from icl.metrics.intervals import Noise, holm, wilson_interval
 from icl.metrics.sample import Sample
 from icl.metrics.savings import labels_to_reach
 
@@ -105,7 +106,8 @@ def test_labels_saved_stays_within_the_budgets_that_were_run(score, expected):
         ),
         ((0.1, 0.2), 6, False, "^new loses to random by"),
         ((0.1, 0.2), 6, True, "^new beats random by"),
-        ((0.3, 0.5), 3, False, r"^Inconclusive: .* about \d+ seeds and [\d,]+ test rows would settle it"),
+        ((0.3, 0.5), 3, False, r"^Inconclusive: .* About \d+ seeds and [\d,]+ test rows would settle"),
+        ((0.6, 0.2), 6, False, "^Inconclusive: .* it is better at 18 and worse at 100 labels"),
         ((0.9, 0.9), 1, False, "^Inconclusive: .* One seed cannot"),
     ],
 )
@@ -130,7 +132,7 @@ def test_a_missing_seed_is_left_out_on_both_sides():
 
 def test_a_perfect_score_still_has_an_interval():
     (series,) = simulate(np.random.default_rng(0), {("random", 18): 2}).values()
-    assert series.summary(ACCURACY)["low"] == 1 - 3 / 256
+    assert series.summary(ACCURACY)["low"] == pytest.approx(1 - 3 / 256, abs=1e-3)
 
 
 def test_rare_groups_get_their_rows_and_the_weighted_mean_stays_true():
@@ -160,3 +162,40 @@ def test_a_sample_keeps_units_whole(rows, size, per_group):
         assert sum(name in groups[row] for row in weights) >= min(
             per_group, sum(name in own for own in groups)
         )
+
+
+def test_a_loss_under_shift_is_named_beside_a_gain():
+    rng, series = np.random.default_rng(0), {}
+    for name, chance in ("seen", 0.7), ("shifted", 0.1):
+        for one in simulate(rng, {("random", 18): 0.5, ("new", 18): chance}, seeds=6).values():
+            one.setting = one.setting._replace(test_set=name)
+            series[one.setting] = one
+    summaries = [one.summary(ACCURACY) for one in series.values()]
+    text = conclude(summaries, compare(series, "random", ACCURACY), ACCURACY, False)
+    assert re.search(r"^new beats .* 'seen'.* 1 is worse on 'shifted': new loses to random by [34]", text)
+
+
+@pytest.mark.parametrize(("groups", "size"), [(16, 23), (27, 6)])
+def test_the_worst_of_many_equal_groups_is_covered_and_gives_few_findings(groups, size):
+    rng, names, rows = np.random.default_rng(0), list(map(str, range(groups))), groups * size
+    sample = Sample(list(map(str, range(rows))), [1] * rows, [[name] for name in names * size], names, 5)
+    metric, covered, found = Metric("worst_group_accuracy"), [], []
+    for _ in range(100):
+        series = {}
+        for method in "random", "new":
+            # All seeds agree, which is the hard case.
+            earned, setting = (rng.random(rows) < 0.6).astype(float), Setting("test", "model", "", method, 18)
+            values = {metric.name: dict.fromkeys(range(3), scores.worst_group(sample, earned))}
+            series[setting] = Series(setting, sample, 18, values, [scores.by_group(sample, earned)[0]] * 3)
+        summary = series[setting].summary(metric)
+        covered.append(summary["low"] <= 0.6 <= summary["high"])
+        found.append(compare(series, "random", metric)[0]["verdict"] != "inconclusive")
+    assert np.mean(covered) >= 0.9
+    assert np.mean(found) <= 0.08
+
+
+@pytest.mark.parametrize("right", [0, 7, 20])
+def test_wilsons_interval_is_scipys(right):
+    assert wilson_interval(right / 20, 20) == pytest.approx(
+        binomtest(right, 20).proportion_ci(method="wilson")
+    )

@@ -172,6 +172,8 @@ def test_a_budget_above_the_pool_is_capped_and_shown(run):
     with pytest.warns(icl.Notice, match="100 picks .* 80 distinct"):
         results = run(budgets=[100])
     assert {row["labels"] for row in results.scores} == {80}
+    assert not results.comparisons
+    assert "takes the whole pool of 80" in results.warnings[0]
 
 
 def test_invalid_replies_are_counted_and_reported(run, tiny):

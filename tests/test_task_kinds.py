@@ -134,6 +134,7 @@ def test_the_right_choice_is_read_only_as_the_task_says(given_as, cell, output):
     ("name", "cell", "message"),
     [
         ("nq", "['a' 'b']", "not a JSON list"),
+        ("nq", '{"text": ["a"]}', "not a JSON list"),
         ("multiwoz", "[1]", "not a JSON object"),
         ("civilcomments", "7", "not a label"),
     ],
@@ -155,3 +156,28 @@ def test_a_bank_of_multiple_choice_questions(tmp_path, tiny):
     first = next(bank.predict_rows(pool, tiny()["model"], show_prompt=True))
     assert first["output"] in ("blue", "red")
     assert "Q: Grass?\nAnswer: green" in first["prompt"]
+
+
+@pytest.mark.parametrize(
+    ("name", "reply", "output"),
+    [
+        ("hellaswag", "The answer is A. The man runs.", "w"),
+        ("hellaswag", "I think it is a B", "x"),
+        ("hellaswag", "The best choice is A. Option B makes little sense.", None),
+        ("geoquery", "Here:\n```SQL \r\nSELECT 1\r\n```\nDone.", "SELECT 1"),
+        ("geoquery", "SQL: `SELECT 1`", "SELECT 1"),
+        ("geoquery", "SELECT `a` FROM t", "SELECT `a` FROM t"),
+        ("nq", "Answer: Paris", "Paris"),
+    ],
+)
+def test_a_reply_is_read_without_its_wrapping(name, reply, output):
+    query = load_task("hellaswag").example({"activity_label": "a", "ctx": "b", "endings": '["w", "x", "y"]'})
+    assert parse_reply(load_task(name), reply, query) == output
+
+
+def test_a_gold_output_keeps_its_meaning():
+    assert Task(name="t", labels=["yes", "no"], threshold=0.5).read_output("yes", "here") == "yes"
+    question = Task(**QUIZ).example({"q": "?", "a": "CO", "b": "Co", "c": ""})
+    assert Task(**QUIZ).read_output("CO", "here", question) == "CO"
+    cells = {"[1969]": '["1969"]', "[sic] it": '["[sic] it"]'}
+    assert {cell: load_task("nq").read_output(cell, "here") for cell in cells} == cells

@@ -99,8 +99,7 @@ def _estimate(store: Store, labelled: LabelledSet, model: str | None, learner: L
     value = sum(credit(task.matcher, made.output, task.accepted(row.output)) for made, row in pairs) / len(
         held
     )
-    # For a score between 0 and 1, such as ROUGE, it errs on the wide side.
-    low, high = wilson_interval(round(value * len(held)), len(held))
+    low, high = wilson_interval(value, len(held))
     # A bank has no databases, and no whole dialogues.
     metric = "exact_match" if task.state or task.output_as == "sql" else task.metric
     digests = {round.pool_digest for round in store.rounds if round.holdout}

@@ -24,7 +24,8 @@ def read_wilds(source: str, columns: Columns, default_split: str) -> Iterator[Ro
     # From the third character, since a Windows path has a colon of its own.
     rest, *options = location[2:].split(":", 2)
     folder = Path(location[:2] + rest)
-    split = options.pop() if options else default_split
+    names_scheme = len(options) == 1 and (folder / "splits" / f"{options[0]}.csv").is_file()
+    split = options.pop() if options and not names_scheme else default_split
     if (folder / REVIEWS).is_file():
         path, wanted = folder / REVIEWS, _review_rows(folder, options[0] if options else "user", split)
     elif (path := folder / COMMENTS).is_file():

@@ -60,7 +60,8 @@ def rows_digest(rows: Rows) -> str:
 
 def load_dataset(study: Study, folder: Path) -> Dataset:
     task_file = find_task(study.task, folder)
-    task, split = _adapted(load_task(task_file), study), study.split
+    stated, split = _adapted(load_task(task_file), study), study.split
+    task = _grouped_by_domain(stated, study)
     sources, base = (study.data, folder) if study.data else (task.data, task_file.parent)
     if sources is None:
         raise IclError(f"The task {task.name} has no data of its own. Add `data: {{train: ..., test: ...}}`.")
@@ -91,32 +92,32 @@ def load_dataset(study: Study, folder: Path) -> Dataset:
     for name, source in sources.test.items():
         if name in tests:
             raise IclError(f"data.test: the split already makes a test set {name!r}. Use another name.")
-        with read(source, "test", task) as table:
-            tests[name] = _test_set(table, range(len(table)), task, study)
+        with read(source, "test", stated) as table:
+            tests[name] = _test_set(table, range(len(table)), stated, study)
 
     beside = Path(_locate(sources.train, base)).parent / "db"
     databases = base / Path(sources.databases).expanduser() if sources.databases else beside
-    dataset = Dataset(task, pools, tests, held, databases)
-    for name, test in tests.items():
-        if shared := max(dataset.overlap(name, seed) for seed in study.seeds):
-            notify(
-                f"Up to {shared} of the {len(test.rows)} rows of the test set {name!r} are also in a pool. "
-                "None is ever its own demonstration."
-            )
-    return dataset
+    return Dataset(task, pools, tests, held, databases)
 
 
 def _adapted(task: Task, study: Study) -> Task:
-    """With the study's own units and groups. The domains of a split are groups unless it has others."""
+    """With the study's own units and groups."""
     own = {key: getattr(study, key) for key in study.model_fields_set & {"unit", "groups", "identities"}}
     with validating("The study"):
         task = Task.model_validate(task.model_dump() | own)
     if study.state == "gold" and not task.state:
         raise IclError(f"state: the task {task.name} is not a dialogue.")
+    return task
+
+
+def _grouped_by_domain(task: Task, study: Study) -> Task:
+    """The domains of a split are its groups, unless there are others."""
     by = study.split.by if study.split else None
     if by == IDENTITIES and not task.identities:
         raise IclError(f"split: the task {task.name} has no identities. Name a column to split by.")
-    if by not in (None, IDENTITIES, task.unit) and not (task.groups or task.identities or "groups" in own):
+    if by not in (None, IDENTITIES, task.unit) and not (
+        task.groups or task.identities or "groups" in study.model_fields_set
+    ):
         return task.model_copy(update={"groups": by})
     return task
 
@@ -144,6 +145,11 @@ def _test_set(table: Table, rows: Sequence[int], task: Task, study: Study) -> Te
         per_group *= per_group >= study.smallest_group
     units = [sorted(unit, key=table.turns.__getitem__) for unit in shuffled_units(rows, table.units, "test")]
     weights = weighted_sample(units, table.groups, study.test_size, per_group)
+    if len(weights) > 1.5 * study.test_size:
+        notify(
+            f"A test sample has {len(weights):,} rows and not {study.test_size:,}, to keep units whole and "
+            "give each group its rows. With `rows_per_group: 0` it may have fewer."
+        )
     groups = [table.groups[row] for row in weights]
     drawn = {group for own in groups for group in own}
     return TestSet(

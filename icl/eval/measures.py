@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from icl.core.errors import IclError, notify, suggest
+from icl.core.errors import IclError, suggest
 from icl.core.hashing import digest
 from icl.eval.dataset import Dataset, TestSet
 from icl.eval.study import MetricEntry, Study
-from icl.metrics.credit import is_mostly_latin
 from icl.metrics.external import ExternalMetric, Gold
 from icl.metrics.sample import FEWEST_RESAMPLES, Sample
 from icl.metrics.scores import MACRO_F1, P10, WORST_GROUP
@@ -37,8 +36,6 @@ class Measures:
         if self.databases:
             for gold in dict.fromkeys(golds):
                 self.databases.check(gold)
-        if self._task.matching == "rouge_l" and not is_mostly_latin(golds):
-            notify("ROUGE-L drops every letter outside a to z, and so says little of these outputs.")
 
         built_in = built_in_metrics(self._task)
         named = [entry.label for entry in study.metrics]
@@ -49,8 +46,10 @@ class Measures:
             if entry.name in built_in and entry.model_fields_set == {"name"}:
                 self.described.append({"name": entry.name})
                 continue
-            if entry.label in built_in:
-                raise IclError(f"metrics: {entry.label} is built in. Name another of that name with `as:`.")
+            if taken := {entry.name, entry.label}.intersection(built_in):
+                raise IclError(
+                    f"metrics: {min(taken)} is built in. It takes no settings, and keeps its name."
+                )
             if entry.name == MACRO_F1 or entry.name.startswith((WORST_GROUP, P10)):
                 raise IclError(f"metrics: this study has no {entry.name}. {suggest(entry.name, built_in)}")
             self.described.append(self._add_external(entry, folder, resampled=entry is entries[0]))
@@ -63,12 +62,25 @@ class Measures:
             )
         metric = ExternalMetric(entry.name, entry.key, entry.settings, list(self._task.labels), folder)
         self.external[entry.label] = metric
-        test = next(iter(self._tests.values()))
-        right = [self._task.accepted(row.output)[0] for row in test.rows]
-        # A trial also shows a broken metric before any model runs.
-        lower_is_better = metric(right, self._golds(test)) < metric([*right[1:], right[0]], self._golds(test))
+        lower_is_better = self._is_a_loss(metric, entry)
         identity = digest(metric.identity, resampled and [test.units for test in self._tests.values()])
         return {"name": entry.label, "identity": identity, "lower_is_better": lower_is_better}
+
+    def _is_a_loss(self, metric: ExternalMetric, entry: MetricEntry) -> bool:
+        """By a trial on right and wrong outputs, which also shows a broken metric before a model runs."""
+        golds = [gold for test in self._tests.values() for gold in self._golds(test)]
+        right = [gold if isinstance(gold, str) else gold[0] for gold in golds]
+        on_right, labels = metric(right, golds), list(self._task.labels)
+        if entry.lower_is_better is not None:
+            return entry.lower_is_better
+        # Half of them first, since some metrics take all wrong for perfect.
+        wrong = [labels[labels.index(text) - 1] if labels else "0 nothing" for text in right]
+        for outputs in [*wrong[: len(wrong) // 2 + 1], *right[len(wrong) // 2 + 1 :]], wrong:
+            if (on_wrong := metric(outputs, golds)) != on_right:
+                return on_right < on_wrong
+        raise IclError(
+            f"metrics: {entry.label} scores wrong outputs like right ones. Set its lower_is_better."
+        )
 
     def verdicts(self, test: TestSet, outputs: list[str | None]) -> list[dict[str, bool]]:
         """What to store with each row."""
@@ -77,10 +89,17 @@ class Measures:
             for row, output in zip(test.rows, outputs, strict=True)
         ]
 
-    def score(self, name: str, test: TestSet, outputs: list[str | None]) -> list[float | None]:
-        """An outside metric on the sample, and for the first metric on resamples too."""
+    def score(
+        self, name: str, test: TestSet, outputs: list[str | None], stored: list[float | None] | None
+    ) -> list[float | None]:
+        """An outside metric on the sample, and for the first metric on resamples too.
+
+        Its code may have changed out of sight, so `stored` values count only if the first still holds.
+        """
         metric, golds = self.external[name], self._golds(test)
         values: list[float | None] = [metric(outputs, golds)]
+        if stored and stored[0] == values[0]:
+            return stored
         if name == self.described[0]["name"]:
             shape = Sample(test.units, test.weights, test.groups, test.group_names, 1)
             for counts in shape.counts[1 : 1 + FEWEST_RESAMPLES]:

@@ -146,7 +146,11 @@ class _Runner:
         """Stored, so that a report never has to run a folder's code."""
         measures = self._plan.measures
         for metric in measures.described:
-            if "identity" in metric and self._folder.outside_scores(cell.key, metric["identity"]) is None:
+            if identity := metric.get("identity"):
                 outputs = [row["output"] for row in self._folder.cell(cell.key)[1]]
-                values = measures.score(metric["name"], self._plan.dataset.tests[cell.test_set], outputs)
-                self._folder.save_outside_scores(cell.key, metric["identity"], values)
+                test, stored = (
+                    self._plan.dataset.tests[cell.test_set],
+                    self._folder.outside_scores(cell.key, identity),
+                )
+                if (values := measures.score(metric["name"], test, outputs, stored)) != stored:
+                    self._folder.save_outside_scores(cell.key, identity, values)

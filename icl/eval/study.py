@@ -61,6 +61,7 @@ class MetricEntry(_Entry):
     _key = "name"
     name: str
     key: str | None = None
+    lower_is_better: bool | None = None
 
 
 class Split(BaseModel):

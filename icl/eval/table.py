@@ -11,7 +11,7 @@ from icl.core.errors import IclError, notify, suggest
 from icl.core.records import Demonstration, Example
 from icl.data.rows import column_key
 from icl.data.tables import read_rows
-from icl.prompts.task import Task, fraction, label_key
+from icl.prompts.task import Task, fraction, label_key, without_decimals
 
 #: As the column to split by, it stands for all of a task's identity columns.
 IDENTITIES = "identities"
@@ -79,7 +79,8 @@ class Table:
     def find_domain(self, name: str) -> str:
         known = sorted({domain for own in self.domains for domain in own})
         if not (
-            found := [d for d in known if d == name] or [d for d in known if label_key(d) == label_key(name)]
+            found := [d for d in known if d == name]
+            or [d for d in known if _category_key(d) == _category_key(name)]
         ):
             raise IclError(f"split.held_out: no row has {name!r}. {suggest(name, known)}")
         return found[0]
@@ -104,8 +105,12 @@ class Table:
             )
 
     def _category(self, cell: str) -> str:
-        """Its first spelling, so that `Mail` and `mail` are one."""
-        return self._spellings.setdefault(label_key(cell), cell or NO_VALUE)
+        """Its first spelling, so that `Mail` and `mail` are one, as are 2018 and 2018.0."""
+        return self._spellings.setdefault(_category_key(cell), cell or NO_VALUE)
+
+
+def _category_key(cell: str) -> str:
+    return without_decimals(label_key(cell))
 
 
 def identity_group(identity: str, label: str) -> str:

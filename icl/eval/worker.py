@@ -123,6 +123,7 @@ class Worker:
         facts: dict[str, Any] = {
             "seconds": round(time.perf_counter() - start, 2),
             "labels": len(predictor.demonstrations),
+            "pool": len(set(pool.first_copy)),
             "test_rows_in_pool": self._dataset.overlap(cell.test_set, cell.seed) if cell.budget else 0,
         }
         if isinstance(predictor, FewShotPredictor):

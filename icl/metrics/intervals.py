@@ -18,11 +18,12 @@ _MORE_ROWS = (1, 2, 4, 8, 16, 32, 64)
 _POWER = 0.8
 
 
-def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
-    from scipy.stats import binomtest
-
-    low, high = binomtest(successes, trials).proportion_ci(method="wilson")
-    return float(low), float(high)
+def wilson_interval(share: float, trials: int, alpha: float = ALPHA) -> tuple[float, float]:
+    """For a mean of scores between 0 and 1, such as ROUGE, it errs on the wide side."""
+    spread = ndtri(1 - alpha / 2) ** 2 / trials
+    margin = math.sqrt(spread * max(share * (1 - share), 0) + spread**2 / 4)
+    low, high = ((share + spread / 2 + side * margin) / (1 + spread) for side in (-1, 1))
+    return max(float(low), 0.0), min(float(high), 1.0)
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,11 @@ class Noise:
     units: int
 
     @classmethod
-    def measure(cls, values: NDArray[np.float64], units: int) -> Self | None:
-        """`values[s, 0]` is seed s's value, and `values[s, 1:]` the same on resamples of the units."""
+    def measure(cls, values: NDArray[np.float64], units: int, least: float = 0) -> Self | None:
+        """`values[s, 0]` is seed s's value, and `values[s, 1:]` the same on resamples of the units.
+
+        The margin is about `least` or more: resamples of a coarse score can all agree by chance.
+        """
         seeds, observed = len(values), values[:, :1]
         resampled = values[:, 1:][:, np.isfinite(values[:, 1:]).all(axis=0)]
         if seeds < 2 or units < FEWEST_UNITS or resampled.shape[1] < 2:
@@ -53,12 +57,7 @@ class Noise:
         joint = min(joint, over_rows)
         # A few seeds often agree by chance, which does not show that seeds have no effect.
         of_seeds = max(over_seeds - joint, joint / (2 * seeds))
-        return cls(over_rows - joint, of_seeds, joint, seeds, units)
-
-    @classmethod
-    def of_fixed(cls, values: NDArray[np.float64], units: int) -> Self | None:
-        """For a score that no seed changes."""
-        return cls.measure(np.array([values, values]), units)
+        return cls(max(over_rows, least**2 / 4) - joint, of_seeds, joint, seeds, units)
 
     def margin(self, alpha: float = ALPHA) -> float:
         """Each part is widened by the t quantile of its own degrees of freedom: few for the seeds' part."""

@@ -40,6 +40,10 @@ class Sample:
         columns = [position[name] for own in groups for name in own]
         self.members = csr_array((np.ones(len(rows)), (rows, columns)), shape=(len(units), len(group_names)))
         self.group_rows = self.members.sum(axis=0).astype(int)
+        self.group_units = np.bincount(
+            [group for _, group in set(zip(self.unit_of[rows], columns, strict=True))],
+            minlength=len(group_names),
+        )
         self._by_unit = csr_array((self.weights, (self.unit_of, np.arange(len(units)))))
 
     @property

@@ -12,13 +12,14 @@ from icl.prompts.structured import as_json, changed, find_change, read_state
 from icl.prompts.task import Task, label_key
 
 _NEGATIONS = {"not", "no", "non", "un", "never", "neither", "nor", "t", "cannot"}
-_AFTER_A_LETTER = {"or", "and", "but", "is", "was", "seems", "because", "since", "as"}
+# Inside a sentence, "a" and "I" are words and not the labels A and I, unless as in "A or B".
+_ARTICLE = re.compile(r"\b[aAiI](?=[ '\u2019]+(?!(?:or|and|but|is|was|seems|because|since|as)\b)\w)")
 _NUMBER = r"(?<!\w)-\d+(?:\.\d+)?|\d+\.\d+"
 _WORD = r"[^\W_]+[+#]*(?:-(?!\w))?"
 _SIGN = r"[^\s\w*`\"'\u2018-\u201d.,:;!()\[\]#/\-\u3002]"
 
 
-_FENCED = re.compile(r"```(?:\w*\n)?(.*?)(?:```|$)", re.DOTALL)
+_FENCED = re.compile(r"(```|^`)(?:sql\w*\b)?(.*?)(?:\1|$)", re.DOTALL | re.IGNORECASE)
 
 
 @cache
@@ -34,8 +35,11 @@ def parse_reply(task: Task, reply: str, query: Example | None = None) -> str | N
     if task.labels:
         return _parse_label(task, answer)
     if not (task.choices or task.state):
+        # A chat model may repeat the cue that the prompt ends with.
+        cue = re.search(r"[\w ]+:$", task.template.rstrip() or "Answer:")
+        answer = answer.removeprefix(cue[0].strip() if cue else "").strip()
         fenced = _FENCED.search(answer) if task.output_as == "sql" else None
-        return (fenced[1].strip() if fenced else answer) or None
+        return (fenced[2].strip() if fenced else answer) or None
     if query is None:
         raise IclError(f"A reply to {task.name} can be read only with its query.")
     if task.state:
@@ -62,7 +66,7 @@ def _parse_label(task: Task, answer: str) -> str | None:
         if _words(text) in spellings:
             return spellings[_words(text)]
 
-    words = _words(answer)
+    words = _words(_ARTICLE.sub("one", answer) if spellings.keys() & {("a",), ("i",)} else answer)
     lengths = sorted({len(spelling) for spelling in spellings} - {0}, reverse=True)
     mentioned = set()
     position = 0
@@ -73,8 +77,7 @@ def _parse_label(task: Task, answer: str) -> str | None:
         before, after = words[max(0, position - 3) : position], words[position + len(match) :][:1]
         if match and (_NEGATIONS.intersection(before) or after == ("?",)):
             return None
-        # Inside a sentence, "a" and "I" are words and not the labels A and I, unless as in "A or B".
-        if match and not (match in (("a",), ("i",)) and after and after[0] not in _AFTER_A_LETTER):
+        if match:
             mentioned.add(spellings[match])
         position += len(match) or 1
     return mentioned.pop() if len(mentioned) == 1 else None

@@ -1,6 +1,7 @@
 """Cells that hold JSON: lists of choices or answers, and dialogue states."""
 
 import json
+import re
 from collections.abc import Mapping
 
 from icl.core.errors import IclError
@@ -21,6 +22,11 @@ def _decode(text: str) -> object:
 
 def as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, sort_keys=True)
+
+
+def is_structured(cell: str) -> bool:
+    """Whether it is a JSON list or object, or Python's way to print one."""
+    return isinstance(_decode(cell), list | dict) or bool(re.match(r"""[\[{]\s*['"]""", cell))
 
 
 def read_list(cell: str) -> list[str]:

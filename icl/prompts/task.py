@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator,
 from icl.core.errors import IclError, located, notify, suggest, validating
 from icl.core.files import read_yaml
 from icl.core.records import Demonstration, Example, text_key
-from icl.prompts.structured import as_json, change_between, read_list, read_state
+from icl.prompts.structured import as_json, change_between, is_structured, read_list, read_state
 from icl.prompts.template import check_template
 
 BUILT_IN = Path(__file__).parent / "tasks"
@@ -24,7 +24,7 @@ def label_key(label: str) -> str:
     return text_key(label).casefold()
 
 
-def _without_decimals(text: str) -> str:
+def without_decimals(text: str) -> str:
     """A column of whole numbers with gaps is saved as 1.0, 2.0."""
     return re.sub(r"^(-?\d+)\.0+$", r"\1", text)
 
@@ -210,10 +210,10 @@ class Task(BaseModel):
     def find_label(self, value: str) -> str | None:
         """The label that `value` spells, by name or by its word."""
         key = label_key(value)
-        return self._labels_by_spelling.get(key) or self._labels_by_spelling.get(_without_decimals(key))
+        return self._labels_by_spelling.get(key) or self._labels_by_spelling.get(without_decimals(key))
 
     def is_position(self, value: str) -> bool:
-        return not self.threshold and _without_decimals(value) in self._labels_by_position
+        return not self.threshold and without_decimals(value) in self._labels_by_position
 
     def explain_positions(self, column: str) -> None:
         meanings = ", ".join(f"{position} is {label}" for position, label in enumerate(self.labels))
@@ -233,21 +233,25 @@ class Task(BaseModel):
         if self.choices and example:
             options = self.options(example)
             names = {"position": map(str, range(len(options))), "letter": LETTERS}.get(given_as, options)
+            if given_as == "text" and value in options:
+                return value
             by_name = dict(zip(map(label_key, names), options, strict=False))
-            if found := by_name.get(label_key(value)) or by_name.get(_without_decimals(value)):
+            if found := by_name.get(label_key(value)) or by_name.get(without_decimals(value)):
                 return found
             raise IclError(
                 f"{value!r:.60} is not the {given_as} of a choice. The task's `output_as` says whether the "
                 "right one is given by its text, letter, or position from 0."
             )
         if self.output_as == "answers":
-            return as_json(read_list(value) if re.match(r"""\[\s*['"\]]""", value) else [value])
+            return as_json(read_list(value) if is_structured(value) else [value])
         return as_json(read_state(value)) if self.state else value
 
     def _read_label(self, value: str) -> str:
+        if label := self.find_label(value):
+            return label
         if self.threshold and (share := fraction(value)) is not None:
             return list(self.labels)[share >= self.threshold]
-        if label := self.find_label(value) or self._labels_by_position.get(_without_decimals(value)):
+        if label := self._labels_by_position.get(without_decimals(value)):
             return label
         raise IclError(f"{value!r:.60} is not a label of {self.name}. {suggest(value, self.labels)}")
 

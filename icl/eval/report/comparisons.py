@@ -32,7 +32,7 @@ def compare(series: Mapping[Setting, Series], control: str, metric: Metric) -> l
     paired: dict[tuple[str, ...], list[tuple[Series, Series]]] = {}
     for setting, own in series.items():
         other = series.get(setting._replace(method=control))
-        if other and other is not own and _shared_seeds([(own, other)], metric):
+        if other and other is not own and not own.exhaustive and _shared_seeds([(own, other)], metric):
             paired.setdefault(setting[:-1], []).append((own, other))
     gaps, families = [], []
     for pairs in paired.values():
@@ -40,9 +40,8 @@ def compare(series: Mapping[Setting, Series], control: str, metric: Metric) -> l
         averaged = len(pairs) > 1 and _shared_seeds(pairs, metric)
         for pair in pairs:
             gap = _gap([pair], metric)
-            gap.row.update(
-                _savings(pair[0], gap.row["seeds_used"], series, control, metric), overall=not averaged
-            )
+            saved = _savings(pair[0], _shared_seeds([pair], metric), series, control, metric)
+            gap.row.update(saved, overall=not averaged)
             gaps.append(gap)
             families.append(pair[1].setting if averaged else None)
         if averaged:
@@ -50,7 +49,7 @@ def compare(series: Mapping[Setting, Series], control: str, metric: Metric) -> l
             families.append(None)
     for family in dict.fromkeys(families):
         _judge([gap for gap, own in zip(gaps, families, strict=True) if own == family], metric)
-    return [{key: value for key, value in gap.row.items() if key != "seeds_used"} for gap in gaps]
+    return [gap.row for gap in gaps]
 
 
 def _shared_seeds(pairs: Sequence[tuple[Series, Series]], metric: Metric) -> list[int]:
@@ -62,7 +61,7 @@ def _gap(pairs: Sequence[tuple[Series, Series]], metric: Metric) -> _Gap:
     gaps = np.mean(
         [[own.values[name][s] - other.values[name][s] for s in seeds] for own, other in pairs], axis=0
     )
-    noise, difference = Noise.measure(gaps, first.sample.units), float(gaps[:, 0].mean())
+    noise, difference = first.noise(metric, gaps), float(gaps[:, 0].mean())
     row = {
         **first.setting._asdict(),
         "budget": MEAN if len(pairs) > 1 else first.setting.budget,
@@ -73,11 +72,9 @@ def _gap(pairs: Sequence[tuple[Series, Series]], metric: Metric) -> _Gap:
         "worst_seed": float(gaps[:, 0].max() if metric.lower_is_better else gaps[:, 0].min()),
         "seeds": len(seeds),
         "n": len(first.sample.weights),
-        "seeds_used": seeds,
         "overall": True,
-        **dict.fromkeys(
-            ("p", "seeds_to_settle", "rows_to_settle", "random_needs", "random_labels", "labels_saved")
-        ),
+        **dict.fromkeys(("gap_to_settle", "seeds_to_settle", "rows_to_settle")),
+        **dict.fromkeys(("random_needs", "random_labels", "labels_saved")),
     }
     return _Gap(row, noise)
 
@@ -89,9 +86,13 @@ def _judge(family: Sequence[_Gap], metric: Metric) -> None:
         is_better = (difference > 0) != metric.lower_is_better
         row["verdict"] = INCONCLUSIVE if p >= ALPHA else BETTER if is_better else WORSE
         row["p"] = p if gap.noise else None
-        needed = gap.noise and difference and gap.noise.needed_to_find(difference, ALPHA / len(family))
-        if needed and p >= ALPHA:
-            row["seeds_to_settle"], row["rows_to_settle"] = needed[0], needed[1] * row["n"]
+        if gap.noise and p >= ALPHA:
+            # A gap near 0 can never be confirmed, but a larger one can be ruled out.
+            target = max(abs(difference), gap.noise.margin() / 3)
+            if needed := gap.noise.needed_to_find(target, ALPHA / len(family)):
+                row.update(
+                    gap_to_settle=target, seeds_to_settle=needed[0], rows_to_settle=needed[1] * row["n"]
+                )
 
 
 def _savings(

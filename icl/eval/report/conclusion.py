@@ -27,17 +27,23 @@ def conclude(
             f"by {best['method']} at {best['labels']} labels {_where(best, scores)}."
         )
     elif decided := [row for row in overall if row["verdict"] != INCONCLUSIVE]:
-        lead = max(decided, key=lambda row: sign * row["difference"])
-        verb = "beats" if lead["verdict"] == BETTER else "loses to"
-        amount = f"{metric.show(abs(lead['difference']))} {_units(metric)}"
-        text = f"{lead['method']} {verb} random by {amount} {_where(lead, scores)} {_interval(lead, metric)}"
-        text += f"{_saving(lead, comparisons)}.{_tally(overall)}"
+        lead = max(decided, key=lambda row: (row["verdict"] == BETTER, abs(row["difference"])))
+        own = _by_budget(lead, comparisons)
+        text = f"{_finding(lead, scores, metric)} {_interval(lead, metric)}"
+        text += f"{_exceptions(lead, own) or _saving(own)}."
+        losses = [row for row in decided if row["verdict"] == WORSE != lead["verdict"]]
+        loss = max(losses, key=lambda row: abs(row["difference"]), default=None)
+        if len(overall) > 1:
+            text += f" Of {len(overall)} comparisons with random, {_tally(overall)}"
+            text += f": {_finding(loss, scores, metric)}." if loss else "."
     else:
-        lead = max(overall, key=lambda row: abs(row["difference"]))
+        hinted = [row for row in overall if _exceptions(row, _by_budget(row, comparisons))]
+        lead = max(hinted or overall, key=lambda row: abs(row["difference"]))
         amount = f"{metric.show(lead['difference'], signed=True)} {_units(metric)}"
-        among = f", the largest of {len(overall)} gaps," * (len(overall) > 1)
+        among = f", one of {len(overall)} such gaps," * (len(overall) > 1)
         gap = f"{lead['method']} against random {_where(lead, scores)}{among} is {amount}"
-        text = f"Inconclusive: {gap} {_interval(lead, metric)}. {_what_would_settle(lead)}"
+        exceptions = _exceptions(lead, _by_budget(lead, comparisons))
+        text = f"Inconclusive: {gap} {_interval(lead, metric)}{exceptions}. {_to_settle(lead, metric)}"
     return "So far, in an unfinished run: " * unfinished + text
 
 
@@ -61,28 +67,51 @@ def _interval(row: Record, metric: Metric) -> str:
     return f"({budget}; 95% interval {low} to {high}{', before correcting for the others' * corrected})"
 
 
-def _saving(lead: Record, comparisons: Sequence[Record]) -> str:
+def _finding(row: Record, scores: Sequence[Record], metric: Metric) -> str:
+    verb = "beats" if row["verdict"] == BETTER else "loses to"
+    amount = f"{metric.show(abs(row['difference']))} {_units(metric)}"
+    return f"{row['method']} {verb} random by {amount} {_where(row, scores)}"
+
+
+def _by_budget(lead: Record, comparisons: Sequence[Record]) -> list[Record]:
     same = ("test_set", "model", "retrieval", "method")
-    own = [row for row in comparisons if row["budget"] != MEAN and all(row[key] == lead[key] for key in same)]
-    best = max(own, key=lambda row: row["labels_saved"] * (row["verdict"] == BETTER))
-    if best["verdict"] != BETTER or best["labels_saved"] <= 0:
+    return [
+        row for row in comparisons if row["budget"] != MEAN and all(row[key] == lead[key] for key in same)
+    ]
+
+
+def _exceptions(lead: Record, by_budget: Sequence[Record]) -> str:
+    """A mean can hide a budget that goes another way."""
+    others = [row for row in by_budget if row["verdict"] not in (INCONCLUSIVE, lead["verdict"])]
+    listed = " and ".join(f"{row['verdict']} at {row['budget']}" for row in others)
+    return f", though budget by budget it is {listed} labels" * bool(others)
+
+
+def _saving(by_budget: Sequence[Record]) -> str:
+    saving = [row for row in by_budget if row["verdict"] == BETTER and row["labels_saved"] > 0]
+    if not (best := max(saving, key=lambda row: row["labels_saved"], default=None)):
         return ""
     needed = f"{best['random_needs']} {best['random_labels']}"
     return f", and random needs {needed} labels to match its {best['budget']}"
 
 
 def _tally(overall: Sequence[Record]) -> str:
-    counts = Counter(row["verdict"] for row in overall)
-    parts = [f"{counts[verdict]} {verdict}" for verdict in (BETTER, WORSE, INCONCLUSIVE) if counts[verdict]]
-    return f" Of {len(overall)} comparisons with random: {', '.join(parts)}." * (len(overall) > 1)
+    by_test_set: dict[str, Counter[str]] = {}
+    for row in overall:
+        by_test_set.setdefault(row["test_set"], Counter())[row["verdict"]] += 1
+    return "; ".join(
+        " and ".join(f"{n} {'is' if n == 1 else 'are'} {verdict}" for verdict, n in sorted(counts.items()))
+        + f" on {name!r}" * (len(by_test_set) > 1)
+        for name, counts in by_test_set.items()
+    )
 
 
-def _what_would_settle(row: Record) -> str:
+def _to_settle(row: Record, metric: Metric) -> str:
     if row["seeds"] < 2:
         return "One seed cannot show the noise between seeds, so run three or more."
     if row["low"] is None:
         return f"An interval needs at least {FEWEST_UNITS} test rows, dialogues or other units."
     if not row["seeds_to_settle"]:
-        return "A gap so small would take over 100 seeds, or 64 times the test rows, to settle."
+        return "It would take over 100 seeds to narrow that much further."
     needed = f"{row['seeds_to_settle']} seeds and {row['rows_to_settle']:,} test rows"
-    return f"If that gap is real, about {needed} would settle it."
+    return f"About {needed} would settle whether there is a gap of {metric.show(row['gap_to_settle'])}."

@@ -12,6 +12,7 @@ from icl.eval.report.comparisons import compare
 from icl.eval.report.conclusion import conclude
 from icl.eval.report.scoring import Metric, Record, Scorer, count
 from icl.eval.report.series import Series, Setting
+from icl.metrics.credit import is_mostly_latin
 
 _CELL = ("task", "test_set", "model", "method", "selector_model", "retrieval", "budget", "seed")
 DIAGNOSTICS = ("diversity", "word_diversity", "representativeness", "classes", "label_balance")
@@ -25,7 +26,16 @@ COLUMNS = {
     "scores": (*Setting._fields, "labels", "metric", "mean", "low", "high", "worst_seed", "seeds", "n"),
     "comparisons": (
         *(*Setting._fields, "metric", "difference", "low", "high", "worst_seed", "p", "verdict", "overall"),
-        *("random_needs", "random_labels", "labels_saved", "seeds", "n", "seeds_to_settle", "rows_to_settle"),
+        *(
+            "random_needs",
+            "random_labels",
+            "labels_saved",
+            "seeds",
+            "n",
+            "gap_to_settle",
+            "seeds_to_settle",
+            "rows_to_settle",
+        ),
     ),
     "groups": (*Setting._fields, "group", "value", "n"),
 }
@@ -81,6 +91,7 @@ def gather(folder: RunFolder, manifest: Mapping[str, Any], scorer: Scorer) -> Re
         setting = Setting(*(cell[column] for column in Setting._fields))
         own = series.setdefault(setting, Series(setting, scorer.samples[cell["test_set"]], facts["labels"]))
         own.groups.append(groups)
+        own.exhaustive |= facts["labels"] == facts["pool"]
         for metric, value in values.items():
             own.values.setdefault(metric, {})[cell["seed"]] = value
             rows.append({**name, "metric": metric, "value": float(value[0]), "n": len(stored)})
@@ -103,6 +114,7 @@ def gather(folder: RunFolder, manifest: Mapping[str, Any], scorer: Scorer) -> Re
         *_too_small(scorer),
         *_unscored(scorer, rows, cells),
     ]
+    warnings += [*_doubts(scorer, cells), *_exhaustive(series)]
     if missing:
         warnings.append(
             f"{len(missing)} of {len(manifest['cells'])} cells are not finished, and are left out of the "
@@ -163,3 +175,32 @@ def _unscored(scorer: Scorer, rows: list[Record], cells: list[Record]) -> list[s
         for name, number in lacking.items()
         if number
     ]
+
+
+def _exhaustive(series: Mapping[Setting, Series]) -> list[str]:
+    sizes = {setting.budget: one.labels for setting, one in series.items() if one.exhaustive}
+    return [
+        f"The budget {budget} takes the whole pool of {labels}, so methods are not compared at it."
+        for budget, labels in sizes.items()
+        if budget != "all"
+    ]
+
+
+def _doubts(scorer: Scorer, cells: list[Record]) -> list[str]:
+    found = []
+    for name, rows in scorer.tests.items():
+        if shared := max((c["test_rows_in_pool"] for c in cells if c["test_set"] == name), default=0):
+            found.append(
+                f"Test set {name!r}: up to {shared} of {len(rows)} rows are also in a pool. "
+                "None is ever its own demonstration."
+            )
+    texts = [text for rows in scorer.tests.values() for row in rows for text in row["fields"].values()]
+    if scorer.task.matching == "rouge_l" and not is_mostly_latin(texts):
+        found.append("ROUGE-L drops every letter outside a to z, and so says little of texts like these.")
+    lacking = any(cell[status] for cell in cells for status in ("invalid", "refused", "too_long"))
+    for metric in scorer.metrics:
+        if metric.lower_is_better:
+            found.append(f"In {metric.name}, lower is better.")
+        if metric.identity and lacking:
+            found.append(f"Some rows have no output. Check that {metric.name} counts those as wrong.")
+    return found

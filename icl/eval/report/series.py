@@ -1,14 +1,15 @@
 """The seeds of one configuration, together."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from icl.eval.report.scoring import Metric, Record
 from icl.eval.study import Budget
-from icl.metrics.intervals import Noise
+from icl.metrics.intervals import ALPHA, Noise, wilson_interval
 from icl.metrics.sample import Sample, Values
+from icl.metrics.scores import P10, WORST_GROUP
 
 
 class Setting(NamedTuple):
@@ -28,26 +29,54 @@ class Series:
     labels: int
     values: dict[str, dict[int, Values]] = field(default_factory=dict)
     groups: list[Values] = field(default_factory=list)
+    #: Whether the budget takes the whole pool, so that no method has anything to choose.
+    exhaustive: bool = False
+
+    def noise(self, metric: Metric, values: Values) -> Noise | None:
+        """Of this series' scores, or of their gaps to another's."""
+        sample = self.sample
+        if metric.identity:
+            return Noise.measure(values, sample.units)
+        # The rule of three. A worst group or a percentile also rests on the few rows of one group or unit.
+        units, least = sample.units, 3 / sample.units
+        if metric.name.startswith(WORST_GROUP):
+            least = max(least, (2 * sample.group_units[sample.group_rows >= sample.smallest].min()) ** -0.5)
+        elif metric.name.startswith(P10):
+            scored = sample.unit_rows[sample.unit_rows >= sample.smallest]
+            units, least = len(scored), 1 / float(np.median(scored))
+        return Noise.measure(values, units, least)
+
+    def _interval(self, metric: Metric, values: Values) -> tuple[float, float] | tuple[None, None]:
+        mean = float(values[:, 0].mean())
+        # No seed changes a zero-shot score, so any other would give the same.
+        if not (noise := self.noise(metric, values[[0, 0]] if self.setting.budget == 0 else values)):
+            return None, None
+        below = above = noise.margin()
+        if metric.identity:
+            return mean - below, mean + above
+        if metric.name.startswith(WORST_GROUP):
+            of_seeds = replace(noise, of_rows=0, joint=0).margin()
+            below, above = np.hypot(
+                np.mean(list(map(self._worst_bounds, self.groups)), axis=0) - mean, of_seeds
+            )
+        return max(0.0, float(mean - below)), min(1.0, float(mean + above))
+
+    def _worst_bounds(self, scores: Values) -> Values:
+        """The lowest of many is low by chance, which resampling misses. These hold for all at once."""
+        scored = np.flatnonzero(~np.isnan(scores))
+        bounds = [wilson_interval(scores[g], self.sample.group_units[g], ALPHA / len(scored)) for g in scored]
+        lowest: Values = np.min(bounds, axis=0)
+        return lowest
 
     def summary(self, metric: Metric) -> Record:
-        values, units = np.array(list(self.values[metric.name].values())), self.sample.units
-        mean, low, high = float(values[:, 0].mean()), None, None
-        if (
-            noise := Noise.of_fixed(values[0], units)
-            if self.setting.budget == 0
-            else Noise.measure(values, units)
-        ):
-            low, high = mean - noise.margin(), mean + noise.margin()
-            if not metric.identity:
-                # Resamples of rows that are all right, or all wrong, show no noise: the rule of three does.
-                least = 3 / units * (high - low < 1e-9)
-                low, high = max(0.0, low - least), min(1.0, high + least)
+        values = np.array(list(self.values[metric.name].values()))
+        low, high = self._interval(metric, values)
         worst = values[:, 0].max() if metric.lower_is_better else values[:, 0].min()
         return {
             **self.setting._asdict(),
             "labels": self.labels,
             "metric": metric.name,
-            "mean": mean,
+            "mean": float(values[:, 0].mean()),
             "low": low,
             "high": high,
             "worst_seed": float(worst),
