@@ -97,6 +97,10 @@ def test_a_wrong_wilds_folder_or_split_is_named(reviews, comments):
     refused(comments, "no column 'overall'")
     write_table(reviews / "splits/user.csv", ["split"], [[0]] * 335)
     refused(reviews, "336 rows, but its splits are for 335")
+    write_table(reviews / "splits/user.csv", ["split"], [["train"]] * 336)
+    refused(reviews, "a number for each review")
+    write_table(comments / wilds.COMMENTS, ["overall", "split"], [[1, " Train"], [1, "tset"]])
+    refused(comments, "line 3: the split is 'tset'")
 
 
 def test_civilcomments_has_sixteen_groups_and_a_weighted_average(comments, run):

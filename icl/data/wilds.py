@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from icl.core.errors import IclError, first_line, suggest
 from icl.core.files import reading
+from icl.data.delimited import read_delimited
 from icl.data.rows import Columns, Row, cell_text
 
 COMMENTS, REVIEWS = "all_data_with_identities.csv", "reviews.csv"
@@ -27,17 +28,31 @@ def read_wilds(source: str, columns: Columns, default_split: str) -> Iterator[Ro
     names_scheme = len(options) == 1 and (folder / "splits" / f"{options[0]}.csv").is_file()
     split = options.pop() if options and not names_scheme else default_split
     if (folder / REVIEWS).is_file():
-        path, wanted = folder / REVIEWS, _review_rows(folder, options[0] if options else "user", split)
-    elif (path := folder / COMMENTS).is_file():
+        yield from _read_reviews(
+            folder / REVIEWS, columns, _review_rows(folder, (options or ["user"])[0], split)
+        )
+    elif (folder / COMMENTS).is_file():
         if options:
             raise IclError(f"{source}: CivilComments has one scheme of splits. Write wilds:FOLDER:{split}.")
-        _require_split(split, _PLAIN_SPLITS, folder)
-        wanted = _rows_where(path, split)
+        yield from _read_comments(folder / COMMENTS, columns, split)
     else:
         raise IclError(
             f"{folder} has neither {COMMENTS} nor {REVIEWS}. Name the unpacked folder itself, such as "
             "civilcomments_v1.0 or amazon_v2.1."
         )
+
+
+def _read_comments(path: Path, columns: Columns, split: str) -> Iterator[Row]:
+    _require_split(split, _PLAIN_SPLITS, path)
+    with reading(path), path.open(encoding="utf-8-sig") as file:
+        for row in read_delimited(file, str(path), Columns([*columns.required, "split"], columns.optional)):
+            if (own := row.cells["split"].casefold()) == split:
+                yield row
+            elif own not in _PLAIN_SPLITS:
+                raise IclError(f"{row.place}: the split is {own!r:.40}, and not train, val or test.")
+
+
+def _read_reviews(path: Path, columns: Columns, wanted: NDArray[np.bool_]) -> Iterator[Row]:
     start = 0
     for batch in _batches(path, columns):
         keep = wanted[start : start + len(batch)]
@@ -57,20 +72,17 @@ def _review_rows(folder: Path, scheme: str, split: str) -> NDArray[np.bool_]:
     shifted = scheme in ("user", "time") or scheme.endswith("_generalization")
     numbers = _SHIFTED_SPLITS if shifted else _PLAIN_SPLITS
     _require_split(split, numbers, schemes[scheme])
-    return _rows_where(schemes[scheme], str(numbers[split]), f"{numbers[split]}.0")
+    batches = _batches(schemes[scheme], Columns(["split"]))
+    try:
+        parts = [batch["split"].cast("float64").to_numpy() == numbers[split] for batch in batches]
+    except ValueError as error:
+        raise IclError(f"{schemes[scheme]} must hold a number for each review: {error}") from None
+    return np.concatenate([np.zeros(0, bool), *parts])
 
 
 def _require_split(split: str, known: dict[str, int], place: Path) -> None:
     if split not in known:
         raise IclError(f"{place} has no split {split!r}. It has: {', '.join(known)}.")
-
-
-def _rows_where(path: Path, *spellings: str) -> NDArray[np.bool_]:
-    parts = [
-        np.isin(batch["split"].to_numpy(zero_copy_only=False), spellings)
-        for batch in _batches(path, Columns(["split"]))
-    ]
-    return np.concatenate([np.zeros(0, bool), *parts])
 
 
 def _batches(path: Path, columns: Columns) -> Iterator[Any]:
