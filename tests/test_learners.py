@@ -144,9 +144,9 @@ def test_labels_that_share_a_beginning_are_told_apart(embedder, scoring):
         "very bad": "hated it",
     }
     task = Task(name="t", labels=list(texts), max_new_tokens=4)
-    pairs = [(f"{text} {number}", label) for number in range(3) for label, text in texts.items()]
+    pairs = [(f"{text} {number}", label) for number in range(5) for label, text in texts.items()]
     predictor = icl.FewShot(f"hf:{GPT2}", scoring=scoring).fit(labelled_set(task, pairs, embedder))
-    predictions = predictor.predict([f"{text} 3" for text in texts.values()])
+    predictions = predictor.predict([f"{text} 5" for text in texts.values()])
     assert [prediction.output for prediction in predictions] == list(texts)
 
 
@@ -199,5 +199,5 @@ def test_free_text_outputs(embedder):
         embedder,
     )
     assert icl.FewShot(f"hf:{GPT2}").fit(labelled).predict(["house"])[0].output == "house"
-    with pytest.raises(icl.IclError, match="free-text"):
+    with pytest.raises(icl.IclError, match="needs labels, and the task echo has none"):
         NearestNeighbours().fit(labelled)

@@ -161,7 +161,7 @@ def test_nothing_stale_is_reused(run, tiny, tmp_path, change):
 def test_test_rows_in_the_pool_are_counted_and_left_out(run, tiny, tmp_path):
     (tmp_path / "a.csv").write_text("text,label\nmy parcel,delivery\nmy bill,billing\nmy login,login\n")
     (tmp_path / "b.csv").write_text("text,label\nmy  bill,billing\nsomething new,login\n")
-    with pytest.warns(icl.Notice, match="1 of the 2 rows"):
+    with pytest.warns(icl.Notice, match="up to 1 of 2 rows"):
         results = run(data={"train": "a.csv", "test": "b.csv"}, budgets=["all"], models=[tiny()])
     assert results.cells[0]["test_rows_in_pool"] == 1
     shown = {row["id"]: sorted(row["demonstration_ids"]) for row in stored_rows(results, results.cells[0])}
