@@ -13,6 +13,7 @@ class Pacer:
     def __init__(self, requests_per_minute: float | None, tokens_per_minute: float | None) -> None:
         self._request_gap = 60 / (requests_per_minute or math.inf)
         self._token_gap = 60 / (tokens_per_minute or math.inf)
+        self.limits_tokens = tokens_per_minute is not None
         self._free_at = 0.0
         self._lock = threading.Lock()
 

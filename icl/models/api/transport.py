@@ -99,12 +99,15 @@ class Transport:
         self.stopping = threading.Event()
 
     def complete(self, request: Request, read: Callable[[Json], T]) -> T:
+        # At hundreds of requests a second the interpreter sets the pace, so needless work is spared:
+        # an estimate that no limit reads, and the SDK's joining of addresses.
+        tokens = estimate_tokens(request.prompt) + request.max_output if self._pacer.limits_tokens else 0
+        url = self.url + request.path
+
         def attempt() -> T:
-            self._sleep(
-                self._pacer.delay(estimate_tokens(request.prompt) + request.max_output, time.monotonic())
-            )
+            self._sleep(self._pacer.delay(tokens, time.monotonic()))
             with self._metered(request) as record:
-                reply = json.loads(self._client.post(request.path, body=request.body, cast_to=str))
+                reply = json.loads(self._client.post(url, body=request.body, cast_to=str))
                 record(reply)
             return read(reply)
 
