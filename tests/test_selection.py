@@ -162,6 +162,14 @@ def test_each_mfl_pick_covers_the_most(pool, count):
         chosen.append(pick)
 
 
+def test_mfl_tells_close_first_gains_apart():
+    rng = np.random.default_rng(0)
+    noise = rng.standard_normal((3000, 768), dtype=np.float32)
+    vectors = rng.standard_normal((30, 768), dtype=np.float32)[rng.integers(0, 30, 3000)] + 1.5 * noise
+    # The two best gains are 3000.719 and 3000.716.
+    assert icl.select(vectors, 1, method="mfl") == [cosines(vectors).sum(axis=0).argmax()] == [2744]
+
+
 @given(pools(), st.integers(1, 20))
 def test_each_diversity_pick_has_the_least_summed_cosine(pool, count):
     vectors, labelled = pool

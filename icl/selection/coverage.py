@@ -28,7 +28,13 @@ class _Coverage:
         for _, cosines in self._blocks(np.array(labelled, dtype=np.intp)):
             np.maximum(self._coverage, cosines.max(axis=0), out=self._coverage)
         # The gain before any label, which needs no pairs.
-        self._bounds = (vectors @ vectors.sum(axis=0)).astype(np.float64) + size * (1 + SLACK)
+        self._sums = vectors @ vectors.sum(axis=0, dtype=np.float64).astype(np.float32)
+        self._bounds = self._sums.astype(np.float64) + size * (1 + SLACK)
+
+    def first(self, rows: Indices) -> int:
+        """Every first gain is N plus a small sum. A tolerance relative to the whole would swallow the sum."""
+        sums = self._sums[rows]
+        return int(rows[np.argmax(sums >= sums.max() - TIE * np.sqrt(len(self._sums)))])
 
     def best(self, rows: Indices) -> int:
         return lazy_best(self._bounds, self._gains, rows, TIE)
@@ -66,7 +72,8 @@ class FacilityLocation(Selector):
         for _ in range(count):
             if picks:
                 coverage.add(picks[-1])
-            picks.append(coverage.best(np.flatnonzero(available)))
+            choose = coverage.best if picks or state.labelled else coverage.first
+            picks.append(choose(np.flatnonzero(available)))
             available[picks[-1]] = False
         return picks
 
