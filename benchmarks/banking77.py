@@ -61,7 +61,7 @@ def other_bank(folder, train, test, method, seed):
     )
     for _ in range(2):
         bank.label({one.id: train[one.text] for one in bank.select(100, method, seed=seed).examples})
-    predictions = bank.predictor().predict(test)
+    predictions = bank.predictor().predict(list(test))
     accuracy = statistics.mean(
         made.output == label for made, label in zip(predictions, test.values(), strict=True)
     )
