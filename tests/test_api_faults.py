@@ -125,7 +125,8 @@ def test_models_without_probabilities_cannot_select_or_be_made_to_score(server, 
 def test_a_comparison_that_mixes_ways_is_flagged(api, run, tiny):
     assert "mock by first-token, tiny by prompt-logprobs" in run(models=[api(), tiny()]).warnings[0]
     alike = run(models=[api(scoring="generate"), tiny(scoring="generate"), "knn"])
-    assert not any("mock by" in warning for warning in alike.warnings)
+    # Only the random-weight model's own predictions earn a warning.
+    assert {warning.split(":")[0] for warning in alike.warnings} == {"tiny"}
 
 
 def test_a_wrong_model_name_fails_at_once(server):
