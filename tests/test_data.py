@@ -105,7 +105,7 @@ def test_a_hugging_face_data_set_gives_classes_by_name(tmp_path):
         ("t.csv", "text,label,label\na,b,c", "'label' appears 2 times"),
         ("t.csv", 'text,label\n"a\nb",c\nhello, you,b', "line 4: more cells"),
         ("t.csv", 'text,label\na,b\n"open,b\nc,d', "line 3: .*quotation marks"),
-        ("t.csv.gz", gzip.compress(table().encode())[:-12], "cannot be read"),
+        ("t.csv.gz", gzip.compress(table().encode(), mtime=0)[:-12], "cannot be read"),
         ("t.jsonl", '{"text": "a", "label": 1}\n{"text": ', "line 2: not JSON"),
         ("t.jsonl", '[{"text": "a", "label": 1}]', "not an array"),
         ("t.jsonl", '{"text": "a"}', "line 1: no column 'label'"),
