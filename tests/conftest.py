@@ -1,5 +1,6 @@
 import json
 import os
+import string
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["DO_NOT_TRACK"] = "1"
@@ -10,9 +11,14 @@ os.environ.pop("OPENAI_BASE_URL", None)
 import pytest
 import torch
 from bank_helpers import label_pending, make_bank
-from helpers import DEMO, GPT2, MINILM
+from helpers import DEMO, DISTILROBERTA, GPT2, MINILM, support_rows
 from hypothesis import HealthCheck, settings
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForMaskedLM,
+    AutoTokenizer,
+)
 
 import icl
 from icl.core.cache import Cache
@@ -76,6 +82,35 @@ def tiny_model(tmp_path_factory):
             torch.manual_seed(seed)
             made[key] = tmp_path_factory.mktemp(kind)
             AutoModelForCausalLM.from_config(config).save_pretrained(made[key])
+            tokenizer.save_pretrained(made[key])
+        return made[key]
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def tiny_masked(tmp_path_factory):
+    """Saves a random masked model, with a small vocabulary of RoBERTa's kind, or with BERT's."""
+    made = {}
+
+    def make(kind="roberta", **overrides):
+        key = repr((kind, overrides))
+        if key not in made:
+            tokenizer = AutoTokenizer.from_pretrained(DISTILROBERTA if kind == "roberta" else MINILM)
+            corpus = [f"{text} {label}" for text, label in support_rows()] + [string.printable]
+            tokenizer = tokenizer.train_new_from_iterator(corpus, 1500, show_progress=False)
+            options = _SMALL | {"intermediate_size": 64, "initializer_range": 0.1} | overrides
+            config = AutoConfig.for_model(
+                kind,
+                vocab_size=len(tokenizer),
+                max_position_embeddings=130,
+                pad_token_id=tokenizer.pad_token_id,
+                **options,
+            )
+            torch.manual_seed(0)
+            made[key] = tmp_path_factory.mktemp(kind)
+            AutoModelForMaskedLM.from_config(config).save_pretrained(made[key])
+            tokenizer.model_max_length = 128
             tokenizer.save_pretrained(made[key])
         return made[key]
 

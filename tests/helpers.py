@@ -19,6 +19,7 @@ from icl.selection.pool import TextPool
 
 GPT2 = "openai-community/gpt2"
 DISTILGPT2 = "distilbert/distilgpt2"
+DISTILROBERTA = "distilbert/distilroberta-base"
 SMOL = "HuggingFaceTB/SmolLM2-135M"
 SMOL_CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -56,6 +57,21 @@ def icl_command(*arguments):
 
 def run_icl(*arguments, **options):
     return subprocess.run(icl_command(*arguments), capture_output=True, text=True, timeout=600, **options)
+
+
+def spy(monkeypatch, owner, name):
+    calls, original = [], getattr(owner, name)
+
+    def recording(*arguments, **options):
+        calls.append(arguments)
+        return original(*arguments, **options)
+
+    monkeypatch.setattr(owner, name, recording)
+    return calls
+
+
+def selections(results):
+    return [json.loads(path.read_text()) for path in (results.folder / "selections").iterdir()]
 
 
 def stored_rows(results, cell):

@@ -5,12 +5,13 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from helpers import run_icl, support_rows
+from helpers import DISTILROBERTA, run_icl, support_rows
 
 import icl
 from icl.demo import STUDY
 from icl.eval.plan import Plan
 from icl.eval.study import read_study
+from icl.learners.registry import backbone_of, load_learner
 from icl.prompts.task import load_task
 from icl.selection.registry import load_selector
 
@@ -70,3 +71,7 @@ def test_shipped_study_files_are_valid(path):
     study = read_study(path)
     assert study.data or load_task(study.task).data
     assert all(load_selector(entry.name, **entry.settings) for entry in study.methods)
+    for entry in study.models:
+        if backbone_of(entry.model):
+            small = f"{entry.model.partition(':')[0]}:{DISTILROBERTA}"
+            load_learner(small, **entry.settings).check(load_task(study.task))

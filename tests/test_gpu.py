@@ -1,8 +1,10 @@
 import pytest
 import torch
-from helpers import GPT2
+from helpers import GPT2, demonstrations, support_rows
 
 import icl
+from icl.learners.base import LabelledSet
+from icl.learners.registry import load_learner
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -27,3 +29,11 @@ def test_the_gpu_is_the_default_and_is_freed():
     assert torch.cuda.memory_allocated() > before + 2**28
     engine.close()
     assert torch.cuda.memory_allocated() < before + 2**27
+
+
+@pytest.mark.parametrize("scheme", ["finetune", "promptal"])
+def test_training_in_mixed_precision_fits_the_labels(tiny_masked, support, scheme):
+    shown = demonstrations(support_rows()[:16])
+    learner = load_learner(f"{scheme}:{tiny_masked()}", learning_rate=0.003, min_steps=400)
+    made = learner.fit(LabelledSet(support, None, shown)).predict([one.example for one in shown])
+    assert sum(own.output == one.output for own, one in zip(made, shown, strict=True)) >= 14

@@ -13,13 +13,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 from bank_helpers import write_table
-from helpers import MINILM, read_csv, run_icl, stored_rows, support_rows
-from scipy.spatial.distance import cdist
+from helpers import DEMO, MINILM, accuracies, demonstrations, read_csv, run_icl, stored_rows, support_rows
+from scipy.spatial.distance import cdist, jensenshannon
 from scipy.stats import entropy
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 
 import icl
-from icl.eval.diagnostics import diagnose
+from icl.core.records import Prediction
+from icl.eval.diagnostics import Diagnostics
 from icl.eval.report.tables import Table
 from icl.selection.pool import TextPool
 
@@ -152,7 +154,13 @@ def test_names_stay_text_in_markdown_and_latex():
 def test_diagnostics_follow_their_formulas(embedder, support):
     rows, picks = support_rows()[:50], [3, 7, 20, 41]
     pool = TextPool([support.example(text) for text, _ in rows], embedder)
-    found = diagnose(pool, picks, list("aabc"), 8)
+    labels = list(support.labels)
+    shown = demonstrations((text, labels[row % 3]) for row, (text, _) in enumerate(rows))
+    queries = [support.example(text) for text, _ in support_rows("test")[:9]]
+    own = np.random.default_rng(0).dirichlet(np.ones(8), 8)
+    made = [Prediction("", probabilities=dict(zip(labels, row, strict=True))) for row in own]
+    measure = Diagnostics(support, pool, shown).measure
+    found = measure(picks, queries, [*made, Prediction(None, "too_long")])
     rest = np.delete(pool.vectors, picks, axis=0)
     assert found["diversity"] == pytest.approx(
         1 / cdist(rest, pool.vectors[picks]).min(axis=1).mean(), rel=1e-4
@@ -169,6 +177,66 @@ def test_diagnostics_follow_their_formulas(embedder, support):
         for side in (True, False)
     ]
     assert found["word_diversity"] == len(words[0] & words[1]) / len(words[0] | words[1])
+
+    distances = np.sort(cdist(pool.vectors[picks], pool.vectors))[:, 1:11]
+    assert found["density"] == pytest.approx((1 / distances.mean(axis=1)).mean(), rel=1e-4)
+    assert found["imbalance"] == 2
+    assert measure([0, 1], queries[:8], made)["imbalance"] is None
+    assert found["label_divergence"] == pytest.approx(entropy([1, 1, 2], [17, 17, 16]))
+
+    def probe(trained_on, vectors):
+        model = LogisticRegression(C=10, max_iter=1000).fit(
+            pool.vectors[trained_on].astype(float), np.array(trained_on) % 3
+        )
+        return np.pad(model.predict_proba(vectors), ((0, 0), (0, 5)))
+
+    everyone, tested = list(range(50)), pool.space.embed(queries)
+    target = probe(everyone, tested)
+    assert found["uncertainty"] == pytest.approx(
+        entropy(probe(everyone, pool.vectors[picks]), axis=1).mean(), rel=1e-3
+    )
+    for name, other in ("distribution_shift", probe(picks, tested)), ("model_shift", own):
+        assert found[name] == pytest.approx(
+            (jensenshannon(other, target[: len(other)], axis=1) ** 2).mean(), rel=1e-3
+        )
+
+
+def test_models_are_compared_with_the_first_on_the_same_seeds_and_rows(run, tiny):
+    results = run(
+        models=["knn", "linear", tiny()],
+        budgets=[0, 3, 24],
+        seeds=[0, 1],
+        retrieval=["similar", "fixed"],
+        test_size=10,
+    )
+    scores = {}
+    for row in accuracies(results):
+        scores.setdefault((row["model"], row["retrieval"], row["method"], row["budget"]), []).append(
+            row["value"]
+        )
+    gaps = [row for row in results.model_gaps if row["metric"] == "accuracy"]
+    assert len(gaps) == 3 * 2 * 3
+    for row in gaps:
+        budgets = [3, 24] if row["budget"] == "mean" else [row["budget"]]
+        own = [scores[row["model"], row["retrieval"], row["method"], budget] for budget in budgets]
+        first = [scores["knn", "", row["method"], budget] for budget in budgets]
+        assert (row["against"], row["difference"]) == ("knn", pytest.approx(np.mean(own) - np.mean(first)))
+        assert row["low"] < row["difference"] < row["high"]
+    assert "Against knn, in accuracy" in (results.folder / "report" / "index.html").read_text()
+    assert {
+        row["imbalance"] for row in read_csv(results.folder / "report" / "cells.csv") if row["budget"] == "3"
+    } == {"inf"}
+
+
+def test_a_test_set_may_name_its_columns_differently(run, tmp_path):
+    write_table(tmp_path / "other.csv", ["sentence", "label"], support_rows("test"))
+    tests = {"own": str(DEMO / "test.csv"), "other": {"source": "other.csv", "columns": {"text": "sentence"}}}
+    results = run(data={"train": str(DEMO / "pool.csv"), "test": tests}, methods=["mfl"])
+    assert [cell["test_set"] for cell in results.cells] == ["own", "other"]
+    assert stored_rows(results, results.cells[0]) == stored_rows(results, results.cells[1])
+    tests["other"]["columns"] = {"txt": "sentence"}
+    with pytest.raises(icl.IclError, match="Did you mean 'text'"):
+        run(data={"train": str(DEMO / "pool.csv"), "test": tests})
 
 
 EVALUATE_MODULE = """

@@ -1,4 +1,3 @@
-import json
 import os
 import re
 import shutil
@@ -7,7 +6,7 @@ import time
 
 import pytest
 from filelock import FileLock
-from helpers import DEMO, accuracies, icl_command, read_csv, stored_rows
+from helpers import DEMO, accuracies, icl_command, read_csv, selections, spy, stored_rows
 from transformers import AutoModelForCausalLM
 
 import icl
@@ -25,25 +24,10 @@ class Unsure(icl.Learner):
         raise AssertionError("The study should have been refused.")
 
 
-def spy(monkeypatch, owner, name):
-    calls, original = [], getattr(owner, name)
-
-    def recording(*arguments, **options):
-        calls.append(arguments)
-        return original(*arguments, **options)
-
-    monkeypatch.setattr(owner, name, recording)
-    return calls
-
-
-def selections(results):
-    return [json.loads(path.read_text()) for path in (results.folder / "selections").iterdir()]
-
-
 def test_the_grid_shares_its_work(run, tiny, monkeypatch):
     loads = spy(monkeypatch, AutoModelForCausalLM, "from_pretrained")
     graphs = spy(monkeypatch, pool, "nearest_neighbours")
-    loops = spy(monkeypatch, worker, "run_selection")
+    loops = spy(monkeypatch, worker, "selection_rounds")
     results = run(
         methods=["random", "fast-votek", "votek"],
         budgets=[0, 6, 12, "all"],

@@ -13,6 +13,7 @@ from icl.bank.predicting import prediction_rows, read_queries
 from icl.bank.prompter import Nearest, Prompter
 from icl.bank.setup import bank_task, create_bank, replace_pool
 from icl.bank.sheets import Entry, read_sheet
+from icl.bank.shelf import BankShelf
 from icl.bank.status import Status, bank_status
 from icl.bank.store import Answer, Recorded, Round, Store, protect
 from icl.bank.vectors import open_embedder, serving_space, stored_mean
@@ -237,7 +238,7 @@ class Bank:
     def _labelled(self) -> LabelledSet:
         if not self.demonstrations:
             notify("The bank has no labels yet.")
-        return LabelledSet(self.task, self.space, self.demonstrations)
+        return LabelledSet(self.task, self.space, self.demonstrations, shelf=BankShelf(self.path))
 
     def _forget(self) -> None:
         for name in "space", "_nearest":

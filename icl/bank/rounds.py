@@ -7,16 +7,18 @@ from typing import Any
 from icl.bank.formats import Item, RoundRecord
 from icl.bank.pool import load_pool
 from icl.bank.sheets import write_sheet
+from icl.bank.shelf import BankShelf
 from icl.bank.store import Round, Store
 from icl.bank.vectors import stored_mean
 from icl.core.errors import IclError, notify
 from icl.core.files import write_json
 from icl.core.hashing import generator
 from icl.core.records import Example
-from icl.learners.base import Learner
-from icl.learners.registry import load_learner
+from icl.learners.base import LabelledSet, Learner
+from icl.learners.registry import backbone_of, load_learner
 from icl.retrieval.embedder import Embedder
-from icl.selection.loop import SelectionState, Selector, ask, capped, judge_with
+from icl.selection.judge import Judge
+from icl.selection.loop import SelectionState, Selector, ask, capped, require_able
 from icl.selection.pool import TextPool
 
 HOLDOUT = "hold-out"
@@ -46,11 +48,11 @@ def selecting_learner(
     if model is None:
         if not store.task.labels:
             raise IclError(f"{method} needs a language model. Name one with --model.")
-        notify(f"{method} selects with knn. Use --model for another model.")
-    learner = load_learner(model or "knn", **settings)
+        model = selector.usual_model
+        notify(f"{method} selects with {model}{backbone_of(model) or ''}. Use --model for another model.")
+    learner = load_learner(model, **settings)
     learner.check(store.task)
-    if not learner.gives_confidence:
-        raise IclError(f"{method} cannot select with {model}, which gives no probabilities. Try --model knn.")
+    require_able(selector, method, learner, model, store.task)
     return learner
 
 
@@ -88,7 +90,8 @@ def choose(
         raise IclError("Every text of the pool is labelled, pending or skipped. Add more with --pool.")
     count = capped(count, state)
     if learner:
-        state = replace(state, judge=judge_with(learner, store.task, pool))
+        setting = LabelledSet(store.task, pool.space, (), shelf=BankShelf(store.path, selecting=True))
+        state = replace(state, judge=Judge(learner, pool, setting))
     picks = ask(selector, state, count)
     return [pool.examples[row] for row in picks], count - len(picks)
 

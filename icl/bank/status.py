@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from icl.bank.pool import has_pool, load_pool
+from icl.bank.shelf import BankShelf
 from icl.bank.store import Store
 from icl.learners.base import LabelledSet, Learner
 from icl.learners.embedding import NearestNeighbours
@@ -39,7 +40,7 @@ class Status:
 
 
 def bank_status(store: Store, space: Space, model: str | None, learner: Learner | None) -> Status:
-    labelled = LabelledSet(store.task, space, store.labelled())
+    labelled = LabelledSet(store.task, space, store.labelled(), shelf=BankShelf(store.path))
     counts = Counter(shown.output for shown in labelled.demonstrations)
     return Status(
         labelled=len(labelled.demonstrations),

@@ -11,6 +11,10 @@ from platformdirs import user_cache_path
 from icl.core.errors import IclError
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("ICL_CACHE") or user_cache_path("icl-kit")).expanduser()
+
+
 class Cache:
     def __init__(self, name: str) -> None:
         self._name = name
@@ -18,8 +22,7 @@ class Cache:
     @property
     def path(self) -> Path:
         # Found at each use, so that a copy sent to another machine uses that machine's folder.
-        folder = Path(os.environ.get("ICL_CACHE") or user_cache_path("icl-kit")).expanduser()
-        return folder / f"{self._name}.sqlite"
+        return cache_folder() / f"{self._name}.sqlite"
 
     def get(self, keys: Iterable[str]) -> dict[str, bytes]:
         """The entries that exist among `keys`."""

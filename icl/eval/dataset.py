@@ -14,7 +14,8 @@ from icl.data.sampling import sample, shuffled_units, weighted_sample
 from icl.eval.splits import split_rows
 from icl.eval.study import Study, local_or_hub
 from icl.eval.table import IDENTITIES, Table, identity_group
-from icl.prompts.task import DataSources, Task, built_in_tasks, find_task, load_task
+from icl.prompts.sources import DataSources
+from icl.prompts.task import Task, built_in_tasks, find_task, load_task
 
 Rows = Sequence[Demonstration]
 
@@ -68,19 +69,23 @@ def load_dataset(study: Study, folder: Path) -> Dataset:
     _check_sources(sources, task, study)
 
     @contextmanager
-    def read(source: str, part: str, described: Task, by: str | None = None) -> Iterator[Table]:
+    def read(
+        source: str, columns: dict[str, str], part: str, described: Task, by: str | None = None
+    ) -> Iterator[Table]:
         with TemporaryFile() as spool:
-            table = Table(described, sources.columns, by, spool)
+            table = Table(described, columns, by, spool)
             table.read(_locate(source, base), part)
             if table.numbered and study.task not in built_in_tasks():
-                task.explain_positions(sources.columns.get(task.output, task.output))
+                task.explain_positions(columns.get(task.output, task.output))
             yield table
 
     tests: dict[str, TestSet] = {}
     held: list[str] = []
     # Training rows need no groups or units, unless test rows are drawn from them.
     bare = task.model_copy(update={"unit": None, "order": None, "groups": None, "identities": ()})
-    with read(sources.train, "train", task if split else bare, split.by if split else None) as table:
+    with read(
+        sources.train, sources.columns, "train", task if split else bare, split.by if split else None
+    ) as table:
         rows: Sequence[int] = range(len(table))
         if split:
             # A reviewer may be on both sides of a random split, but no dialogue.
@@ -89,10 +94,10 @@ def load_dataset(study: Study, folder: Path) -> Dataset:
         pools: dict[int, Rows] = {
             seed: [table[row] for row in sample(rows, study.pool_size, seed, "pool")] for seed in study.seeds
         }
-    for name, source in sources.test.items():
+    for name, own in sources.test_sources.items():
         if name in tests:
             raise IclError(f"data.test: the split already makes a test set {name!r}. Use another name.")
-        with read(source, "test", stated) as table:
+        with read(own.source, own.columns, "test", stated) as table:
             tests[name] = _test_set(table, range(len(table)), stated, study)
 
     beside = Path(_locate(sources.train, base)).parent / "db"
@@ -127,7 +132,8 @@ def _check_sources(sources: DataSources, task: Task, study: Study) -> None:
         raise IclError("data: name a `test` set, or add `split: random` to set one aside from `train`.")
     extra = [task.unit, task.order, task.groups, *task.identities, study.split.by if study.split else None]
     wanted = [*task.inputs, task.output, *filter(None, extra)]
-    for column in sources.columns.keys() - set(wanted):
+    renamed = set(sources.columns).union(*(own.columns for own in sources.test_sources.values()))
+    for column in renamed - set(wanted):
         raise IclError(f"data.columns: {task.name} has no column {column!r}. {suggest(column, wanted)}")
     if sources.databases and task.output_as != "sql":
         raise IclError(f"data.databases: the outputs of {task.name} are not SQL.")

@@ -1,42 +1,108 @@
-"""What a selection looks like. Measured afterwards, and never fed back."""
+"""What a selection looks like. Measured afterwards, with all of the pool's labels, and never fed back."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
-from scipy.special import entr
+from scipy.special import entr, rel_entr
 
+from icl.core.records import Demonstration, Example, Prediction
+from icl.learners.base import LabelledSet, Predictor, Probabilities
+from icl.learners.embedding import LinearProbe
+from icl.prompts.task import Task
 from icl.retrieval.graph import nearest_cosines
 from icl.selection.pool import TextPool
+from icl.selection.uncertainty import entropy
 
 NEIGHBOURS = 10
+# Below this, a distance between unit vectors is rounding.
+LEAST_DISTANCE = 1e-3
+
+Figures = dict[str, float | None]
 
 
-def diagnose(
-    pool: TextPool, picks: Sequence[int], outputs: Sequence[str], classes: int
-) -> dict[str, float | None]:
-    """`outputs` are the picks' labels. `classes` is 0 for a task without labels."""
-    rest = sorted(set(range(len(pool))) - set(picks))
-    found: dict[str, float | None] = {}
-    if rest:
-        cosines = nearest_cosines(pool.vectors[rest], pool.vectors[list(picks)])
-        distance = float(np.sqrt(np.maximum(2 - 2 * cosines, 0)).mean())
-        found["diversity"] = 1 / distance if distance > 1e-3 else None
-        chosen, others = (_words(pool, rows) for rows in (picks, rest))
-        found["word_diversity"] = len(chosen & others) / max(1, len(chosen | others))
-        found["representativeness"] = float(np.mean([_density(pool, row) for row in picks]))
-    if classes:
-        shares = np.array(list(Counter(outputs).values())) / len(outputs)
-        found |= {"classes": len(shares), "label_balance": float(entr(shares).sum() / np.log(classes))}
-    return found
+class Diagnostics:
+    """A linear probe on all of `rows` stands in for the fully trained model of the PromptAL paper."""
+
+    def __init__(self, task: Task, pool: TextPool, rows: Sequence[Demonstration]) -> None:
+        self._task, self._pool, self._rows = task, pool, rows
+
+    def measure(
+        self, picks: Sequence[int], queries: Sequence[Example], predictions: Sequence[Prediction]
+    ) -> Figures:
+        found = self._geometry(picks)
+        if self._task.labels:
+            found |= self._labels(picks) | self._against_probe(picks, queries, predictions)
+        return found
+
+    def _geometry(self, picks: Sequence[int]) -> Figures:
+        vectors = self._pool.vectors
+        if not (rest := sorted(set(range(len(vectors))) - set(picks))):
+            return {}
+        chosen, others = map(self._words, (picks, rest))
+        near = np.array([self._nearest_cosines(row) for row in picks])
+        densities = list(map(_closeness, near))
+        return {
+            "diversity": _closeness(nearest_cosines(vectors[rest], vectors[list(picks)])),
+            "word_diversity": len(chosen & others) / max(1, len(chosen | others)),
+            "representativeness": float(near.mean()),
+            "density": None if None in densities else float(np.mean(np.array(densities))),
+        }
+
+    def _labels(self, picks: Sequence[int]) -> Figures:
+        """The imbalance is None where a class of the pool was missed, which makes it infinite."""
+        everywhere = Counter(row.output for row in self._rows)
+        picked = Counter(self._rows[row].output for row in picks)
+        counts = np.array([picked[label] for label in everywhere])
+        shares, true_shares = counts / len(picks), np.array(list(everywhere.values())) / len(self._rows)
+        return {
+            "classes": len(picked),
+            "label_balance": float(entr(shares).sum() / np.log(len(self._task.labels))),
+            "imbalance": float(counts.max() / counts.min()) if counts.all() else None,
+            "label_divergence": float(rel_entr(shares, true_shares).sum()),
+        }
+
+    def _against_probe(
+        self, picks: Sequence[int], queries: Sequence[Example], predictions: Sequence[Prediction]
+    ) -> Figures:
+        picked = [self._rows[row] for row in picks]
+        target = self._on_all.read(queries).probabilities
+        given = [made.probabilities for made in predictions]
+        own = [[found.get(label, 0) for label in self._task.labels] for found in given if found]
+        return {
+            "uncertainty": float(
+                entropy(self._on_all.read([p.example for p in picked]).probabilities).mean()
+            ),
+            "distribution_shift": _jensen_shannon(self._probe(picked).read(queries).probabilities, target),
+            "model_shift": _jensen_shannon(np.array(own), target[list(map(bool, given))]) if own else None,
+        }
+
+    @cached_property
+    def _on_all(self) -> Predictor:
+        return self._probe(self._rows)
+
+    def _probe(self, rows: Sequence[Demonstration]) -> Predictor:
+        return LinearProbe().fit(LabelledSet(self._task, self._pool.space, rows))
+
+    def _words(self, rows: Sequence[int]) -> set[str]:
+        texts = (self._pool.examples[row].text.casefold() for row in rows)
+        return {word for text in texts for word in re.findall(r"\w+", text)}
+
+    def _nearest_cosines(self, row: int) -> np.typing.NDArray[np.float32]:
+        cosines = np.delete(self._pool.vectors @ self._pool.vectors[row], row)
+        count = min(NEIGHBOURS, len(cosines))
+        return np.partition(cosines, -count)[-count:]
 
 
-def _words(pool: TextPool, rows: Sequence[int]) -> set[str]:
-    return {word for row in rows for word in re.findall(r"\w+", pool.examples[row].text.casefold())}
+def _closeness(cosines: np.typing.NDArray[np.float32]) -> float | None:
+    """One over the mean Euclidean distance."""
+    distance = float(np.sqrt(np.maximum(2 - 2 * cosines, 0)).mean())
+    return 1 / distance if distance > LEAST_DISTANCE else None
 
 
-def _density(pool: TextPool, row: int) -> float:
-    cosines = np.delete(pool.vectors @ pool.vectors[row], row)
-    count = min(NEIGHBOURS, len(cosines))
-    return float(np.partition(cosines, -count)[-count:].mean())
+def _jensen_shannon(first: Probabilities, second: Probabilities) -> float:
+    """The mean over the rows, in nats."""
+    middle = (first + second) / 2
+    return float((rel_entr(first, middle) + rel_entr(second, middle)).sum(axis=1).mean() / 2)

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
+from itertools import accumulate, chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from icl.core.records import Prediction, Prompt
 from icl.core.spending import Meter
 from icl.eval.dataset import Rows, TestSet
 from icl.eval.manifest import FORMAT, describe
-from icl.eval.plan import Plan, Selection
+from icl.eval.plan import Plan, Rounds, Selection
 
 
 class RunFolder:
@@ -63,11 +64,24 @@ class RunFolder:
             path = self.path / "spending.json"
             write_json(path, [*(self._load(path) if path.exists() else []), meter.summary()])
 
-    def picks(self, selection: Selection) -> list[int] | None:
-        path = self._selection_file(selection)
-        return [pick["row"] for pick in self._load(path)["picks"]] if path.exists() else None
+    def picks(self, selection: Selection) -> Rounds | None:
+        """None until the selection is finished."""
+        if not (path := self._selection_file(selection)).exists():
+            return None
+        stored = self._load(path)
+        rows = [pick["row"] for pick in stored["picks"]]
+        return [rows[start:end] for start, end in pairwise([0, *stored.get("rounds", [len(rows)])])]
 
-    def save_picks(self, selection: Selection, pool: Rows, picks: Sequence[int], revealed: int) -> None:
+    def begun(self, selection: Selection) -> Rounds:
+        """The whole rounds of an unfinished selection, or of the same one to another budget."""
+        path = self._rounds_file(selection)
+        return list(self._load(path)) if path.exists() else []
+
+    def save_begun(self, selection: Selection, rounds: Rounds) -> None:
+        if len(rounds) > len(self.begun(selection)):
+            write_atomic(self._rounds_file(selection), json.dumps(rounds))
+
+    def save_picks(self, selection: Selection, pool: Rows, rounds: Rounds, revealed: int) -> None:
         described = [
             {
                 "row": row,
@@ -75,12 +89,13 @@ class RunFolder:
                 "fields": pool[row].example.fields,
                 "output": pool[row].output,
             }
-            for row in picks
+            for row in chain.from_iterable(rounds)
         ]
         content = {
             "method": selection.method,
             "seed": selection.seed,
             "revealed": revealed,
+            "rounds": list(accumulate(map(len, rounds))),
             "picks": described,
         }
         write_json(self._selection_file(selection), content)
@@ -142,6 +157,9 @@ class RunFolder:
 
     def _selection_file(self, selection: Selection) -> Path:
         return self._file("selections", selection.key, ".json")
+
+    def _rounds_file(self, selection: Selection) -> Path:
+        return self._file("rounds", selection.source if selection.selector.nested else selection.key, ".json")
 
     def _file(self, kind: str, key: str, ending: str) -> Path:
         # A folder may be someone else's, and its keys must not lead out of it.

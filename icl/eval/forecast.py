@@ -1,21 +1,26 @@
 """What a study would take, found without sending a completion or loading a language model."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from icl.core import progress as display
 from icl.core.records import Example, Prediction
 from icl.core.spending import Usage
 from icl.eval.folder import RunFolder
 from icl.eval.lineup import Model
-from icl.eval.plan import Cell, Plan, Selection
+from icl.eval.plan import Cell, Plan, Rounds, Selection
 from icl.eval.runner import planned
 from icl.eval.worker import Worker
-from icl.learners.base import LabelledSet
+from icl.learners.base import LabelledSet, Reading
 from icl.learners.fewshot import FewShot, FewShotPredictor
+from icl.selection.judge import Judge, Labels
 
 
 @dataclass(frozen=True)
@@ -34,13 +39,32 @@ def forecast(study: str | Path, out: str | Path | None = None, *, progress: bool
         return _Forecaster(plan, folder).forecast()
 
 
+class _Counter(Judge):
+    """Stands in for a selecting model, and reports the number of labels at each pass over the pool."""
+
+    def __init__(self, count: Callable[[int], None]) -> None:
+        self._count = count
+
+    def __call__(self, labels: Labels, rows: Sequence[int]) -> list[Prediction]:
+        self._count(len(labels))
+        return [Prediction(None, confidence=0.0)] * len(rows)
+
+    def read(self, labels: Labels, rows: Sequence[int]) -> Reading:
+        self._count(len(labels))
+        features = np.array(rows, dtype=np.float32)[:, None]
+        return Reading(np.full((len(rows), 2), 0.5), features, features)
+
+    def sample(self, labels: Labels, rows: Sequence[int], *_: object) -> Iterator[Reading]:
+        yield self.read(labels, rows)
+
+
 class _Forecaster:
     def __init__(self, plan: Plan, folder: RunFolder) -> None:
         self._plan = plan
         self._folder = folder
         self._worker = Worker(plan.dataset, plan.embedder)
         # None stands for picks that depend on replies.
-        self._picks: dict[str, list[int] | None] = {}
+        self._picks: dict[str, Rounds | None] = {}
         self._counted: set[str] = set()
         self._usage: dict[Model, Usage] = defaultdict(Usage)
         self._bounded: set[Model] = set()
@@ -60,7 +84,7 @@ class _Forecaster:
         unknown = 0
         for selection in {cell.selection.key: cell.selection for cell in cells if cell.selection}.values():
             picks = self._picks[selection.key]
-            revealed |= {pools[selection.seed][row].example.id for row in picks or []}
+            revealed |= {pools[selection.seed][row].example.id for row in chain(*picks or [])}
             unknown += selection.size if picks is None and selection.seed not in whole else 0
         possible = len({row.example.id for rows in pools.values() for row in rows})
         return Forecast(
@@ -85,24 +109,20 @@ class _Forecaster:
             "upper_bound": model in self._bounded,
         }
 
-    def _select(self, selection: Selection) -> list[int] | None:
+    def _select(self, selection: Selection) -> Rounds | None:
         if selection.key in self._picks:
             return self._picks[selection.key]
         picks, judge = self._folder.picks(selection), selection.judge
         if picks is None and judge and (judge.is_heavy or isinstance(judge.learner, FewShot)):
             everyone = [row.example for row in self._plan.dataset.pools[selection.seed]]
-
-            def count_instead(labels: Mapping[int, str], rows: Sequence[int]) -> list[Prediction]:
-                self._bound(judge, selection.seed, everyone, len(labels))
-                return [Prediction(None, confidence=0.0)] * len(rows)
-
-            self._worker.select(selection, count_instead)
+            counter = _Counter(partial(self._bound, judge, selection.seed, everyone))
+            list(self._worker.select(selection, self._folder.begun(selection), counter))
         elif picks is None:
-            picks = self._worker.select(selection).picks
+            picks = list(self._worker.select(selection, []))[-1].rounds
         self._picks[selection.key] = picks
         return picks
 
-    def _count(self, cell: Cell, picks: list[int] | None) -> None:
+    def _count(self, cell: Cell, picks: Rounds | None) -> None:
         queries = self._plan.dataset.tests[cell.test_set].queries
         if picks is None or cell.feeds_back:
             labels = self._plan.study.pool_size if cell.budget == "all" else cell.budget

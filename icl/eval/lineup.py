@@ -13,7 +13,7 @@ from icl.core.spending import Meter
 from icl.eval.study import MethodEntry, ModelEntry, Study, local_or_hub
 from icl.learners.base import Learner
 from icl.learners.fewshot import FewShot
-from icl.learners.registry import find_learner_class
+from icl.learners.registry import backbone_of, find_learner_class
 from icl.models.engine import Engine
 from icl.models.registry import build_engine
 from icl.prompts.task import Task
@@ -66,7 +66,7 @@ def load_models(study: Study, task: Task, folder: Path, meter: Meter | None) -> 
         cls = find_learner_class(group[0].model)
         source = cls or _load_engine(group, folder, meter)
         for entry in group:
-            models[entry.label] = _build(entry, source, task, weights)
+            models[entry.label] = _build(entry, source, task, weights, folder)
     return models
 
 
@@ -97,7 +97,9 @@ def _load_engine(group: Sequence[ModelEntry], folder: Path, meter: Meter | None)
     return engine
 
 
-def _build(entry: ModelEntry, source: type[Learner] | Engine, task: Task, weights: str) -> Model:
+def _build(
+    entry: ModelEntry, source: type[Learner] | Engine, task: Task, weights: str, folder: Path
+) -> Model:
     subject = f"Model {entry.label}"
     settings = entry.settings | ({"max_context": entry.max_context} if entry.max_context else {})
     if isinstance(source, Engine):
@@ -110,8 +112,11 @@ def _build(entry: ModelEntry, source: type[Learner] | Engine, task: Task, weight
         learner: Learner = few_shot
         identity = few_shot.identity(task)
     else:
-        learner = construct(subject, source, **settings)
-        identity = digest(class_identity(source), settings)
+        backbone = backbone_of(entry.model)
+        learner = construct(
+            subject, source, *([local_or_hub(backbone, folder)] if backbone else []), **settings
+        )
+        identity = digest(class_identity(source), learner.fingerprint or settings)
     with located(subject):
         learner.check(task)
     return Model(entry.label, learner, identity, weights, entry.gpus)

@@ -17,7 +17,8 @@ def describe(plan: Plan) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "versions": {package: version(package) for package in _PACKAGES},
-        "study": plan.study.model_dump(mode="json", by_alias=True, exclude_none=True),
+        "study": plan.study.model_dump(mode="json", by_alias=True, exclude_none=True)
+        | {"budgets": plan.study.scored_budgets},
         "task": task.model_dump(mode="json", exclude_none=True),
         "metrics": plan.measures.described,
         "held_out": plan.dataset.held_out,

@@ -1,14 +1,16 @@
 """A study as a list of cells, each keyed by everything that its predictions depend on."""
 
+import inspect
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 from icl.core.errors import IclError
 from icl.core.hashing import digest
-from icl.core.names import class_identity
+from icl.core.names import class_identity, find_class
 from icl.core.spending import Meter
 from icl.eval.dataset import Dataset, load_dataset, rows_digest
 from icl.eval.lineup import Model, load_models, selecting_entry
@@ -17,22 +19,32 @@ from icl.eval.study import ALL_LABELS, ZERO_SHOT, Budget, MethodEntry, Study, lo
 from icl.learners.fewshot import FewShot
 from icl.retrieval.embedder import Embedder
 from icl.retrieval.retriever import RetrievalMode
-from icl.selection.loop import Selector
-from icl.selection.registry import load_selector
+from icl.selection.loop import Selector, require_able
+from icl.selection.registry import METHODS, load_selector
 
 _SAMPLING_KEYS = ("unit", "order", "groups", "identities")
+
+#: The picked rows of the pool, round by round.
+Rounds = list[list[int]]
 
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    """One run of the selection loop. A nested method runs once, for its largest budget."""
+    """One run of the selection loop. A nested method runs once, for its largest budget.
 
-    key: str
+    `source` is a key of all that the picks depend on, apart from their number.
+    """
+
+    source: str
     method: str
     selector: Selector
     judge: Model | None
     seed: int
     size: int
+
+    @property
+    def key(self) -> str:
+        return digest(self.source, self.size)
 
     @property
     def title(self) -> str:
@@ -51,6 +63,8 @@ class Cell:
     selection: Selection | None
     #: Whether each turn of a dialogue sees the predicted state.
     feeds_back: bool
+    #: Whether its model also selected, and so has earlier rounds of its own.
+    selects_itself: bool
 
     @property
     def judge(self) -> Model | None:
@@ -71,8 +85,9 @@ class Plan:
 
     def __init__(self, study: Study, folder: Path, meter: Meter | None = None) -> None:
         self.study = study
+        self._settings = {entry.label: _method_settings(entry, study) for entry in study.methods}
         self._selectors = {
-            entry.label: load_selector(entry.name, **entry.settings) for entry in study.methods
+            entry.label: load_selector(entry.name, **self._settings[entry.label]) for entry in study.methods
         }
         for entry in study.methods:
             if entry.model and not self._selectors[entry.label].needs_model:
@@ -109,40 +124,45 @@ class Plan:
             budget: Budget,
             mode: RetrievalMode | None,
             seed: int,
-            source: str,
             picks: Selection | None,
         ) -> Iterator[Cell]:
+            source = picks.source if picks else self.pool_digests[seed] if budget else ""
+            own = bool(picks and picks.judge and picks.judge.identity == model.identity)
             for name, rows in self.test_digests.items():
                 key = digest(self._common, model.identity, source, budget, mode, seed, rows)
-                yield Cell(key, name, model, method, mode, budget, seed, picks, self.feeds_back)
+                yield Cell(key, name, model, method, mode, budget, seed, picks, self.feeds_back, own)
 
-        for budget in study.budgets:
+        for budget in study.scored_budgets:
             if budget == 0:
                 if prompted:
-                    yield from cells(ZERO_SHOT, budget, None, study.seeds[0], "", None)
+                    yield from cells(ZERO_SHOT, budget, None, study.seeds[0], None)
             elif budget == "all":
                 for mode, seed in product(modes, study.seeds):
-                    yield from cells(ALL_LABELS, budget, mode, seed, self.pool_digests[seed], None)
+                    yield from cells(ALL_LABELS, budget, mode, seed, None)
             else:
                 for mode, entry, seed in product(modes, study.methods, study.seeds):
-                    source, selection = self._selection(entry, model, budget, seed)
-                    yield from cells(entry.label, budget, mode, seed, source, selection)
+                    yield from cells(
+                        entry.label, budget, mode, seed, self._selection(entry, model, budget, seed)
+                    )
 
-    def _selection(
-        self, entry: MethodEntry, evaluated: Model, budget: int, seed: int
-    ) -> tuple[str, Selection]:
-        """What the picks depend on at any budget, and the run of the loop that gives them at this one."""
+    def _selection(self, entry: MethodEntry, evaluated: Model, budget: int, seed: int) -> Selection:
         selector = self._selectors[entry.label]
         judge = None
         if selector.needs_model:
             named = selecting_entry(entry, self.study)
             judge = self.models[named.label] if named else evaluated
-            if not judge.learner.gives_confidence:
-                raise IclError(
-                    f"Method {entry.label} cannot select with {judge.label}, which gives no probabilities. "
-                    f"Name another model, as in {{name: {entry.name}, model: knn}}."
-                )
-        method = class_identity(type(selector)), entry.settings, judge and judge.identity
+            require_able(selector, entry.label, judge.learner, judge.label, self.dataset.task)
+        method = class_identity(type(selector)), self._settings[entry.label], judge and judge.identity
         source = digest(self._common, method, self.pool_digests[seed], seed)
-        size = max(b for b in self.study.budgets if b != "all") if selector.nested else budget
-        return source, Selection(digest(source, size), entry.label, selector, judge, seed, size)
+        size = max(b for b in self.study.scored_budgets if b != "all") if selector.nested else budget
+        return Selection(source, entry.label, selector, judge, seed, size)
+
+
+def _method_settings(entry: MethodEntry, study: Study) -> dict[str, Any]:
+    """An active-learning method follows the study's protocol, unless its entry says otherwise."""
+    if study.active_learning is None:
+        return entry.settings
+    usual = inspect.signature(find_class(entry.name, METHODS, "method")).parameters
+    shared = study.active_learning.model_dump(include={"initial", "batch"})
+    # Without those that are the method's own anyway, so that saying so makes no result stale.
+    return {k: v for k, v in shared.items() if k in usual and usual[k].default != v} | entry.settings

@@ -82,7 +82,8 @@ class _Runner:
                 self._score_outside(cell)
         for cell in pending:
             if cell.selection and not cell.judge and self._folder.picks(cell.selection) is None:
-                self._store(self._worker.select(cell.selection))
+                *_, picked = self._worker.select(cell.selection, [])
+                self._store(picked)
         with display.bar("Cells", len(pending)) as advance:
             while pending:
                 jobs = [self._job(weights, pending) for weights in self._ready_weights(pending)]
@@ -119,18 +120,23 @@ class _Runner:
     def _job(self, weights: str, pending: Sequence[Cell]) -> Job:
         own = [cell for cell in pending if self._awaited(cell) == weights]
         cells = [c for c in pending if c.model.weights == weights and self._awaited(c) in (None, weights)]
-        stored = {cell.selection.key: self._folder.picks(cell.selection) for cell in cells if cell.selection}
+        needed = {cell.selection.key: cell.selection for cell in [*own, *cells] if cell.selection}
         return Job(
             list({cell.selection.key: cell.selection for cell in own if cell.selection}.values()),
             cells,
-            {key: picks for key, picks in stored.items() if picks is not None},
+            {key: self._folder.picks(one) or self._folder.begun(one) for key, one in needed.items()},
         )
 
     def _store(self, outcome: Outcome) -> None:
         dataset = self._plan.dataset
         if isinstance(outcome, Picked):
             selection = self._selections[outcome.key]
-            self._folder.save_picks(selection, dataset.pools[selection.seed], outcome.picks, outcome.revealed)
+            if outcome.finished:
+                self._folder.save_picks(
+                    selection, dataset.pools[selection.seed], outcome.rounds, outcome.revealed
+                )
+            else:
+                self._folder.save_begun(selection, outcome.rounds)
         elif isinstance(outcome, Evaluated):
             cell = self._cells[outcome.key]
             test = dataset.tests[cell.test_set]

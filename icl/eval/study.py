@@ -1,5 +1,6 @@
 """The study file."""
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -9,12 +10,14 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from icl.core.errors import validating
 from icl.core.files import read_yaml
-from icl.prompts.task import DataSources
+from icl.prompts.sources import DataSources
 from icl.retrieval.embedder import DEFAULT_EMBEDDER
 from icl.retrieval.retriever import RetrievalMode
+from icl.selection.active import BATCH, INITIAL
 
 ZERO_SHOT = "zero-shot"
 ALL_LABELS = "all-labels"
+MOST_ROUNDS = 1000
 
 Count = Annotated[int, Field(gt=0, strict=True)]
 Whole = Annotated[int, Field(ge=0, strict=True)]
@@ -32,6 +35,9 @@ class _Entry(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _from_name(cls, value: object) -> object:
+        # YAML reads a bare `finetune:` as a key without a value.
+        if isinstance(value, dict) and list(value.values()) == [None] and cls._key not in value:
+            value = f"{next(iter(value))}:"
         return {cls._key: value} if isinstance(value, str) else value
 
     @property
@@ -92,6 +98,20 @@ class Split(BaseModel):
         return self
 
 
+class ActiveLearning(BaseModel):
+    """`initial` random labels, then `rounds` of `batch` picks, with a score after each."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    initial: Count = INITIAL
+    batch: Count = BATCH
+    rounds: Annotated[Whole, Field(le=MOST_ROUNDS)] = 10
+
+    @property
+    def budgets(self) -> list[int]:
+        return [self.initial + self.batch * done for done in range(self.rounds + 1)]
+
+
 class Study(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -102,6 +122,7 @@ class Study(BaseModel):
     embedder: str = DEFAULT_EMBEDDER
     methods: list[MethodEntry] = Field([MethodEntry(name="random"), MethodEntry(name="auto")], min_length=1)
     budgets: list[Budget] = Field([0, 18, 100, "all"], min_length=1)
+    active_learning: ActiveLearning | None = None
     seeds: list[Whole] = Field([0, 1, 2], min_length=1)
     retrieval: list[RetrievalMode] = Field(["similar"], min_length=1)
     models: list[ModelEntry] = Field(min_length=1)
@@ -127,6 +148,14 @@ class Study(BaseModel):
             return validate(value)
         except ValueError:
             raise ValueError("write a list of whole numbers or `all`, as in [0, 18, 100, all]") from None
+
+    @property
+    def scored_budgets(self) -> list[Budget]:
+        """Those that are listed, with the end of each round of active learning."""
+        if self.active_learning is None:
+            return self.budgets
+        listed = self.budgets if "budgets" in self.model_fields_set else []
+        return sorted({*listed, *self.active_learning.budgets}, key=lambda b: math.inf if b == "all" else b)
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:

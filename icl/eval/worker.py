@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from itertools import accumulate, chain
 from typing import Any
 
 from icl.core import progress
@@ -10,14 +11,16 @@ from icl.core.errors import TransportError
 from icl.core.records import Prediction
 from icl.core.spending import CostLimitError
 from icl.eval.dataset import Dataset
-from icl.eval.diagnostics import diagnose
+from icl.eval.diagnostics import Diagnostics
 from icl.eval.dialogue import track
 from icl.eval.lineup import Model
-from icl.eval.plan import Cell, Selection
+from icl.eval.plan import Cell, Rounds, Selection
 from icl.learners.base import LabelledSet, Predictor
 from icl.learners.fewshot import FewShot, FewShotPredictor
+from icl.learners.shelf import CacheShelf
 from icl.retrieval.embedder import Embedder
-from icl.selection.loop import Judge, Oracle, judge_with, run_selection
+from icl.selection.judge import Judge
+from icl.selection.loop import Oracle, selection_rounds
 from icl.selection.pool import TextPool
 
 #: After so many failed steps in a row, a server counts as down.
@@ -26,11 +29,11 @@ FAILURES_TO_GIVE_UP = 2
 
 @dataclass(frozen=True)
 class Job:
-    """Steps on one set of weights. `picks` holds the finished selections that the cells need, by key."""
+    """Steps on one set of weights. `picks` holds, by key, what is stored of the selections."""
 
     selections: Sequence[Selection]
     cells: Sequence[Cell]
-    picks: Mapping[str, list[int]]
+    picks: Mapping[str, Rounds]
 
     @property
     def models(self) -> list[Model]:
@@ -41,8 +44,9 @@ class Job:
 @dataclass(frozen=True)
 class Picked:
     key: str
-    picks: list[int]
+    rounds: Rounds
     revealed: int
+    finished: bool
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,8 @@ class Evaluated:
 class Failed:
     key: str
     reason: str
+    #: Whether no later step could do better.
+    final: bool = False
 
 
 Outcome = Picked | Evaluated | Failed
@@ -66,56 +72,80 @@ class Worker:
         self._dataset = dataset
         self._embedder = embedder
         self._pools: dict[int, TextPool] = {}
+        self._diagnostics: dict[int, Diagnostics] = {}
 
     def run(self, job: Job) -> Iterator[Outcome]:
         """Each step's outcome as it ends. The weights are freed afterwards."""
-        picks = dict(job.picks)
-        steps: list[Selection | Cell] = [*job.selections, *job.cells]
         failures = 0
         try:
-            for step in steps:
-                try:
-                    if isinstance(step, Selection):
-                        progress.log(f"Selecting: {step.title}")
-                        picked = self.select(step)
-                        picks[step.key] = picked.picks
-                        yield picked
-                    elif step.selection is None or step.selection.key in picks:
-                        yield self.evaluate(step, picks[step.selection.key] if step.selection else [])
-                    else:
-                        continue
-                    failures = 0
-                except (TransportError, CostLimitError) as error:
-                    yield Failed(step.key, str(error))
+            for outcome in self._steps(job):
+                yield outcome
+                if isinstance(outcome, Failed):
                     failures += 1
-                    if isinstance(error, CostLimitError) or failures == FAILURES_TO_GIVE_UP:
+                    if outcome.final or failures == FAILURES_TO_GIVE_UP:
                         return
+                elif isinstance(outcome, Evaluated) or outcome.finished:
+                    failures = 0
         finally:
             for model in job.models:
                 model.learner.close()
 
-    def select(self, selection: Selection, judge: Judge | None = None) -> Picked:
-        pool = self.pool(selection.seed)
-        oracle = Oracle([row.output for row in self._dataset.pools[selection.seed]])
-        if judge is None and selection.judge:
-            judge = judge_with(selection.judge.learner, self._dataset.task, pool)
-        picks = run_selection(
-            selection.selector, pool, selection.size, seed=selection.seed, oracle=oracle, judge=judge
-        )
-        return Picked(selection.key, picks, len(oracle.revealed))
+    def _steps(self, job: Job) -> Iterator[Outcome]:
+        """A cell runs as soon as its labels are there, so it shares a trained model with the next round."""
+        for selection in job.selections:
+            progress.log(f"Selecting: {selection.title}")
+            waiting = [cell for cell in job.cells if cell.selection and cell.selection.key == selection.key]
+            try:
+                for picked in self.select(selection, job.picks.get(selection.key, [])):
+                    yield picked
+                    labels = sum(map(len, picked.rounds))
+                    for cell in [cell for cell in waiting if picked.finished or int(cell.budget) <= labels]:
+                        waiting.remove(cell)
+                        yield self._attempt(cell, picked.rounds)
+            except (TransportError, CostLimitError) as error:
+                yield _failure(selection.key, error)
+        selected = {selection.key for selection in job.selections}
+        for cell in job.cells:
+            if cell.selection is None or cell.selection.key not in selected:
+                yield self._attempt(cell, job.picks[cell.selection.key] if cell.selection else [])
 
-    def fit(self, cell: Cell, picks: Sequence[int]) -> Predictor:
+    def _attempt(self, cell: Cell, rounds: Rounds) -> Evaluated | Failed:
+        try:
+            return self.evaluate(cell, rounds)
+        except (TransportError, CostLimitError) as error:
+            return _failure(cell.key, error)
+
+    def select(self, selection: Selection, begun: Rounds, judge: Judge | None = None) -> Iterator[Picked]:
+        """The picks so far, after each round."""
+        pool, seed = self.pool(selection.seed), selection.seed
+        oracle = Oracle([row.output for row in self._dataset.pools[seed]])
+        rounds: Rounds = []
+        sizes: list[int] = []
+        if judge is None and selection.judge:
+            setting = LabelledSet(self._dataset.task, pool.space, (), seed, CacheShelf(sizes))
+            judge = Judge(selection.judge.learner, pool, setting)
+        possible = min(selection.size, len(set(pool.first_copy)))
+        for rows in selection_rounds(
+            selection.selector, pool, selection.size, seed=seed, oracle=oracle, judge=judge, begun=begun
+        ):
+            rounds = [*rounds, rows]
+            sizes.append(len(oracle.revealed))
+            yield Picked(selection.key, rounds, sizes[-1], finished=sizes[-1] == possible)
+
+    def fit(self, cell: Cell, rounds: Rounds) -> Predictor:
         rows = self._dataset.pools[cell.seed]
-        demonstrations = rows if cell.budget == "all" else [rows[row] for row in picks[: cell.budget]]
+        demonstrations = rows if cell.budget == "all" else [rows[row] for row in _first(rounds, cell.budget)]
         learner = cell.model.learner
         if isinstance(learner, FewShot) and cell.retrieval:
             learner = learner.retrieving(cell.retrieval, cell.seed)
-        return learner.fit(LabelledSet(self._dataset.task, self.pool(cell.seed).space, demonstrations))
+        shelf = CacheShelf(list(accumulate(map(len, rounds))) if cell.selects_itself else ())
+        space = self.pool(cell.seed).space
+        return learner.fit(LabelledSet(self._dataset.task, space, demonstrations, cell.seed, shelf))
 
-    def evaluate(self, cell: Cell, picks: Sequence[int]) -> Evaluated:
+    def evaluate(self, cell: Cell, rounds: Rounds) -> Evaluated:
         task, test, pool = self._dataset.task, self._dataset.tests[cell.test_set], self.pool(cell.seed)
         start = time.perf_counter()
-        predictor = self.fit(cell, picks)
+        predictor = self.fit(cell, rounds)
         if cell.feeds_back and task.state:
             predictions = track(predictor, test.queries, test.units, task.state)
         else:
@@ -129,12 +159,21 @@ class Worker:
         if isinstance(predictor, FewShotPredictor):
             facts |= asdict(predictor.usage(test.queries, predictions))
         if cell.selection:
-            picks = picks[: int(cell.budget)]
-            outputs = [self._dataset.pools[cell.seed][row].output for row in picks]
-            facts |= diagnose(pool, picks, outputs, len(task.labels))
+            picks = _first(rounds, int(cell.budget))
+            facts |= self._diagnostics[cell.seed].measure(picks, test.queries, predictions)
         return Evaluated(cell.key, facts, predictions)
 
     def pool(self, seed: int) -> TextPool:
         if seed not in self._pools:
-            self._pools[seed] = TextPool([row.example for row in self._dataset.pools[seed]], self._embedder)
+            rows = self._dataset.pools[seed]
+            self._pools[seed] = TextPool([row.example for row in rows], self._embedder)
+            self._diagnostics[seed] = Diagnostics(self._dataset.task, self._pools[seed], rows)
         return self._pools[seed]
+
+
+def _first(rounds: Rounds, count: int) -> list[int]:
+    return list(chain.from_iterable(rounds))[:count]
+
+
+def _failure(key: str, error: Exception) -> Failed:
+    return Failed(key, str(error), final=isinstance(error, CostLimitError))

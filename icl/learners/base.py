@@ -1,19 +1,24 @@
 """What learners are given, and what they give back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from icl.core.errors import IclError
 from icl.core.records import Demonstration, Example, Prediction
+from icl.learners.shelf import CacheShelf, Shelf
 from icl.prompts.task import Task
+from icl.retrieval.embedder import Vectors
 from icl.retrieval.space import Space
 
 Query = str | Mapping[str, str] | Example
+Probabilities = NDArray[np.float64]
+#: What a method may need of the model that it selects with.
+Need = Literal["probabilities", "features", "first-token states", "dropout passes"]
 
 
 def as_examples(task: Task, queries: Iterable[Query]) -> list[Example]:
@@ -35,9 +40,22 @@ class Labelled(Protocol):
 
 @dataclass(frozen=True)
 class LabelledSet:
+    """`seed` and `shelf` are for learners that train."""
+
     task: Task
     space: Space
     demonstrations: Sequence[Demonstration]
+    seed: int = 0
+    shelf: Shelf = field(default_factory=CacheShelf)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a model makes of some inputs, with a row for each. Unknown probabilities are NaN."""
+
+    probabilities: Probabilities
+    features: Vectors | None = None
+    first_token: Vectors | None = None
 
 
 class Predictor(ABC):
@@ -56,6 +74,23 @@ class Predictor(ABC):
         left_out = self.own_positions(examples) if leave_out_same else [None] * len(examples)
         return self.answer(examples, left_out) if examples else []
 
+    def read(self, queries: Sequence[Example]) -> Reading:
+        """For selecting. Columns follow the task's labels, or each question's choices."""
+        predictions = self.predict(queries)
+        outputs = [list(self.task.labels or dict.fromkeys(self.task.options(query))) for query in queries]
+        table = np.zeros((len(queries), max(map(len, outputs))))
+        for row, own, made in zip(table, outputs, predictions, strict=True):
+            row[: len(own)] = (
+                [made.probabilities.get(name, 0) for name in own] if made.probabilities else np.nan
+            )
+        return Reading(table)
+
+    def sample(
+        self, queries: Sequence[Example], passes: int, draws: np.random.Generator
+    ) -> Iterator[Reading]:
+        """Readings with dropout on, from a learner that gives "dropout passes"."""
+        raise NotImplementedError
+
     def own_positions(self, queries: Sequence[Example]) -> Sequence[int | None]:
         """For each query, the position of the demonstration with the same text."""
         return [self._positions.get(query.key) for query in queries]
@@ -72,9 +107,14 @@ class Learner(ABC):
     gives_confidence: bool = True
     #: How many GPUs it takes where there are some. None means too little work to send to a cluster.
     gpus: int | None = None
+    #: What its predictions depend on, where its class and settings do not say it all.
+    fingerprint: str = ""
 
     @abstractmethod
     def fit(self, labelled: Labelled) -> Predictor: ...
+
+    def gives(self, task: Task) -> set[Need]:
+        return {"probabilities"} if self.gives_confidence and task.is_closed else set()
 
     def check(self, task: Task) -> None:
         """Refuse, before any work is done, a task that this learner cannot do."""

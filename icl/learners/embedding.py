@@ -9,7 +9,8 @@ from pydantic import Field, validate_call
 
 from icl.core.errors import IclError
 from icl.core.records import Example, Prediction
-from icl.learners.base import Labelled, Learner, Predictor, classify
+from icl.learners.base import Labelled, Learner, Need, Predictor, Reading, classify
+from icl.prompts.task import Task
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -17,7 +18,12 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NAMED_VOTERS = 5
 
 
-class NearestNeighbours(Learner):
+class _EmbeddingLearner(Learner):
+    def gives(self, task: Task) -> set[Need]:
+        return {"probabilities", "features"}
+
+
+class NearestNeighbours(_EmbeddingLearner):
     """Every demonstration votes for its label, with weight exp(cosine / temperature)."""
 
     @validate_call
@@ -29,7 +35,7 @@ class NearestNeighbours(Learner):
         return _Vote(labelled, self.temperature)
 
 
-class LinearProbe(Learner):
+class LinearProbe(_EmbeddingLearner):
     """Multinomial logistic regression. `c` is the inverse strength of its L2 penalty."""
 
     @validate_call
@@ -49,6 +55,9 @@ class _OnEmbeddings(Predictor):
         number = {label: position for position, label in enumerate(self.task.labels)}
         self._classes = np.array([number[shown.output] for shown in self.demonstrations])
         self._vectors = self.space.embed([shown.example for shown in self.demonstrations]).astype(np.float64)
+
+    def read(self, queries: Sequence[Example]) -> Reading:
+        return replace(super().read(queries), features=self.space.embed(queries))
 
 
 class _Vote(_OnEmbeddings):

@@ -13,7 +13,7 @@ from icl.core.hashing import digest, generator
 from icl.core.records import Example, Prediction, Prompt
 from icl.core.spending import Usage
 from icl.learners.answers import from_first_token, from_reply, from_scores
-from icl.learners.base import Labelled, Learner, Predictor, Query
+from icl.learners.base import Labelled, Learner, Need, Predictor, Query
 from icl.models.engine import Engine, Scoring
 from icl.models.registry import load_model
 from icl.models.replies import Replies
@@ -92,6 +92,9 @@ class FewShot(Learner):
             max_shots=self.max_shots,
             max_new_tokens=self.new_tokens(renderer.task),
         )
+
+    def gives(self, task: Task) -> set[Need]:
+        return set() if self.scoring(task) == "generate" else {"probabilities"}
 
     def check(self, task: Task) -> None:
         self.packer(self.renderer(task))

@@ -12,6 +12,7 @@ from transformers import AutoModelForCausalLM
 from icl.core.errors import IclError, first_line
 from icl.core.hashing import digest
 from icl.core.records import ChoiceScore, Generation, Prompt
+from icl.models.devices import find_device
 from icl.models.hf_generation import generate_batch, plain_generation_config
 from icl.models.hf_scoring import score_choices
 from icl.models.local import Dtype, LocalEngine
@@ -37,7 +38,7 @@ class TransformersEngine(LocalEngine):
         self._beams = beams
         self._device = device
         self.gpus = 0 if device == "cpu" else 1
-        on_cpu = _find_device(device).type == "cpu"
+        on_cpu = find_device(device).type == "cpu"
         self._dtype = dtype or ("float32" if on_cpu else "auto")
         self.identity = digest("hf", self._checkpoint, self._dtype, beams)
 
@@ -82,14 +83,4 @@ class TransformersEngine(LocalEngine):
         if missing := report["missing_keys"]:
             raise IclError(f"{self.name} lacks weights that a language model needs, such as {min(missing)}.")
         model.generation_config = plain_generation_config(model, self._tokenizer)
-        return model.to(_find_device(self._device)).eval()
-
-
-def _find_device(name: str | None) -> torch.device:
-    available = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-    if name is None:
-        return available
-    kind, _, number = name.partition(":")
-    if kind not in ("cpu", available.type) or (number and not number.isdecimal()):
-        raise IclError(f"The device {name!r} is not available. Use {available.type!r}, or leave it out.")
-    return torch.device(name)
+        return model.to(find_device(self._device)).eval()

@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator,
 from icl.core.errors import IclError, located, notify, suggest, validating
 from icl.core.files import read_yaml
 from icl.core.records import Demonstration, Example, text_key
+from icl.prompts.sources import DataSources
 from icl.prompts.structured import as_json, change_between, is_structured, read_list, read_state
 from icl.prompts.template import check_template
 
@@ -36,22 +37,6 @@ def fraction(cell: str) -> float | None:
         if 0 <= float(spelt) <= 1:
             return float(spelt)
     return None
-
-
-class DataSources(BaseModel):
-    """Where the rows are. `columns` maps the task's column names to the files'."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
-
-    train: str
-    test: dict[str, str] = {}
-    columns: dict[str, str] = {}
-    databases: str | None = None
-
-    @field_validator("test", mode="before")
-    @classmethod
-    def _name_single_test_set(cls, value: object) -> object:
-        return {"test": value} if isinstance(value, str) else value
 
 
 class Task(BaseModel):

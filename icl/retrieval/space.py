@@ -17,9 +17,13 @@ def pool_mean(vectors: Vectors) -> Vectors:
 def centre(vectors: Vectors, mean: Vectors) -> Vectors:
     """A vector that equals the mean stays zero: its cosine to everything is 0."""
     centred = vectors - mean
-    norms = np.sqrt(np.einsum("ij,ij->i", centred, centred))
-    centred /= np.where(norms > 0, norms, 1)[:, None]
-    return centred
+    return unit(centred, out=centred)
+
+
+def unit(vectors: Vectors, out: Vectors | None = None) -> Vectors:
+    norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+    scaled: Vectors = np.divide(vectors, np.where(norms > 0, norms, 1)[:, None], out=out)
+    return scaled
 
 
 @dataclass(frozen=True, eq=False)

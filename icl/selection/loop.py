@@ -1,22 +1,21 @@
 """The one selection loop: a selector proposes, someone labels, and the selector is asked again."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from icl.core.errors import IclError, notify
 from icl.core.hashing import generator
-from icl.core.records import Demonstration, Prediction
-from icl.learners.base import LabelledSet, Learner
+from icl.learners.base import Learner, Need
 from icl.prompts.task import Task
-from icl.selection.pool import Pool, TextPool
-
-#: Given the labels so far by row, the model's predictions for some rows.
-Judge = Callable[[Mapping[int, str], Sequence[int]], Sequence[Prediction]]
+from icl.selection.judge import Judge
+from icl.selection.pool import Pool
 
 
 class Oracle:
@@ -54,6 +53,12 @@ class SelectionState:
         available.flags.writeable = False
         return available
 
+    @property
+    def model(self) -> Judge:
+        if self.judge is None:
+            raise IclError("This method asks for a model's confidence, so it must set needs_model = True.")
+        return self.judge
+
     def shuffled(self) -> list[int]:
         """The available rows in a random order, which depends on the seed alone."""
         order = generator(self.seed, "selection").permutation(len(self.pool))
@@ -62,10 +67,8 @@ class SelectionState:
 
     def by_rising_confidence(self) -> NDArray[np.intp]:
         """The available rows, least confident first. One that is too long for the model comes last."""
-        if self.judge is None:
-            raise IclError("This method asks for a model's confidence, so it must set needs_model = True.")
         rows = np.flatnonzero(self.available)
-        found = [prediction.confidence for prediction in self.judge(self.labels, rows.tolist())]
+        found = [prediction.confidence for prediction in self.model(self.labels, rows.tolist())]
         if all(confidence is None for confidence in found):
             raise IclError("The model gave no confidence for any row of the pool, so it cannot select.")
         return rows[np.argsort([np.inf if value is None else value for value in found], kind="stable")]
@@ -78,22 +81,40 @@ class Selector(ABC):
     needs_model: bool = False
     #: Whether its picks at one budget start its picks at any larger one.
     nested: bool = False
+    #: What it asks of the model beyond a confidence, and whether all rows must have the same classes.
+    needs: frozenset[Need] = frozenset()
+    needs_classes: bool = False
+    #: What selects in a bank when no model is named.
+    usual_model: str = "knn"
 
     @abstractmethod
     def propose(self, state: SelectionState, count: int) -> Sequence[int]:
         """Up to `count` available rows. Fewer means "label these, then ask again"."""
 
 
-def judge_with(learner: Learner, task: Task, pool: TextPool) -> Judge:
-    def judge(labels: Mapping[int, str], rows: Sequence[int]) -> list[Prediction]:
-        demonstrations = [Demonstration(pool.examples[row], label) for row, label in labels.items()]
-        predictor = learner.fit(LabelledSet(task, pool.space, demonstrations))
-        return predictor.predict([pool.examples[row] for row in rows], leave_out_same=True)
+def require_able(selector: Selector, method: str, learner: Learner, model: str, task: Task) -> None:
+    """Refuse, before any work is done, a model that cannot give what the method needs."""
+    if selector.needs_classes and not task.labels:
+        raise IclError(f"Method {method} needs classes, and the task {task.name} has none.")
+    if (
+        lacking := sorted(selector.needs - learner.gives(task))
+        if learner.gives_confidence
+        else ["probabilities"]
+    ):
+        remedy = f"Select with another model, such as {selector.usual_model}"
+        if not task.is_closed:
+            remedy = (
+                "For free-text outputs, use votek or least-confidence with a model that has log-probabilities"
+            )
+        elif set(lacking) <= {"features", "first-token states"}:
+            remedy += ", or set the method's `features` to embedder"
+        raise IclError(
+            f"Method {method} cannot select with {model}, which gives no {' or '.join(lacking)}. "
+            f"{remedy} (in a study, as the method's `model`)."
+        )
 
-    return judge
 
-
-def run_selection(
+def selection_rounds(
     selector: Selector,
     pool: Pool,
     count: int,
@@ -102,9 +123,11 @@ def run_selection(
     labelled: Sequence[int] = (),
     oracle: Oracle | None = None,
     judge: Judge | None = None,
-) -> list[int]:
-    """`count` new rows, in pick order."""
+    begun: Sequence[Sequence[int]] = (),
+) -> Iterator[list[int]]:
+    """`count` new rows in all, round by round. The rounds that were `begun` earlier are not chosen again."""
     picks: list[int] = []
+    earlier = iter(begun)
 
     def current_state() -> SelectionState:
         labels = dict(oracle.revealed) if oracle else {}
@@ -112,11 +135,16 @@ def run_selection(
 
     count = capped(count, current_state())
     while wanted := count - len(picks):
-        proposed = ask(selector, current_state(), wanted)
+        proposed = list(next(earlier, []))[:wanted] or ask(selector, current_state(), wanted)
         picks += proposed
         if oracle:
             oracle.reveal(proposed)
-    return picks
+        yield proposed
+
+
+def run_selection(selector: Selector, pool: Pool, count: int, **circumstances: Any) -> list[int]:
+    """`count` new rows, in pick order."""
+    return list(chain.from_iterable(selection_rounds(selector, pool, count, **circumstances)))
 
 
 def capped(count: int, state: SelectionState) -> int:

@@ -13,7 +13,15 @@ METHODS = {
     "votek": Entry("icl.selection.votek:VoteK", "fast-votek, then across a model's range of confidence"),
     "mfl": Entry("icl.selection.coverage:FacilityLocation", "Brings every point close to a label"),
     "diversity": Entry("icl.selection.coverage:Diversity", "Least like the picks so far"),
-    "least-confidence": Entry("icl.selection.baselines:LeastConfidence", "Where a model is least sure"),
+    "least-confidence": Entry("icl.selection.uncertainty:LeastConfidence", "Where a model is least sure"),
+    "promptal": Entry("icl.selection.promptal:PromptAL", "From each cluster, uncertain and far from labels"),
+    "entropy": Entry("icl.selection.uncertainty:Entropy", "Where a model's probabilities are most even"),
+    "bald": Entry("icl.selection.uncertainty:Bald", "Where a model's dropout passes disagree"),
+    "coreset": Entry("icl.selection.features:CoreSet", "Farthest from all labels in a model's features"),
+    "bert-km": Entry("icl.selection.features:BertKMeans", "The cluster centres of a model's features"),
+    "badge": Entry("icl.selection.features:Badge", "Large and varied gradients"),
+    "cal": Entry("icl.selection.features:Contrastive", "Near labels, yet predicted differently"),
+    "patron": Entry("icl.selection.promptal:Patron", "Uncertain neighbourhoods, kept apart"),
 }
 
 

@@ -1,6 +1,6 @@
-"""Each method against `random`, paired on seeds and on test rows."""
+"""Each method against `random`, and each model against the first, paired on seeds and on test rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,24 +24,46 @@ class _Gap:
 
 
 def compare(series: Mapping[Setting, Series], control: str, metric: Metric) -> list[Record]:
+    """Each method against the `control`."""
+    pairs = [
+        (own, series.get(at._replace(method=control))) for at, own in series.items() if not own.exhaustive
+    ]
+    return _rows(pairs, metric, lambda own, seeds: _savings(own, seeds, series, control, metric))
+
+
+def compare_models(series: Mapping[Setting, Series], first: str, metric: Metric) -> list[Record]:
+    """Each model against the `first`, with the same method and budget."""
+    modes = list(dict.fromkeys(at.retrieval for at in series if at.model == first and at.budget != 0))
+
+    def counterpart(at: Setting) -> Series | None:
+        mode = at.retrieval if at.budget == 0 or at.retrieval in modes else next(iter(modes), "")
+        return series.get(at._replace(model=first, retrieval=mode))
+
+    pairs = [(own, counterpart(at)) for at, own in series.items() if at.model != first]
+    return [row | {"against": first} for row in _rows(pairs, metric, lambda own, seeds: {})]
+
+
+def _rows(
+    candidates: Iterable[tuple[Series, Series | None]],
+    metric: Metric,
+    extras: Callable[[Series, Sequence[int]], Record],
+) -> list[Record]:
     """A row for each budget, and one for their mean.
 
     The means (or the one budget's rows) carry the conclusion, and so are corrected across the whole study.
-    The rows of a budget are corrected across the methods.
+    The rows of a budget are corrected across all that share a counterpart.
     """
     paired: dict[tuple[str, ...], list[tuple[Series, Series]]] = {}
-    for setting, own in series.items():
-        other = series.get(setting._replace(method=control))
-        if other and other is not own and not own.exhaustive and _shared_seeds([(own, other)], metric):
-            paired.setdefault(setting[:-1], []).append((own, other))
+    for own, other in candidates:
+        if other and other is not own and _shared_seeds([(own, other)], metric):
+            paired.setdefault(own.setting[:-1], []).append((own, other))
     gaps, families = [], []
     for pairs in paired.values():
         pairs.sort(key=lambda pair: pair[0].labels)
         averaged = len(pairs) > 1 and _shared_seeds(pairs, metric)
         for pair in pairs:
             gap = _gap([pair], metric)
-            saved = _savings(pair[0], _shared_seeds([pair], metric), series, control, metric)
-            gap.row.update(saved, overall=not averaged)
+            gap.row.update(extras(pair[0], _shared_seeds([pair], metric)), overall=not averaged)
             gaps.append(gap)
             families.append(pair[1].setting if averaged else None)
         if averaged:

@@ -38,6 +38,7 @@ def render_page(
         plots=[(plot.title, base64.b64encode(plot.files["svg"]).decode()) for plot in plots],
         comparisons=tables.comparison_tables(results, first),
         other_comparisons=[table for metric in others for table in tables.comparison_tables(results, metric)],
+        models=tables.model_tables(results),
         scores=tables.score_tables(results),
         groups=tables.group_tables(results),
         cells=tables.cell_tables(results),

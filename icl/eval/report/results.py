@@ -1,5 +1,6 @@
 """Everything that a run folder shows, as rows."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 from icl.core.errors import IclError, suggest
 from icl.core.spending import Price, Usage
 from icl.eval.folder import RunFolder
-from icl.eval.report.comparisons import compare
+from icl.eval.report.comparisons import compare, compare_models
 from icl.eval.report.conclusion import conclude
 from icl.eval.report.scoring import Metric, Record, Scorer, count
 from icl.eval.report.series import Series, Setting
@@ -16,12 +17,14 @@ from icl.metrics.credit import is_mostly_latin
 
 _CELL = ("task", "test_set", "model", "method", "selector_model", "retrieval", "budget", "seed")
 DIAGNOSTICS = ("diversity", "word_diversity", "representativeness", "classes", "label_balance")
+#: Those of the PromptAL paper.
+ANALYSES = ("imbalance", "label_divergence", "density", "uncertainty", "distribution_shift", "model_shift")
 COLUMNS = {
     "rows": (*_CELL, "metric", "value", "n"),
     "cells": (
         *(*_CELL, "labels", "n", "mean_shots", "no_shots", "invalid", "refused", "too_long", "shortened"),
         *("cut_off", "test_rows_in_pool", "requests", "input_tokens", "output_tokens", "cost", "seconds"),
-        *(*DIAGNOSTICS, "scoring", "key"),
+        *(*DIAGNOSTICS, "scoring", "key", *ANALYSES),
     ),
     "scores": (*Setting._fields, "labels", "metric", "mean", "low", "high", "worst_seed", "seeds", "n"),
     "comparisons": (
@@ -36,6 +39,10 @@ COLUMNS = {
             "seeds_to_settle",
             "rows_to_settle",
         ),
+    ),
+    "model_gaps": (
+        *(*Setting._fields, "against", "metric", "difference", "low", "high", "worst_seed", "p", "verdict"),
+        *("overall", "seeds", "n"),
     ),
     "groups": (*Setting._fields, "group", "value", "n"),
 }
@@ -68,6 +75,7 @@ class Results:
     missing: list[Record]
     warnings: list[str]
     spending: dict[str, float] = field(default_factory=dict)
+    model_gaps: list[Record] = field(default_factory=list)
 
     def to_frame(self, table: str = "rows") -> Any:
         """One of the tables as a pandas DataFrame."""
@@ -98,6 +106,8 @@ def gather(folder: RunFolder, manifest: Mapping[str, Any], scorer: Scorer) -> Re
         model = manifest["models"][cell["model"]]
         counts = count(stored, expects_shots=bool(cell["retrieval"]))
         known = {**cell, **name, **facts, **counts, "scoring": model["scoring"], "cost": _cost(model, facts)}
+        if "imbalance" in facts:
+            known["imbalance"] = facts["imbalance"] or math.inf
         cells.append({column: known.get(column) for column in COLUMNS["cells"]})
 
     metrics = scorer.metrics
@@ -122,9 +132,13 @@ def gather(folder: RunFolder, manifest: Mapping[str, Any], scorer: Scorer) -> Re
         )
     conclusion = conclude(scores, comparisons, metrics[0], bool(missing))
     by_group = [row for one in series.values() for row in one.group_rows()]
-    return Results(
-        folder.path, conclusion, metrics, rows, cells, scores, comparisons, by_group, missing, warnings
-    )
+    model_gaps = [
+        {column: row[column] for column in COLUMNS["model_gaps"]}
+        for metric in metrics
+        for row in compare_models(series, manifest["cells"][0]["model"], metric)
+    ]
+    tables = rows, cells, scores, comparisons, by_group
+    return Results(folder.path, conclusion, metrics, *tables, missing, warnings, model_gaps=model_gaps)
 
 
 def _cost(model: Mapping[str, Any], facts: Mapping[str, Any]) -> float | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import mean
 
-from icl.eval.report.results import DIAGNOSTICS, Results
+from icl.eval.report.results import ANALYSES, DIAGNOSTICS, Results
 from icl.eval.report.scoring import Metric, Record
 from icl.eval.report.series import Setting
 
@@ -113,16 +113,27 @@ def comparison_tables(results: Results, metric: Metric) -> list[Table]:
     def needs(row: Record) -> str:
         return f"{row['random_needs']} {row['random_labels']}" if row["random_needs"] else ""
 
-    columns: dict[str, Column] = {
+    rows = [row for row in results.comparisons if row["metric"] == metric.name]
+    columns = _gap_columns(metric) | {"labels that random needs": needs}
+    return _table(f"Against random, in {metric.name}", rows, columns)
+
+
+def model_tables(results: Results) -> list[Table]:
+    metric = results.metrics[0]
+    rows = [row for row in results.model_gaps if row["metric"] == metric.name]
+    return (
+        _table(f"Against {rows[0]['against']}, in {metric.name}", rows, _gap_columns(metric)) if rows else []
+    )
+
+
+def _gap_columns(metric: Metric) -> dict[str, Column]:
+    return {
         "labels": lambda row: row["budget"],
         "gap": lambda row: metric.show(row["difference"], signed=True),
         "95% interval": _interval(metric, signed=True),
         "worst seed": lambda row: metric.show(row["worst_seed"], signed=True),
         "verdict": lambda row: row["verdict"],
-        "labels that random needs": needs,
     }
-    rows = [row for row in results.comparisons if row["metric"] == metric.name]
-    return _table(f"Against random, in {metric.name}", rows, columns)
 
 
 def group_tables(results: Results) -> list[Table]:
@@ -170,12 +181,11 @@ def cell_tables(results: Results) -> list[Table]:
         return _table(title, rows, columns)
 
     firsts = [cells[0] for cells in seeds.values()]
+    selected = [row for row in firsts if row["budget"] not in (0, "all")]
+    analysed = [row for row in selected if row["label_divergence"] is not None]
     counts = dict.fromkeys(("mean_shots", "invalid", "refused", "too_long", "shortened", "cut_off"), 1)
     return [
-        *table(
-            "Selections",
-            [row for row in firsts if row["budget"] not in (0, "all")],
-            dict.fromkeys(DIAGNOSTICS, 3) | {"classes": 1},
-        ),
+        *table("Selections", selected, dict.fromkeys(DIAGNOSTICS, 3) | {"classes": 1}),
+        *table("Selections against the pool", analysed, dict.fromkeys(ANALYSES, 3) | {"imbalance": 1}),
         *table("Cells", firsts, counts | {"input_tokens": 0, "output_tokens": 0, "cost": 4, "seconds": 1}),
     ]

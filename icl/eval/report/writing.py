@@ -48,6 +48,7 @@ def write_report(folder: RunFolder) -> Results:
     shown = [
         *tables.score_tables(results),
         *(table for metric in results.metrics for table in tables.comparison_tables(results, metric)),
+        *tables.model_tables(results),
         *tables.group_tables(results),
         *tables.cell_tables(results),
     ]

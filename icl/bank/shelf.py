@@ -1,0 +1,44 @@
+"""A bank's trained models: for each recipe, that of the present labels and the one that selected last."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryFile
+
+from icl.core.errors import notify
+from icl.core.files import write_atomic
+from icl.core.records import Demonstration
+from icl.learners.shelf import CacheShelf, Trainer, labels_digest
+
+
+class BankShelf:
+    def __init__(self, bank: Path, *, selecting: bool = False) -> None:
+        self._bank = bank
+        self._selecting = selecting
+
+    def fetch(self, trainer: Trainer, demonstrations: Sequence[Demonstration]) -> Path:
+        folder = self._bank / "models" / trainer.recipe
+        if not folder.resolve().is_relative_to(self._bank.resolve()):
+            notify(f"{folder} leads out of the bank, so the trained model is kept in the cache.")
+            return CacheShelf().fetch(trainer, demonstrations)
+        path, mark = folder / f"{labels_digest(demonstrations)}.safetensors", folder / "selected.txt"
+        stored = list(folder.glob("*.safetensors"))
+        marked = mark.read_bytes() if trainer.uses_previous and mark.is_file() else None
+        previous = next((file for file in stored if file.name.encode() == marked), None)
+        if path not in stored:
+            if not self._is_writable():
+                notify(f"{self._bank} cannot be written, so the trained model is kept in the cache.")
+                return CacheShelf().fetch(trainer, demonstrations)
+            trainer.train(demonstrations, previous, path)
+        if self._selecting:
+            write_atomic(mark, path.name)
+            previous = None
+        for outdated in set(stored) - {path, previous}:
+            with suppress(OSError):
+                outdated.unlink()
+        return path
+
+    def _is_writable(self) -> bool:
+        with suppress(OSError), TemporaryFile(dir=self._bank):
+            return True
+        return False

@@ -1,0 +1,50 @@
+"""A pretrained masked language model. Its tokenizer is read at once, and its weights when they are needed."""
+
+from pathlib import Path
+from typing import Any
+
+from transformers import AutoConfig, AutoModelForMaskedLM, AutoTokenizer
+
+from icl.core.checkpoints import checkpoint_revision
+from icl.core.errors import IclError, first_line
+
+#: RoBERTa and its kin keep this many positions for padding.
+RESERVED_POSITIONS = 2
+
+
+class Backbone:
+    def __init__(self, name: str, revision: str | None) -> None:
+        self.name = name
+        self.checkpoint = checkpoint_revision(name, revision)
+        self._source = {
+            "revision": None if Path(name).is_dir() else self.checkpoint,
+            "trust_remote_code": False,
+        }
+        try:
+            self.config = AutoConfig.from_pretrained(name, **self._source)
+            self.tokenizer = AutoTokenizer.from_pretrained(name, **self._source)
+        except (OSError, ValueError) as error:
+            raise IclError(f"{name} cannot be loaded: {first_line(error)}") from None
+        is_masked = type(self.config) in AutoModelForMaskedLM._model_mapping
+        if not is_masked or getattr(self.config, "is_encoder_decoder", False):
+            raise IclError(f"{name} is not a masked language model. To prompt a causal one, write hf:{name}.")
+        if self.tokenizer.mask_token_id is None or len(self.tokenizer) <= len(self.tokenizer.all_special_ids):
+            raise IclError(f"{name} has no tokenizer with a mask token.")
+        positions = getattr(self.config, "max_position_embeddings", None)
+        stated: int = self.tokenizer.model_max_length
+        self.window = stated if not positions or stated <= positions else positions - RESERVED_POSITIONS
+
+    def load(self, *, with_head: bool) -> Any:
+        """The model with its vocabulary head, or the encoder alone."""
+        if self._source["revision"] is None and checkpoint_revision(self.name) != self.checkpoint:
+            raise IclError(f"The files in {self.name} are not those that the run started with.")
+        try:
+            model, report = AutoModelForMaskedLM.from_pretrained(
+                self.name, dtype="float32", output_loading_info=True, **self._source
+            )
+        except Exception as error:  # Each format of weights has errors of its own.
+            raise IclError(f"{self.name} cannot be loaded: {first_line(error)}") from None
+        needed = "" if with_head else f"{model.base_model_prefix}."
+        if missing := [key for key in report["missing_keys"] if key.startswith(needed)]:
+            raise IclError(f"{self.name} lacks weights that this learner needs, such as {min(missing)}.")
+        return model if with_head else model.base_model

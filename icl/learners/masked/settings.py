@@ -1,0 +1,67 @@
+"""What a `finetune:` or `promptal:` entry can set. The defaults are those of the PromptAL paper."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
+
+
+class FineTuning(BaseModel):
+    """`template` is false for none, true for the task's own, or a text with the inputs and {{ mask }}."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    epochs: PositiveInt = 10
+    min_steps: NonNegativeInt = 100
+    batch_size: PositiveInt = 8
+    learning_rate: Annotated[float, Field(gt=0, le=1)] = 2e-5
+    warmup: Annotated[float, Field(ge=0, lt=1)] = 0.06
+    max_context: PositiveInt | None = None
+    template: Annotated[bool | str, Field(union_mode="left_to_right")] = False
+    label_words: dict[str, str] = {}
+    seed: int = 0
+    mixed_precision: bool | None = None
+    device: str | None = None
+    revision: str | None = None
+
+    @property
+    def predicts_at_mask(self) -> bool:
+        return self.template is not False
+
+    @property
+    def soft_tokens(self) -> int:
+        return 0
+
+    @model_validator(mode="after")
+    def _check_words(self) -> Self:
+        if self.label_words and not self.predicts_at_mask:
+            raise ValueError("label_words need a prompt. Add `template: true`")
+        return self
+
+
+class SoftPrompting(FineTuning):
+    min_steps: NonNegativeInt = 0
+    template: Annotated[bool | str, Field(union_mode="left_to_right")] = True
+    task_tokens: NonNegativeInt = 4
+    sample_tokens: NonNegativeInt = 1
+    generator_width: PositiveInt = 256
+    fusion: Literal["attention", "product", "sum"] = "attention"
+    heads: PositiveInt = 4
+    fusion_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
+
+    @property
+    def predicts_at_mask(self) -> bool:
+        return True
+
+    @property
+    def soft_tokens(self) -> int:
+        return self.task_tokens + self.sample_tokens * (self.fusion == "attention")
+
+    @model_validator(mode="after")
+    def _check_prompt(self) -> Self:
+        if not self.task_tokens + self.sample_tokens:
+            raise ValueError("with neither task_tokens nor sample_tokens, use finetune: with a template")
+        if self.fusion != "attention" and not (
+            self.task_tokens and self.sample_tokens in (1, self.task_tokens)
+        ):
+            raise ValueError(f"fusion: {self.fusion} needs task_tokens, and one or as many sample_tokens")
+        return self

@@ -1,0 +1,39 @@
+"""PromptAL's sample-aware prompt (equations 1 and 2 of the paper)."""
+
+import torch
+from torch import Tensor, nn
+
+from icl.learners.masked.settings import SoftPrompting
+
+INITIAL_SPREAD = 0.02
+
+
+class SoftPrompt(nn.Module):
+    """P(x) = MultiHead([T; S(x)]), where T is shared by all inputs and S(x) = MLP(E(x))."""
+
+    def __init__(self, settings: SoftPrompting, encoder_width: int, width: int) -> None:
+        super().__init__()
+        self._fusion = settings.fusion
+        self.task = nn.Parameter(torch.randn(settings.task_tokens, width) * INITIAL_SPREAD)
+        self.generator = self.attention = None
+        if settings.sample_tokens:
+            down = nn.Linear(encoder_width, settings.generator_width)
+            up = nn.Linear(settings.generator_width, settings.sample_tokens * width)
+            for layer in down, up:
+                nn.init.normal_(layer.weight, std=INITIAL_SPREAD)
+                nn.init.zeros_(layer.bias)
+            self.generator = nn.Sequential(down, nn.GELU(), up, nn.Unflatten(1, (-1, width)))
+        if settings.fusion == "attention":
+            self.attention = nn.MultiheadAttention(
+                width, settings.heads, dropout=settings.fusion_dropout, batch_first=True
+            )
+
+    def forward(self, contexts: Tensor) -> Tensor:
+        """`contexts` has E(x) for each input."""
+        task = self.task.expand(len(contexts), -1, -1)
+        sample: Tensor = self.generator(contexts) if self.generator else task[:, :0]
+        if self.attention is None:
+            return task * sample.sigmoid() if self._fusion == "product" else task + sample.sigmoid()
+        joined = torch.cat([task, sample], dim=1)
+        fused: Tensor = self.attention(joined, joined, joined, need_weights=False)[0]
+        return fused

@@ -1,0 +1,97 @@
+"""One recipe: a backbone, a task, settings and a seed. It trains models into files, and opens them."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_model, save_model
+
+from icl.core import progress
+from icl.core.errors import IclError, first_line
+from icl.core.files import replacing
+from icl.core.hashing import digest, generator
+from icl.core.records import Demonstration
+from icl.learners.masked.backbone import Backbone
+from icl.learners.masked.inputs import Inputs
+from icl.learners.masked.networks import Classifier, Cloze, Network
+from icl.learners.masked.passes import Passes, seeded, training_steps
+from icl.learners.masked.settings import FineTuning, SoftPrompting
+from icl.learners.masked.soft_prompt import SoftPrompt
+from icl.models.devices import find_device
+from icl.prompts.task import Task
+
+
+class MaskedTrainer:
+    def __init__(
+        self, backbone: Backbone, settings: FineTuning, task: Task, identity: str, seed: int
+    ) -> None:
+        self._backbone, self._settings, self._task = backbone, settings, task
+        self._seed = seed + settings.seed
+        self._device = find_device(settings.device)
+        self.inputs = Inputs(task, backbone, settings)
+        self.uses_previous = isinstance(settings, SoftPrompting) and settings.sample_tokens > 0
+        wording = task.inputs, task.choices, list(task.labels.items()), task.template
+        self.recipe = digest(version("icl-kit"), identity, wording, self._seed)
+
+    def train(self, demonstrations: Sequence[Demonstration], previous: Path | None, target: Path) -> None:
+        # In one order, so that the same labels give the same model however they came.
+        ordered = sorted(demonstrations, key=lambda shown: shown.example.key)
+        answers = [list(self._task.labels) or self._task.options(shown.example) for shown in ordered]
+        targets = [own.index(shown.output) for own, shown in zip(answers, ordered, strict=True)]
+        steps = training_steps(len(ordered), self._settings)
+        progress.log(f"Training {self._backbone.name} on {len(ordered)} labels, for {steps} steps")
+        draws = generator(self._seed, "training")
+        with seeded(draws, self._device):
+            network = self.untrained()
+            if previous and network.encoder is not None:
+                self._inherit(network, previous)
+            items = [self.inputs.encode(shown.example) for shown in ordered]
+            self._passes(network).train(items, targets, self._settings, draws)
+        with replacing(target) as draft:
+            try:
+                save_model(network.cpu(), str(draft))
+            except SafetensorError as error:
+                raise IclError(f"{target}: cannot be written: {first_line(error)}") from None
+
+    def open(self, path: Path) -> Passes:
+        with seeded(generator(self._seed, "opening"), self._device):
+            network = self.untrained()
+        with _opening(path):
+            load_model(network, path)
+        return self._passes(network)
+
+    def untrained(self) -> Network:
+        settings = self._settings
+        model = self._backbone.load(with_head=settings.predicts_at_mask)
+        if not settings.predicts_at_mask:
+            return Classifier(model, len(self._task.labels))
+        if not isinstance(settings, SoftPrompting):
+            return Cloze(model, self.inputs.words)
+        prompt = SoftPrompt(settings, model.config.hidden_size, model.get_input_embeddings().embedding_dim)
+        encoder = copy.deepcopy(model.base_model) if self.uses_previous else None
+        return Cloze(model, self.inputs.words, prompt, encoder)
+
+    def _inherit(self, network: Network, previous: Path) -> None:
+        """The encoder becomes the backbone that was trained in the previous round."""
+        assert network.encoder is not None
+        prefix = f"model.{network.model.base_model_prefix}."
+        with _opening(previous), safe_open(previous, "pt") as file, torch.no_grad():
+            # Tied weights are stored once, and their other names lead to them.
+            stored_as = file.metadata() or {}
+            for name, weights in network.encoder.named_parameters():
+                weights.copy_(file.get_tensor(stored_as.get(prefix + name, prefix + name)))
+
+    def _passes(self, network: Network) -> Passes:
+        return Passes(network, self._device, mixed_precision=bool(self._settings.mixed_precision))
+
+
+@contextmanager
+def _opening(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError, SafetensorError) as error:
+        raise IclError(f"{path} cannot be read: {first_line(error)}. Delete it to train again.") from None

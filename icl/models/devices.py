@@ -1,0 +1,15 @@
+"""Where PyTorch runs."""
+
+import torch
+
+from icl.core.errors import IclError
+
+
+def find_device(name: str | None) -> torch.device:
+    available = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    if name is None:
+        return available
+    kind, _, number = name.partition(":")
+    if kind not in ("cpu", available.type) or (number and not number.isdecimal()):
+        raise IclError(f"The device {name!r} is not available. Use {available.type!r}, or leave it out.")
+    return torch.device(name)

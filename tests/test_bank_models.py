@@ -1,0 +1,112 @@
+"""Trained models in a bank."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from bank_helpers import CLASSES, GOLD, label_pending, make_bank
+from helpers import run_icl, spy
+from safetensors.torch import load_file
+
+import icl
+from icl.bank import rounds
+from icl.learners.masked.trainer import MaskedTrainer
+
+pytestmark = pytest.mark.usefixtures("fresh_replies")
+
+QUICK = {"epochs": 2, "learning_rate": 0.003}
+QUERY = ["I was charged twice"]
+
+
+@pytest.fixture
+def spec(tiny_masked):
+    return f"promptal:{tiny_masked()}"
+
+
+@pytest.fixture
+def trainings(monkeypatch):
+    return spy(monkeypatch, MaskedTrainer, "train")
+
+
+def stored(bank):
+    return list(bank.path.glob("models/*/*.safetensors"))
+
+
+def select(bank, spec, n=8):
+    return bank.select(n, "promptal", model=spec, model_settings=QUICK, initial=8, batch=8)
+
+
+def test_a_model_is_kept_until_the_labels_change(bank, spec, trainings, tmp_path):
+    first = bank.predictor(spec, **QUICK).predict(QUERY)
+    moved = icl.Bank.open(shutil.move(bank.path, tmp_path / "moved"))
+    moved.select(10, holdout=True)
+    label_pending(moved)
+    assert moved.predictor(spec, **QUICK).predict(QUERY) == first
+    assert moved.status(spec, **QUICK).estimate["n"] == 10
+    select(moved, spec)
+    assert [len(call[1]) for call in trainings] == [24]
+
+    shown = moved.demonstrations[0]
+    moved.label({shown.example.id: next(label for label in CLASSES if label != shown.output)})
+    assert moved.predictor(spec, **QUICK).predict(QUERY) != first
+    moved.predictor(spec, epochs=1)
+    assert len(trainings) == 3
+
+
+def test_rounds_pass_their_model_on_whatever_is_predicted_between_them(tmp_path, spec, trainings):
+    def build(name, predicting):
+        bank = make_bank(tmp_path, name=name)
+        assert select(bank, spec, 20).remaining == 12
+        label_pending(bank)
+        picked = select(bank, spec, 12).examples
+        (selector,) = stored(bank)
+        backbone = load_file(selector)["model.roberta.encoder.layer.0.output.dense.weight"].clone()
+        for example in picked:
+            bank.label({example.id: GOLD[example.text]})
+            if predicting and example in picked[:2]:
+                bank.predictor(spec, **QUICK)
+        made = bank.predictor(spec, **QUICK).predict(QUERY)
+        (newest,) = set(stored(bank)) - {selector}
+        assert torch.equal(load_file(newest)["encoder.encoder.layer.0.output.dense.weight"], backbone)
+        select(bank, spec)
+        assert stored(bank) == [newest]
+        return made
+
+    assert build("quiet", False) == build("busy", True)
+    assert [len(call[1]) for call in trainings] == [8, 16, 8, 9, 10, 16]
+
+
+def test_a_damaged_model_is_named_and_a_linked_folder_is_left_alone(bank, spec, tmp_path):
+    bank.predictor(spec, **QUICK)
+    (path,) = stored(bank)
+    path.write_bytes(path.read_bytes()[:1000])
+    with pytest.raises(icl.IclError, match=f"{path.name} cannot be read.*Delete it"):
+        bank.predictor(spec, **QUICK)
+
+    elsewhere = shutil.move(path.parent, tmp_path / "elsewhere")
+    (elsewhere / path.name).rename(elsewhere / "precious.safetensors")
+    path.parent.symlink_to(elsewhere)
+    with pytest.warns(icl.Notice, match="leads out of the bank"):
+        assert bank.predictor(spec, **QUICK).predict(QUERY)[0].status == "ok"
+    assert [file.name for file in elsewhere.iterdir()] == ["precious.safetensors"]
+
+
+def test_promptal_selects_with_its_own_model_by_default(tmp_path, spec, monkeypatch):
+    asked, original = [], rounds.load_learner
+    monkeypatch.setattr(rounds, "load_learner", lambda name: asked.append(name) or original(spec))
+    with pytest.warns(icl.Notice, match="selects with promptal:FacebookAI/roberta-base"):
+        assert len(make_bank(tmp_path).select(40, "promptal").examples) == 32
+    assert asked == ["promptal:"]
+
+
+def test_the_command_line(bank, spec):
+    common = "--model", spec, "--set", "epochs=2", "--json"
+    picked = run_icl(
+        "select", bank.path, "-n", 5, "--method", "promptal", "--method-setting", "initial=8", *common
+    )
+    assert len(json.loads(picked.stdout)["ids"]) == 5
+    assert "Training" in picked.stderr
+    made = run_icl("predict", bank.path, "--query", *QUERY, *common)
+    assert "Training" not in made.stderr
+    assert "output" in made.stdout
