@@ -1,0 +1,11 @@
+# The main table of the PromptAL paper. Every method runs on both learners, to tell model from selection.
+task: yelp_full
+pool_size: 35000
+test_size: 10000
+methods: [random, promptal, entropy, least-confidence, bald, coreset, bert-km, badge, cal, patron]
+active_learning: {initial: 32, batch: 32, rounds: 10}
+seeds: [0, 1, 2, 3, 4]
+models:
+  - model: "promptal:FacebookAI/roberta-base"
+    template: "{{ text }}. It is {{ mask }}."
+  - model: "finetune:FacebookAI/roberta-base"
