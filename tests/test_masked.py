@@ -16,6 +16,7 @@ from transformers import AutoTokenizer
 import icl
 from icl.core.records import Demonstration, Example
 from icl.learners.base import LabelledSet
+from icl.learners.masked import unpadding
 from icl.learners.masked.backbone import Backbone
 from icl.learners.masked.networks import Cloze, Verbaliser
 from icl.learners.masked.passes import Passes
@@ -142,6 +143,31 @@ def test_the_loss_is_over_the_whole_vocabulary_whose_head_sees_the_mask_alone(ti
     ours = network([item], None).logits[0].log_softmax(0)
     torch.testing.assert_close(ours[:3], plain[[word[0] for word in trainer.inputs.words]])
     assert shapes == [(1, 1, 32)]
+
+
+@pytest.mark.parametrize("settings", [FineTuning(), SoftPrompting()], ids=["head", "prompt"])
+def test_skipping_the_padding_changes_no_gradient(tiny_masked, monkeypatch, settings):
+    trainer = trainer_of(tiny_masked(), settings)
+    network, items, shapes = trainer.untrained().train(), encode(trainer), []
+    original = torch.nn.functional.linear
+    monkeypatch.setattr(
+        torch.nn.functional, "linear", lambda x, *rest: shapes.append(x.shape) or original(x, *rest)
+    )
+
+    def gradients():
+        torch.manual_seed(0)
+        network.zero_grad()
+        torch.nn.functional.cross_entropy(
+            network(items, network.contexts(items)).logits, torch.arange(3)
+        ).backward()
+        return [weights.grad for weights in network.parameters()]
+
+    skipping = gradients()
+    real = sum(item.length + settings.soft_tokens for item in items)
+    assert shapes.count((real, 64)) == 2
+    monkeypatch.setattr(unpadding, "LEAST_PADDING", 1)
+    torch.testing.assert_close(skipping, gradients())
+    assert shapes.count((real, 64)) == 2
 
 
 def test_all_but_the_encoder_gets_gradients_and_two_inputs_get_different_prompts(tiny_masked):

@@ -9,6 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from icl.learners.masked.inputs import Encoded, Tokens
 from icl.learners.masked.soft_prompt import INITIAL_SPREAD, SoftPrompt
+from icl.learners.masked.unpadding import skipping_padding
 
 HEAD_DROPOUT = 0.1
 
@@ -70,9 +71,9 @@ class Classifier(Network):
 
     def forward(self, batch: Sequence[Encoded], contexts: Tensor) -> Outputs:
         sizes = [len(item.plain) for item in batch]
-        states = self.model(**self.padded([row for item in batch for row in item.plain])).last_hidden_state[
-            :, 0
-        ]
+        inputs = self.padded([row for item in batch for row in item.plain])
+        with skipping_padding(self.model, inputs["attention_mask"]):
+            states = self.model(**inputs).last_hidden_state[:, 0]
         logits = pad_sequence([part.flatten() for part in self.head(states).split(sizes)], True, -torch.inf)
         features = torch.stack([part.mean(dim=0) for part in states.split(sizes)])
         return Outputs(logits, logits.shape[1], features, features)
@@ -137,6 +138,10 @@ class Cloze(Network):
             kept.extend([states[torch.arange(len(rows)), masks], states[:, 0].clone()])
             output["last_hidden_state"] = kept[0][:, None]
 
-        with self.model.base_model.register_forward_hook(keep_mask_only):
+        backbone = self.model.base_model
+        with (
+            backbone.register_forward_hook(keep_mask_only),
+            skipping_padding(backbone, inputs["attention_mask"]),
+        ):
             vocabulary = self.model(**inputs).logits[:, 0]
         return Outputs(self.verbaliser(vocabulary, kept[0]), len(self.verbaliser.is_long), *kept)

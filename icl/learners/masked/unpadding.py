@@ -1,0 +1,40 @@
+"""A shuffled batch is often a third padding, and linear layers are most of a CPU's work on it."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from torch import Tensor, nn
+
+#: With less padding than this, moving the rows costs more than it saves.
+LEAST_PADDING = 0.1
+
+
+@contextmanager
+def skipping_padding(model: nn.Module, attention_mask: Tensor) -> Iterator[None]:
+    """Inside, the model's linear layers compute real tokens only, and give zeros for the rest."""
+    if attention_mask.device.type != "cpu" or attention_mask.float().mean() > 1 - LEAST_PADDING:
+        yield
+        return
+    shape, real = attention_mask.shape, attention_mask.flatten().nonzero()[:, 0]
+    packed: set[nn.Module] = set()
+
+    def pack(layer: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor | None:
+        if inputs[0].shape[:-1] != shape:
+            return None
+        packed.add(layer)
+        return inputs[0].flatten(0, 1).index_select(0, real)
+
+    def unpack(layer: nn.Module, inputs: object, output: Tensor) -> Tensor | None:
+        if layer not in packed:
+            return None
+        packed.remove(layer)
+        return (
+            output.new_zeros(shape.numel(), output.shape[1]).index_copy(0, real, output).unflatten(0, shape)
+        )
+
+    with ExitStack() as hooks:
+        for layer in model.modules():
+            if isinstance(layer, nn.Linear):
+                hooks.enter_context(layer.register_forward_pre_hook(pack))
+                hooks.enter_context(layer.register_forward_hook(unpack))
+        yield
