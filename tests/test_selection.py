@@ -7,6 +7,7 @@ import pytest
 from helpers import MINILM, support_rows
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.metrics.pairwise import cosine_similarity
 
 import icl
 from icl.retrieval import graph
@@ -167,7 +168,8 @@ def test_mfl_tells_close_first_gains_apart():
     noise = rng.standard_normal((3000, 768), dtype=np.float32)
     vectors = rng.standard_normal((30, 768), dtype=np.float32)[rng.integers(0, 30, 3000)] + 1.5 * noise
     # The two best gains are 3000.719 and 3000.716.
-    assert icl.select(vectors, 1, method="mfl") == [cosines(vectors).sum(axis=0).argmax()] == [2744]
+    gains = cosine_similarity(vectors - vectors.mean(axis=0, dtype=np.float64)).sum(axis=0)
+    assert icl.select(vectors, 1, method="mfl") == [gains.argmax()] == [2744]
 
 
 @given(pools(), st.integers(1, 20))
