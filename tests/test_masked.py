@@ -170,6 +170,19 @@ def test_skipping_the_padding_changes_no_gradient(tiny_masked, monkeypatch, sett
     assert shapes.count((real, 64)) == 2
 
 
+@pytest.mark.parametrize("settings", [FineTuning(), SoftPrompting()], ids=["head", "prompt"])
+def test_mixed_precision_leaves_large_logits_apart(tiny_masked, settings):
+    trainer = trainer_of(tiny_masked(), settings, Task(name="t", labels=["card", "parcel"]))
+    network, items = trainer.untrained(), encode(trainer, [text for text, _ in support_rows()[:40]])
+    (network.model.lm_head if settings.predicts_at_mask else network.head[-1]).bias.data += 20
+    exact, mixed = (
+        Passes(network, torch.device("cpu"), mixed_precision=on).read(items).probabilities[:, 0]
+        for on in (False, True)
+    )
+    assert len(set(mixed)) > 35
+    assert 0 < np.abs(exact - mixed).max() < 0.01
+
+
 def test_all_but_the_encoder_gets_gradients_and_two_inputs_get_different_prompts(tiny_masked):
     trainer = trainer_of(tiny_masked(), SoftPrompting())
     network, items = trainer.untrained().train(), encode(trainer)

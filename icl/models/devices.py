@@ -1,5 +1,7 @@
 """Where PyTorch runs."""
 
+import gc
+
 import torch
 
 from icl.core.errors import IclError
@@ -13,3 +15,9 @@ def find_device(name: str | None) -> torch.device:
     if kind not in ("cpu", available.type) or (number and not number.isdecimal()):
         raise IclError(f"The device {name!r} is not available. Use {available.type!r}, or leave it out.")
     return torch.device(name)
+
+
+def free_memory() -> None:
+    """So that the next model finds the GPU empty."""
+    gc.collect()
+    torch.cuda.empty_cache()

@@ -1,18 +1,16 @@
 """The `hf:` engine: any causal language model that transformers loads."""
 
-import gc
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-import torch
 from pydantic import PositiveInt, validate_call
 from transformers import AutoModelForCausalLM
 
 from icl.core.errors import IclError, first_line
 from icl.core.hashing import digest
 from icl.core.records import ChoiceScore, Generation, Prompt
-from icl.models.devices import find_device
+from icl.models.devices import find_device, free_memory
 from icl.models.hf_generation import generate_batch, plain_generation_config
 from icl.models.hf_scoring import score_choices
 from icl.models.local import Dtype, LocalEngine
@@ -60,8 +58,7 @@ class TransformersEngine(LocalEngine):
 
     def close(self) -> None:
         if self.__dict__.pop("_model", None) is not None:
-            gc.collect()
-            torch.cuda.empty_cache()
+            free_memory()
 
     @cached_property
     def _model(self) -> Any:

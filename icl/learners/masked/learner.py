@@ -16,7 +16,7 @@ from icl.learners.masked.passes import Passes
 from icl.learners.masked.settings import FineTuning, SoftPrompting
 from icl.learners.masked.trainer import MaskedTrainer
 from icl.learners.shelf import CacheShelf, Shelf
-from icl.models.devices import find_device
+from icl.models.devices import find_device, free_memory
 from icl.prompts.task import Task
 
 
@@ -28,8 +28,7 @@ class FineTune(Learner):
     def __init__(self, name: str, /, **settings: Any) -> None:
         with validating(f"Model {name}", self._settings_class.model_fields):
             chosen = self._settings_class.model_validate(settings)
-        if chosen.mixed_precision is None:
-            chosen = chosen.model_copy(update={"mixed_precision": find_device(chosen.device).type == "cuda"})
+        find_device(chosen.device)
         self._settings = chosen
         self._backbone = Backbone(name, chosen.revision)
         self.gpus = 0 if chosen.device == "cpu" else 1
@@ -56,6 +55,9 @@ class FineTune(Learner):
         )
         trainer = MaskedTrainer(self._backbone, self._settings, labelled.task, self.fingerprint, seed)
         return TrainedPredictor(labelled, trainer, shelf)
+
+    def close(self) -> None:
+        free_memory()
 
 
 class SoftPromptTune(FineTune):

@@ -1,6 +1,7 @@
 """A backbone with a new head, or predicting a label's word at the mask."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -44,6 +45,10 @@ class Network(nn.Module):
         states: Tensor = self.encoder(**self.padded([item.plain[0] for item in batch])).last_hidden_state
         return states[:, 0].float().clone()
 
+    def full_precision(self) -> torch.autocast:
+        """For heads. Logits in 16 bits move in steps of up to an eighth, and so would tie."""
+        return torch.autocast(self.model.device.type, enabled=False)
+
     def padded(self, rows: Sequence[Tokens]) -> dict[str, Tensor]:
         def pad(values: Sequence[Sequence[int]], filler: int = 0) -> Tensor:
             return pad_sequence(list(map(torch.tensor, values)), True, filler).to(self.model.device)
@@ -73,8 +78,10 @@ class Classifier(Network):
         sizes = [len(item.plain) for item in batch]
         inputs = self.padded([row for item in batch for row in item.plain])
         with skipping_padding(self.model, inputs["attention_mask"]):
-            states = self.model(**inputs).last_hidden_state[:, 0]
-        logits = pad_sequence([part.flatten() for part in self.head(states).split(sizes)], True, -torch.inf)
+            states = self.model(**inputs).last_hidden_state[:, 0].float()
+        with self.full_precision():
+            scores = self.head(states)
+        logits = pad_sequence([part.flatten() for part in scores.split(sizes)], True, -torch.inf)
         features = torch.stack([part.mean(dim=0) for part in states.split(sizes)])
         return Outputs(logits, logits.shape[1], features, features)
 
@@ -134,14 +141,14 @@ class Cloze(Network):
 
         def keep_mask_only(module: nn.Module, arguments: object, output: Any) -> None:
             """Architectures name their vocabulary heads differently, but all feed them this output."""
-            states = output.last_hidden_state
+            states = output.last_hidden_state.float()
             kept.extend([states[torch.arange(len(rows)), masks], states[:, 0].clone()])
             output["last_hidden_state"] = kept[0][:, None]
+            this_pass.enter_context(self.full_precision())
 
-        backbone = self.model.base_model
-        with (
-            backbone.register_forward_hook(keep_mask_only),
-            skipping_padding(backbone, inputs["attention_mask"]),
-        ):
+        with ExitStack() as this_pass:
+            this_pass.enter_context(self.model.base_model.register_forward_hook(keep_mask_only))
+            this_pass.enter_context(skipping_padding(self.model.base_model, inputs["attention_mask"]))
             vocabulary = self.model(**inputs).logits[:, 0]
-        return Outputs(self.verbaliser(vocabulary, kept[0]), len(self.verbaliser.is_long), *kept)
+            logits = self.verbaliser(vocabulary, kept[0])
+        return Outputs(logits, len(self.verbaliser.is_long), *kept)

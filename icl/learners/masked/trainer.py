@@ -86,7 +86,10 @@ class MaskedTrainer:
                 weights.copy_(file.get_tensor(stored_as.get(prefix + name, prefix + name)))
 
     def _passes(self, network: Network) -> Passes:
-        return Passes(network, self._device, mixed_precision=bool(self._settings.mixed_precision))
+        asked = self._settings.mixed_precision
+        return Passes(
+            network, self._device, mixed_precision=self._device.type == "cuda" if asked is None else asked
+        )
 
 
 @contextmanager

@@ -28,9 +28,7 @@ def skipping_padding(model: nn.Module, attention_mask: Tensor) -> Iterator[None]
         if layer not in packed:
             return None
         packed.remove(layer)
-        return (
-            output.new_zeros(shape.numel(), output.shape[1]).index_copy(0, real, output).unflatten(0, shape)
-        )
+        return output.new_zeros(shape.numel(), output.shape[1]).index_copy(0, real, output).view(*shape, -1)
 
     with ExitStack() as hooks:
         for layer in model.modules():
