@@ -12,6 +12,7 @@ import icl
 from icl.core.cache import cache_folder
 from icl.learners import shelf
 from icl.learners.masked.trainer import MaskedTrainer
+from icl.selection import uncertainty
 from icl.selection.judge import Judge
 
 pytestmark = [pytest.mark.filterwarnings("ignore::icl.Notice"), pytest.mark.usefixtures("fresh_replies")]
@@ -137,6 +138,36 @@ def test_a_full_cache_drops_old_models_and_changes_no_result(active, monkeypatch
     assert all_rows(active()) == all_rows(roomy)
     assert sizes(trainings) == [8, 12, 16]
     assert len(list((cache_folder() / "models").iterdir())) == 1
+
+    active(methods=["promptal", "entropy"])
+    (mine := cache_folder() / "models" / "mine.safetensors").write_text("weights")
+    trainings.clear()
+    active(methods=["promptal", "entropy"], test_size=5)
+    assert sizes(trainings) == [8, 12, 16] * 2
+    assert mine.exists()
+
+
+@pytest.mark.parametrize("budget", [12, 14])
+def test_a_longer_run_keeps_the_picks_that_stored_scores_rest_on(active, monkeypatch, budget):
+    keys = {
+        "methods": [{"name": "entropy", "initial": 8, "batch": 4}],
+        "models": ["knn"],
+        "active_learning": None,
+    }
+    first = picked(active(budgets=[budget], **keys), "entropy")
+    # As if the model had been trained again, and had come out differently.
+    monkeypatch.setattr(uncertainty, "entropy", lambda probabilities: probabilities.max(axis=1))
+    passes = spy(monkeypatch, Judge, "read")
+    assert picked(active(budgets=[budget, 20], **keys), "entropy")[:budget] == first
+    assert sizes(passes) == [12, 16]
+
+
+def test_the_random_start_is_no_part_of_the_gap_to_random(active):
+    results = active(methods=["random", "entropy"], models=["knn"])
+    assert {row["budget"] for row in results.comparisons} == {12, 16, "mean"}
+    early = active(methods=["random", "entropy"], models=["knn"], active_learning=None, budgets=[18])
+    assert not early.comparisons
+    assert any("entropy has only its random initial labels" in warning for warning in early.warnings)
 
 
 def test_no_label_outside_the_budget_and_no_test_label_is_used(active, tmp_path):

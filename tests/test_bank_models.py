@@ -8,9 +8,11 @@ import torch
 from bank_helpers import CLASSES, GOLD, label_pending, make_bank
 from helpers import run_icl, spy
 from safetensors.torch import load_file
+from typer.testing import CliRunner
 
 import icl
 from icl.bank import rounds
+from icl.cli.main import app
 from icl.learners.masked.trainer import MaskedTrainer
 
 pytestmark = pytest.mark.usefixtures("fresh_replies")
@@ -100,13 +102,13 @@ def test_promptal_selects_with_its_own_model_by_default(tmp_path, spec, monkeypa
     assert asked == ["promptal:"]
 
 
-def test_the_command_line(bank, spec):
+def test_the_command_line(bank, spec, trainings):
     common = "--model", spec, "--set", "epochs=2", "--json"
     picked = run_icl(
         "select", bank.path, "-n", 5, "--method", "promptal", "--method-setting", "initial=8", *common
     )
     assert len(json.loads(picked.stdout)["ids"]) == 5
     assert "Training" in picked.stderr
-    made = run_icl("predict", bank.path, "--query", *QUERY, *common)
-    assert "Training" not in made.stderr
-    assert "output" in made.stdout
+    made = CliRunner().invoke(app, ["predict", str(bank.path), "--query", *QUERY, *common])
+    assert json.loads(made.stdout)["output"] in CLASSES
+    assert not trainings

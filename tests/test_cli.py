@@ -39,6 +39,8 @@ def test_results_go_to_standard_output_and_progress_does_not(write_study, tmp_pa
     study = write_study(models=[{"model": "knn", "as": "[bold]mine"}])
     done = run_icl("run", study, "--json", cwd=tmp_path)
     assert "Done: [bold]mine, mfl" in done.stderr
+    assert "Infinity" not in done.stdout
+    assert "inf" in [cell["imbalance"] for cell in json.loads(done.stdout)["cells"]]
     value = json.loads(done.stdout)["results"][2]["value"]
     table = run_icl("run", study, cwd=tmp_path).stdout
     assert "[bold]mine" in table
@@ -65,7 +67,9 @@ def test_the_demo_is_a_valid_study_on_distinct_uneven_messages():
 
 
 @pytest.mark.parametrize(
-    "path", [*ROOT.glob("examples/**/*.yaml"), *ROOT.glob("benchmarks/studies/*.yaml")], ids=str
+    "path",
+    [*ROOT.glob("examples/**/*.yaml"), *ROOT.glob("benchmarks/studies/*.yaml")],
+    ids=lambda path: path.name,
 )
 def test_shipped_study_files_are_valid(path):
     study = read_study(path)

@@ -218,3 +218,12 @@ def test_rows_without_probabilities_are_passed_over(method):
     table.p[:] = np.nan
     with pytest.raises(icl.IclError, match="no probabilities"):
         table.picks(method)
+
+
+def test_only_cal_needs_probabilities_for_the_labelled_rows():
+    table = Table(0)
+    expected = table.picks("promptal", features="embedder")
+    table.p[table.known] = np.nan
+    assert table.picks("promptal", features="embedder") == expected
+    with pytest.raises(icl.IclError, match="any labelled row"):
+        table.picks("cal", features="embedder")

@@ -1,8 +1,10 @@
 """Results on standard output, as tables or JSON."""
 
 import json
+import math
 import textwrap
 from dataclasses import asdict
+from typing import Any
 
 from rich import box
 from rich.table import Column, Table
@@ -15,11 +17,15 @@ from icl.eval.report.results import Results
 
 def print_results(results: Results, as_json: bool) -> None:
     if as_json:
-        content = asdict(results) | {"folder": str(results.folder)}
+        content: dict[str, Any] = asdict(results) | {"folder": str(results.folder)}
+        for cell in content["cells"]:
+            # JSON has no such number.
+            cell["imbalance"] = "inf" if cell["imbalance"] == math.inf else cell["imbalance"]
         print(json.dumps({"results": content.pop("rows"), **content}))
         return
     console = plain_console()
-    for shown in *tables.score_tables(results), *tables.comparison_tables(results, results.metrics[0]):
+    gaps = *tables.model_tables(results), *tables.comparison_tables(results, results.metrics[0])
+    for shown in *tables.score_tables(results), *gaps:
         console.print(printable(shown.title), style="bold")
         # Wider than the terminal if need be: a cut name or number would mislead.
         table = _rich_table(shown)

@@ -73,12 +73,12 @@ class RunFolder:
         return [rows[start:end] for start, end in pairwise([0, *stored.get("rounds", [len(rows)])])]
 
     def begun(self, selection: Selection) -> Rounds:
-        """The whole rounds of an unfinished selection, or of the same one to another budget."""
+        """The rounds of an unfinished selection, or of the same one to another budget."""
         path = self._rounds_file(selection)
         return list(self._load(path)) if path.exists() else []
 
     def save_begun(self, selection: Selection, rounds: Rounds) -> None:
-        if len(rounds) > len(self.begun(selection)):
+        if sum(map(len, rounds)) > sum(map(len, self.begun(selection))):
             write_atomic(self._rounds_file(selection), json.dumps(rounds))
 
     def save_picks(self, selection: Selection, pool: Rows, rounds: Rounds, revealed: int) -> None:

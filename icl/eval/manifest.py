@@ -39,6 +39,7 @@ def describe(plan: Plan) -> dict[str, Any]:
                 "retrieval": cell.retrieval or "",
                 "budget": cell.budget,
                 "seed": cell.seed,
+                "initial": cell.is_initial,
             }
             for cell in plan.cells
         ],

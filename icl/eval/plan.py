@@ -19,6 +19,7 @@ from icl.eval.study import ALL_LABELS, ZERO_SHOT, Budget, MethodEntry, Study, lo
 from icl.learners.fewshot import FewShot
 from icl.retrieval.embedder import Embedder
 from icl.retrieval.retriever import RetrievalMode
+from icl.selection.active import Active
 from icl.selection.loop import Selector, require_able
 from icl.selection.registry import METHODS, load_selector
 
@@ -65,6 +66,12 @@ class Cell:
     feeds_back: bool
     #: Whether its model also selected, and so has earlier rounds of its own.
     selects_itself: bool
+
+    @property
+    def is_initial(self) -> bool:
+        """Whether its method has had no say yet, and its labels are still those of `random`."""
+        selector = self.selection and self.selection.selector
+        return isinstance(selector, Active) and int(self.budget) <= selector.initial
 
     @property
     def judge(self) -> Model | None:

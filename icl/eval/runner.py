@@ -131,12 +131,13 @@ class _Runner:
         dataset = self._plan.dataset
         if isinstance(outcome, Picked):
             selection = self._selections[outcome.key]
+            # A last round may have been cut short, which only a method with rounds of a known size can mend.
+            if not outcome.finished or selection.selector.round_size(0):
+                self._folder.save_begun(selection, outcome.rounds)
             if outcome.finished:
                 self._folder.save_picks(
                     selection, dataset.pools[selection.seed], outcome.rounds, outcome.revealed
                 )
-            else:
-                self._folder.save_begun(selection, outcome.rounds)
         elif isinstance(outcome, Evaluated):
             cell = self._cells[outcome.key]
             test = dataset.tests[cell.test_set]

@@ -105,7 +105,10 @@ class Worker:
             except (TransportError, CostLimitError) as error:
                 yield _failure(selection.key, error)
         selected = {selection.key for selection in job.selections}
-        for cell in job.cells:
+        # A trained model builds on that of the round before, which must still be in the cache.
+        for cell in sorted(
+            job.cells, key=lambda c: c.selection.key if c.selection and c.selects_itself else ""
+        ):
             if cell.selection is None or cell.selection.key not in selected:
                 yield self._attempt(cell, job.picks[cell.selection.key] if cell.selection else [])
 

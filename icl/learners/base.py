@@ -76,7 +76,9 @@ class Predictor(ABC):
 
     def read(self, queries: Sequence[Example]) -> Reading:
         """For selecting. Columns follow the task's labels, or each question's choices."""
-        predictions = self.predict(queries)
+        return self._tabulate(queries, self.predict(queries, leave_out_same=True))
+
+    def _tabulate(self, queries: Sequence[Example], predictions: Sequence[Prediction]) -> Reading:
         outputs = [list(self.task.labels or dict.fromkeys(self.task.options(query))) for query in queries]
         table = np.zeros((len(queries), max(map(len, outputs))))
         for row, own, made in zip(table, outputs, predictions, strict=True):

@@ -1,5 +1,6 @@
 """Learners on the embeddings alone: nearest neighbours and a linear probe."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any
@@ -94,6 +95,10 @@ class _Regression(_OnEmbeddings):
             predictions.append(classify(self.task.labels, weights))
         return predictions
 
+    def read(self, queries: Sequence[Example]) -> Reading:
+        """As with other trained models, a labelled row is read by the model that has seen it."""
+        return replace(self._tabulate(queries, self.predict(queries)), features=self.space.embed(queries))
+
     def _train(self, left_out: int | None) -> tuple[Any, Any]:
         """The classes seen, and their model. With one class there is nothing to fit."""
         from sklearn.linear_model import LogisticRegression
@@ -102,6 +107,8 @@ class _Regression(_OnEmbeddings):
         seen = np.unique(self._classes[kept])
         if len(seen) < 2:
             return seen, None
-        return seen, LogisticRegression(C=self._c, max_iter=1000).fit(
-            self._vectors[kept], self._classes[kept]
-        )
+        with warnings.catch_warnings():
+            # Few labels in many classes are what this is for.
+            warnings.filterwarnings("ignore", "The number of unique classes")
+            model = LogisticRegression(C=self._c, max_iter=1000)
+            return seen, model.fit(self._vectors[kept], self._classes[kept])

@@ -47,11 +47,12 @@ class CacheShelf:
             key = digest(trainer.recipe, labels_digest(demonstrations[:size]), key)
             paths.append(cache_folder() / "models" / f"{key}.safetensors")
         latest = max((step for step, path in enumerate(paths) if path.exists()), default=-1)
+        if latest >= 0:
+            with suppress(OSError):
+                os.utime(paths[latest])
         for step in range(latest + 1, len(paths)):
             trainer.train(demonstrations[: sizes[step]], paths[step - 1] if step else None, paths[step])
             _make_room(paths[step])
-        with suppress(OSError):
-            os.utime(paths[-1])
         return paths[-1]
 
 
@@ -59,7 +60,10 @@ def _make_room(newest: Path) -> None:
     # Another process may be tidying too.
     with suppress(OSError):
         used = 0
-        for path in sorted(newest.parent.glob("*.safetensors"), key=lambda path: -path.stat().st_mtime):
+        for path in sorted(
+            newest.parent.glob("[0-9a-f]" * len(newest.stem) + newest.suffix),
+            key=lambda path: -path.stat().st_mtime,
+        ):
             used += path.stat().st_size
             if used > CACHE_BYTES and path != newest:
                 path.unlink()

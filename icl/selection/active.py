@@ -45,8 +45,6 @@ class Active(Selector):
     nested = True
     needs = frozenset({"probabilities"})
     features: Features = "embedder"
-    #: Whether the model reads the labelled rows too.
-    reads_labelled = False
 
     @validate_call
     def __init__(self, *, initial: PositiveInt = INITIAL, batch: PositiveInt = BATCH) -> None:
@@ -58,6 +56,9 @@ class Active(Selector):
             return state.shuffled()[: min(count, self.initial - len(state.labelled))]
         picks: list[int] = self.next_batch(state)[:count].tolist()
         return picks
+
+    def round_size(self, labelled: int) -> int:
+        return self.initial - labelled if labelled < self.initial else self.batch
 
     @abstractmethod
     def next_batch(self, state: SelectionState) -> Indices:
@@ -80,26 +81,25 @@ class OnePass(Active):
 
     def _read(self, state: SelectionState) -> tuple[Rows, Rows]:
         """A row that a language model gives no probabilities for, such as one too long, is passed over."""
-        is_candidate = state.available
-        wanted = is_candidate.copy()
-        wanted[list(state.labelled)] = True
-        numbers = np.flatnonzero(
-            wanted if self.reads_labelled or self.features == "embedder" else is_candidate
-        )
+        numbers = np.concatenate([np.flatnonzero(state.available), sorted(state.labelled)]).astype(np.intp)
+        is_candidate = state.available[numbers]
+        asked = is_candidate | self._reads_labelled()
         probabilities, features = np.zeros((len(numbers), 0)), state.pool.vectors[numbers]
         if self.needs_model:
-            asked = is_candidate[numbers] | self.reads_labelled
             reading = state.model.read(state.labels, numbers[asked].tolist())
-            probabilities = np.zeros((len(numbers), reading.probabilities.shape[1]))
+            probabilities = np.full((len(numbers), reading.probabilities.shape[1]), np.nan)
             probabilities[asked] = reading.probabilities
             if self.features != "embedder":
                 own = reading.features if self.features == "model" else reading.first_token
                 assert own is not None
                 features = own
-        known = ~np.isnan(probabilities).any(axis=1)
-        parts = known & is_candidate[numbers], known & ~is_candidate[numbers]
+        parts = is_candidate & ~np.isnan(probabilities).any(axis=1), ~is_candidate
         candidates, labelled = (Rows(numbers[part], probabilities[part], features[part]) for part in parts)
         return candidates, labelled
+
+    def _reads_labelled(self) -> bool:
+        """Whether the model must read the labelled rows too."""
+        return self.features != "embedder"
 
 
 class OnFeatures(OnePass):

@@ -1,7 +1,11 @@
-"""The control: random labels."""
+"""The controls: random labels, and plain uncertainty sampling."""
 
 from collections.abc import Sequence
 
+from pydantic import PositiveInt, validate_call
+
+from icl.retrieval.graph import Indices
+from icl.selection.active import Active
 from icl.selection.loop import SelectionState, Selector
 
 
@@ -10,3 +14,16 @@ class Random(Selector):
 
     def propose(self, state: SelectionState, count: int) -> Sequence[int]:
         return state.shuffled()[:count]
+
+
+class LeastConfidence(Active):
+    """A confidence is all that it needs, so it works on generated outputs too."""
+
+    needs = frozenset()
+
+    @validate_call
+    def __init__(self, *, initial: PositiveInt = 10, batch: PositiveInt = 10) -> None:
+        super().__init__(initial=initial, batch=batch)
+
+    def next_batch(self, state: SelectionState) -> Indices:
+        return state.by_rising_confidence()[: self.batch]

@@ -4,6 +4,7 @@ import numpy as np
 from pydantic import PositiveInt, validate_call
 from scipy.special import rel_entr
 
+from icl.core.errors import IclError
 from icl.retrieval.embedder import Vectors
 from icl.retrieval.graph import Indices
 from icl.retrieval.space import unit
@@ -27,7 +28,6 @@ class CoreSet(OnFeatures):
     """Repeatedly the point farthest from all that are labelled or picked."""
 
     needs = frozenset()
-    reads_labelled = True
 
     def choose(self, candidates: Rows, labelled: Rows, size: int, draws: np.random.Generator) -> Indices:
         features, picks = candidates.features, []
@@ -79,7 +79,6 @@ class Contrastive(OnFeatures):
     """The mean KL(p of the neighbour, p of the candidate) over its nearest labelled `neighbours`."""
 
     needs_classes = True
-    reads_labelled = True
 
     @validate_call
     def __init__(
@@ -94,7 +93,13 @@ class Contrastive(OnFeatures):
         self.neighbours = neighbours
 
     def choose(self, candidates: Rows, labelled: Rows, size: int, draws: np.random.Generator) -> Indices:
-        _, near = nearest(unit(candidates.features), unit(labelled.features), self.neighbours)
+        known = ~np.isnan(labelled.probabilities).any(axis=1)
+        if not known.any():
+            raise IclError("The model gave no probabilities for any labelled row, so cal cannot select.")
+        _, near = nearest(unit(candidates.features), unit(labelled.features[known]), self.neighbours)
         own = np.maximum(candidates.probabilities, LEAST_PROBABILITY)
-        divergences = [rel_entr(labelled.probabilities[column], own).sum(axis=1) for column in near.T]
+        divergences = [rel_entr(labelled.probabilities[known][column], own).sum(axis=1) for column in near.T]
         return top(np.mean(divergences, axis=0), size)
+
+    def _reads_labelled(self) -> bool:
+        return True

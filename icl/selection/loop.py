@@ -91,6 +91,10 @@ class Selector(ABC):
     def propose(self, state: SelectionState, count: int) -> Sequence[int]:
         """Up to `count` available rows. Fewer means "label these, then ask again"."""
 
+    def round_size(self, labelled: int) -> int:
+        """The picks of a round that no budget cuts short, or 0 where that is not fixed."""
+        return 0
+
 
 def require_able(selector: Selector, method: str, learner: Learner, model: str, task: Task) -> None:
     """Refuse, before any work is done, a model that cannot give what the method needs."""
@@ -127,7 +131,7 @@ def selection_rounds(
 ) -> Iterator[list[int]]:
     """`count` new rows in all, round by round. The rounds that were `begun` earlier are not chosen again."""
     picks: list[int] = []
-    earlier = iter(begun)
+    earlier = list(begun)
 
     def current_state() -> SelectionState:
         labels = dict(oracle.revealed) if oracle else {}
@@ -135,7 +139,12 @@ def selection_rounds(
 
     count = capped(count, current_state())
     while wanted := count - len(picks):
-        proposed = list(next(earlier, []))[:wanted] or ask(selector, current_state(), wanted)
+        proposed = list(earlier.pop(0))[:wanted] if earlier else []
+        was_cut = not earlier and len(proposed) < min(wanted, selector.round_size(len(labelled) + len(picks)))
+        if was_cut or not proposed:
+            # A model that is trained again may differ, and stored scores rest on the earlier picks.
+            fresh = ask(selector, current_state(), wanted)
+            proposed = list(dict.fromkeys([*proposed, *fresh]))[: max(len(proposed), len(fresh))]
         picks += proposed
         if oracle:
             oracle.reveal(proposed)

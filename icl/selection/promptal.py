@@ -34,7 +34,6 @@ class PromptAL(OnFeatures):
     """
 
     needs_classes = True
-    reads_labelled = True
     usual_model = "promptal:"
 
     @validate_call

@@ -6,6 +6,7 @@ from icl.core.errors import IclError
 from icl.core.names import Entry, construct, find_class
 from icl.selection.loop import Selector
 
+# A class's module and name are part of stored results' keys, so moving one makes them stale.
 METHODS = {
     "auto": Entry("icl.selection.votek:FastVoteK", "The default, which is fast-votek"),
     "random": Entry("icl.selection.baselines:Random", "The control"),
@@ -13,7 +14,7 @@ METHODS = {
     "votek": Entry("icl.selection.votek:VoteK", "fast-votek, then across a model's range of confidence"),
     "mfl": Entry("icl.selection.coverage:FacilityLocation", "Brings every point close to a label"),
     "diversity": Entry("icl.selection.coverage:Diversity", "Least like the picks so far"),
-    "least-confidence": Entry("icl.selection.uncertainty:LeastConfidence", "Where a model is least sure"),
+    "least-confidence": Entry("icl.selection.baselines:LeastConfidence", "Where a model is least sure"),
     "promptal": Entry("icl.selection.promptal:PromptAL", "From each cluster, uncertain and far from labels"),
     "entropy": Entry("icl.selection.uncertainty:Entropy", "Where a model's probabilities are most even"),
     "bald": Entry("icl.selection.uncertainty:Bald", "Where a model's dropout passes disagree"),

@@ -17,19 +17,6 @@ def entropy(probabilities: Probabilities) -> Scores:
     return values
 
 
-class LeastConfidence(Active):
-    """A confidence is all that it needs, so it works on generated outputs too."""
-
-    needs = frozenset()
-
-    @validate_call
-    def __init__(self, *, initial: PositiveInt = 10, batch: PositiveInt = 10) -> None:
-        super().__init__(initial=initial, batch=batch)
-
-    def next_batch(self, state: SelectionState) -> Indices:
-        return state.by_rising_confidence()[: self.batch]
-
-
 class Entropy(OnePass):
     def choose(self, candidates: Rows, labelled: Rows, size: int, draws: np.random.Generator) -> Indices:
         return top(entropy(candidates.probabilities), size)

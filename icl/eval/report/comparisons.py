@@ -26,7 +26,9 @@ class _Gap:
 def compare(series: Mapping[Setting, Series], control: str, metric: Metric) -> list[Record]:
     """Each method against the `control`."""
     pairs = [
-        (own, series.get(at._replace(method=control))) for at, own in series.items() if not own.exhaustive
+        (own, series.get(at._replace(method=control)))
+        for at, own in series.items()
+        if not (own.exhaustive or own.initial)
     ]
     return _rows(pairs, metric, lambda own, seeds: _savings(own, seeds, series, control, metric))
 

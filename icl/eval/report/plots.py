@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Final
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -26,7 +25,7 @@ _STYLE = {
     "axes.spines.right": False,
 }
 _MARKERS = "osD^vP*X"
-_LINES: Final = "-", "--", ":", "-."
+_LINES = "-", "--", ":", "-."
 MOST_TICKS = 12
 _DASHES = {"random": "--", "fixed": ":", ZERO_SHOT: ":", ALL_LABELS: "-."}
 
@@ -115,16 +114,15 @@ def _draw_models(axes: Axes, rows: Sequence[Record], methods: list[str], metric:
     several_modes = len({row["retrieval"] for row in rows} - {""}) > 1
     models = list(dict.fromkeys((row["model"], row["retrieval"]) for row in rows))
     styles = {
-        method: (_MARKERS[at % len(_MARKERS)], _LINES[at % len(_LINES)]) for at, method in enumerate(methods)
+        method: (_MARKERS[at % len(_MARKERS)], _LINES[(at + at // len(_MARKERS)) % len(_LINES)])
+        for at, method in enumerate(methods)
     }
     for (number, model), (method, (marker, line)) in product(enumerate(models), styles.items()):
         own = [row for row in rows if (row["model"], row["retrieval"], row["method"]) == (*model, method)]
         own.sort(key=lambda row: row["labels"])
         axes.plot([row["labels"] for row in own], _scaled(own, "mean", metric), f"C{number}{marker}{line}")
     handles = [Line2D([], [], color=f"C{number}", linewidth=4) for number in range(len(models))]
-    handles += [
-        Line2D([], [], color="0.35", marker=marker, linestyle=line) for marker, line in styles.values()
-    ]
+    handles += [axes.plot([], [], marker + line, color="0.35")[0] for marker, line in styles.values()]
     names = [model + f", {mode}" * bool(several_modes and mode) for model, mode in models]
     _add_legend(axes, handles, [*names, *methods], 2 if max(map(len, names)) > 16 else 3)
 

@@ -98,6 +98,7 @@ def gather(folder: RunFolder, manifest: Mapping[str, Any], scorer: Scorer) -> Re
         values, groups = scorer.score(cell, stored)
         setting = Setting(*(cell[column] for column in Setting._fields))
         own = series.setdefault(setting, Series(setting, scorer.samples[cell["test_set"]], facts["labels"]))
+        own.initial = cell.get("initial", False)
         own.groups.append(groups)
         own.exhaustive |= facts["labels"] == facts["pool"]
         for metric, value in values.items():
@@ -124,7 +125,7 @@ def gather(folder: RunFolder, manifest: Mapping[str, Any], scorer: Scorer) -> Re
         *_too_small(scorer),
         *_unscored(scorer, rows, cells),
     ]
-    warnings += [*_doubts(scorer, cells), *_exhaustive(series)]
+    warnings += [*_doubts(scorer, cells), *_exhaustive(series), *_never_chose(series)]
     if missing:
         warnings.append(
             f"{len(missing)} of {len(manifest['cells'])} cells are not finished, and are left out of the "
@@ -197,6 +198,15 @@ def _exhaustive(series: Mapping[Setting, Series]) -> list[str]:
         f"The budget {budget} takes the whole pool of {labels}, so methods are not compared at it."
         for budget, labels in sizes.items()
         if budget != "all"
+    ]
+
+
+def _never_chose(series: Mapping[Setting, Series]) -> list[str]:
+    chose = {setting.method for setting, one in series.items() if not one.initial}
+    return [
+        f"{method} has only its random initial labels at these budgets. Add a larger one, or lower `initial`."
+        for method in dict.fromkeys(setting.method for setting in series)
+        if method not in chose
     ]
 
 

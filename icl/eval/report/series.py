@@ -31,6 +31,8 @@ class Series:
     groups: list[Values] = field(default_factory=list)
     #: Whether the budget takes the whole pool, so that no method has anything to choose.
     exhaustive: bool = False
+    #: Whether the labels are an active-learning method's random start.
+    initial: bool = False
 
     def noise(self, metric: Metric, values: Values) -> Noise | None:
         """Of this series' scores, or of their gaps to another's."""
