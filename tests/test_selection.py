@@ -18,7 +18,8 @@ from icl.selection.registry import load_selector
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 
-MODEL_FREE = ["auto", "random", "fast-votek", "mfl", "diversity"]
+NESTED = ["auto", "random", "fast-votek", "mfl", "diversity", "ideal"]
+MODEL_FREE = [*NESTED, "kmeans", "typiclust"]
 
 # What the vote-k authors' code picks from `reference_vectors`.
 REFERENCE = {
@@ -218,7 +219,7 @@ def test_least_confidence_scores_afresh_each_round(pool, budget):
         assert picks[end : end + 10] == ranked[: min(10, budget - end)]
 
 
-@pytest.mark.parametrize("method", MODEL_FREE)
+@pytest.mark.parametrize("method", NESTED)
 def test_nested_methods_continue_where_they_stopped(reference_vectors, method):
     whole = icl.select(reference_vectors, 30, method=method, seed=3)
     assert icl.select(reference_vectors, 12, method=method, seed=3) == whole[:12]

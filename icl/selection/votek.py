@@ -19,17 +19,20 @@ TIE = 1e-12
 SLACK = 1e-13
 
 
-class _Tally:
+class Tally:
     """score(u) = sum of rho^-c(v) over u's unlabelled voters v.
 
-    c(v) counts the labelled points that v votes for.
+    c(v) counts the labelled points that v votes for. Without `voters`, all points vote.
     """
 
-    def __init__(self, graph: VoteGraph, rho: float, labelled: Sequence[int]) -> None:
+    def __init__(
+        self, graph: VoteGraph, rho: float, labelled: Sequence[int], voters: Indices | None = None
+    ) -> None:
         self._graph = graph
         self._rho = rho
         # A labelled voter has c = infinity, and so no weight.
-        self._covered = np.zeros(len(graph.votes_for))
+        self._covered = np.full(len(graph.votes_for), np.inf)
+        self._covered[slice(None) if voters is None else voters] = 0
         for row in labelled:
             self._covered[graph.voters_of(row)] += 1
         self._covered[list(labelled)] = np.inf
@@ -79,14 +82,14 @@ class FastVoteK(Selector):
             available[picks[-1]] = False
         return picks
 
-    def _tally(self, state: SelectionState) -> _Tally:
+    def _tally(self, state: SelectionState) -> Tally:
         size = len(state.pool)
         if self.k > size / 4:
             notify(
                 f"Each of the pool's {size} rows votes for {min(self.k, size - 1)} others, so votes say "
                 "little about where labels are missing. Set a smaller k, or use mfl."
             )
-        return _Tally(state.pool.graph(self.k), self.rho, state.labelled)
+        return Tally(state.pool.graph(self.k), self.rho, state.labelled)
 
 
 class VoteK(FastVoteK):
