@@ -31,7 +31,12 @@ def test_the_commands_from_pool_to_export(tmp_path):
     command(
         "init", bank, "--pool", pool, "--text", "body", "--labels", ", ".join(CLASSES), "--embedder", MINILM
     )
-    assert json.loads(command("select", bank, "-n", 20, "--method-setting", "k=20", "--json"))["round"] == 1
+    assert (
+        json.loads(
+            command("select", bank, "-n", 20, "--method", "fast-votek", "--method-setting", "k=20", "--json")
+        )["round"]
+        == 1
+    )
     rows = [[row["id"], row["body"], GOLD[row["body"]]] for row in read_csv(bank / "rounds/001.csv")]
     assert "20 added" in command(
         "label", bank, "--from", write_table(tmp_path / "s.csv", ["id", "body", "label"], rows)
@@ -47,7 +52,12 @@ def test_the_commands_from_pool_to_export(tmp_path):
 
 
 def test_a_bank_predicts_what_the_study_measured(tmp_path, run, tiny):
-    study = run(methods=["mfl"], pool_size=400, test_size=100, models=[tiny(), "knn"])
+    study = run(
+        methods=["mfl"],
+        pool_size=400,
+        test_size=100,
+        models=[tiny(smooth=True), {"model": "knn", "smooth": True}],
+    )
     picks = json.loads(next((study.folder / "selections").iterdir()).read_text())["picks"]
     bank = icl.Bank.create(tmp_path / "b", DEMO / "pool.csv", task=DEMO / "support.yaml", embedder=MINILM)
     for pick in picks:

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from helpers import GPT2, demonstrations, support_rows
@@ -5,6 +6,9 @@ from helpers import GPT2, demonstrations, support_rows
 import icl
 from icl.learners.base import LabelledSet
 from icl.learners.registry import load_learner
+from icl.retrieval.approximate import approximate_neighbours, best_search
+from icl.retrieval.geometry import unit
+from icl.retrieval.graph import nearest_neighbours
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -37,3 +41,9 @@ def test_training_in_mixed_precision_fits_the_labels(tiny_masked, support, schem
     learner = load_learner(f"{scheme}:{tiny_masked()}", learning_rate=0.003, min_steps=400)
     made = learner.fit(LabelledSet(support, None, shown)).predict([one.example for one in shown])
     assert sum(own.output == one.output for own, one in zip(made, shown, strict=True)) >= 14
+
+
+def test_the_graph_on_a_gpu_is_that_on_the_cpu():
+    vectors = unit(np.random.default_rng(0).standard_normal((5000, 64), dtype=np.float32))
+    found = approximate_neighbours(vectors, 15, best_search())
+    assert (found == nearest_neighbours(vectors, 15, np.arange(5000))).all(axis=1).mean() > 0.99

@@ -88,3 +88,36 @@ def test_a_worker_that_always_dies_leaves_its_cells_missing(mortal):
     with pytest.warns(icl.Notice, match="Ray lost its worker"):
         results, _ = mortal("ray", deaths=99, ray="auto")
     assert (len(results.cells), len(results.missing)) == (2, 2)
+
+
+ENCODER = """
+import os, signal
+from pathlib import Path
+
+LOG = Path(__file__).parent
+
+class Numbers:
+    '''One process is killed as it meets the text 77.'''
+    def encode(self, texts):
+        (LOG / f"pid-{os.getpid()}").touch()
+        if "77" in texts and not (LOG / "death").exists():
+            (LOG / "death").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        numbers = [int(text) if text.isdigit() else 1 for text in texts]
+        return [[number % 7, number % 11, number**0.5] for number in numbers]
+"""
+
+
+def test_a_pool_is_embedded_by_the_workers_even_if_one_is_killed(tmp_path, monkeypatch, empty_cache):
+    (tmp_path / "my_encoder.py").write_text(ENCODER)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("icl.retrieval.embedder.MOST_LOCAL_TEXTS", 10)
+    monkeypatch.setattr("icl.retrieval.embedder.TEXTS_PER_RAY_SHARD", 20)
+    texts = list(map(str, range(200)))
+    picks = icl.select(texts, 8, "mfl", embedder="my_encoder:Numbers", ray="auto")
+    assert picks == icl.select([[n % 7, n % 11, n**0.5] for n in range(200)], 8, "mfl")
+    assert icl.select(texts, 8, "mfl", embedder="my_encoder:Numbers") == picks
+    workers = {path.name for path in tmp_path.glob("pid-*")}
+    assert (tmp_path / "death").exists()
+    assert len(workers) >= 2
+    assert f"pid-{os.getpid()}" not in workers

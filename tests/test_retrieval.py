@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from sentence_transformers import SentenceTransformer
 
 from icl.retrieval.embedder import Embedder
+from icl.retrieval.geometry import centre
 from icl.retrieval.index import SimilarityIndex
-from icl.retrieval.space import centre
 
 ASKED = []
 

@@ -18,8 +18,8 @@ from icl.selection.registry import load_selector
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 
-NESTED = ["auto", "random", "fast-votek", "mfl", "diversity", "ideal"]
-MODEL_FREE = [*NESTED, "kmeans", "typiclust"]
+NESTED = ["random", "fast-votek", "mfl", "diversity", "ideal"]
+MODEL_FREE = [*NESTED, "auto", "kmeans", "typiclust"]
 
 # What the vote-k authors' code picks from `reference_vectors`.
 REFERENCE = {
@@ -114,7 +114,6 @@ def with_toy_model(method, vectors, count, **settings):
 
 def test_picks_equal_the_authors(reference_vectors):
     assert icl.select(reference_vectors, 40, method="fast-votek") == REFERENCE["fast-votek"]
-    assert icl.select(reference_vectors, 40) == REFERENCE["fast-votek"]
     assert sorted(icl.select(reference_vectors, 40, method="mfl")) == REFERENCE["mfl"]
     first, *rest = REFERENCE["diversity"]
     assert icl.select(reference_vectors, 39, method="diversity", labelled=[first]) == rest
@@ -280,7 +279,7 @@ def test_the_callers_vectors_are_left_alone(reference_vectors):
         ((np.eye(3), 1), {"labelled": [True, False, True]}, "row indices"),
         ((np.eye(3), 1), {"method": "fastvotek"}, "Did you mean 'fast-votek'"),
         ((np.eye(3), 1), {"method": "votek"}, "needs a model"),
-        ((np.eye(3), 1), {"k": 0}, "k: Input should be greater than 0"),
+        ((np.eye(3), 1), {"method": "fast-votek", "k": 0}, "k: Input should be greater than 0"),
         ((np.eye(3), 1), {"method": "mfl", "k": 3}, "unknown setting 'k'"),
     ],
 )

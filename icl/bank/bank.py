@@ -16,11 +16,12 @@ from icl.bank.sheets import Entry, read_sheet
 from icl.bank.shelf import BankShelf
 from icl.bank.status import Status, bank_status
 from icl.bank.store import Answer, Recorded, Round, Store, protect
-from icl.bank.vectors import open_embedder, serving_space, stored_mean
+from icl.bank.vectors import bank_space, open_embedder, serving_space
 from icl.core.errors import IclError, notify, suggest
 from icl.core.records import Demonstration, Example
 from icl.data.writers import TABLE_FORMATS
 from icl.learners.base import LabelledSet, Predictor, Query
+from icl.learners.pipeline import Pipeline
 from icl.learners.registry import load_learner
 from icl.prompts.task import Task
 from icl.retrieval.embedder import DEFAULT_EMBEDDER, Embedder
@@ -56,10 +57,14 @@ class Bank:
         id_column: str | None = None,
         label_column: str | None = None,
         embedder: str = DEFAULT_EMBEDDER,
+        ray: str | None = None,
     ) -> Self:
-        """Give a `task`, or the `text` columns with `labels`. With `label_column=""`, no label is read."""
+        """Give a `task`, or the `text` columns with `labels`. With `label_column=""`, no label is read.
+
+        `ray` is the address of a cluster to embed the pool on.
+        """
         chosen = bank_task(task, text, labels)
-        create_bank(Path(path).expanduser(), str(pool), chosen, id_column, label_column, embedder)
+        create_bank(Path(path).expanduser(), str(pool), chosen, id_column, label_column, embedder, ray)
         return cls(path, embedder=embedder)
 
     @property
@@ -80,6 +85,11 @@ class Bank:
     def pool_size(self) -> int:
         return self._store.manifest.pool.rows
 
+    @property
+    def pipeline(self) -> Pipeline:
+        """The bank's defaults for `smooth`, `calibrate` and `blend`."""
+        return self._store.manifest.pipeline
+
     @cached_property
     def space(self) -> Space:
         return serving_space(self._store, self._embedder)
@@ -94,6 +104,7 @@ class Bank:
         pool: str | Path | None = None,
         seed: int = 0,
         holdout: bool = False,
+        ray: str | None = None,
         **settings: Any,
     ) -> Round:
         """Offer up to `n` more examples, and write their sheet. `settings` are the method's."""
@@ -106,9 +117,10 @@ class Bank:
         with store.locked("select"):
             self._forget()
             learner = rounds.selecting_learner(store, method, selector, model, dict(model_settings or {}))
+            embedder = self._embedder.on(ray)
             if pool is not None:
-                replace_pool(store, str(pool), self._embedder)
-            picks, remaining = rounds.choose(store, self._embedder, n, method, selector, learner, seed)
+                replace_pool(store, str(pool), embedder)
+            picks, remaining = rounds.choose(store, embedder, n, method, selector, learner, seed)
             facts = {"method": method, "settings": settings, "model": model, "seed": int(seed)}
             return rounds.offer(store, picks, holdout=holdout, remaining=remaining, **facts)
 
@@ -164,14 +176,14 @@ class Bank:
             notify("There is no estimate without a labelled hold-out. Draw one with `icl select --holdout`.")
         elif store.labelled(holdout=True) and (model or (self.task.labels and self.demonstrations)):
             learner = load_learner(model := model or "knn", **settings)
-        return bank_status(store, Space(self._embedder, stored_mean(store)), model, learner)
+        return bank_status(store, bank_space(store, self._embedder), model, learner)
 
     def picture(self, path: str | Path | None = None) -> Path | None:
         """Draw the pool with the picks marked, by default as pool.png in the bank. None without a pool."""
         if not has_pool(self._store):
             return None
         target = self.path / "pool.png" if path is None else Path(path)
-        draw_pool(self._store, Space(self._embedder, stored_mean(self._store)), target)
+        draw_pool(self._store, bank_space(self._store, self._embedder), target)
         return target
 
     def predictor(self, model: str = "knn", **settings: Any) -> Predictor:
@@ -238,7 +250,9 @@ class Bank:
     def _labelled(self) -> LabelledSet:
         if not self.demonstrations:
             notify("The bank has no labels yet.")
-        return LabelledSet(self.task, self.space, self.demonstrations, shelf=BankShelf(self.path))
+        return LabelledSet(
+            self.task, self.space, self.demonstrations, shelf=BankShelf(self.path), pipeline=self.pipeline
+        )
 
     def _forget(self) -> None:
         for name in "space", "_nearest":

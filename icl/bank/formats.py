@@ -10,9 +10,10 @@ from pydantic import BaseModel, ConfigDict, Field
 from icl.core.errors import IclError, validating
 from icl.core.files import reading
 from icl.core.records import Example
+from icl.learners.pipeline import PLAIN, Pipeline
 from icl.prompts.task import Task
 
-FORMAT = 1
+FORMAT = 2
 
 
 def _now() -> str:
@@ -39,12 +40,13 @@ class PoolRecord(_Stored):
 
 
 class Manifest(_Stored):
-    """bank.json."""
+    """bank.json. Format 1 has no `pipeline`, and is plain."""
 
     format: int
     task: Task
     embedder: EmbedderRecord
     pool: PoolRecord
+    pipeline: Pipeline = PLAIN
 
 
 class Item(_Stored):

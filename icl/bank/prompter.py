@@ -69,7 +69,8 @@ class Nearest:
     def __init__(self, labelled: Labelled) -> None:
         self._task = labelled.task
         self._shown = labelled.demonstrations
-        self._retriever = Retriever("similar", [one.example for one in self._shown], labelled.space, 0)
+        space = labelled.space.smoothed(labelled.pipeline.smooth, len(self._shown))
+        self._retriever = Retriever("similar", [one.example for one in self._shown], space, 0)
 
     def __call__(self, queries: Iterable[Query], k: int) -> list[list[Demonstration]]:
         orders = self._retriever.orders(as_examples(self._task, queries))

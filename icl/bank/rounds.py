@@ -9,7 +9,7 @@ from icl.bank.pool import load_pool
 from icl.bank.sheets import write_sheet
 from icl.bank.shelf import BankShelf
 from icl.bank.store import Round, Store
-from icl.bank.vectors import stored_mean
+from icl.bank.vectors import bank_space, stored_mean
 from icl.core.errors import IclError, notify
 from icl.core.files import write_json
 from icl.core.hashing import generator
@@ -90,7 +90,9 @@ def choose(
         raise IclError("Every text of the pool is labelled, pending or skipped. Add more with --pool.")
     count = capped(count, state)
     if learner:
-        setting = LabelledSet(store.task, pool.space, (), shelf=BankShelf(store.path, selecting=True))
+        setting = LabelledSet(
+            store.task, bank_space(store, embedder), (), shelf=BankShelf(store.path, selecting=True)
+        )
         state = replace(state, judge=Judge(learner, pool, setting))
     picks = ask(selector, state, count)
     return [pool.examples[row] for row in picks], count - len(picks)

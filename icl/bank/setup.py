@@ -3,16 +3,23 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from icl.bank.formats import FORMAT, EmbedderRecord, Manifest
+from icl.bank.formats import FORMAT, EmbedderRecord, Manifest, PoolRecord
 from icl.bank.log import append_log
-from icl.bank.pool import pool_file, read_pool, save_pool
+from icl.bank.pool import Intake, pool_file, read_pool, save_pool
 from icl.bank.store import Store, log_line, write_manifest
+from icl.bank.survey import save_survey, survey_files
 from icl.bank.vectors import absolute, measure_space, save_arrays, space_file
 from icl.core.errors import IclError, notify, validating
 from icl.core.files import writing
 from icl.data.rows import column_key
+from icl.learners.pipeline import PLAIN, Pipeline
 from icl.prompts.task import Task, load_task
 from icl.retrieval.embedder import Embedder
+from icl.retrieval.geometry import Vectors
+from icl.retrieval.space import Space
+
+#: For a new bank with classes. Other kinds of task have not been measured, and stay plain.
+MEASURED_BEST = Pipeline(smooth=True)
 
 
 def bank_task(
@@ -40,27 +47,35 @@ def bank_task(
 
 
 def create_bank(
-    path: Path, pool: str, task: Task, id_column: str | None, label_column: str | None, embedder: str
+    path: Path,
+    pool: str,
+    task: Task,
+    id_column: str | None,
+    label_column: str | None,
+    embedder: str,
+    ray: str | None,
 ) -> None:
     """bank.json comes last, so a folder that has it is whole."""
     with writing(path):
         if path.exists() and (not path.is_dir() or any(path.iterdir())):
             raise IclError(f"{path} already exists, and is left as it is. Choose another name.")
     intake = read_pool(pool, task, id_column, label_column)
-    encoder = Embedder(absolute(embedder))
+    encoder = Embedder(absolute(embedder)).on(ray)
     space = measure_space(intake.examples, encoder)
     with writing(path):
         path.mkdir(parents=True, exist_ok=True)
         # Of two that start the same bank, one fails here.
         (log := path / "labels.jsonl").touch(exist_ok=False)
     try:
-        save_pool(path, intake)
-        save_arrays(space_file(path, intake.record), space)
+        _save_pool_files(path, intake, space, encoder)
         append_log(log, list(map(log_line, intake.answers)))
         record = EmbedderRecord(name=encoder.name, revision=encoder.identity)
-        write_manifest(path, Manifest(format=FORMAT, task=task, embedder=record, pool=intake.record))
+        pipeline = MEASURED_BEST if task.labels else PLAIN
+        write_manifest(
+            path, Manifest(format=FORMAT, task=task, embedder=record, pool=intake.record, pipeline=pipeline)
+        )
     except BaseException:
-        for file in log, pool_file(path, intake.record), space_file(path, intake.record):
+        for file in log, *_pool_files(path, intake.record):
             file.unlink(missing_ok=True)
         raise
 
@@ -69,8 +84,7 @@ def replace_pool(store: Store, source: str, embedder: Embedder) -> None:
     """The bank's own answers win over labels in the newer pool."""
     old = store.manifest.pool
     intake = read_pool(source, store.task, old.id_column, old.label_column, store.known())
-    save_arrays(space_file(store.path, intake.record), measure_space(intake.examples, embedder))
-    save_pool(store.path, intake)
+    _save_pool_files(store.path, intake, measure_space(intake.examples, embedder), embedder)
     with store.locked():
         store.update(pool=intake.record)
         notify(f"The bank's pool is now {intake.record.name}, with {intake.record.rows:,} rows.")
@@ -83,5 +97,15 @@ def replace_pool(store: Store, source: str, embedder: Embedder) -> None:
         if added := store.record([a for a in intake.answers if store.is_open(a.example)]).added:
             notify(f"{added} labels were taken from the pool.")
     if old.digest != intake.record.digest:
-        pool_file(store.path, old).unlink(missing_ok=True)
-        space_file(store.path, old).unlink(missing_ok=True)
+        for file in _pool_files(store.path, old):
+            file.unlink(missing_ok=True)
+
+
+def _save_pool_files(folder: Path, intake: Intake, space: dict[str, Vectors], embedder: Embedder) -> None:
+    save_pool(folder, intake)
+    save_arrays(space_file(folder, intake.record), space)
+    save_survey(folder, intake.record, Space(embedder, space["mean"]).surveying(intake.examples).pool)
+
+
+def _pool_files(folder: Path, record: PoolRecord) -> list[Path]:
+    return [pool_file(folder, record), space_file(folder, record), *survey_files(folder, record)]

@@ -40,7 +40,9 @@ class Status:
 
 
 def bank_status(store: Store, space: Space, model: str | None, learner: Learner | None) -> Status:
-    labelled = LabelledSet(store.task, space, store.labelled(), shelf=BankShelf(store.path))
+    labelled = LabelledSet(
+        store.task, space, store.labelled(), shelf=BankShelf(store.path), pipeline=store.manifest.pipeline
+    )
     counts = Counter(shown.output for shown in labelled.demonstrations)
     return Status(
         labelled=len(labelled.demonstrations),
@@ -72,7 +74,7 @@ def _disagreements(labelled: LabelledSet) -> list[dict[str, Any]]:
         return []
     examples = [one.example for one in shown]
     vectors = dict(zip((example.id for example in examples), labelled.space.embed(examples), strict=True))
-    votes = NearestNeighbours().fit(labelled).predict(examples, leave_out_same=True)
+    votes = NearestNeighbours(smooth=False).fit(labelled).predict(examples, leave_out_same=True)
     doubted = [
         {
             "id": one.example.id,

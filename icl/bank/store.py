@@ -176,12 +176,15 @@ def log_line(answer: Answer, holdout: bool = False) -> LogLine:
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    write_json(folder / "bank.json", manifest.model_dump(mode="json", exclude={"task": {"data"}}))
+    content = manifest.model_dump(mode="json", exclude={"task": {"data"}})
+    if "pipeline" not in manifest.model_fields_set:
+        del content["pipeline"]
+    write_json(folder / "bank.json", content)
 
 
 def protect(folder: Path, output: Path, *inputs: Path) -> None:
     """Refuse an output that would replace one of the bank's files, or an input."""
-    patterns = "labels.jsonl", "bank.json", "pool-*.gz", "space-*", "rounds/*"
+    patterns = "labels.jsonl", "bank.json", "pool-*.gz", "space-*", "anchors-*", "inputs-*", "rounds/*"
     kept = [*inputs, *(file for pattern in patterns for file in folder.glob(pattern))]
     if output.resolve().parent == (folder / "rounds").resolve():
         raise IclError(f"{output.parent} is for the bank's rounds alone. Use another folder.")

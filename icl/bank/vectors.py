@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,13 @@ from safetensors.numpy import load_file, save
 
 from icl.bank.formats import EmbedderRecord, PoolRecord
 from icl.bank.store import Store
+from icl.bank.survey import StoredSurvey
 from icl.core.errors import IclError
 from icl.core.files import replacing
 from icl.core.records import Example
-from icl.retrieval.embedder import Embedder, Vectors, names_class
-from icl.retrieval.space import Space, pool_mean
+from icl.retrieval.embedder import Embedder, names_class
+from icl.retrieval.geometry import Vectors, pool_mean
+from icl.retrieval.space import Space
 
 #: Its vector tells whether an embedder that has moved, or was saved again, is still the same one.
 PROBE = "Which of these examples should get a label?"
@@ -70,13 +73,18 @@ def stored_mean(store: Store) -> Vectors:
     return _read_space(store)["mean"]
 
 
+def bank_space(store: Store, embedder: Embedder) -> Space:
+    space = Space(embedder, stored_mean(store))
+    return replace(space, survey=StoredSurvey(store, space))
+
+
 def serving_space(store: Store, embedder: Embedder) -> Space:
     """For applications: demonstrations' vectors come from the bank, and queries fill no cache."""
     path = store.path / "vectors.safetensors"
     keys = {shown.example.text: embedder.key(shown.example.text) for shown in store.labelled()}
-    mean, stored = stored_mean(store), {}
+    space, stored = bank_space(store, embedder), {}
     with suppress(OSError, SafetensorError):
-        stored = {key: vector for key, vector in load_file(path).items() if vector.shape == mean.shape}
+        stored = {key: vector for key, vector in load_file(path).items() if vector.shape == space.mean.shape}
     carried = {text: stored[key] for text, key in keys.items() if key in stored}
     serving = embedder.carrying(carried)
     if missing := [text for text in keys if text not in carried]:
@@ -84,7 +92,7 @@ def serving_space(store: Store, embedder: Embedder) -> Space:
         # A bank may be read-only, and these can be made again.
         with suppress(IclError):
             save_arrays(path, {key: carried[text] for text, key in keys.items()})
-    return Space(serving, mean)
+    return replace(space, embedder=serving)
 
 
 def _read_space(store: Store) -> dict[str, Vectors]:

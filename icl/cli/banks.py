@@ -12,6 +12,7 @@ import icl
 from icl.cli.options import (
     BankFolder,
     BaseUrl,
+    EmbedOnRay,
     Json,
     MaxContext,
     MaxShots,
@@ -41,12 +42,13 @@ def init(
         bool, typer.Option("--ignore-labels", help="Take no label from the pool.")
     ] = False,
     embedder: Annotated[str | None, typer.Option(metavar="ID", show_default="all-mpnet-base-v2")] = None,
+    ray: EmbedOnRay = None,
     as_json: Json = False,
 ) -> None:
     """Start a bank from a pool of texts."""
     if ignore_labels and label_column:
         raise typer.BadParameter("Give --label-column or --ignore-labels, not both.")
-    options = settings(None, embedder=embedder, label_column="" if ignore_labels else label_column)
+    options = settings(None, embedder=embedder, ray=ray, label_column="" if ignore_labels else label_column)
     with progress.shown():
         made = icl.Bank.create(
             bank, pool, task=task, text=names(text), labels=names(labels), id_column=id_column, **options
@@ -74,17 +76,18 @@ def select(
         typer.Option("--holdout", help="A random sample to estimate accuracy on, never a demonstration."),
     ] = False,
     method_setting: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Such as k=50.")
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Such as k=50 for fast-votek.")
     ] = None,
     max_context: MaxContext = None,
     base_url: BaseUrl = None,
     model_setting: ModelSettings = None,
     embedder: OwnEmbedder = None,
+    ray: EmbedOnRay = None,
     as_json: Json = False,
 ) -> None:
     """Pick the next examples to label, and write them as a sheet."""
     for_model = settings(model_setting, max_context=max_context, base_url=base_url)
-    options = settings(method_setting, model=model, pool=pool, seed=seed, holdout=holdout)
+    options = settings(method_setting, model=model, pool=pool, seed=seed, holdout=holdout, ray=ray)
     with progress.shown():
         picked = icl.Bank.open(bank, embedder=embedder).select(n, method, model_settings=for_model, **options)
     folder, sheet = shlex.quote(str(bank)), bank / "rounds" / picked.sheet.name

@@ -11,6 +11,9 @@ BankFolder = Annotated[Path, typer.Argument(metavar="BANK", help="The bank's fol
 OwnEmbedder = Annotated[
     str | None, typer.Option(help="The bank's embedder, if it is a Python class or a folder that has moved.")
 ]
+EmbedOnRay = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Embed the pool on Ray: auto, local or HOST:PORT.")
+]
 MaxContext = Annotated[int | None, typer.Option(help="Pack prompts to this many tokens.")]
 MaxShots = Annotated[int | None, typer.Option(help="At most this many demonstrations in a prompt.")]
 BaseUrl = Annotated[str | None, typer.Option(metavar="URL", help="The server of an openai: model.")]

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -13,6 +13,20 @@ from icl.core.errors import IclError
 
 def cache_folder() -> Path:
     return Path(os.environ.get("ICL_CACHE") or user_cache_path("icl-kit")).expanduser()
+
+
+def make_room(newest: Path, most_bytes: int) -> None:
+    """Of the files beside `newest` that are named like it, by a hash, delete those used longest ago."""
+    # Another process may be tidying too.
+    with suppress(OSError):
+        used = 0
+        for path in sorted(
+            newest.parent.glob("[0-9a-f]" * len(newest.stem) + newest.suffix),
+            key=lambda path: -path.stat().st_mtime,
+        ):
+            used += path.stat().st_size
+            if used > most_bytes and path != newest:
+                path.unlink()
 
 
 class Cache:

@@ -1,8 +1,6 @@
 """Jobs as Ray tasks. Rows and vectors travel with them and outcomes stream back, so no disk is shared."""
 
 import math
-import os
-import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +9,7 @@ from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
+from icl.core.cluster import RETRIES, connected, ray, require_release, send_code
 from icl.core.errors import IclError, Notice, first_line, notify
 from icl.eval.dataset import Dataset
 from icl.eval.plan import Plan
@@ -18,38 +17,14 @@ from icl.eval.worker import Failed, Job, Outcome, Worker
 from icl.learners.fewshot import FewShot
 from icl.retrieval.embedder import Embedder
 
-# Ray reads both as it is imported. Under `uv run` it would upload the working folder to every node.
-os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
-
-import ray
-
-RETRIES = 3
-
 
 @contextmanager
 def on_cluster(
     address: str, plan: Plan, driver: Worker
 ) -> Iterator[Callable[[Sequence[Job]], Iterator[Outcome]]]:
-    """Yields what runs jobs. A connection that the caller has made already is used, and left open."""
-    if address.startswith("ray://"):
-        raise IclError(
-            "A ray:// client cannot stream results. Run on a node of the cluster, with --ray auto."
-        )
-    connected = ray.is_initialized()
-    if not connected:
-        try:
-            # Workers' logs would go to standard output, which is for results.
-            ray.init(
-                address, log_to_driver=False, **({"include_dashboard": False} if address == "local" else {})
-            )
-        except (ConnectionError, RuntimeError, ValueError) as error:
-            raise IclError(f"No Ray cluster answers at {address!r}: {first_line(error)}") from None
-    try:
+    """Yields what runs jobs."""
+    with connected(address):
         yield _Cluster(plan, driver).run
-    finally:
-        if not connected:
-            ray.shutdown()
 
 
 class _Cluster:
@@ -79,7 +54,7 @@ class _Cluster:
         dataset = self._plan.dataset
         parts = [*dataset.pools.values(), *(test.rows for test in dataset.tests.values())]
         texts = [row.example.text for rows in parts for row in rows]
-        return ray.put((dataset, self._plan.embedder.portable(texts)))
+        return ray.put((dataset, self._driver.embedder.portable(texts)))
 
     def _submit(self, job: Job, competitors: int) -> dict[Any, Job]:
         """One task for the model, or one for each share of its seeds if there is room for more copies."""
@@ -118,8 +93,7 @@ class _Cluster:
 
 
 def _run_job(release: str, data: tuple[Dataset, Embedder], job: Job) -> Iterator[tuple[Outcome, list[str]]]:
-    if version("icl-kit") != release:
-        raise IclError(f"A Ray worker has icl-kit {version('icl-kit')}. Install {release} on every node.")
+    require_release(release)
     with warnings.catch_warnings(record=True) as caught:
         for outcome in Worker(*data).run(job):
             yield outcome, [str(note.message) for note in caught if note.category is Notice]
@@ -142,10 +116,8 @@ def _split_by_seed(job: Job, most: int) -> list[Job]:
 
 
 def _send_users_classes(job: Job) -> None:
-    """A module beside the study file is not on the workers, so its code goes with the task."""
     learners = [model.learner for model in job.models]
     engines = [learner.engine for learner in learners if isinstance(learner, FewShot)]
     selections = [*job.selections, *(cell.selection for cell in job.cells if cell.selection)]
     for part in *learners, *engines, *(selection.selector for selection in selections):
-        if not (module := type(part).__module__).startswith("icl."):
-            ray.cloudpickle.register_pickle_by_value(sys.modules[module])
+        send_code(type(part))

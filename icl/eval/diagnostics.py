@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import entr, rel_entr
 
 from icl.core.records import Demonstration, Example, Prediction
+from icl.data.sampling import sample
 from icl.learners.base import LabelledSet, Predictor, Probabilities
 from icl.learners.embedding import LinearProbe
 from icl.prompts.task import Task
@@ -17,6 +18,7 @@ from icl.selection.pool import TextPool
 from icl.selection.uncertainty import entropy
 
 NEIGHBOURS = 10
+MOST_PROBE_ROWS = 30_000
 # Below this, a distance between unit vectors is rounding.
 LEAST_DISTANCE = 1e-3
 
@@ -45,7 +47,7 @@ class Diagnostics:
         near = np.array([self._nearest_cosines(row) for row in picks])
         densities = list(map(_closeness, near))
         return {
-            "diversity": _closeness(nearest_cosines(vectors[rest], vectors[list(picks)])),
+            "diversity": _closeness(nearest_cosines(vectors, vectors[list(picks)])[rest]),
             "word_diversity": len(chosen & others) / max(1, len(chosen | others)),
             "representativeness": float(near.mean()),
             "density": None if None in densities else float(np.mean(np.array(densities))),
@@ -81,7 +83,8 @@ class Diagnostics:
 
     @cached_property
     def _on_all(self) -> Predictor:
-        return self._probe(self._rows)
+        is_small = len(self._rows) <= MOST_PROBE_ROWS
+        return self._probe(self._rows if is_small else sample(self._rows, MOST_PROBE_ROWS, 0, "probe"))
 
     def _probe(self, rows: Sequence[Demonstration]) -> Predictor:
         return LinearProbe().fit(LabelledSet(self._task, self._pool.space, rows))

@@ -40,17 +40,17 @@ def forecast(study: str | Path, out: str | Path | None = None, *, progress: bool
 
 
 class _Counter(Judge):
-    """Stands in for a selecting model, and reports the number of labels at each pass over the pool."""
+    """Stands in for a selecting model, and reports the labels and the rows of each pass over the pool."""
 
-    def __init__(self, count: Callable[[int], None]) -> None:
+    def __init__(self, count: Callable[[Labels, Sequence[int]], None]) -> None:
         self._count = count
 
     def __call__(self, labels: Labels, rows: Sequence[int]) -> list[Prediction]:
-        self._count(len(labels))
+        self._count(labels, rows)
         return [Prediction(None, confidence=0.0)] * len(rows)
 
     def read(self, labels: Labels, rows: Sequence[int]) -> Reading:
-        self._count(len(labels))
+        self._count(labels, rows)
         features = np.array(rows, dtype=np.float32)[:, None]
         return Reading(np.full((len(rows), 2), 0.5), features, features)
 
@@ -114,8 +114,7 @@ class _Forecaster:
             return self._picks[selection.key]
         picks, judge = self._folder.picks(selection), selection.judge
         if picks is None and judge and (judge.is_heavy or isinstance(judge.learner, FewShot)):
-            everyone = [row.example for row in self._plan.dataset.pools[selection.seed]]
-            counter = _Counter(partial(self._bound, judge, selection.seed, everyone))
+            counter = _Counter(partial(self._bound_pass, judge, selection.seed))
             list(self._worker.select(selection, self._folder.begun(selection), counter))
         elif picks is None:
             picks = list(self._worker.select(selection, []))[-1].rounds
@@ -134,6 +133,11 @@ class _Forecaster:
             if key not in self._counted:
                 self._counted.add(key)
                 self._usage[cell.model] += usage
+
+    def _bound_pass(self, model: Model, seed: int, labels: Labels, rows: Sequence[int]) -> None:
+        """The true picks will differ from these, so the labelled rows may be read too."""
+        pool = self._plan.dataset.pools[seed]
+        self._bound(model, seed, [pool[row].example for row in {*labels, *rows}], len(labels))
 
     def _bound(self, model: Model, seed: int, queries: Sequence[Example], labels: int) -> None:
         if isinstance(model.learner, FewShot):

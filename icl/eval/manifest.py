@@ -3,6 +3,7 @@
 from importlib.metadata import version
 from typing import Any
 
+from icl.core.names import class_identity
 from icl.eval.plan import Plan
 from icl.learners.base import Learner
 from icl.learners.fewshot import FewShot
@@ -24,9 +25,14 @@ def describe(plan: Plan) -> dict[str, Any]:
         "held_out": plan.dataset.held_out,
         "embedder": plan.embedder.identity,
         "models": {
-            label: {"identity": model.identity, **_describe_prompting(model.learner, task)}
+            label: {
+                "identity": model.identity,
+                "pipeline": model.learner.pipeline.turned_on,
+                **_describe_prompting(model.learner, task),
+            }
             for label, model in plan.models.items()
         },
+        "methods": {label: class_identity(type(selector)) for label, selector in plan.selectors.items()},
         "digests": {"pools": plan.pool_digests, "tests": plan.test_digests},
         "cells": [
             {

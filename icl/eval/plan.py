@@ -18,6 +18,7 @@ from icl.eval.measures import Measures
 from icl.eval.study import ALL_LABELS, ZERO_SHOT, Budget, MethodEntry, Study, local_or_hub
 from icl.learners.fewshot import FewShot
 from icl.retrieval.embedder import Embedder
+from icl.retrieval.graph import is_large
 from icl.retrieval.retriever import RetrievalMode
 from icl.selection.active import Active
 from icl.selection.loop import Selector, require_able
@@ -93,11 +94,13 @@ class Plan:
     def __init__(self, study: Study, folder: Path, meter: Meter | None = None) -> None:
         self.study = study
         self._settings = {entry.label: _method_settings(entry, study) for entry in study.methods}
-        self._selectors = {
+        self.selectors = {
             entry.label: load_selector(entry.name, **self._settings[entry.label]) for entry in study.methods
         }
         for entry in study.methods:
-            if entry.model and not self._selectors[entry.label].needs_model:
+            if study.active_learning and study.active_learning.sample and "sample" not in entry.settings:
+                self.selectors[entry.label].sample = study.active_learning.sample
+            if entry.model and not self.selectors[entry.label].needs_model:
                 raise IclError(f"Method {entry.label} uses no model. Remove its `model` setting.")
         self.dataset: Dataset = load_dataset(study, folder)
         self.measures = Measures(study, self.dataset, folder)
@@ -133,7 +136,8 @@ class Plan:
             seed: int,
             picks: Selection | None,
         ) -> Iterator[Cell]:
-            source = picks.source if picks else self.pool_digests[seed] if budget else ""
+            uses_pool = budget or model.learner.pipeline.calibrate
+            source = picks.source if picks else self.pool_digests[seed] if uses_pool else ""
             own = bool(picks and picks.judge and picks.judge.identity == model.identity)
             for name, rows in self.test_digests.items():
                 key = digest(self._common, model.identity, source, budget, mode, seed, rows)
@@ -153,14 +157,18 @@ class Plan:
                     )
 
     def _selection(self, entry: MethodEntry, evaluated: Model, budget: int, seed: int) -> Selection:
-        selector = self._selectors[entry.label]
+        selector = self.selectors[entry.label]
         judge = None
         if selector.needs_model:
             named = selecting_entry(entry, self.study)
             judge = self.models[named.label] if named else evaluated
             require_able(selector, entry.label, judge.learner, judge.label, self.dataset.task)
         method = class_identity(type(selector)), self._settings[entry.label], judge and judge.identity
-        source = digest(self._common, method, self.pool_digests[seed], seed)
+        rows = len(self.dataset.pools[seed])
+        shortcuts = ["approximate"] * is_large(rows) + [str(selector.sample)] * bool(
+            judge and rows > selector.sample
+        )
+        source = digest(self._common, method, self.pool_digests[seed], seed, *shortcuts)
         size = max(b for b in self.study.scored_budgets if b != "all") if selector.nested else budget
         return Selection(source, entry.label, selector, judge, seed, size)
 

@@ -36,7 +36,7 @@ def run(
         require_extra("ray", "A run on Ray")
     meter = Meter(max_cost)
     with planned(study, out, meter, progress) as (plan, folder), ExitStack() as stack:
-        worker = Worker(plan.dataset, plan.embedder)
+        worker = Worker(plan.dataset, plan.embedder.on(ray))
         execute: Executor = lambda jobs: chain.from_iterable(map(worker.run, jobs))  # noqa: E731
         if ray is not None:
             from icl.eval.cluster import on_cluster

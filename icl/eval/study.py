@@ -106,6 +106,7 @@ class ActiveLearning(BaseModel):
     initial: Count = INITIAL
     batch: Count = BATCH
     rounds: Annotated[Whole, Field(le=MOST_ROUNDS)] = 10
+    sample: Count | None = None
 
     @property
     def budgets(self) -> list[int]:

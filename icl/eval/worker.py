@@ -70,7 +70,7 @@ Outcome = Picked | Evaluated | Failed
 class Worker:
     def __init__(self, dataset: Dataset, embedder: Embedder) -> None:
         self._dataset = dataset
-        self._embedder = embedder
+        self.embedder = embedder
         self._pools: dict[int, TextPool] = {}
         self._diagnostics: dict[int, Diagnostics] = {}
 
@@ -169,7 +169,7 @@ class Worker:
     def pool(self, seed: int) -> TextPool:
         if seed not in self._pools:
             rows = self._dataset.pools[seed]
-            self._pools[seed] = TextPool([row.example for row in rows], self._embedder)
+            self._pools[seed] = TextPool([row.example for row in rows], self.embedder)
             self._diagnostics[seed] = Diagnostics(self._dataset.task, self._pools[seed], rows)
         return self._pools[seed]
 

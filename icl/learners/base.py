@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from icl.core.errors import IclError
 from icl.core.records import Demonstration, Example, Prediction
+from icl.learners.pipeline import PLAIN, Pipeline
 from icl.learners.shelf import CacheShelf, Shelf
 from icl.prompts.task import Task
-from icl.retrieval.embedder import Vectors
+from icl.retrieval.geometry import Vectors
 from icl.retrieval.space import Space
 
 Query = str | Mapping[str, str] | Example
@@ -36,6 +37,9 @@ class Labelled(Protocol):
     def space(self) -> Space: ...
     @property
     def demonstrations(self) -> Sequence[Demonstration]: ...
+    @property
+    def pipeline(self) -> Pipeline:
+        """What a learner does where its own settings are silent."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,7 @@ class LabelledSet:
     demonstrations: Sequence[Demonstration]
     seed: int = 0
     shelf: Shelf = field(default_factory=CacheShelf)
+    pipeline: Pipeline = PLAIN
 
 
 @dataclass(frozen=True)
@@ -111,6 +116,8 @@ class Learner(ABC):
     gpus: int | None = None
     #: What its predictions depend on, where its class and settings do not say it all.
     fingerprint: str = ""
+    #: What its own settings say of `smooth`, `calibrate` and `blend`.
+    pipeline: Pipeline = PLAIN
 
     @abstractmethod
     def fit(self, labelled: Labelled) -> Predictor: ...

@@ -11,6 +11,7 @@ from pydantic import Field, validate_call
 from icl.core.errors import IclError
 from icl.core.records import Example, Prediction
 from icl.learners.base import Labelled, Learner, Need, Predictor, Reading, classify
+from icl.learners.pipeline import Pipeline, asked_for
 from icl.prompts.task import Task
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -28,29 +29,32 @@ class NearestNeighbours(_EmbeddingLearner):
     """Every demonstration votes for its label, with weight exp(cosine / temperature)."""
 
     @validate_call
-    def __init__(self, *, temperature: Positive = 0.07) -> None:
+    def __init__(self, *, temperature: Positive = 0.07, smooth: bool | None = None) -> None:
+        self.pipeline = asked_for(smooth=smooth)
         self.temperature = temperature
 
     def fit(self, labelled: Labelled) -> Predictor:
         self.check(labelled.task)
-        return _Vote(labelled, self.temperature)
+        return _Vote(labelled, self.pipeline, self.temperature)
 
 
 class LinearProbe(_EmbeddingLearner):
     """Multinomial logistic regression. `c` is the inverse strength of its L2 penalty."""
 
     @validate_call
-    def __init__(self, *, c: Positive = 10.0) -> None:
+    def __init__(self, *, c: Positive = 10.0, smooth: bool | None = None) -> None:
+        self.pipeline = asked_for(smooth=smooth)
         self.c = c
 
     def fit(self, labelled: Labelled) -> Predictor:
         self.check(labelled.task)
-        return _Regression(labelled, self.c)
+        return _Regression(labelled, self.pipeline, self.c)
 
 
 class _OnEmbeddings(Predictor):
-    def __init__(self, labelled: Labelled) -> None:
+    def __init__(self, labelled: Labelled, asked: Pipeline) -> None:
         super().__init__(labelled)
+        self.space = self.space.smoothed(labelled.pipeline.overridden(asked).smooth, len(self.demonstrations))
         if not self.demonstrations:
             raise IclError("This learner needs at least one labelled example.")
         number = {label: position for position, label in enumerate(self.task.labels)}
@@ -62,9 +66,10 @@ class _OnEmbeddings(Predictor):
 
 
 class _Vote(_OnEmbeddings):
-    def __init__(self, labelled: Labelled, temperature: float) -> None:
-        super().__init__(labelled)
-        self._temperature = temperature
+    def __init__(self, labelled: Labelled, asked: Pipeline, temperature: float) -> None:
+        super().__init__(labelled, asked)
+        # Smoothing spreads the cosines out.
+        self._temperature = temperature * (1 + self.space.smoothing)
 
     def answer(self, queries: Sequence[Example], left_out: Sequence[int | None]) -> list[Prediction]:
         predictions = []
@@ -81,8 +86,8 @@ class _Vote(_OnEmbeddings):
 
 
 class _Regression(_OnEmbeddings):
-    def __init__(self, labelled: Labelled, c: float) -> None:
-        super().__init__(labelled)
+    def __init__(self, labelled: Labelled, asked: Pipeline, c: float) -> None:
+        super().__init__(labelled, asked)
         self._c = c
         self._on_all = self._train(None)
 

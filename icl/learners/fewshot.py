@@ -12,8 +12,10 @@ from icl.core.errors import ContextOverflowError, IclError
 from icl.core.hashing import digest, generator
 from icl.core.records import Example, Prediction, Prompt
 from icl.core.spending import Usage
+from icl.learners.adjustment import Adjustment
 from icl.learners.answers import from_first_token, from_reply, from_scores
 from icl.learners.base import Labelled, Learner, Need, Predictor, Query
+from icl.learners.pipeline import Blend, asked_for
 from icl.models.engine import Engine, Scoring
 from icl.models.registry import load_model
 from icl.models.replies import Replies
@@ -24,7 +26,10 @@ from icl.retrieval.retriever import RetrievalMode, Retriever
 
 
 class FewShot(Learner):
-    """Prompts `model`, a spec such as "hf:openai-community/gpt2". Other settings go to its engine."""
+    """Prompts `model`, a spec such as "hf:openai-community/gpt2". Other settings go to its engine.
+
+    `smooth`, `calibrate` and `blend` default to what the bank says, and in a study to off.
+    """
 
     @validate_call(config=ConfigDict(arbitrary_types_allowed=True))
     def __init__(
@@ -36,6 +41,9 @@ class FewShot(Learner):
         max_shots: NonNegativeInt | None = None,
         max_new_tokens: PositiveInt | None = None,
         scoring: Literal["auto", Scoring] = "auto",
+        smooth: bool | None = None,
+        calibrate: bool | None = None,
+        blend: Blend | None = None,
         seed: int = 0,
         cache: bool = True,
         **engine_settings: Any,
@@ -57,14 +65,14 @@ class FewShot(Learner):
         self.max_shots = max_shots
         self.max_new_tokens = max_new_tokens
         self.seed = seed
+        self.pipeline = asked_for(smooth=smooth, calibrate=calibrate, blend=blend)
         self.replies = Replies(self.engine, cache=cache)
 
     def identity(self, task: Task) -> str:
         """Everything that predictions depend on, apart from the demonstrations and their retrieval."""
         limits = self.max_context, self.max_shots, self.max_new_tokens
-        return digest(
-            self.engine.identity, self.engine.chat, self.engine.counting, self.scoring(task), limits
-        )
+        parts = self.engine.identity, self.engine.chat, self.engine.counting, self.scoring(task), limits
+        return digest(*parts, *self.pipeline.turned_on.items())
 
     def retrieving(self, retrieval: RetrievalMode, seed: int) -> Self:
         """The same loaded model, with another way to retrieve."""
@@ -96,10 +104,18 @@ class FewShot(Learner):
     def gives(self, task: Task) -> set[Need]:
         return set() if self.scoring(task) == "generate" else {"probabilities"}
 
+    def can_adjust(self, task: Task) -> bool:
+        return bool(task.labels) and self.scoring(task) != "generate"
+
     def check(self, task: Task) -> None:
+        for name in sorted(self.pipeline.turned_on.keys() - {"smooth"}):
+            if not self.can_adjust(task):
+                lack = "this model only generates" if task.labels else f"the task {task.name} has no classes"
+                raise IclError(f"{name} works on the probabilities of classes, and {lack}. Leave it out.")
         self.packer(self.renderer(task))
 
     def fit(self, labelled: Labelled) -> "FewShotPredictor":
+        self.check(labelled.task)
         return FewShotPredictor(labelled, self)
 
     def close(self) -> None:
@@ -117,7 +133,11 @@ class FewShotPredictor(Predictor):
             order = generator(learner.seed, "retrieval").permutation(len(self.demonstrations))
             self._offered = self._packer.fixed_set([self.demonstrations[position] for position in order])
         examples = [shown.example for shown in self._offered]
-        self._retriever = Retriever(learner.retrieval, examples, self.space, learner.seed)
+        pipeline = labelled.pipeline.overridden(learner.pipeline)
+        space = self.space.smoothed(pipeline.smooth, len(self.demonstrations))
+        self._retriever = Retriever(learner.retrieval, examples, space, learner.seed)
+        adjusts = (pipeline.calibrate or pipeline.blend) and learner.can_adjust(self.task)
+        self._adjustment = Adjustment(labelled, pipeline, self._ask) if adjusts else None
 
     def prompt(self, query: Query) -> Prompt:
         """What the model would be sent: text, or chat messages. The model is not asked."""
@@ -136,6 +156,9 @@ class FewShotPredictor(Predictor):
         return packed
 
     def answer(self, queries: Sequence[Example], left_out: Sequence[int | None]) -> list[Prediction]:
+        return (self._adjustment or self._ask)(queries, left_out)
+
+    def _ask(self, queries: Sequence[Example], left_out: Sequence[int | None]) -> list[Prediction]:
         packed = self.pack(queries, left_out)
         asked = [query for query, item in zip(queries, packed, strict=True) if item]
         prompts = [item.prompt for item in packed if item]
@@ -163,6 +186,7 @@ class FewShotPredictor(Predictor):
 
     def forecast(self, queries: Sequence[Example]) -> dict[str, Usage]:
         """What scoring these rows would ask of the model, by request. Cached replies are left out."""
+        queries = [*queries, *self._calibration_inputs]
         packed = self.pack(queries, self.own_positions(queries))
         prompts = [item.prompt for item in packed if item]
         choices = [self._renderer.choices(query) for query, item in zip(queries, packed, strict=True) if item]
@@ -172,6 +196,11 @@ class FewShotPredictor(Predictor):
     def usage(self, queries: Sequence[Example], predictions: Sequence[Prediction]) -> Usage:
         """What these predictions take with nothing cached. A server may need several requests for each."""
         engine, total = self._learner.engine, Usage()
+        if self._adjustment:
+            queries, predictions = (
+                [*queries, *self._calibration_inputs],
+                [*predictions, *self._adjustment.on_inputs],
+            )
         for query, made in zip(queries, predictions, strict=True):
             if made.prompt and engine.remote and not self._learner.new_tokens(self.task):
                 total += engine.forecast(made.prompt, self._renderer.choices(query), None)
@@ -184,7 +213,7 @@ class FewShotPredictor(Predictor):
         engine, new_tokens = self._learner.engine, self._learner.new_tokens(self.task)
         longest = self._packer.most_tokens(self.demonstrations, labels)
         total = Usage()
-        for query in queries:
+        for query in [*queries, *self._calibration_inputs]:
             if bare := self._packer.pack(query, []):
                 usage = engine.forecast(bare.prompt, self._renderer.choices(query), new_tokens)
                 room = self._learner.max_context - bare.tokens - (new_tokens or 1)
@@ -192,6 +221,10 @@ class FewShotPredictor(Predictor):
                 added = room if self.task.state else min(longest, room)
                 total += usage + Usage(input_tokens=usage.requests * added)
         return total
+
+    @property
+    def _calibration_inputs(self) -> Sequence[Example]:
+        return self._adjustment.inputs if self._adjustment else []
 
     def _stop_strings(self) -> list[str]:
         """A chat model ends its own turn; a plain one would run on into the next example."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from icl.core.cache import cache_folder
+from icl.core.cache import cache_folder, make_room
 from icl.core.hashing import digest
 from icl.core.records import Demonstration
 
@@ -52,18 +52,5 @@ class CacheShelf:
                 os.utime(paths[latest])
         for step in range(latest + 1, len(paths)):
             trainer.train(demonstrations[: sizes[step]], paths[step - 1] if step else None, paths[step])
-            _make_room(paths[step])
+            make_room(paths[step], CACHE_BYTES)
         return paths[-1]
-
-
-def _make_room(newest: Path) -> None:
-    # Another process may be tidying too.
-    with suppress(OSError):
-        used = 0
-        for path in sorted(
-            newest.parent.glob("[0-9a-f]" * len(newest.stem) + newest.suffix),
-            key=lambda path: -path.stat().st_mtime,
-        ):
-            used += path.stat().st_size
-            if used > CACHE_BYTES and path != newest:
-                path.unlink()

@@ -1,16 +1,27 @@
-"""The exact k-nearest-neighbour graph, in memory that grows with N and not with its square."""
+"""The k-nearest-neighbour graph, in memory that grows with N and not with its square."""
 
+import hashlib
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
+from importlib.metadata import version
 
 import numpy as np
 from numpy.typing import NDArray
 
-from icl.retrieval.embedder import Vectors
+from icl.core.cache import cache_folder, make_room
+from icl.core.errors import IclError
+from icl.core.files import replacing
+from icl.core.hashing import digest
+from icl.retrieval import approximate
+from icl.retrieval.geometry import Vectors
 
 Indices = NDArray[np.intp]
 
+#: A larger pool gets an approximate graph.
+EXACT_ROWS = 30_000
+CACHE_BYTES = 4 * 2**30
 BLOCK_CELLS = 2**25
 # Few enough similarities to stay in the processor's cache while they are ranked.
 RANKING_CELLS = 2**19
@@ -20,8 +31,35 @@ MAX_THREADS = 8
 def nearest_neighbours(vectors: Vectors, k: int, first_copy: Indices) -> NDArray[np.int32]:
     """Row i holds the min(k, N - 1) points nearest to i, without i, in index order.
 
-    `first_copy[i]` is the first row with i's content. Copies tie exactly, and ties go to the lower index.
+    `first_copy[i]` is the first row with i's content.
     """
+    if is_large(len(vectors)):
+        return _cached_approximation(vectors, k)
+    return _exact(vectors, k, first_copy)
+
+
+def is_large(rows: int) -> bool:
+    """Whether comparing all pairs would take too long."""
+    return rows > EXACT_ROWS
+
+
+def _cached_approximation(vectors: Vectors, k: int) -> NDArray[np.int32]:
+    content = hashlib.sha256(np.ascontiguousarray(vectors).data).hexdigest()
+    key = digest(version("icl-kit"), content, vectors.shape, k, approximate.SEARCHED_ROWS)
+    path = cache_folder() / "graphs" / f"{key}.npy"
+    with suppress(OSError, ValueError, EOFError):
+        os.utime(path)
+        return np.asarray(np.load(path, mmap_mode="r"))
+    neighbours = approximate.approximate_neighbours(vectors, k, approximate.best_search())
+    # A full disk should not cost the work that is done.
+    with suppress(IclError), replacing(path) as draft, draft.open("wb") as file:
+        np.save(file, neighbours)
+    make_room(path, CACHE_BYTES)
+    return neighbours
+
+
+def _exact(vectors: Vectors, k: int, first_copy: Indices) -> NDArray[np.int32]:
+    """Copies tie exactly, and ties go to the lower index."""
     size = len(vectors)
     k = min(k, size - 1)
     neighbours = np.empty((size, k), dtype=np.int32)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from icl.retrieval.embedder import Vectors
+from icl.retrieval.geometry import Vectors
 
 FIRST_FETCH = 64
 # Above the rounding error of a float32 inner product of unit vectors.

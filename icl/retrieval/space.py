@@ -1,29 +1,14 @@
 """The space in which cosines are taken: centred on the pool's mean, then of unit length."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
-import numpy as np
-
+from icl.core.errors import IclError
 from icl.core.records import Example
-from icl.retrieval.embedder import Embedder, Vectors
-
-
-def pool_mean(vectors: Vectors) -> Vectors:
-    mean: Vectors = vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
-    return mean
-
-
-def centre(vectors: Vectors, mean: Vectors) -> Vectors:
-    """A vector that equals the mean stays zero: its cosine to everything is 0."""
-    centred = vectors - mean
-    return unit(centred, out=centred)
-
-
-def unit(vectors: Vectors, out: Vectors | None = None) -> Vectors:
-    norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
-    scaled: Vectors = np.divide(vectors, np.where(norms > 0, norms, 1)[:, None], out=out)
-    return scaled
+from icl.retrieval.embedder import Embedder
+from icl.retrieval.geometry import Vectors, centre, unit
+from icl.retrieval.survey import PoolSurvey, Survey
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +17,26 @@ class Space:
 
     embedder: Embedder
     mean: Vectors
+    survey: Survey | None = None
+    #: The share of the smoothed vector in each result.
+    smoothing: float = 0.0
 
     def embed(self, examples: Sequence[Example]) -> Vectors:
         raw = self.embedder.embed([example.text for example in examples])
-        return centre(raw.reshape(len(examples), len(self.mean)), self.mean)
+        vectors = centre(raw.reshape(len(examples), len(self.mean)), self.mean)
+        if not self.smoothing:
+            return vectors
+        return unit((1 - self.smoothing) * vectors + self.smoothing * self.pool.smoother(vectors))
+
+    def surveying(self, pool: Sequence[Example]) -> Self:
+        return replace(self, survey=PoolSurvey(pool, self.embed))
+
+    def smoothed(self, smooth: bool, labels: int) -> Self:
+        smoothing = self.pool.smoother.strength(labels) if smooth else 0.0
+        return self if smoothing == self.smoothing else replace(self, smoothing=smoothing)
+
+    @property
+    def pool(self) -> Survey:
+        if self.survey is None:
+            raise IclError("smooth and calibrate need the unlabelled pool of a bank or a study.")
+        return self.survey

@@ -12,7 +12,7 @@ from pydantic import PositiveInt, validate_call
 from icl.core.errors import IclError
 from icl.core.hashing import generator
 from icl.learners.base import Need, Probabilities
-from icl.retrieval.embedder import Vectors
+from icl.retrieval.geometry import Vectors
 from icl.retrieval.graph import Indices
 from icl.selection.loop import SelectionState, Selector
 
@@ -57,6 +57,10 @@ class Active(Selector):
         picks: list[int] = self.next_batch(state)[:count].tolist()
         return picks
 
+    @property
+    def rows_read(self) -> int:
+        return max(self.sample, self.batch)
+
     def round_size(self, labelled: int) -> int:
         return self.initial - labelled if labelled < self.initial else self.batch
 
@@ -81,7 +85,8 @@ class OnePass(Active):
 
     def _read(self, state: SelectionState) -> tuple[Rows, Rows]:
         """A row that a language model gives no probabilities for, such as one too long, is passed over."""
-        numbers = np.concatenate([np.flatnonzero(state.available), sorted(state.labelled)]).astype(np.intp)
+        rows = state.sample(self.rows_read) if self.needs_model else np.flatnonzero(state.available)
+        numbers = np.concatenate([rows, sorted(state.labelled)]).astype(np.intp)
         is_candidate = state.available[numbers]
         asked = is_candidate | self._reads_labelled()
         probabilities, features = np.zeros((len(numbers), 0)), state.pool.vectors[numbers]

@@ -8,6 +8,7 @@ from pydantic import PositiveInt, validate_call
 
 from icl.selection.clustered import KMeans
 from icl.selection.loop import SelectionState, Selector
+from icl.selection.pool import Pool
 from icl.selection.votek import Tally
 
 FIRST_PICKS = 10
@@ -30,11 +31,18 @@ class AdaIcl(Selector):
             return KMeans().propose(state, start - known)
         halfway = start + math.ceil((known + count - start) / 2)
         count = halfway - known if known < halfway else count
-        ranked = state.by_rising_confidence()
+        ranked = state.by_rising_confidence(max(self.sample, count))
         hard = np.sort(ranked[: max(count, len(ranked) // 2)])
-        voters = np.flatnonzero(np.isin(state.pool.first_copy, hard))
-        tally = Tally(state.pool.graph(self.k), RHO, state.labelled, voters)
+        pool, labelled = state.pool, np.array(state.labelled, dtype=np.intp)
+        rows = np.arange(len(pool))
+        if len(ranked) < state.available.sum():
+            # In the whole pool's graph, the rows of a sample would hardly ever be neighbours.
+            rows = np.union1d(ranked, labelled)
+            pool = Pool(pool.vectors[rows], range(len(rows)), np.zeros_like(pool.mean))
+            hard, labelled = rows.searchsorted(hard), rows.searchsorted(labelled)
+        voters = np.flatnonzero(np.isin(pool.first_copy, hard))
+        tally = Tally(pool.graph(self.k), RHO, labelled.tolist(), voters)
         picks: list[int] = []
         for _ in range(count):
             picks.append(tally.take_best(np.setdiff1d(hard, picks)))
-        return picks
+        return [int(rows[pick]) for pick in picks]

@@ -26,4 +26,4 @@ class LeastConfidence(Active):
         super().__init__(initial=initial, batch=batch)
 
     def next_batch(self, state: SelectionState) -> Indices:
-        return state.by_rising_confidence()[: self.batch]
+        return state.by_rising_confidence(self.rows_read)[: self.batch]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from icl.core.hashing import generator
-from icl.retrieval.embedder import Vectors
+from icl.retrieval.geometry import Vectors
 from icl.retrieval.graph import Indices, nearest_neighbours
 from icl.selection.active import Scores
 from icl.selection.clusters import distances_to_centre, k_means

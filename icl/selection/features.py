@@ -5,9 +5,8 @@ from pydantic import PositiveInt, validate_call
 from scipy.special import rel_entr
 
 from icl.core.errors import IclError
-from icl.retrieval.embedder import Vectors
+from icl.retrieval.geometry import Vectors, unit
 from icl.retrieval.graph import Indices
-from icl.retrieval.space import unit
 from icl.selection.active import BATCH, INITIAL, Features, OnFeatures, Rows, Scores, top
 from icl.selection.clusters import distances_to_centre, k_means
 

@@ -65,9 +65,20 @@ class SelectionState:
         rows: list[int] = order[self.available[order]].tolist()
         return rows
 
-    def by_rising_confidence(self) -> NDArray[np.intp]:
-        """The available rows, least confident first. One that is too long for the model comes last."""
-        rows = np.flatnonzero(self.available)
+    def sample(self, size: int) -> NDArray[np.intp]:
+        """The available rows for a model to read, in order: all, or so many, drawn afresh in each round."""
+        if self.available.sum() <= size:
+            return np.flatnonzero(self.available)
+        notify(
+            f"The model reads a random {size:,} of the pool's {len(self.pool):,} rows in each round. "
+            "The method's setting `sample` changes that."
+        )
+        order = generator(self.seed, "sample", len(self.labelled)).permutation(len(self.pool))
+        return np.sort(order[self.available[order]][:size])
+
+    def by_rising_confidence(self, size: int) -> NDArray[np.intp]:
+        """The `sample`, least confident first. A row that is too long for the model comes last."""
+        rows = self.sample(size)
         found = [prediction.confidence for prediction in self.model(self.labels, rows.tolist())]
         if all(confidence is None for confidence in found):
             raise IclError("The model gave no confidence for any row of the pool, so it cannot select.")
@@ -86,6 +97,8 @@ class Selector(ABC):
     needs_classes: bool = False
     #: What selects in a bank when no model is named.
     usual_model: str = "knn"
+    #: The most rows that its model reads in a round. Every method with a model has this setting.
+    sample: int = 10_000
 
     @abstractmethod
     def propose(self, state: SelectionState, count: int) -> Sequence[int]:

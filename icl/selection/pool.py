@@ -6,10 +6,12 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
+from icl.core.arrays import blocks
 from icl.core.records import Example
-from icl.retrieval.embedder import Embedder, Vectors
+from icl.retrieval.embedder import Embedder
+from icl.retrieval.geometry import Vectors, centre, pool_mean
 from icl.retrieval.graph import nearest_neighbours
-from icl.retrieval.space import Space, centre, pool_mean
+from icl.retrieval.space import Space
 
 
 class VoteGraph:
@@ -21,6 +23,12 @@ class VoteGraph:
         starts = np.arange(size + 1, dtype=np.int32 if votes_for.size < 2**31 else np.int64) * k
         marks = np.ones(votes_for.size, dtype=np.int8)
         self.voters = csr_array((marks, votes_for.ravel(), starts), shape=(size, size)).T.tocsr()
+
+    def received(self, weights: np.typing.NDArray[np.float64]) -> np.typing.NDArray[np.float64]:
+        """For each point, the summed weights of its voters."""
+        size, k = self.votes_for.shape
+        # At once, SciPy would copy all the marks as float64.
+        return np.concatenate([self.voters[rows] @ weights for rows in blocks(size, k)])
 
     def voters_of(self, point: int) -> np.typing.NDArray[np.int32]:
         voters: np.typing.NDArray[np.int32]
@@ -63,4 +71,4 @@ class TextPool(Pool):
         raw = embedder.embed([example.text for example in examples])
         super().__init__(raw, (example.key for example in examples), mean)
         self.examples = examples
-        self.space = Space(embedder, self.mean)
+        self.space = Space(embedder, self.mean).surveying(examples)

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, PositiveInt, validate_call
 
 from icl.learners.base import Probabilities
-from icl.retrieval.embedder import Vectors
+from icl.retrieval.geometry import Vectors
 from icl.retrieval.graph import Indices, nearest_neighbours
 from icl.selection.active import BATCH, INITIAL, Features, OnePass, OnFeatures, Rows, Scores, top
 from icl.selection.clusters import distances_to_centre, k_means

@@ -1,14 +1,15 @@
 """Methods by name."""
 
+import inspect
 from typing import Any
 
 from icl.core.errors import IclError
 from icl.core.names import Entry, construct, find_class
-from icl.selection.loop import Selector
+from icl.selection.loop import Selector, is_whole
 
 # A class's module and name are part of stored results' keys, so moving one makes them stale.
 METHODS = {
-    "auto": Entry("icl.selection.votek:FastVoteK", "The default, which is fast-votek"),
+    "auto": Entry("icl.selection.auto:Auto", "The default: the centre of each cluster of the smoothed pool"),
     "random": Entry("icl.selection.baselines:Random", "The control"),
     "fast-votek": Entry("icl.selection.votek:FastVoteK", "Most votes from neighbours with no label nearby"),
     "votek": Entry("icl.selection.votek:VoteK", "fast-votek, then across a model's range of confidence"),
@@ -34,5 +35,12 @@ def load_selector(method: str, /, **settings: Any) -> Selector:
     cls = find_class(method, METHODS, "method")
     if not issubclass(cls, Selector):
         raise IclError(f"{method} is not a subclass of icl.Selector.")
+    sample = settings.pop("sample", None) if "sample" not in inspect.signature(cls).parameters else None
     selector: Selector = construct(f"Method {method}", cls, **settings)
+    if sample is not None:
+        if not selector.needs_model:
+            raise IclError(f"Method {method} uses no model, so it has no `sample` for one to read.")
+        if not is_whole(sample) or sample < 1:
+            raise IclError(f"Method {method}: sample must be a whole number above 0. Got {sample!r}.")
+        selector.sample = sample
     return selector

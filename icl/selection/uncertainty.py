@@ -40,7 +40,7 @@ class Bald(Active):
         self.passes = passes
 
     def next_batch(self, state: SelectionState) -> Indices:
-        rows = np.flatnonzero(state.available)
+        rows = state.sample(self.rows_read)
         readings = state.model.sample(state.labels, rows.tolist(), self.passes, round_draws(state))
         samples = [reading.probabilities for reading in readings]
         disagreement = entropy(np.mean(samples, axis=0)) - np.mean(list(map(entropy, samples)), axis=0)

@@ -57,7 +57,7 @@ class Tally:
         """Weights are relative to the least covered voter, so that they never all underflow."""
         self._floor = self._covered.min()
         self._weights = self._rho ** (self._floor - self._covered)
-        self._bounds = self._graph.voters @ self._weights * (1 + SLACK)
+        self._bounds = self._graph.received(self._weights) * (1 + SLACK)
 
     def _scores(self, rows: Indices) -> Gains:
         return np.array([self._weights[self._graph.voters_of(row)].sum() for row in rows.tolist()])
@@ -103,7 +103,7 @@ class VoteK(FastVoteK):
         first_stage = min(budget, max(10, math.ceil(budget / 10)))
         if len(state.labelled) < first_stage and not state.resumed:
             return super().propose(state, first_stage - len(state.labelled))
-        ranked = state.by_rising_confidence()
+        ranked = state.by_rising_confidence(max(self.sample, count))
         kept = ranked[: max(count, len(ranked) - len(ranked) // 10)]
         tally = self._tally(state)
         return [tally.take_best(np.sort(rows)) for rows in np.array_split(kept, count)]

@@ -121,6 +121,8 @@ def gather(folder: RunFolder, manifest: Mapping[str, Any], scorer: Scorer) -> Re
     comparisons = [row for control in controls[:1] for m in metrics for row in compare(series, control, m)]
     warnings = [
         *_mixed_scoring(manifest),
+        *_mixed_pipelines(manifest),
+        *_earlier_auto(manifest),
         *_troubles(cells),
         *_too_small(scorer),
         *_unscored(scorer, rows, cells),
@@ -157,6 +159,21 @@ def _mixed_scoring(manifest: Mapping[str, Any]) -> list[str]:
         f"The models are scored in different ways ({listed}), which blurs a comparison between them. "
         "Give each `scoring: generate` to compare like with like."
     ]
+
+
+def _mixed_pipelines(manifest: Mapping[str, Any]) -> list[str]:
+    models = dict.fromkeys(cell["model"] for cell in manifest["cells"])
+    used = {model: ", ".join(manifest["models"][model].get("pipeline", ())) for model in models}
+    if not (listed := "; ".join(f"{model}: {names}" for model, names in used.items() if names)):
+        return []
+    return [f"Not every model runs the plain recipe ({listed}), so a gap between models includes these."]
+
+
+def _earlier_auto(manifest: Mapping[str, Any]) -> list[str]:
+    """A run that does not record its methods' classes is from before `auto` was a method of its own."""
+    if "methods" in manifest or all(entry["name"] != "auto" for entry in manifest["study"]["methods"]):
+        return []
+    return ["In this run `auto` stands for fast-votek, which was the default when it was made."]
 
 
 def _troubles(cells: list[Record]) -> list[str]:

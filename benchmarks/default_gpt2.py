@@ -1,0 +1,38 @@
+"""The default pipeline against the papers' plain one, with GPT-2 on three data sets."""
+
+from pipelines import MINILM, print_table, run_study
+
+TASKS = ["trec", "ag_news", "yahoo_answers"]
+PLAIN = {"model": "hf:openai-community/gpt2", "max_context": 256, "as": "plain"}
+SMOOTH = PLAIN | {"smooth": True, "as": "smooth"}
+DEFAULT = SMOOTH | {"calibrate": True, "blend": True, "as": "default"}
+# These two ask for the same replies as DEFAULT, and find them in the cache.
+PARTS = [SMOOTH, SMOOTH | {"calibrate": True, "as": "calibrate"}, SMOOTH | {"blend": True, "as": "blend"}]
+KNN = ["knn", {"model": "knn", "smooth": True, "as": "smooth knn"}]
+STUDIES = [
+    {"methods": ["fast-votek", "auto"], "models": [PLAIN, *KNN], "budgets": [18, 100]},
+    {"methods": ["auto"], "models": [DEFAULT, *PARTS], "budgets": [18, 100]},
+    {"methods": ["votek", "ideal", "adaicl"], "models": [PLAIN], "budgets": [18]},
+]
+ROWS = {
+    "`fast-votek`": ("plain", "fast-votek"),
+    "`votek`": ("plain", "votek"),
+    "`ideal`": ("plain", "ideal"),
+    "`adaicl`": ("plain", "adaicl"),
+    "`auto`": ("plain", "auto"),
+    "`auto`, `smooth`": ("smooth", "auto"),
+    "`auto`, `smooth`, `calibrate`": ("calibrate", "auto"),
+    "`auto`, `smooth`, `blend`": ("blend", "auto"),
+    "The default pipeline": ("default", "auto"),
+    "`knn` alone: `fast-votek`": ("knn", "fast-votek"),
+    "`knn` alone: `auto`": ("knn", "auto"),
+    "`knn` alone: `auto`, `smooth`": ("smooth knn", "auto"),
+}
+
+if __name__ == "__main__":
+    by_set = {task: {} for task in TASKS}
+    for study in STUDIES:
+        for task, scores in by_set.items():
+            scores |= run_study("default_gpt2", task, embedder=MINILM, pool_size=500, test_size=150, **study)
+    for budget in 18, 100:
+        print_table(by_set, ROWS, budget, ("plain", "fast-votek"))

@@ -1,0 +1,50 @@
+"""A connection to a Ray cluster. Importing this needs the `ray` extra."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+
+from icl.core.errors import IclError, first_line
+
+# Ray reads both as it is imported. Under `uv run` it would upload the working folder to every node.
+os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
+
+import ray as ray
+
+RETRIES = 3
+
+
+@contextmanager
+def connected(address: str) -> Iterator[None]:
+    """A connection that the caller has made already is used, and left open."""
+    if address.startswith("ray://"):
+        raise IclError(
+            "A ray:// client cannot stream results. Run on a node of the cluster, with --ray auto."
+        )
+    if ray.is_initialized():
+        yield
+        return
+    try:
+        # Workers' logs would go to standard output, which is for results.
+        ray.init(address, log_to_driver=False, **({"include_dashboard": False} if address == "local" else {}))
+    except (ConnectionError, RuntimeError, ValueError) as error:
+        raise IclError(f"No Ray cluster answers at {address!r}: {first_line(error)}") from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+def send_code(cls: type) -> None:
+    """A user's module is not on the workers, so its code goes with the task."""
+    if not cls.__module__.startswith("icl."):
+        ray.cloudpickle.register_pickle_by_value(sys.modules[cls.__module__])
+
+
+def require_release(release: str) -> None:
+    """On a worker."""
+    if version("icl-kit") != release:
+        raise IclError(f"A Ray worker has icl-kit {version('icl-kit')}. Install {release} on every node.")

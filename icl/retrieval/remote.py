@@ -1,0 +1,45 @@
+"""Embedding on a Ray cluster. Texts and vectors travel with the tasks, so no disk is shared."""
+
+from collections.abc import Callable, Iterator, Sequence
+from importlib.metadata import version
+from typing import Any
+
+from icl.core.cluster import RETRIES, connected, ray, require_release, send_code
+from icl.core.errors import IclError, first_line
+
+
+class _Worker:
+    def __init__(self, encode: Callable[[list[str]], Any]) -> None:
+        self._encode = encode
+
+    def encode(self, release: str, texts: list[str]) -> tuple[list[str], Any]:
+        require_release(release)
+        return texts, self._encode(texts)
+
+
+def encode_on_ray(
+    address: str, encode: Callable[[list[str]], Any], own_class: type | None, shards: Sequence[list[str]]
+) -> Iterator[tuple[list[str], Any]]:
+    """Each shard with its vectors, as it is done. There is a worker for each GPU, or else for each CPU."""
+    with connected(address):
+        if own_class:
+            send_code(own_class)
+        resources = ray.cluster_resources()
+        gpus = int(resources.get("GPU", 0))
+        count = min(len(shards), max(1, gpus or int(resources.get("CPU", 0))))
+        options = {"num_cpus": 1, "num_gpus": min(1, gpus), "max_task_retries": RETRIES}
+        remote = ray.remote(max_restarts=RETRIES, **options)(_Worker)
+        workers = [remote.remote(encode) for _ in range(count)]
+        try:
+            yield from ray.util.ActorPool(workers).map_unordered(
+                lambda worker, texts: worker.encode.remote(version("icl-kit"), texts), shards
+            )
+        except ray.exceptions.RayTaskError as error:
+            raise error.cause if isinstance(error.cause, IclError) else error from None
+        except ray.exceptions.RayError as error:
+            raise IclError(
+                f"Ray lost a worker {RETRIES + 1} times: {first_line(error)} Run again to go on from here."
+            ) from None
+        finally:
+            for worker in workers:
+                ray.kill(worker)

@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import icl
+from icl.retrieval.geometry import centre, pool_mean
+from icl.retrieval.graph import nearest_neighbours
+from icl.retrieval.smoothing import Smoother, smooth_over_graph
+from icl.selection import auto
+
+pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
+
+
+def unit(vector):
+    return vector / (np.linalg.norm(vector) or 1)
+
+
+def cloud(size, seed=0, width=8):
+    raw = np.random.default_rng(seed).standard_normal((size, width)).astype("f")
+    return centre(raw, pool_mean(raw))
+
+
+def blobs(sizes, width, spread=0.3):
+    draws = np.random.default_rng(0)
+    classes = np.repeat(np.arange(len(sizes)), sizes)
+    noise = spread * draws.standard_normal((len(classes), width))
+    return (draws.standard_normal((len(sizes), width))[classes] + noise).astype("f"), classes
+
+
+@settings(max_examples=20)
+@given(st.integers(2, 60), st.integers(0, 15), st.integers(0, 99))
+def test_smoothing_over_the_graph_follows_the_formula(size, k, seed):
+    x = cloud(size, seed)
+    near, z = nearest_neighbours(x, k, np.arange(size)), x.astype(float)
+    for _ in range(2):
+        z = np.array([unit(0.3 * x[i] + 0.7 * unit(z[near[i]].sum(axis=0))) for i in range(size)])
+    assert smooth_over_graph(x, near) == pytest.approx(z, abs=1e-4)
+
+
+@pytest.mark.parametrize(("size", "k"), [(1, 0), (49, 0), (160, 3), (900, 15)])
+def test_a_query_is_smoothed_by_the_formula_alone_or_in_a_batch(size, k):
+    anchors, queries = cloud(size), cloud(7, seed=1)
+
+    def step(x, pulls):
+        cosines = anchors.astype(float) @ x
+        weights = np.clip((cosines - np.sort(cosines)[-k - 1]) / 0.01, 0, 1)
+        return unit(0.3 * x + 0.7 * unit(weights @ pulls))
+
+    first = np.array([step(x, anchors) for x in anchors])
+    expected, smoother = np.array([step(x, first) for x in queries]), Smoother.over(anchors)
+    assert smoother(queries) == pytest.approx(expected, abs=1e-4)
+    assert smoother(queries[3:4]) == pytest.approx(expected[3:4], abs=1e-4)
+
+
+def test_the_order_of_tied_anchors_changes_nothing():
+    anchors = np.sign(cloud(200, width=4)) / 2
+    queries = cloud(9, width=4)
+    assert Smoother.over(anchors[::-1].copy())(queries) == pytest.approx(
+        Smoother.over(anchors)(queries), abs=1e-5
+    )
+
+
+@pytest.mark.parametrize("width", [16, 200])
+def test_each_cluster_gives_the_point_nearest_its_unsmoothed_mean_largest_first(width):
+    raw, classes = blobs([20, 150, 40, 90], width)
+    x, expected = centre(raw, pool_mean(raw)), []
+    for number in 1, 3, 2, 0:
+        rows = np.flatnonzero(classes == number)
+        expected.append(min(rows, key=lambda row: np.linalg.norm(x[row] - x[rows].mean(axis=0))))
+    assert icl.select(raw, 4) == icl.select(raw, 4, "auto") == expected
+
+
+def test_it_goes_on_with_the_clusters_that_have_no_label():
+    raw, classes = blobs([50] * 6, 16)
+    assert sorted(classes[icl.select(raw, 3, labelled=[0, 120, 299])]) == [1, 3, 4]
+
+
+def test_it_finds_more_classes_than_kmeans_in_a_noisy_pool():
+    draws = np.random.default_rng(0)
+    classes = np.arange(1500) % 30
+    raw = draws.standard_normal((30, 60))[classes] + 2.0 * draws.standard_normal((1500, 60))
+
+    def classes_found(method):
+        return sum(len(set(classes[icl.select(raw, 30, method, seed=seed)])) for seed in range(3))
+
+    assert classes_found("auto") > classes_found("kmeans")
+
+
+def test_the_main_directions_keep_the_cosines_of_a_flat_pool():
+    x = centre(cloud(300, width=20) @ cloud(20, width=400), np.zeros(400, "f"))
+    projected = auto._in_main_directions(x)
+    assert projected.shape == (300, 128)
+    assert projected @ projected.T == pytest.approx(x @ x.T, abs=1e-4)

@@ -1,0 +1,212 @@
+"""`smooth`, `calibrate` and `blend`, in studies and in banks."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from bank_helpers import CLASSES, GOLD, label_pending, make_bank
+from helpers import all_rows, labelled_set, support_rows
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.metrics.pairwise import cosine_similarity
+
+import icl
+from icl.learners.adjustment import matching_weights
+from icl.learners.embedding import NearestNeighbours
+from icl.learners.pipeline import PLAIN, Pipeline
+
+pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
+
+FIXTURES = Path(__file__).parent / "fixtures"
+QUERIES = [text for text, _ in support_rows("test")[:6]]
+OFF = {"smooth": False, "calibrate": False, "blend": 0}
+
+
+def table(predictor, queries=QUERIES, **options):
+    return np.array([list(made.probabilities.values()) for made in predictor.predict(queries, **options)])
+
+
+def normalised(rows):
+    return rows / rows.sum(axis=-1, keepdims=True)
+
+
+@pytest.fixture
+def model(tiny_model):
+    engine = icl.load_model(f"hf:{tiny_model()}")
+    return lambda **settings: icl.FewShot(engine, **{"max_context": 96} | settings)
+
+
+@pytest.fixture(scope="module")
+def labelled(support, embedder):
+    whole = labelled_set(support, support_rows()[:150], embedder)
+    return replace(whole, demonstrations=whole.demonstrations[:14])
+
+
+@settings(max_examples=30)
+@given(st.integers(1, 64), st.integers(2, 80), st.integers(0, 99), st.booleans())
+def test_the_weights_are_the_optimum_even_where_probabilities_are_zero(rows, classes, seed, sparse):
+    draws = np.random.default_rng(seed)
+    p = draws.dirichlet(np.ones(classes), rows) * np.exp(3 * draws.standard_normal(classes))
+    p[:, 1:] *= draws.random((rows, classes - 1)) > 0.8 * sparse
+    shares = draws.dirichlet(np.ones(classes))
+    weights = matching_weights(normalised(p), shares)
+    assert normalised(p * weights).sum(axis=0) + np.log(weights) / 4 == pytest.approx(rows * shares, abs=0.02)
+
+
+def test_a_bias_is_removed_and_unequal_classes_are_kept():
+    fair = np.array([[0.8, 0.2]] * 48 + [[0.3, 0.7]] * 16)
+    biased = normalised(fair * [1, 9])
+    assert normalised(biased * matching_weights(biased, fair.mean(axis=0))) == pytest.approx(fair, abs=0.01)
+
+
+def test_calibrate_matches_the_vote_on_the_pools_inputs(model, labelled):
+    inputs, plain = labelled.space.pool.inputs, model().fit(labelled)
+    votes = table(NearestNeighbours().fit(labelled), inputs).mean(axis=0)
+    weights = matching_weights(table(plain, inputs, leave_out_same=True), normalised(14 * votes + 1))
+    calibrated = table(model(calibrate=True).fit(labelled))
+    assert calibrated == pytest.approx(normalised(table(plain) * weights), abs=1e-4)
+    assert calibrated != pytest.approx(table(plain), abs=0.01)
+
+
+def test_without_labels_calibrate_evens_the_classes_and_blend_does_nothing(model, labelled):
+    empty, inputs = replace(labelled, demonstrations=[]), labelled.space.pool.inputs
+    means = table(model(calibrate=True).fit(empty), inputs).mean(axis=0)
+    assert means == pytest.approx(1 / len(means), abs=0.01)
+    assert table(model(blend=True).fit(empty)) == pytest.approx(table(model().fit(empty)))
+
+
+@pytest.mark.parametrize(("blend", "share"), [(True, 0.5), (0.2, 0.2), (1, 1)])
+def test_blend_is_the_weighted_mean_and_never_uses_a_rows_own_label(blend, share, model, labelled):
+    texts = [shown.example for shown in labelled.demonstrations[:4]]
+    own, votes, both = (
+        table(learner.fit(labelled), texts, leave_out_same=True)
+        for learner in (model(), NearestNeighbours(), model(blend=blend))
+    )
+    assert both == pytest.approx((1 - share) * own + share * votes)
+
+
+def test_smooth_retrieves_and_votes_by_smoothed_cosines(model, labelled):
+    shown, space = labelled.demonstrations, labelled.space
+    share = 1 - 14 * 3 / 150
+    raw = space.embed([*map(labelled.task.example, QUERIES), *(one.example for one in shown)])
+    mixed = (1 - share) * raw + share * space.pool.smoother(raw)
+    cosines = cosine_similarity(mixed[: len(QUERIES)], mixed[len(QUERIES) :])
+    marks = np.array([[one.output == label for label in labelled.task.labels] for one in shown])
+    votes = table(NearestNeighbours(smooth=True).fit(labelled))
+    assert votes == pytest.approx(normalised(np.exp(cosines / 0.07 / (1 + share)) @ marks), abs=1e-4)
+
+    def used(**setting):
+        return [
+            made.demonstration_ids
+            for made in model(max_shots=2, max_context=256, **setting).fit(labelled).predict(QUERIES)
+        ]
+
+    expected = [tuple(shown[row].example.id for row in np.argsort(row)[-2:]) for row in cosines]
+    assert used(smooth=True) == expected != used()
+
+
+@pytest.mark.parametrize(("pool", "labels"), [(150, 50), (49, 14)])
+def test_smooth_does_nothing_with_many_labels_or_a_tiny_pool(pool, labels, support, embedder):
+    whole = labelled_set(support, support_rows()[:pool], embedder)
+    some = replace(whole, demonstrations=whole.demonstrations[:labels])
+    assert (
+        table(NearestNeighbours(smooth=True).fit(some)).tolist()
+        == table(NearestNeighbours().fit(some)).tolist()
+    )
+
+
+def test_a_query_gets_the_same_answer_alone_or_in_a_batch(model, labelled):
+    everything = {"smooth": True, "calibrate": True, "blend": True, "cache": False}
+    alone = table(model(**everything).fit(labelled), QUERIES[2:3])
+    assert alone == pytest.approx(table(model(**everything).fit(labelled))[2:3], abs=1e-4)
+
+
+def test_studies_are_plain_unless_they_ask_and_the_report_says_so(run, tiny):
+    def outcome(**setting):
+        results = run(methods=["random"], budgets=[0, 12], models=[tiny(**setting)])
+        return [row["probabilities"] for row in all_rows(results)], " ".join(results.warnings)
+
+    plain, said = outcome()
+    assert (plain, "plain recipe" in said) == (outcome(**OFF)[0], False)
+    for name in OFF:
+        changed, said = outcome(**{name: True})
+        assert (changed != plain, f"tiny: {name}" in said) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [({"calibrate": True, "scoring": "generate"}, "only generates"), ({"blend": 1.5}, "blend")],
+)
+def test_a_setting_that_cannot_work_is_refused(setting, message, run, tiny):
+    with pytest.raises(icl.IclError, match=message):
+        run(models=[tiny(**setting)])
+
+
+def test_a_forecast_counts_the_calibrations_requests(write_study, tiny, tmp_path):
+    study = write_study(methods=["random"], models=[tiny(cache=False, calibrate=True)])
+    assert icl.forecast(study, tmp_path / "out", progress=False).models[0]["requests"] == 12 + 64
+
+
+def test_a_new_bank_has_the_default_pipeline_which_a_learner_can_turn_off(bank, model, embedder):
+    assert bank.pipeline == Pipeline(smooth=True)
+    apart = replace(
+        labelled_set(bank.task, list(GOLD.items())[:120], embedder), demonstrations=bank.demonstrations
+    )
+    assert table(model(**OFF).fit(bank)) == pytest.approx(table(model().fit(apart)), abs=1e-4)
+    asked = model(**bank.pipeline.model_dump())
+    assert table(model().fit(bank)) == pytest.approx(table(asked.fit(apart)), abs=1e-4)
+
+
+def test_a_format_2_bank_keeps_its_pipeline_and_its_answers_without_its_pool(tmp_path, model, empty_cache):
+    bank = icl.Bank.open(shutil.copytree(FIXTURES / "bank-format-2", tmp_path / "moved"))
+    assert not list(bank.path.glob("pool-*"))
+    (prediction,) = bank.predictor().predict(["I was charged twice"])
+    assert prediction.probabilities["billing"] == pytest.approx(0.5147, abs=1e-3)
+    everything = table(model(smooth=True, calibrate=True, blend=0.5).fit(bank))
+    assert table(model().fit(bank)).tolist() == everything.tolist() != table(model(**OFF).fit(bank)).tolist()
+    assert model(scoring="generate").fit(bank).predict(QUERIES[:1])[0].probabilities is None
+
+
+def test_a_bank_of_free_text_stays_plain(tmp_path):
+    assert make_bank(tmp_path, labels=None).pipeline == PLAIN
+
+
+@pytest.mark.parametrize(("pattern", "setting"), [("anchors-*", "smooth"), ("inputs-*", "calibrate")])
+def test_what_the_pipeline_needs_outlives_the_pool_or_is_made_again_from_it(pattern, setting, bank, model):
+    def answers(on=True):
+        return table(model(**{setting: on}).fit(icl.Bank.open(bank.path)))
+
+    expected, (file,), (pool,) = answers(), bank.path.glob(pattern), bank.path.glob("pool-*")
+    file.write_text("damaged")
+    assert answers() == pytest.approx(expected, abs=1e-4)
+    pool.unlink()
+    assert answers() == pytest.approx(expected, abs=1e-4)
+    file.unlink()
+    with pytest.raises(icl.IclError, match=f"--set {setting}=false"):
+        answers()
+    assert answers(on=False).shape == (len(QUERIES), len(CLASSES))
+
+
+def test_a_format_1_bank_stays_plain_and_in_format_1_when_it_goes_on(tmp_path):
+    bank = icl.Bank.open(shutil.copytree(FIXTURES / "bank-format-1", tmp_path / "old"))
+    with pytest.raises(icl.IclError, match="--pool FILE"):
+        bank.predictor(smooth=True).predict(QUERIES)
+    make_bank(tmp_path)
+    bank.select(3, pool=tmp_path / "bank-pool.csv")
+    label_pending(bank)
+    stored = json.loads((bank.path / "bank.json").read_text())
+    assert (stored["format"], "pipeline" in stored) == (1, False)
+    assert table(bank.predictor()).tolist() == table(bank.predictor(smooth=False)).tolist()
+    assert table(bank.predictor()).tolist() != table(bank.predictor(smooth=True)).tolist()
+
+
+def test_an_earlier_run_says_what_auto_meant(run):
+    results = run(methods=["auto"])
+    assert "stands for fast-votek" not in " ".join(results.warnings)
+    manifest = json.loads((path := results.folder / "run.json").read_text())
+    del manifest["methods"], manifest["models"]["knn"]["pipeline"]
+    path.write_text(json.dumps(manifest))
+    assert "stands for fast-votek" in " ".join(icl.report(results.folder).warnings)
