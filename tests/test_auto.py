@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from helpers import spy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -7,7 +8,7 @@ import icl
 from icl.retrieval.geometry import centre, pool_mean
 from icl.retrieval.graph import nearest_neighbours
 from icl.retrieval.smoothing import Smoother, smooth_over_graph
-from icl.selection import auto
+from icl.selection import auto, pool
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 
@@ -45,7 +46,7 @@ def test_a_query_is_smoothed_by_the_formula_alone_or_in_a_batch(size, k):
     def step(x, pulls):
         cosines = anchors.astype(float) @ x
         weights = np.clip((cosines - np.sort(cosines)[-k - 1]) / 0.01, 0, 1)
-        return unit(0.3 * x + 0.7 * unit(weights @ pulls))
+        return unit(0.3 * x + 0.7 * min(1, weights.sum()) * unit(weights @ pulls))
 
     first = np.array([step(x, anchors) for x in anchors])
     expected, smoother = np.array([step(x, first) for x in queries]), Smoother.over(anchors)
@@ -92,3 +93,19 @@ def test_the_main_directions_keep_the_cosines_of_a_flat_pool():
     projected = auto._in_main_directions(x)
     assert projected.shape == (300, 128)
     assert projected @ projected.T == pytest.approx(x @ x.T, abs=1e-4)
+
+
+def test_neighbours_that_tie_but_for_rounding_do_not_pull():
+    anchors = cloud(200, width=64)
+    anchors[:5] = anchors[0] * (1 + 2e-7 * np.arange(5, dtype="f"))[:, None]
+    query = unit(anchors[0] + anchors[9] / 2)[None]
+    assert Smoother.over(anchors)(query) == pytest.approx(query, abs=1e-3)
+
+
+def test_many_labels_do_not_multiply_the_clusters_and_budgets_share_the_graph(monkeypatch, run):
+    clustered, built = spy(monkeypatch, auto, "k_means"), spy(monkeypatch, pool, "nearest_neighbours")
+    monkeypatch.setattr(auto, "MOST_COUNTED_LABELS", 20)
+    assert len(icl.select(cloud(300), 5, labelled=range(150))) == 5
+    assert clustered[0][1] == 25
+    run(methods=["auto"], budgets=[4, 8, 12])
+    assert len(built) == 2

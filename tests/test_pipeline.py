@@ -7,14 +7,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from bank_helpers import CLASSES, GOLD, label_pending, make_bank
+from bank_helpers import CLASSES, GOLD, label_pending, make_bank, write_table
 from helpers import all_rows, labelled_set, support_rows
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics.pairwise import cosine_similarity
 
 import icl
-from icl.learners.adjustment import matching_weights
+from icl.learners.adjustment import Adjustment, matching_weights
+from icl.learners.base import classify
 from icl.learners.embedding import NearestNeighbours
 from icl.learners.pipeline import PLAIN, Pipeline
 
@@ -46,11 +47,10 @@ def labelled(support, embedder):
 
 
 @settings(max_examples=30)
-@given(st.integers(1, 64), st.integers(2, 80), st.integers(0, 99), st.booleans())
-def test_the_weights_are_the_optimum_even_where_probabilities_are_zero(rows, classes, seed, sparse):
+@given(st.integers(1, 64), st.integers(2, 80), st.integers(0, 99))
+def test_the_weights_are_the_optimum(rows, classes, seed):
     draws = np.random.default_rng(seed)
     p = draws.dirichlet(np.ones(classes), rows) * np.exp(3 * draws.standard_normal(classes))
-    p[:, 1:] *= draws.random((rows, classes - 1)) > 0.8 * sparse
     shares = draws.dirichlet(np.ones(classes))
     weights = matching_weights(normalised(p), shares)
     assert normalised(p * weights).sum(axis=0) + np.log(weights) / 4 == pytest.approx(rows * shares, abs=0.02)
@@ -65,10 +65,48 @@ def test_a_bias_is_removed_and_unequal_classes_are_kept():
 def test_calibrate_matches_the_vote_on_the_pools_inputs(model, labelled):
     inputs, plain = labelled.space.pool.inputs, model().fit(labelled)
     votes = table(NearestNeighbours().fit(labelled), inputs).mean(axis=0)
-    weights = matching_weights(table(plain, inputs, leave_out_same=True), normalised(14 * votes + 1))
+    weights = matching_weights(table(plain, inputs, leave_out_same=True) + 1e-4, normalised(14 * votes + 1))
     calibrated = table(model(calibrate=True).fit(labelled))
-    assert calibrated == pytest.approx(normalised(table(plain) * weights), abs=1e-4)
+    assert calibrated == pytest.approx(normalised((table(plain) + 1e-4) * weights), abs=1e-4)
     assert calibrated != pytest.approx(table(plain), abs=0.01)
+
+
+def calibrated(labelled, probabilities_of):
+    """Around a model that gives these probabilities for a text, or refuses it."""
+
+    def ask(queries, left_out):
+        rows = (probabilities_of(query.text) for query in queries)
+        refusal = icl.Prediction(None, "refused")
+        return [refusal if row is None else classify(labelled.task.labels, row) for row in rows]
+
+    return Adjustment(labelled, Pipeline(calibrate=True), ask)
+
+
+def test_a_class_that_a_server_never_lists_does_not_take_over(labelled):
+    rare, query = labelled.demonstrations[0].output, labelled.task.example("a query")
+    listed = np.array([label != rare for label in labelled.task.labels]) * np.array([50.0] + [1] * 7)
+    adjust = calibrated(labelled, lambda text: listed + 1e-9 * (text == query.text))
+    assert 0 < adjust([query], [None])[0].probabilities[rare] < 0.3
+
+
+def test_refused_inputs_are_left_out_of_the_target_too(labelled):
+    voter = NearestNeighbours().fit(labelled)
+    first = next(iter(labelled.task.labels))
+    kept = [one for one in labelled.space.pool.inputs if GOLD[one.text] == first]
+    adjust = calibrated(labelled, lambda text: np.ones(8) if GOLD[text] == first else None)
+    with pytest.warns(icl.Notice, match=f"for {len(kept)} of calibrate's 64"):
+        found = list(adjust(kept[:1], [None])[0].probabilities.values())
+    assert found == pytest.approx(normalised(14 * table(voter, kept).mean(axis=0) + 1), abs=0.04)
+
+
+def test_calibrate_never_uses_a_rows_own_label(model, labelled):
+    own, *others = labelled.demonstrations
+
+    def answer(label):
+        relabelled = replace(labelled, demonstrations=[replace(own, output=label), *others])
+        return table(model(calibrate=True, max_shots=1).fit(relabelled), [own.example], leave_out_same=True)
+
+    assert answer("login") == pytest.approx(answer("billing"), abs=1e-5)
 
 
 def test_without_labels_calibrate_evens_the_classes_and_blend_does_nothing(model, labelled):
@@ -190,6 +228,19 @@ def test_what_the_pipeline_needs_outlives_the_pool_or_is_made_again_from_it(patt
     assert answers(on=False).shape == (len(QUERIES), len(CLASSES))
 
 
+def test_an_open_bank_outlives_a_new_pool_or_says_what_happened(bank, model, tmp_path):
+    expected = bank.prompter().text(QUERIES[0])
+    prompter, predictor = (
+        icl.Bank.open(bank.path).prompter(),
+        model(calibrate=True).fit(icl.Bank.open(bank.path)),
+    )
+    bank.select(1, pool=write_table(tmp_path / "new.csv", ["id", "text"], enumerate(list(GOLD)[130:200])))
+    assert prompter.text(QUERIES[0]) == expected
+    with pytest.raises(icl.IclError, match="Open the bank again"):
+        predictor.predict(QUERIES)
+    assert len(list(bank.path.glob("inputs-*"))) == 1
+
+
 def test_a_format_1_bank_stays_plain_and_in_format_1_when_it_goes_on(tmp_path):
     bank = icl.Bank.open(shutil.copytree(FIXTURES / "bank-format-1", tmp_path / "old"))
     with pytest.raises(icl.IclError, match="--pool FILE"):
@@ -201,6 +252,7 @@ def test_a_format_1_bank_stays_plain_and_in_format_1_when_it_goes_on(tmp_path):
     assert (stored["format"], "pipeline" in stored) == (1, False)
     assert table(bank.predictor()).tolist() == table(bank.predictor(smooth=False)).tolist()
     assert table(bank.predictor()).tolist() != table(bank.predictor(smooth=True)).tolist()
+    assert not list(bank.path.glob("inputs-*"))
 
 
 def test_an_earlier_run_says_what_auto_meant(run):

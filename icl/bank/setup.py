@@ -67,7 +67,7 @@ def create_bank(
         # Of two that start the same bank, one fails here.
         (log := path / "labels.jsonl").touch(exist_ok=False)
     try:
-        _save_pool_files(path, intake, space, encoder)
+        _save_pool_files(path, intake, space, encoder, FORMAT)
         append_log(log, list(map(log_line, intake.answers)))
         record = EmbedderRecord(name=encoder.name, revision=encoder.identity)
         pipeline = MEASURED_BEST if task.labels else PLAIN
@@ -84,7 +84,9 @@ def replace_pool(store: Store, source: str, embedder: Embedder) -> None:
     """The bank's own answers win over labels in the newer pool."""
     old = store.manifest.pool
     intake = read_pool(source, store.task, old.id_column, old.label_column, store.known())
-    _save_pool_files(store.path, intake, measure_space(intake.examples, embedder), embedder)
+    _save_pool_files(
+        store.path, intake, measure_space(intake.examples, embedder), embedder, store.manifest.format
+    )
     with store.locked():
         store.update(pool=intake.record)
         notify(f"The bank's pool is now {intake.record.name}, with {intake.record.rows:,} rows.")
@@ -101,10 +103,13 @@ def replace_pool(store: Store, source: str, embedder: Embedder) -> None:
             file.unlink(missing_ok=True)
 
 
-def _save_pool_files(folder: Path, intake: Intake, space: dict[str, Vectors], embedder: Embedder) -> None:
+def _save_pool_files(
+    folder: Path, intake: Intake, space: dict[str, Vectors], embedder: Embedder, format: int
+) -> None:
     save_pool(folder, intake)
     save_arrays(space_file(folder, intake.record), space)
-    save_survey(folder, intake.record, Space(embedder, space["mean"]).surveying(intake.examples).pool)
+    if format > 1:
+        save_survey(folder, intake.record, Space(embedder, space["mean"]).surveying(intake.examples).pool)
 
 
 def _pool_files(folder: Path, record: PoolRecord) -> list[Path]:

@@ -1,7 +1,7 @@
 """What `smooth` and `calibrate` need of a bank's pool, stored so that the pool itself can be deleted."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -26,10 +26,18 @@ def survey_files(folder: Path, pool: PoolRecord) -> tuple[Path, Path]:
 
 def save_survey(folder: Path, pool: PoolRecord, survey: Survey) -> None:
     anchors, inputs = survey_files(folder, pool)
-    with replacing(anchors) as draft:
+    _save_anchors(anchors, survey)
+    _save_inputs(inputs, survey)
+
+
+def _save_anchors(path: Path, survey: Survey) -> None:
+    with replacing(path) as draft:
         draft.write_bytes(save(survey.smoother.arrays))
+
+
+def _save_inputs(path: Path, survey: Survey) -> None:
     lines = (json.dumps({"id": one.id, "fields": one.fields}, ensure_ascii=False) for one in survey.inputs)
-    write_atomic(inputs, "".join(f"{line}\n" for line in lines))
+    write_atomic(path, "".join(f"{line}\n" for line in lines))
 
 
 class StoredSurvey:
@@ -43,16 +51,19 @@ class StoredSurvey:
     def smoother(self) -> Smoother:
         with suppress(OSError, SafetensorError, ValueError):
             return Smoother.stored(load_file(self._anchors), len(self._space.mean))
-        return self._afresh("smooth", self._anchors).smoother
+        return self._afresh("smooth", self._anchors, _save_anchors).smoother
 
     @cached_property
     def inputs(self) -> Sequence[Example]:
         with suppress(OSError, ValueError):
             if items := list(map(Item.model_validate_json, self._inputs.read_bytes().splitlines())):
                 return [item.example(self._store.task, self._inputs) for item in items]
-        return self._afresh("calibrate", self._inputs).inputs
+        return self._afresh("calibrate", self._inputs, _save_inputs).inputs
 
-    def _afresh(self, setting: str, file: Path) -> Survey:
+    def _afresh(self, setting: str, file: Path, keep: Callable[[Path, Survey], None]) -> Survey:
+        self._store.refresh()
+        if self._store.manifest.pool.digest != self._record.digest:
+            raise IclError("The bank's pool was replaced while it was open. Open the bank again.")
         if not has_pool(self._store):
             raise IclError(
                 f"{setting} needs {file}, which is missing or damaged. `icl select --pool FILE` makes it, "
@@ -61,5 +72,5 @@ class StoredSurvey:
         survey = self._space.surveying(load_pool(self._store)).pool
         # A bank may be read-only.
         with suppress(IclError):
-            save_survey(self._store.path, self._record, survey)
+            keep(file, survey)
         return survey

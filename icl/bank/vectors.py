@@ -92,6 +92,12 @@ def serving_space(store: Store, embedder: Embedder) -> Space:
         # A bank may be read-only, and these can be made again.
         with suppress(IclError):
             save_arrays(path, {key: carried[text] for text, key in keys.items()})
+    # Now, since another process may replace the pool before the first query.
+    with suppress(IclError):
+        if store.manifest.pipeline.smooth:
+            _ = space.pool.smoother
+        if store.manifest.pipeline.calibrate:
+            _ = space.pool.inputs
     return replace(space, embedder=serving)
 
 

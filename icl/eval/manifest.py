@@ -27,7 +27,7 @@ def describe(plan: Plan) -> dict[str, Any]:
         "models": {
             label: {
                 "identity": model.identity,
-                "pipeline": model.learner.pipeline.turned_on,
+                "pipeline": model.learner.pipeline_settings.turned_on,
                 **_describe_prompting(model.learner, task),
             }
             for label, model in plan.models.items()

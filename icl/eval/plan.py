@@ -98,8 +98,9 @@ class Plan:
             entry.label: load_selector(entry.name, **self._settings[entry.label]) for entry in study.methods
         }
         for entry in study.methods:
-            if study.active_learning and study.active_learning.sample and "sample" not in entry.settings:
-                self.selectors[entry.label].sample = study.active_learning.sample
+            shared = study.active_learning.sample if study.active_learning else None
+            if shared and entry.settings.get("sample") is None:
+                self.selectors[entry.label].most_rows_read = shared
             if entry.model and not self.selectors[entry.label].needs_model:
                 raise IclError(f"Method {entry.label} uses no model. Remove its `model` setting.")
         self.dataset: Dataset = load_dataset(study, folder)
@@ -136,7 +137,7 @@ class Plan:
             seed: int,
             picks: Selection | None,
         ) -> Iterator[Cell]:
-            uses_pool = budget or model.learner.pipeline.calibrate
+            uses_pool = budget or model.learner.pipeline_settings.calibrate
             source = picks.source if picks else self.pool_digests[seed] if uses_pool else ""
             own = bool(picks and picks.judge and picks.judge.identity == model.identity)
             for name, rows in self.test_digests.items():
@@ -165,9 +166,9 @@ class Plan:
             require_able(selector, entry.label, judge.learner, judge.label, self.dataset.task)
         method = class_identity(type(selector)), self._settings[entry.label], judge and judge.identity
         rows = len(self.dataset.pools[seed])
-        shortcuts = ["approximate"] * is_large(rows) + [str(selector.sample)] * bool(
-            judge and rows > selector.sample
-        )
+        shortcuts = ["approximate"] if is_large(rows) else []
+        if judge and rows > selector.most_rows_read:
+            shortcuts.append(str(selector.most_rows_read))
         source = digest(self._common, method, self.pool_digests[seed], seed, *shortcuts)
         size = max(b for b in self.study.scored_budgets if b != "all") if selector.nested else budget
         return Selection(source, entry.label, selector, judge, seed, size)

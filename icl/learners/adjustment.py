@@ -16,6 +16,8 @@ Ask = Callable[[Sequence[Example], Sequence[int | None]], list[Prediction]]
 
 #: The spread that log-weights are expected to have. It holds back those that few inputs speak for.
 SPREAD = 2.0
+#: A server gives 0 to a class that it does not list, and no finite weight would make up for that.
+LEAST_PROBABILITY = 1e-4
 
 
 def matching_weights(probabilities: Probabilities, shares: Probabilities) -> Probabilities:
@@ -23,8 +25,7 @@ def matching_weights(probabilities: Probabilities, shares: Probabilities) -> Pro
     from scipy.optimize import minimize
     from scipy.special import logsumexp, softmax
 
-    with np.errstate(divide="ignore"):
-        logs = np.log(probabilities)
+    logs = np.log(probabilities)
 
     def loss(shifts: Probabilities) -> tuple[float, Probabilities]:
         wanted, pull = len(logs) * shares, shifts / SPREAD**2
@@ -47,6 +48,8 @@ class Adjustment:
         self._voter = None
         if labelled.demonstrations:
             self._voter = NearestNeighbours(smooth=pipeline.smooth).fit(labelled)
+        self._shown = self._voter.demonstrations if self._voter else []
+        self._weights: dict[int | None, Probabilities] = {}
 
     @property
     def inputs(self) -> Sequence[Example]:
@@ -63,9 +66,11 @@ class Adjustment:
         share = self._pipeline.blend
         votes = self._voter.answer(queries, left_out) if share and self._voter else [None] * len(queries)
         adjusted = []
-        for made, vote in zip(predictions, votes, strict=True):
+        for made, vote, own in zip(predictions, votes, left_out, strict=True):
             if made.probabilities:
-                weights = self._row(made) * self._corrections
+                weights = self._row(made)
+                if self._pipeline.calibrate:
+                    weights = (weights + LEAST_PROBABILITY) * self._corrections(own)
                 weights /= weights.sum()
                 if vote and vote.probabilities:
                     weights = (1 - share) * weights + share * self._row(vote)
@@ -76,21 +81,31 @@ class Adjustment:
             adjusted.append(made)
         return adjusted
 
-    @cached_property
-    def _corrections(self) -> Probabilities:
-        answered = [self._row(made) for made in self.on_inputs if made.probabilities]
-        if not answered:
-            if self.inputs:
-                notify("The model gave no probabilities for the pool's inputs, so calibrate does nothing.")
-            return np.ones(len(self._labels))
-        return matching_weights(np.array(answered), self._expected_shares())
+    def _corrections(self, left_out: int | None) -> Probabilities:
+        """Nothing here rests on the label of the demonstration that is left out."""
+        if left_out not in self._weights:
+            barred = None if left_out is None else self._shown[left_out].example.id
+            usable = [(text, made) for text, made in self._answered if barred not in made.demonstration_ids]
+            self._weights[left_out] = np.ones(len(self._labels))
+            if usable:
+                rows = np.array([self._row(made) for _, made in usable]) + LEAST_PROBABILITY
+                shares = self._expected_shares([text for text, _ in usable], left_out)
+                self._weights[left_out] = matching_weights(rows, shares)
+        return self._weights[left_out]
 
-    def _expected_shares(self) -> Probabilities:
+    @cached_property
+    def _answered(self) -> list[tuple[Example, Prediction]]:
+        pairs = [pair for pair in zip(self.inputs, self.on_inputs, strict=True) if pair[1].probabilities]
+        if len(pairs) < len(self.inputs):
+            notify(f"The model gave probabilities for {len(pairs)} of calibrate's {len(self.inputs)} inputs.")
+        return pairs
+
+    def _expected_shares(self, inputs: Sequence[Example], left_out: int | None) -> Probabilities:
         """The vote's mean on the inputs, weighed as so many labels, with one more of each class."""
         counts = np.ones(len(self._labels))
-        if self._voter:
-            votes = [self._row(vote) for vote in self._voter.predict(self.inputs)]
-            counts += len(self._voter.demonstrations) * np.mean(votes, axis=0)
+        if self._voter and (labels := len(self._shown) - (left_out is not None)):
+            votes = self._voter.answer(inputs, [left_out] * len(inputs))
+            counts += labels * np.mean(list(map(self._row, votes)), axis=0)
         shares: Probabilities = counts / counts.sum()
         return shares
 

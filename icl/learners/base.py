@@ -117,7 +117,7 @@ class Learner(ABC):
     #: What its predictions depend on, where its class and settings do not say it all.
     fingerprint: str = ""
     #: What its own settings say of `smooth`, `calibrate` and `blend`.
-    pipeline: Pipeline = PLAIN
+    pipeline_settings: Pipeline = PLAIN
 
     @abstractmethod
     def fit(self, labelled: Labelled) -> Predictor: ...

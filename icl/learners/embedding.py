@@ -30,12 +30,12 @@ class NearestNeighbours(_EmbeddingLearner):
 
     @validate_call
     def __init__(self, *, temperature: Positive = 0.07, smooth: bool | None = None) -> None:
-        self.pipeline = asked_for(smooth=smooth)
+        self.pipeline_settings = asked_for(smooth=smooth)
         self.temperature = temperature
 
     def fit(self, labelled: Labelled) -> Predictor:
         self.check(labelled.task)
-        return _Vote(labelled, self.pipeline, self.temperature)
+        return _Vote(labelled, self.pipeline_settings, self.temperature)
 
 
 class LinearProbe(_EmbeddingLearner):
@@ -43,12 +43,12 @@ class LinearProbe(_EmbeddingLearner):
 
     @validate_call
     def __init__(self, *, c: Positive = 10.0, smooth: bool | None = None) -> None:
-        self.pipeline = asked_for(smooth=smooth)
+        self.pipeline_settings = asked_for(smooth=smooth)
         self.c = c
 
     def fit(self, labelled: Labelled) -> Predictor:
         self.check(labelled.task)
-        return _Regression(labelled, self.pipeline, self.c)
+        return _Regression(labelled, self.pipeline_settings, self.c)
 
 
 class _OnEmbeddings(Predictor):

@@ -65,14 +65,14 @@ class FewShot(Learner):
         self.max_shots = max_shots
         self.max_new_tokens = max_new_tokens
         self.seed = seed
-        self.pipeline = asked_for(smooth=smooth, calibrate=calibrate, blend=blend)
+        self.pipeline_settings = asked_for(smooth=smooth, calibrate=calibrate, blend=blend)
         self.replies = Replies(self.engine, cache=cache)
 
     def identity(self, task: Task) -> str:
         """Everything that predictions depend on, apart from the demonstrations and their retrieval."""
         limits = self.max_context, self.max_shots, self.max_new_tokens
         parts = self.engine.identity, self.engine.chat, self.engine.counting, self.scoring(task), limits
-        return digest(*parts, *self.pipeline.turned_on.items())
+        return digest(*parts, *self.pipeline_settings.turned_on.items())
 
     def retrieving(self, retrieval: RetrievalMode, seed: int) -> Self:
         """The same loaded model, with another way to retrieve."""
@@ -108,7 +108,7 @@ class FewShot(Learner):
         return bool(task.labels) and self.scoring(task) != "generate"
 
     def check(self, task: Task) -> None:
-        for name in sorted(self.pipeline.turned_on.keys() - {"smooth"}):
+        for name in sorted(self.pipeline_settings.turned_on.keys() - {"smooth"}):
             if not self.can_adjust(task):
                 lack = "this model only generates" if task.labels else f"the task {task.name} has no classes"
                 raise IclError(f"{name} works on the probabilities of classes, and {lack}. Leave it out.")
@@ -133,7 +133,7 @@ class FewShotPredictor(Predictor):
             order = generator(learner.seed, "retrieval").permutation(len(self.demonstrations))
             self._offered = self._packer.fixed_set([self.demonstrations[position] for position in order])
         examples = [shown.example for shown in self._offered]
-        pipeline = labelled.pipeline.overridden(learner.pipeline)
+        pipeline = labelled.pipeline.overridden(learner.pipeline_settings)
         space = self.space.smoothed(pipeline.smooth, len(self.demonstrations))
         self._retriever = Retriever(learner.retrieval, examples, space, learner.seed)
         adjusts = (pipeline.calibrate or pipeline.blend) and learner.can_adjust(self.task)

@@ -114,7 +114,18 @@ class Embedder:
 
         unloaded = self.carrying({})
         unloaded._loaded = []
-        return encode_on_ray(self._ray, unloaded._encode, self._class, _shards(texts, TEXTS_PER_RAY_SHARD))
+        return encode_on_ray(
+            self._ray, unloaded._encode_on_worker, self._class, _shards(texts, TEXTS_PER_RAY_SHARD)
+        )
+
+    def _encode_on_worker(self, texts: list[str]) -> Vectors:
+        if (
+            not self._loaded
+            and Path(self.name).is_dir()
+            and checkpoint_revision(self.name, None) != self.identity
+        ):
+            raise IclError(f"A Ray worker has other weights in {self.name}. Copy the folder to every node.")
+        return self._encode(texts)
 
     def _encode(self, texts: list[str]) -> Vectors:
         vectors = np.asarray(self._encoder.encode(texts), dtype="<f4")

@@ -59,7 +59,7 @@ class Active(Selector):
 
     @property
     def rows_read(self) -> int:
-        return max(self.sample, self.batch)
+        return max(self.most_rows_read, self.batch)
 
     def round_size(self, labelled: int) -> int:
         return self.initial - labelled if labelled < self.initial else self.batch

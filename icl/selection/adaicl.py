@@ -31,7 +31,7 @@ class AdaIcl(Selector):
             return KMeans().propose(state, start - known)
         halfway = start + math.ceil((known + count - start) / 2)
         count = halfway - known if known < halfway else count
-        ranked = state.by_rising_confidence(max(self.sample, count))
+        ranked = state.by_rising_confidence(max(self.most_rows_read, count))
         hard = np.sort(ranked[: max(count, len(ranked) // 2)])
         pool, labelled = state.pool, np.array(state.labelled, dtype=np.intp)
         rows = np.arange(len(pool))

@@ -6,7 +6,6 @@ import numpy as np
 
 from icl.core.hashing import generator
 from icl.retrieval.geometry import Vectors, unit
-from icl.retrieval.graph import nearest_neighbours
 from icl.retrieval.smoothing import neighbour_count, smooth_over_graph
 from icl.selection.clustered import visit
 from icl.selection.clusters import distances_to_centre, k_means
@@ -14,6 +13,8 @@ from icl.selection.loop import SelectionState, Selector
 
 #: Clustering in so many directions loses little, and keeps a wide pool's copies small.
 DIRECTIONS = 128
+#: More labels than this get no more clusters, which would make a few picks cost labels times rows.
+MOST_COUNTED_LABELS = 1000
 #: Further tries help most where the clusters are few, and there they are cheap.
 MOST_TRIES = 10
 TRIED_DISTANCES = 1_200_000
@@ -24,9 +25,9 @@ class Auto(Selector):
 
     def propose(self, state: SelectionState, count: int) -> Sequence[int]:
         pool = state.pool
-        neighbours = nearest_neighbours(pool.vectors, neighbour_count(len(pool)), pool.first_copy)
+        neighbours = pool.graph(neighbour_count(len(pool))).votes_for
         smoothed = smooth_over_graph(_in_main_directions(pool.vectors), neighbours)
-        wanted = min(len(state.labelled) + count, len(pool))
+        wanted = min(min(len(state.labelled), MOST_COUNTED_LABELS) + count, len(pool))
         tries = min(max(TRIED_DISTANCES // (wanted * len(pool)), 1), MOST_TRIES)
         clusters = k_means(smoothed, wanted, generator(state.seed, "clusters"), tries)
         return visit(clusters, state, count, distances_to_centre)

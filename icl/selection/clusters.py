@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 
+from icl.core.arrays import blocks
 from icl.retrieval.geometry import Vectors
 from icl.retrieval.graph import Indices
 
@@ -34,4 +35,5 @@ def k_means(vectors: Vectors, count: int, draws: np.random.Generator, tries: int
 
 
 def distances_to_centre(vectors: Vectors) -> np.typing.NDArray[np.float64]:
-    return np.asarray(np.linalg.norm(vectors - vectors.mean(axis=0, dtype=np.float64), axis=1))
+    mean = vectors.mean(axis=0, dtype=np.float64)
+    return np.concatenate([np.linalg.norm(vectors[rows] - mean, axis=1) for rows in blocks(*vectors.shape)])

@@ -97,8 +97,8 @@ class Selector(ABC):
     needs_classes: bool = False
     #: What selects in a bank when no model is named.
     usual_model: str = "knn"
-    #: The most rows that its model reads in a round. Every method with a model has this setting.
-    sample: int = 10_000
+    #: The most rows that its model reads in a round. Every method with a model has this setting, as `sample`.
+    most_rows_read: int = 10_000
 
     @abstractmethod
     def propose(self, state: SelectionState, count: int) -> Sequence[int]:

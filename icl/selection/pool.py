@@ -1,6 +1,7 @@
 """The unlabelled pool as selectors see it: vectors and their graph, and no labels."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -18,11 +19,14 @@ class VoteGraph:
     """`votes_for[v]` are the points that v votes for; row u of `voters` marks those that vote for u."""
 
     def __init__(self, votes_for: np.typing.NDArray[np.int32]) -> None:
-        size, k = votes_for.shape
         self.votes_for = votes_for
-        starts = np.arange(size + 1, dtype=np.int32 if votes_for.size < 2**31 else np.int64) * k
-        marks = np.ones(votes_for.size, dtype=np.int8)
-        self.voters = csr_array((marks, votes_for.ravel(), starts), shape=(size, size)).T.tocsr()
+
+    @cached_property
+    def voters(self) -> csr_array:
+        size, k = self.votes_for.shape
+        starts = np.arange(size + 1, dtype=np.int32 if size * k < 2**31 else np.int64) * k
+        marks = np.ones(size * k, dtype=np.int8)
+        return csr_array((marks, self.votes_for.ravel(), starts), shape=(size, size)).T.tocsr()
 
     def received(self, weights: np.typing.NDArray[np.float64]) -> np.typing.NDArray[np.float64]:
         """For each point, the summed weights of its voters."""

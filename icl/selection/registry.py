@@ -42,5 +42,5 @@ def load_selector(method: str, /, **settings: Any) -> Selector:
             raise IclError(f"Method {method} uses no model, so it has no `sample` for one to read.")
         if not is_whole(sample) or sample < 1:
             raise IclError(f"Method {method}: sample must be a whole number above 0. Got {sample!r}.")
-        selector.sample = sample
+        selector.most_rows_read = sample
     return selector

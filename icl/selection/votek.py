@@ -103,7 +103,7 @@ class VoteK(FastVoteK):
         first_stage = min(budget, max(10, math.ceil(budget / 10)))
         if len(state.labelled) < first_stage and not state.resumed:
             return super().propose(state, first_stage - len(state.labelled))
-        ranked = state.by_rising_confidence(max(self.sample, count))
+        ranked = state.by_rising_confidence(max(self.most_rows_read, count))
         kept = ranked[: max(count, len(ranked) - len(ranked) // 10)]
         tally = self._tally(state)
         return [tally.take_best(np.sort(rows)) for rows in np.array_split(kept, count)]
