@@ -75,5 +75,5 @@ if __name__ == "__main__":
         write(folder / "tickets.csv", ["text"], zip(train))
         write(folder / "test.csv", ["text"], zip(test))
         print(f"The guide: {follow_guide(folder, train, test):.1%} on {len(test)} rows", flush=True)
-        for method, seed in ("random", 0), ("random", 1), ("random", 2), ("mfl", 0):
+        for method, seed in ("random", 0), ("random", 1), ("random", 2), ("fast-votek", 0), ("mfl", 0):
             print(f"{method}, seed {seed}: {other_bank(folder, train, test, method, seed)}", flush=True)
