@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from urllib.request import urlopen
 
 import torch
@@ -52,7 +53,7 @@ def plain_logprob(model, ids, start):
 
 
 def icl_command(*arguments):
-    return [sys.executable, "-m", "icl", *map(str, arguments)]
+    return [str(Path(sys.executable).with_name("icl")), *map(str, arguments)]
 
 
 def run_icl(*arguments, **options):

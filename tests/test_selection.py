@@ -120,9 +120,9 @@ def test_picks_equal_the_authors(reference_vectors):
 
 
 def test_working_in_blocks_changes_no_pick(reference_vectors, monkeypatch):
-    monkeypatch.setattr(graph, "BLOCK_CELLS", 200_000)
+    monkeypatch.setattr(graph, "COSINES_AT_ONCE", 200_000)
     monkeypatch.setattr(graph, "RANKING_CELLS", 30_000)
-    monkeypatch.setattr(coverage, "BLOCK_CELLS", 200_000)
+    monkeypatch.setattr(coverage, "COSINES_AT_ONCE", 200_000)
     assert icl.select(reference_vectors, 40, method="fast-votek") == REFERENCE["fast-votek"]
     assert sorted(icl.select(reference_vectors, 40, method="mfl")) == REFERENCE["mfl"]
 

@@ -10,7 +10,7 @@ from helpers import DEMO, accuracies, icl_command, read_csv, selections, spy, st
 from transformers import AutoModelForCausalLM
 
 import icl
-from icl.core.names import class_identity
+from icl.core.user_code import class_identity
 from icl.eval import worker
 from icl.selection import pool
 

@@ -18,6 +18,7 @@ from icl.bank.status import Status, bank_status
 from icl.bank.store import Answer, Recorded, Round, Store, protect
 from icl.bank.vectors import bank_space, open_embedder, serving_space
 from icl.core.errors import IclError, notify, suggest
+from icl.core.files import user_path
 from icl.core.records import Demonstration, Example
 from icl.data.writers import TABLE_FORMATS
 from icl.learners.base import LabelledSet, Predictor, Query
@@ -36,7 +37,7 @@ class Bank:
     """Labels with their texts, in a folder. It shows what others have written as of its own last write."""
 
     def __init__(self, path: str | Path, *, embedder: str | None = None) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = user_path(path).absolute()
         self._store = Store(self.path)
         self._chosen_embedder = embedder
 
@@ -64,7 +65,7 @@ class Bank:
         `ray` is the address of a cluster to embed the pool on.
         """
         chosen = bank_task(task, text, labels)
-        create_bank(Path(path).expanduser(), str(pool), chosen, id_column, label_column, embedder, ray)
+        create_bank(user_path(path), str(pool), chosen, id_column, label_column, embedder, ray)
         return cls(path, embedder=embedder)
 
     @property
@@ -134,7 +135,7 @@ class Bank:
                 [Entry(f"id {key!r}", key, {}, label, exact=True) for key, label in labels.items()],
                 new_classes,
             )
-        path = Path(labels).expanduser()
+        path = user_path(labels)
         read = label_studio.read_export if label_studio.is_export(path) else read_sheet
         if not (entries := list(read(path, self._store.task_with(new_classes)))):
             notify(f"{path} has nothing under the name `label`. Was it filled in, and saved?")
@@ -182,7 +183,7 @@ class Bank:
         """Draw the pool with the picks marked, by default as pool.png in the bank. None without a pool."""
         if not has_pool(self._store):
             return None
-        target = self.path / "pool.png" if path is None else Path(path)
+        target = self.path / "pool.png" if path is None else user_path(path)
         draw_pool(self._store, bank_space(self._store, self._embedder), target)
         return target
 
@@ -222,7 +223,7 @@ class Bank:
             raise IclError(f"Unknown format {format!r}. {suggest(format, EXPORT_FORMATS)}")
         if (holdout and format not in TABLE_FORMATS) or (k is not None and format != "graphml"):
             raise IclError("holdout goes with jsonl, csv or parquet, and k with graphml.")
-        protect(self.path, target := Path(path).expanduser())
+        protect(self.path, target := user_path(path))
         if (ending := target.suffix.lower()[1:]) != format and ending in (*TABLE_FORMATS, "xlsx", "graphml"):
             raise IclError(f"{target} would hold {format}, and not what its name says. Use another ending.")
         if target.name == self._store.manifest.pool.name and target.exists():

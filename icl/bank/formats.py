@@ -8,7 +8,7 @@ from typing import TypeVar
 from pydantic import BaseModel, ConfigDict, Field
 
 from icl.core.errors import IclError, validating
-from icl.core.files import reading
+from icl.core.files import reading, stored_bytes
 from icl.core.records import Example
 from icl.learners.pipeline import PLAIN, Pipeline
 from icl.prompts.task import Task
@@ -89,7 +89,7 @@ Stored = TypeVar("Stored", bound=_Stored)
 
 def read_stored(path: Path, kind: type[Stored]) -> Stored:
     with reading(path):
-        text = path.read_text(encoding="utf-8-sig")
+        text = stored_bytes(path).decode("utf-8-sig")
     try:
         content = json.loads(text)
     except (ValueError, RecursionError) as error:

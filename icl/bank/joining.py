@@ -9,9 +9,10 @@ from difflib import SequenceMatcher
 from icl.bank.pool import content_id
 from icl.bank.sheets import Entry
 from icl.bank.store import Answer
+from icl.core import limits
 from icl.core.errors import IclError, notify, suggest
-from icl.core.files import FORMULA_STARTS, from_spreadsheet_text
 from icl.core.records import Example, text_key
+from icl.data.spreadsheet import FORMULA_STARTS, from_spreadsheet_text
 from icl.prompts.task import Task
 
 PROBLEMS_SHOWN = 10
@@ -29,6 +30,7 @@ def join(
     found: dict[str, tuple[Entry, Answer]] = {}
     problems = []
     for entry in entries:
+        limits.check_texts([entry.id, entry.label, *entry.fields.values()], entry.place)
         try:
             example = finder.find(entry)
             answer = Answer(example, None if entry.skipped else _label(entry, task, example), entry.skipped)

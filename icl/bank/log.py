@@ -8,13 +8,13 @@ from pathlib import Path
 
 from icl.bank.formats import LogLine
 from icl.core.errors import IclError, notify, validating
-from icl.core.files import reading, writing
+from icl.core.files import reading, stored_bytes, writing
 
 
 def read_log(path: Path) -> Iterator[tuple[str, LogLine]]:
     """Each line with its place. A last line that a crash cut short was never acknowledged, and is ignored."""
     with reading(path):
-        content = path.read_bytes()
+        content = stored_bytes(path)
         lines = content[: _whole_length(content)].decode("utf-8-sig").split("\n")
     for number, line in enumerate(lines, 1):
         if line.strip():

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +9,11 @@ from pathlib import Path
 from icl.bank.formats import Item, PoolRecord
 from icl.bank.store import Answer, Store
 from icl.core.errors import IclError, notify
-from icl.core.files import from_spreadsheet_text, reading, replacing
+from icl.core.files import lines_of, replacing
 from icl.core.hashing import digest
-from icl.core.records import Example
-from icl.data.rows import Row, column_key
+from icl.core.records import Example, folded
+from icl.data.rows import Row, report_empty
+from icl.data.spreadsheet import from_spreadsheet_text
 from icl.data.tables import read_rows
 from icl.prompts.task import Task
 
@@ -44,16 +44,13 @@ def read_pool(
     is_first = known is None
     ids, labels = ("id" if id_column is None else id_column), label_column
     labels = task.output if labels is None else labels
-    if column_key(labels) in map(column_key, task.inputs):
+    if folded(labels) in map(folded, task.inputs):
         raise IclError(f"The column {labels!r} cannot be both an input and the labels.")
     required = [*task.inputs, *filter(None, [id_column, label_column] if is_first else [])]
     rows = list(read_rows(source, required, list(filter(None, [ids, labels]))))
-    if empty := [row.place for row in rows if not any(row.cells[name] for name in task.inputs)]:
-        notify(f"Rows with no text are left out: {len(empty)}, the first at {empty[0]}.")
-        rows = [row for row in rows if any(row.cells[name] for name in task.inputs)]
-    if not rows:
-        raise IclError(f"{source}: no row has any text in {', '.join(task.inputs)}.")
-
+    empty = [row.place for row in rows if not any(row.cells[name] for name in task.inputs)]
+    rows = [row for row in rows if any(row.cells[name] for name in task.inputs)]
+    report_empty(source, task.inputs, len(rows), empty)
     texts = [Example("", task.tidy(row.cells, row.place)) for row in rows]
     if ids not in rows[0].cells:
         ids = ""
@@ -152,9 +149,9 @@ def load_pool(store: Store) -> list[Example]:
     if not has_pool(store):
         raise IclError(f"{store.path} has no copy of its pool. Give it one with `icl select --pool FILE`.")
     path = pool_file(store.path, store.manifest.pool)
-    with reading(path), gzip.open(path) as file:
+    with lines_of(path) as file:
         try:
             items = list(map(Item.model_validate_json, file))
-        except (ValueError, zlib.error):
+        except ValueError:
             raise IclError(f"{path} is damaged. Replace it with `icl select --pool FILE`.") from None
     return [item.example(store.task, path) for item in items]

@@ -14,7 +14,7 @@ from icl.prompts.parsing import parse_reply
 from icl.retrieval.retriever import Retriever
 
 
-class _Counter(Engine):
+class _CountingEngine(Engine):
     """An engine that only counts."""
 
     def __init__(self, max_context: int, chat: bool, tokenizer: Tokenizer | None) -> None:
@@ -42,7 +42,7 @@ class Prompter:
 
         @cache
         def predictor(chat: bool) -> FewShotPredictor:
-            engine = _Counter(max_context, chat, loaded)
+            engine = _CountingEngine(max_context, chat, loaded)
             learner = FewShot(
                 engine, max_context=max_context, max_shots=max_shots, max_new_tokens=max_new_tokens
             )

@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from safetensors.numpy import save
+
 from icl.bank.formats import FORMAT, EmbedderRecord, Manifest, PoolRecord
 from icl.bank.log import append_log
 from icl.bank.pool import Intake, pool_file, read_pool, save_pool
 from icl.bank.store import Store, log_line, write_manifest
 from icl.bank.survey import save_survey, survey_files
-from icl.bank.vectors import absolute, measure_space, save_arrays, space_file
+from icl.bank.vectors import absolute, measure_space, space_file
 from icl.core.errors import IclError, notify, validating
-from icl.core.files import writing
-from icl.data.rows import column_key
+from icl.core.files import write_atomic, writing
+from icl.core.records import folded
 from icl.learners.pipeline import PLAIN, Pipeline
 from icl.prompts.task import Task, load_task
 from icl.retrieval.embedder import Embedder
@@ -39,7 +41,7 @@ def bank_task(
         if not labels:
             notify("Without --labels, the outputs are free text and not classes.")
     for name in chosen.inputs:
-        if column_key(name) in ("id", "label"):
+        if folded(name) in ("id", "label"):
             raise IclError(
                 f"An input cannot be called {name!r}, which is a column of every sheet. Rename it."
             )
@@ -107,7 +109,7 @@ def _save_pool_files(
     folder: Path, intake: Intake, space: dict[str, Vectors], embedder: Embedder, format: int
 ) -> None:
     save_pool(folder, intake)
-    save_arrays(space_file(folder, intake.record), space)
+    write_atomic(space_file(folder, intake.record), save(space))
     if format > 1:
         save_survey(folder, intake.record, Space(embedder, space["mean"]).surveying(intake.examples).pool)
 

@@ -5,8 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from icl.core.errors import notify
-from icl.core.files import write_atomic
+from icl.core.errors import IclError, notify
+from icl.core.files import inside, write_atomic
 from icl.core.records import Demonstration
 from icl.learners.shelf import CacheShelf, Trainer, labels_digest
 
@@ -17,9 +17,12 @@ class BankShelf:
         self._selecting = selecting
 
     def fetch(self, trainer: Trainer, demonstrations: Sequence[Demonstration]) -> Path:
-        folder = self._bank / "models" / trainer.recipe
-        if not folder.resolve().is_relative_to(self._bank.resolve()):
-            notify(f"{folder} leads out of the bank, so the trained model is kept in the cache.")
+        try:
+            folder = inside(self._bank, "models", trainer.recipe)
+        except IclError:
+            notify(
+                f"{self._bank / 'models'} leads out of the bank, so the trained model is kept in the cache."
+            )
             return CacheShelf().fetch(trainer, demonstrations)
         path, mark = folder / f"{labels_digest(demonstrations)}.safetensors", folder / "selected.txt"
         stored = list(folder.glob("*.safetensors"))

@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from icl.bank.formats import LogLine, Manifest, RoundRecord, read_stored
 from icl.bank.log import append_log, read_log
 from icl.core.errors import IclError, validating
-from icl.core.files import write_json, writing
+from icl.core.files import inside, write_json, writing
 from icl.core.records import Demonstration, Example
 from icl.prompts.task import Task
 
@@ -108,9 +108,11 @@ class Store:
     @contextmanager
     def locked(self, purpose: str = "write") -> Iterator[None]:
         """Inside, the state is current. Selecting has a lock of its own, so that labelling can go on."""
+        for name in self.log.name, "rounds":
+            inside(self.path, name)
         with writing(self.path):
             try:
-                lock = FileLock(self.path / f".{purpose}.lock").acquire(timeout=LOCK_SECONDS)
+                lock = FileLock(inside(self.path, f".{purpose}.lock")).acquire(timeout=LOCK_SECONDS)
             except Timeout:
                 raise IclError(f"Another process is busy with {self.path}. Try again when it ends.") from None
         with lock:

@@ -13,7 +13,7 @@ from icl.bank.formats import Item, PoolRecord
 from icl.bank.pool import has_pool, load_pool
 from icl.bank.store import Store
 from icl.core.errors import IclError
-from icl.core.files import replacing, write_atomic
+from icl.core.files import write_atomic
 from icl.core.records import Example
 from icl.retrieval.smoothing import Smoother
 from icl.retrieval.space import Space
@@ -31,8 +31,7 @@ def save_survey(folder: Path, pool: PoolRecord, survey: Survey) -> None:
 
 
 def _save_anchors(path: Path, survey: Survey) -> None:
-    with replacing(path) as draft:
-        draft.write_bytes(save(survey.smoother.arrays))
+    write_atomic(path, save(survey.smoother.arrays))
 
 
 def _save_inputs(path: Path, survey: Survey) -> None:

@@ -13,7 +13,7 @@ from icl.bank.formats import EmbedderRecord, PoolRecord
 from icl.bank.store import Store
 from icl.bank.survey import StoredSurvey
 from icl.core.errors import IclError
-from icl.core.files import replacing
+from icl.core.files import user_path, write_atomic
 from icl.core.records import Example
 from icl.retrieval.embedder import Embedder, names_class
 from icl.retrieval.geometry import Vectors, pool_mean
@@ -25,7 +25,7 @@ PROBE = "Which of these examples should get a label?"
 
 def absolute(name: str) -> str:
     name = name.removeprefix("hf:")
-    return str(Path(name).expanduser().absolute()) if name and Path(name).expanduser().is_dir() else name
+    return str(user_path(name).absolute()) if name and user_path(name).is_dir() else name
 
 
 def space_file(folder: Path, pool: PoolRecord) -> Path:
@@ -35,11 +35,6 @@ def space_file(folder: Path, pool: PoolRecord) -> Path:
 def measure_space(examples: Sequence[Example], embedder: Embedder) -> dict[str, Vectors]:
     vectors = embedder.embed([*(example.text for example in examples), PROBE])
     return {"mean": pool_mean(vectors[:-1]), "probe": vectors[-1]}
-
-
-def save_arrays(path: Path, arrays: dict[str, Vectors]) -> None:
-    with replacing(path) as draft:
-        draft.write_bytes(save(arrays))
 
 
 def open_embedder(store: Store, chosen: str | None) -> Embedder:
@@ -66,6 +61,8 @@ def _recorded_embedder(record: EmbedderRecord) -> Embedder:
             f"The bank names the embedder {record.name!r}, and a bank cannot run code on its own say. "
             "If you trust it, name it yourself with --embedder (in Python, embedder=)."
         )
+    if not record.revision.isalnum():
+        raise IclError(f"bank.json is damaged: {record.revision!r:.60} is not an embedder's revision.")
     return Embedder(record.name, record.revision)
 
 
@@ -91,7 +88,7 @@ def serving_space(store: Store, embedder: Embedder) -> Space:
         carried.update(zip(missing, serving.embed(missing), strict=True))
         # A bank may be read-only, and these can be made again.
         with suppress(IclError):
-            save_arrays(path, {key: carried[text] for text, key in keys.items()})
+            write_atomic(path, save({key: carried[text] for text, key in keys.items()}))
     # Now, since another process may replace the pool before the first query.
     with suppress(IclError):
         if store.manifest.pipeline.smooth:

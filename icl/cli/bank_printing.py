@@ -17,7 +17,7 @@ from icl.bank.status import NEAR, Status
 from icl.cli.terminal import plain_console, printable
 from icl.core import progress
 from icl.core.errors import notify
-from icl.core.files import stream_csv
+from icl.data.spreadsheet import stream_csv
 from icl.data.writers import table_format, write_table
 
 DISAGREEMENTS_SHOWN = 10

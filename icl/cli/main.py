@@ -10,6 +10,7 @@ import typer
 
 from icl.cli import banks
 from icl.cli.options import Json
+from icl.cli.terminal import printable
 
 app = typer.Typer(
     help="Choose which examples to label, and measure how good a model gets with them.",
@@ -20,6 +21,13 @@ app = typer.Typer(
 
 for command in banks.init, banks.select, banks.label, banks.status, banks.predict, banks.export:
     app.command(rich_help_panel="Banks")(command)
+
+
+@app.callback()
+def _find_users_modules(context: typer.Context) -> None:
+    from icl.core.user_code import importable
+
+    context.with_resource(importable(Path.cwd()))
 
 
 @app.command(rich_help_panel="Studies")
@@ -87,9 +95,7 @@ def main() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if sys.stderr.isatty() else "1")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    warnings.formatwarning = lambda message, *_, **__: f"Note: {message}\n"
-    # Last, so that `my_module:MyClass` finds the user's modules and none shadows a library's.
-    sys.path.append(str(Path.cwd()))
+    warnings.formatwarning = lambda message, *_, **__: printable(f"Note: {message}\n")
     try:
         app()
     except (ValueError, OSError) as error:
@@ -97,5 +103,5 @@ def main() -> None:
 
         if not isinstance(error, IclError | OSError):
             raise
-        typer.echo(f"Error: {error}", err=True)
+        typer.echo(printable(f"Error: {error}"), err=True)
         sys.exit(2)

@@ -9,10 +9,11 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from icl.core.errors import IclError
+from icl.core.files import user_path
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("ICL_CACHE") or user_cache_path("icl-kit")).expanduser()
+    return user_path(os.environ.get("ICL_CACHE") or user_cache_path("icl-kit"))
 
 
 def make_room(newest: Path, most_bytes: int) -> None:

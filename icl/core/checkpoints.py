@@ -26,6 +26,12 @@ def checkpoint_revision(name: str, revision: str | None = None) -> str:
         ) from None
 
 
+def require_unchanged(name: str, revision: str) -> None:
+    """Weights load later than their revision was taken, and perhaps on another machine."""
+    if Path(name).is_dir() and checkpoint_revision(name) != revision:
+        raise IclError(f"The files in {name} are not those that the run started with.")
+
+
 def file_digest(path: Path) -> str:
     # Weights run to gigabytes, so each state of a file is hashed once.
     status = path.stat()

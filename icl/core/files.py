@@ -1,20 +1,24 @@
-"""Reading users' YAML, and writing files whole or not at all."""
+"""Reading files with clear errors, and writing them whole or not at all."""
 
-import csv
+import gzip
 import json
 import os
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
-
+from icl.core import limits
 from icl.core.errors import IclError
 
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+BLOCK = 2**22
+
+
+def user_path(name: str | Path) -> Path:
+    """With `~` for the home folder. A name such as Excel's `~$book.xlsx` stays as it is."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111
 
 
 @contextmanager
@@ -24,24 +28,49 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except UnicodeDecodeError:
         raise IclError(f"{path}: the encoding is not UTF-8. Save the file again as UTF-8.") from None
-    except (OSError, EOFError) as error:
+    except (OSError, EOFError, zlib.error) as error:
         raise IclError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}.") from None
 
 
-def read_yaml(path: Path, *, strings_only: bool = False) -> dict[str, Any]:
-    """A YAML mapping. With `strings_only`, `007`, `1.0` and `null` stay as written."""
+@contextmanager
+def lines_of(path: Path) -> Iterator[TextIO]:
+    """An open text file, packed if it ends in .gz. A quick first pass refuses one that is past a limit."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    with reading(path), opener(path, "rt", encoding="utf-8-sig") as file:
+        size = lines = line_length = 0
+        # A pipe can be read only once.
+        while path.is_file() and (block := file.read(BLOCK)):
+            limits.check_unpacked(size := size + len(block), path)
+            if line_length + len(block.partition("\n")[0]) > limits.LINE_CHARACTERS:
+                most = f"{limits.LINE_CHARACTERS:,} characters"
+                raise IclError(f"{path}, line {lines + 1}: the line is over the limit of {most}.")
+            limits.check_rows(lines := lines + block.count("\n"), path)
+            line_length = len(block.rpartition("\n")[2]) + line_length * ("\n" not in block)
+        if size:
+            file.seek(0)
+        yield file
+
+
+def stored_bytes(path: Path) -> bytes:
+    """A whole file of a bank or a run, unpacked if it ends in .gz."""
     with reading(path):
-        text = path.read_text(encoding="utf-8-sig")
-    try:
-        content = YAML(typ="base" if strings_only else "safe", pure=True).load(text)
-    except (YAMLError, RecursionError, ValueError) as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{path}, line {mark.line + 1}" if mark else path
-        hint = " The file holds a no-break space; retype it." if "\xa0" in text else ""
-        raise IclError(f"{place}: not valid YAML: {getattr(error, 'problem', error)}.{hint}") from None
-    if not isinstance(content, dict):
-        raise IclError(f"{path}: expected lines of the form `key: value`.")
-    return content
+        if path.exists() and not path.is_file():
+            raise IclError(f"{path} is not a plain file.")
+        if path.suffix != ".gz":
+            return path.read_bytes()
+        with gzip.open(path) as file:
+            while file.read(BLOCK):
+                limits.check_unpacked(file.tell(), path)
+            file.seek(0)
+            return file.read()
+
+
+def inside(folder: Path, *parts: str) -> Path:
+    """A path to write to, in a folder that may be someone else's and hold links."""
+    path = folder.joinpath(*parts)
+    if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)):
+        raise IclError(f"{path} is a link that leads out of {folder}. Replace it with a copy.")
+    return path
 
 
 @contextmanager
@@ -81,38 +110,10 @@ def _sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
-def write_atomic(path: Path, text: str) -> None:
+def write_atomic(path: Path, content: str | bytes) -> None:
     with replacing(path) as draft:
-        draft.write_text(text, encoding="utf-8", newline="")
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 def write_json(path: Path, content: object) -> None:
     write_atomic(path, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
-
-
-def write_csv(
-    path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]], *, bom: bool = False
-) -> None:
-    """Excel takes a file for UTF-8 only if it has a `bom`."""
-    with (
-        replacing(path) as draft,
-        draft.open("w", encoding="utf-8-sig" if bom else "utf-8", newline="") as file,
-    ):
-        stream_csv(file, columns, rows)
-
-
-def stream_csv(file: TextIO, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
-    writer = csv.writer(file)
-    writer.writerow(map(_as_spreadsheet_text, columns))
-    writer.writerows([_as_spreadsheet_text(row[column]) for column in columns] for row in rows)
-
-
-def from_spreadsheet_text(cell: str) -> str:
-    """Without the apostrophe that kept it from being a formula."""
-    return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell
-
-
-def _as_spreadsheet_text(value: object) -> object:
-    if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False)
-    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value

@@ -22,6 +22,15 @@ def text_key(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
+def whole_characters(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
+def folded(text: str) -> str:
+    """The same for names and labels, where letter case does not count either."""
+    return text_key(text).casefold()
+
+
 @dataclass(frozen=True)
 class Example:
     """An input. It has no label, so nothing that holds one can leak a label."""

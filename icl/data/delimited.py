@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, product
 from typing import Any, TextIO
 
+from icl.core import limits
 from icl.core.errors import IclError
 from icl.data.rows import HEADER_SEARCH_LINES, Columns, Row, cell_text
 
 SEPARATORS = ",;\t|"
-MAX_CELL_CHARACTERS = 10_000_000
 
 
 def read_delimited(file: TextIO, name: str, columns: Columns) -> Iterator[Row]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
+    csv.field_size_limit(max(csv.field_size_limit(), limits.TEXT_CHARACTERS))
     skipped, separator = _find_header(list(islice(file, HEADER_SEARCH_LINES)), name, columns)
 
     def open_reader(quoted: bool) -> Any:
@@ -49,6 +49,8 @@ def read_delimited(file: TextIO, name: str, columns: Columns) -> Iterator[Row]:
                 cells += [""] * (len(header) - len(cells))
                 yield Row(number, place, {column: cell_text(cells[at]) for column, at in positions.items()})
     except csv.Error as error:
+        if "field limit" in str(error):
+            limits.check_length(csv.field_size_limit() + 1, f"{name}, line {line}")
         raise IclError(f"{name}, line {line}: {error}. Check the quotation marks in that row.") from None
 
 
@@ -60,7 +62,7 @@ def _find_header(lines: Sequence[str], name: str, columns: Columns) -> tuple[int
         raise IclError(f"{name}: the encoding is not UTF-8. Save the file again as UTF-8.")
 
     def cells(number: int, separator: str) -> list[str]:
-        line = lines[number][:MAX_CELL_CHARACTERS] if number >= 0 else ""
+        line = lines[number][: limits.TEXT_CHARACTERS] if number >= 0 else ""
         return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
 
     def merit(candidate: tuple[int, str]) -> tuple[int, ...]:

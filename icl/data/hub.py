@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from icl.core import limits
 from icl.core.errors import IclError, first_line
 from icl.data.rows import Columns, Row, typed_cells
 
@@ -16,6 +17,7 @@ def read_hub(source: str, columns: Columns, default_split: str) -> Iterator[Row]
     except Exception as error:  # The library's errors share no base class.
         raise IclError(f"{source} (split {split!r}) cannot be loaded: {first_line(error)}") from None
 
+    limits.check_rows(len(dataset), source)
     header = dataset.column_names
     names = {column: header[at] for column, at in columns.locate(header, source).items()}
     classes = {

@@ -6,8 +6,8 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from icl.core.errors import IclError
-from icl.core.records import text_key
+from icl.core.errors import IclError, notify
+from icl.core.records import folded
 
 HEADER_SEARCH_LINES = 30
 
@@ -30,7 +30,7 @@ class Columns(NamedTuple):
         positions = {}
         for name in *self.required, *self.optional:
             matches = [i for i, column in enumerate(header) if column == name] or [
-                i for i, column in enumerate(header) if column_key(column) == column_key(name)
+                i for i, column in enumerate(header) if folded(column) == folded(name)
             ]
             if len(matches) > 1:
                 raise IclError(f"{place}: the column {name!r} appears {len(matches)} times. Rename one.")
@@ -52,10 +52,16 @@ class Columns(NamedTuple):
 
     def shown_by(self, cells: Iterable[str]) -> tuple[int, int]:
         """How many required and optional names a line holds. The header holds the most."""
-        keys = set(map(column_key, cells))
-        return len(keys & set(map(column_key, self.required))), len(
-            keys & set(map(column_key, self.optional))
-        )
+        keys = set(map(folded, set(cells)))
+        return len(keys & set(map(folded, self.required))), len(keys & set(map(folded, self.optional)))
+
+
+def report_empty(source: str, inputs: Sequence[str], kept: int, empty: Sequence[str]) -> None:
+    """`empty` holds the places of the rows that had no text."""
+    if not kept:
+        raise IclError(f"{source}: no row has any text in {', '.join(inputs)}.")
+    if empty:
+        notify(f"Rows with no text are left out: {len(empty)}, the first at {empty[0]}.")
 
 
 def cell_text(value: object) -> str:
@@ -76,7 +82,3 @@ def typed_cells(
             names[value] if isinstance(value, int) and 0 <= value < len(names) else value
         )
     return cells
-
-
-def column_key(name: str) -> str:
-    return text_key(name).casefold()

@@ -7,10 +7,13 @@ from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
+from zipfile import ZipFile
 
+from icl.core import limits
 from icl.core.errors import IclError, first_line
 from icl.data.rows import HEADER_SEARCH_LINES, Columns, Row, cell_text
+
+SHEET_ROWS = 2**20
 
 
 def read_workbook(path: Path, columns: Columns) -> Iterator[Row]:
@@ -36,10 +39,14 @@ def _open(path: Path, *, data_only: bool) -> Any:
     import openpyxl
 
     try:
+        with ZipFile(path) as packed:
+            limits.check_unpacked(sum(part.file_size for part in packed.infolist()), path)
         # Its warnings are about styles.
         with warnings.catch_warnings(action="ignore"):
             return openpyxl.load_workbook(path, read_only=True, data_only=data_only)
-    except (BadZipFile, KeyError, SyntaxError, ValueError) as error:
+    except (IclError, FileNotFoundError, PermissionError):
+        raise
+    except Exception as error:  # Each part of a workbook fails in a way of its own.
         raise IclError(
             f"{path}: not an Excel workbook, or one with a password: {first_line(error)}"
         ) from None
@@ -49,8 +56,11 @@ def _rows(sheet: Any) -> Iterator[tuple[Any, ...]]:
     # Some programs state a size that is too small, which would cut rows off.
     sheet.reset_dimensions()
     try:
-        yield from sheet.iter_rows()
-    except (BadZipFile, SyntaxError, ValueError) as error:
+        for number, row in enumerate(sheet.iter_rows(), 1):
+            if number > SHEET_ROWS:
+                raise ValueError(f"a sheet has {SHEET_ROWS:,} rows at most")
+            yield row
+    except Exception as error:
         raise IclError(f"The sheet {sheet.title!r} is damaged: {first_line(error)}") from None
 
 

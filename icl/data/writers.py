@@ -6,7 +6,8 @@ from itertools import islice
 from pathlib import Path
 
 from icl.core.errors import IclError
-from icl.core.files import replacing, write_csv
+from icl.core.files import replacing
+from icl.data.spreadsheet import write_csv
 
 TABLE_FORMATS = ("jsonl", "csv", "parquet")
 ROWS_PER_GROUP = 4096

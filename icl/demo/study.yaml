@@ -5,7 +5,7 @@ embedder: sentence-transformers/all-MiniLM-L6-v2
 methods:
   - random
   - {name: fast-votek, k: 20}  # 5% of this pool, as the default 150 is of the paper's 3,000
-  - mfl
+  - auto
 budgets: [0, 18, all]
 seeds: [0, 1, 2]
 models:

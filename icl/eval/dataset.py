@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 from icl.core.errors import IclError, notify, suggest, validating
+from icl.core.files import user_path
 from icl.core.hashing import digest
 from icl.core.records import Demonstration, Example
 from icl.data.sampling import sample, shuffled_units, weighted_sample
@@ -101,7 +102,7 @@ def load_dataset(study: Study, folder: Path) -> Dataset:
             tests[name] = _test_set(table, range(len(table)), stated, study)
 
     beside = Path(_locate(sources.train, base)).parent / "db"
-    databases = base / Path(sources.databases).expanduser() if sources.databases else beside
+    databases = base / user_path(sources.databases) if sources.databases else beside
     return Dataset(task, pools, tests, held, databases)
 
 
@@ -173,5 +174,5 @@ def _locate(source: str, base: Path) -> str:
         name, colon, options = rest.partition(":")
         return f"hf:{local_or_hub(name, base)}{colon}{options}"
     if scheme == "wilds":
-        return f"wilds:{base / Path(rest).expanduser()}"
-    return str(base / Path(source).expanduser())
+        return f"wilds:{base / user_path(rest)}"
+    return str(base / user_path(source))

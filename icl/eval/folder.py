@@ -3,7 +3,6 @@
 import gzip
 import json
 import re
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -14,7 +13,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from icl.core.errors import IclError
-from icl.core.files import reading, replacing, write_atomic, write_json
+from icl.core.files import inside, stored_bytes, write_atomic, write_json
 from icl.core.hashing import digest
 from icl.core.records import Prediction, Prompt
 from icl.core.spending import Meter
@@ -31,9 +30,11 @@ class RunFolder:
     @contextmanager
     def started(self, plan: Plan) -> Iterator[None]:
         """Hold the folder for one run, and record the plan. Cells of earlier plans stay, unlisted."""
+        for kind in "cells", "prompts", "rounds", "scores", "selections", "tests":
+            inside(self.path, kind)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(self.path / ".lock").acquire(timeout=0)
+            lock = FileLock(inside(self.path, ".lock")).acquire(timeout=0)
         except Timeout:
             raise IclError(f"Another run is writing to {self.path}. Wait for it, or use --out.") from None
         except OSError as error:
@@ -121,8 +122,9 @@ class RunFolder:
             for row, prediction, verdict in zip(test, predictions, verdicts, strict=True)
         ]
         if any(prompts := [row.pop("prompt") for row in rows]):
-            with replacing(self._file("prompts", key, ".json.gz")) as draft:
-                draft.write_bytes(gzip.compress(json.dumps(prompts).encode(), mtime=0))
+            write_atomic(
+                self._file("prompts", key, ".json.gz"), gzip.compress(json.dumps(prompts).encode(), mtime=0)
+            )
         write_atomic(
             self._file("cells", key, ".jsonl"), "".join(json.dumps(row) + "\n" for row in [facts, *rows])
         )
@@ -168,10 +170,8 @@ class RunFolder:
         return self.path / kind / f"{key}{ending}"
 
     def _load(self, path: Path, *, lines: bool = False) -> Any:
-        with reading(path):
-            content = path.read_bytes()
+        content = stored_bytes(path)
         try:
-            content = gzip.decompress(content) if path.suffix == ".gz" else content
             return list(map(json.loads, content.splitlines())) if lines else json.loads(content)
-        except (ValueError, OSError, EOFError, RecursionError, zlib.error):
+        except (ValueError, RecursionError):
             raise IclError(f"{path} is damaged. Delete it, and run the study again.") from None

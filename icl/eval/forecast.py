@@ -39,7 +39,7 @@ def forecast(study: str | Path, out: str | Path | None = None, *, progress: bool
         return _Forecaster(plan, folder).forecast()
 
 
-class _Counter(Judge):
+class _CountingJudge(Judge):
     """Stands in for a selecting model, and reports the labels and the rows of each pass over the pool."""
 
     def __init__(self, count: Callable[[Labels, Sequence[int]], None]) -> None:
@@ -114,7 +114,7 @@ class _Forecaster:
             return self._picks[selection.key]
         picks, judge = self._folder.picks(selection), selection.judge
         if picks is None and judge and (judge.is_heavy or isinstance(judge.learner, FewShot)):
-            counter = _Counter(partial(self._bound_pass, judge, selection.seed))
+            counter = _CountingJudge(partial(self._bound_pass, judge, selection.seed))
             list(self._worker.select(selection, self._folder.begun(selection), counter))
         elif picks is None:
             picks = list(self._worker.select(selection, []))[-1].rounds

@@ -8,8 +8,9 @@ from typing import Any
 
 from icl.core.errors import IclError, located
 from icl.core.hashing import digest
-from icl.core.names import UnknownSettingError, class_identity, construct
+from icl.core.names import UnknownSettingError, construct
 from icl.core.spending import Meter
+from icl.core.user_code import class_identity
 from icl.eval.study import MethodEntry, ModelEntry, Study, local_or_hub
 from icl.learners.base import Learner
 from icl.learners.fewshot import FewShot

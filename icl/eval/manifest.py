@@ -3,7 +3,7 @@
 from importlib.metadata import version
 from typing import Any
 
-from icl.core.names import class_identity
+from icl.core.user_code import class_identity
 from icl.eval.plan import Plan
 from icl.learners.base import Learner
 from icl.learners.fewshot import FewShot

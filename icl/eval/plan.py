@@ -10,8 +10,9 @@ from typing import Any
 
 from icl.core.errors import IclError
 from icl.core.hashing import digest
-from icl.core.names import class_identity, find_class
+from icl.core.names import find_class
 from icl.core.spending import Meter
+from icl.core.user_code import class_identity
 from icl.eval.dataset import Dataset, load_dataset, rows_digest
 from icl.eval.lineup import Model, load_models, selecting_entry
 from icl.eval.measures import Measures

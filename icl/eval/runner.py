@@ -8,8 +8,9 @@ from pathlib import Path
 
 from icl.core import progress as display
 from icl.core.errors import notify, require_extra
-from icl.core.names import importable
+from icl.core.files import user_path
 from icl.core.spending import Meter
+from icl.core.user_code import importable
 from icl.eval.folder import RunFolder
 from icl.eval.plan import Cell, Plan
 from icl.eval.report.results import Results
@@ -57,8 +58,8 @@ def run(
 def planned(
     study: str | Path, out: str | Path | None, meter: Meter | None, progress: bool
 ) -> Iterator[tuple[Plan, RunFolder]]:
-    path = Path(study).expanduser()
-    folder = RunFolder(Path("runs", path.stem) if out is None else Path(out).expanduser())
+    path = user_path(study)
+    folder = RunFolder(Path("runs", path.stem) if out is None else user_path(out))
     with importable(path.parent.absolute(), Path.cwd()), display.shown(progress):
         yield Plan(read_study(path), path.parent, meter), folder
 

@@ -2,14 +2,16 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator, model_validator
 
+from icl.core import limits
 from icl.core.errors import validating
-from icl.core.files import read_yaml
+from icl.core.files import user_path
+from icl.core.yaml_reader import read_yaml
 from icl.prompts.sources import DataSources
 from icl.retrieval.embedder import DEFAULT_EMBEDDER
 from icl.retrieval.retriever import RetrievalMode
@@ -17,7 +19,6 @@ from icl.selection.active import BATCH, INITIAL
 
 ZERO_SHOT = "zero-shot"
 ALL_LABELS = "all-labels"
-MOST_ROUNDS = 1000
 
 Count = Annotated[int, Field(gt=0, strict=True)]
 Whole = Annotated[int, Field(ge=0, strict=True)]
@@ -29,6 +30,7 @@ class _Entry(BaseModel):
 
     model_config = ConfigDict(extra="allow", frozen=True, coerce_numbers_to_str=True)
 
+    __pydantic_extra__: dict[str, JsonValue] = Field(init=False)
     _key: ClassVar[str]
     shown_as: str | None = Field(None, alias="as", min_length=1)
 
@@ -105,7 +107,7 @@ class ActiveLearning(BaseModel):
 
     initial: Count = INITIAL
     batch: Count = BATCH
-    rounds: Annotated[Whole, Field(le=MOST_ROUNDS)] = 10
+    rounds: Annotated[Whole, Field(le=limits.ROUNDS)] = 10
     sample: Count | None = None
 
     @property
@@ -124,7 +126,7 @@ class Study(BaseModel):
     methods: list[MethodEntry] = Field([MethodEntry(name="random"), MethodEntry(name="auto")], min_length=1)
     budgets: list[Budget] = Field([0, 18, 100, "all"], min_length=1)
     active_learning: ActiveLearning | None = None
-    seeds: list[Whole] = Field([0, 1, 2], min_length=1)
+    seeds: list[Whole] = Field([0, 1, 2], min_length=1, max_length=limits.SEEDS)
     retrieval: list[RetrievalMode] = Field(["similar"], min_length=1)
     models: list[ModelEntry] = Field(min_length=1)
     metrics: list[MetricEntry] = []
@@ -171,6 +173,17 @@ class Study(BaseModel):
                 raise ValueError(f"{key}: two entries are called {value!r}. {remedy}.")
         return self
 
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        test_sets = len(self.data.test if self.data else ()) + (1 + bool(self.split.by) if self.split else 0)
+        lists: list[Sized] = [self.methods, self.scored_budgets, self.seeds, self.retrieval, self.models]
+        if (cells := math.prod(map(len, lists)) * max(1, test_sets)) > limits.CELLS:
+            raise ValueError(
+                f"its methods, budgets, seeds, retrieval modes, models and test sets make {cells:,} cells, "
+                f"and the limit is {limits.CELLS:,}. Split the study."
+            )
+        return self
+
 
 def read_study(path: Path) -> Study:
     with validating(path, Study.model_fields):
@@ -179,5 +192,5 @@ def read_study(path: Path) -> Study:
 
 def local_or_hub(name: str, folder: Path) -> str:
     """The path of a model or data set that lies in a folder relative to `folder`; else the name."""
-    path = folder / Path(name).expanduser()
+    path = folder / user_path(name)
     return str(path.absolute()) if name and path.is_dir() else name

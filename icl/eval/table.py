@@ -8,10 +8,10 @@ from collections.abc import Hashable, Mapping
 from typing import BinaryIO
 
 from icl.core.errors import IclError, notify, suggest
-from icl.core.records import Demonstration, Example
-from icl.data.rows import column_key
+from icl.core.records import Demonstration, Example, folded
+from icl.data.rows import report_empty
 from icl.data.tables import read_rows
-from icl.prompts.task import Task, fraction, label_key, without_decimals
+from icl.prompts.task import Task, fraction, without_decimals
 
 #: As the column to split by, it stands for all of a task's identity columns.
 IDENTITIES = "identities"
@@ -29,9 +29,7 @@ class Table:
         by_column = None if split_by == IDENTITIES else split_by
         extra = filter(None, [task.unit, task.order, task.groups, *task.identities, by_column])
         self._columns = {name: renamed.get(name, name) for name in (*task.inputs, task.output, *extra)}
-        if column_key(output := self._columns[task.output]) in [
-            column_key(self._columns[n]) for n in task.inputs
-        ]:
+        if folded(output := self._columns[task.output]) in [folded(self._columns[n]) for n in task.inputs]:
             raise IclError(f"data.columns: {output!r} is both an input and the output.")
         self._offsets = array("q")
         self._spellings: dict[str, str] = {}
@@ -66,10 +64,7 @@ class Table:
             self._describe(cells, output, place)
             self._offsets.append(self._spool.tell())
             self._spool.write(json.dumps([number, example.fields, output]).encode() + b"\n")
-        if not len(self):
-            raise IclError(f"{source}: no row has any text in {', '.join(task.inputs)}.")
-        if empty:
-            notify(f"Rows with no text are left out: {len(empty)}, the first at {empty[0]}.")
+        report_empty(source, task.inputs, len(self), empty)
         if clashes:
             notify(
                 f"{source}: {len(clashes)} rows repeat an earlier text with another label, such as "
@@ -110,7 +105,7 @@ class Table:
 
 
 def _category_key(cell: str) -> str:
-    return without_decimals(label_key(cell))
+    return without_decimals(folded(cell))
 
 
 def identity_group(identity: str, label: str) -> str:

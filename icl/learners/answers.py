@@ -7,10 +7,10 @@ from string import ascii_uppercase as LETTERS
 
 import numpy as np
 
-from icl.core.records import ChoiceScore, Example, Generation, Prediction
+from icl.core.records import ChoiceScore, Example, Generation, Prediction, folded, whole_characters
 from icl.learners.base import classify
 from icl.prompts.parsing import parse_reply
-from icl.prompts.task import Task, label_key
+from icl.prompts.task import Task
 
 # Shorter tokens, and these, start other words far more often than a label.
 SHORTEST_START = 3
@@ -26,23 +26,20 @@ def from_scores(
     means = np.array([score.logprob / score.tokens for score in scores])
     # The cost of an ending cancels in sums. In means it would favour long labels.
     merits = np.array([score.logprob for score in scores]) if choices_end else means
-    prediction = classify(_outputs(task, query), np.exp(merits - merits.max()))
+    prediction = classify(task.outputs(query), np.exp(merits - merits.max()))
     return replace(prediction, confidence=float(means[merits.argmax()]))
 
 
-def _outputs(task: Task, query: Example) -> list[str]:
-    return list(task.labels) or task.options(query)
-
-
 def from_reply(task: Task, query: Example, reply: Generation) -> Prediction:
-    output = None if reply.refused else parse_reply(task, reply.text, query)
+    text = whole_characters(reply.text)
+    output = None if reply.refused else parse_reply(task, text, query)
     return Prediction(
         output,
         "refused" if reply.refused else "invalid" if output is None else "ok",
         confidence=reply.logprob / reply.tokens if reply.logprob is not None and reply.tokens else None,
         output_tokens=reply.tokens,
         cut_off=reply.cut_off and not task.is_closed,
-        reply=reply.text,
+        reply=text,
     )
 
 
@@ -54,12 +51,12 @@ def from_first_token(task: Task, query: Example, reply: Generation) -> Predictio
     parsed = from_reply(task, query, reply)
     if not reply.first_tokens:
         return parsed
-    labels = _outputs(task, query)
-    words = [label_key(word) for word in task.labels.values() or LETTERS[: len(labels)]]
+    labels = task.outputs(query)
+    words = [folded(word) for word in task.labels.values() or LETTERS[: len(labels)]]
     likeliest = max(reply.first_tokens, key=reply.first_tokens.__getitem__)
     weights, undecided = np.zeros(len(words)), 0.0
     for token, logprob in reply.first_tokens.items():
-        start = label_key(token)
+        start = folded(token)
         begun = [position for position, word in enumerate(words) if start and word.startswith(start)]
         confirmed = token == likeliest and parsed.output is not None
         if confirmed and [labels[position] for position in begun] != [parsed.output]:
@@ -74,4 +71,4 @@ def from_first_token(task: Task, query: Example, reply: Generation) -> Predictio
     if weights.max() <= undecided or weights.sum() < LEAST_SHARE:
         return parsed
     chosen = classify(labels, weights)
-    return replace(chosen, confidence=math.log(weights.max()), output_tokens=reply.tokens, reply=reply.text)
+    return replace(chosen, confidence=math.log(weights.max()), output_tokens=reply.tokens, reply=parsed.reply)

@@ -84,7 +84,7 @@ class Predictor(ABC):
         return self._tabulate(queries, self.predict(queries, leave_out_same=True))
 
     def _tabulate(self, queries: Sequence[Example], predictions: Sequence[Prediction]) -> Reading:
-        outputs = [list(self.task.labels or dict.fromkeys(self.task.options(query))) for query in queries]
+        outputs = [list(dict.fromkeys(self.task.outputs(query))) for query in queries]
         table = np.zeros((len(queries), max(map(len, outputs))))
         for row, own, made in zip(table, outputs, predictions, strict=True):
             row[: len(own)] = (

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
-from icl.core.records import text_key
+from icl.core.records import folded
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
 def _strict(text: str) -> str:
     """Letter case, spacing and a final full stop aside. Other signs count: -5 is not 5."""
-    return text_key(text).casefold().removesuffix(".")
+    return folded(text).removesuffix(".")
 
 
 def _squad(text: str) -> str:

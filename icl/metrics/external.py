@@ -1,8 +1,6 @@
 """Metrics from outside: a module of the `evaluate` library, or a user's `my_module:my_function`."""
 
 import math
-import pkgutil
-import re
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from pathlib import Path
@@ -11,7 +9,7 @@ from typing import Any
 from icl.core.checkpoints import checkpoint_revision, file_digest
 from icl.core.errors import IclError, first_line
 from icl.core.hashing import digest
-from icl.core.names import class_identity
+from icl.core.user_code import class_identity, import_named, names_code
 
 #: The right output, or the list of them where a task accepts several.
 Gold = str | list[str]
@@ -25,11 +23,8 @@ class ExternalMetric:
     ) -> None:
         self._name, self._key, self._settings = name, key, settings
         self._compute: Callable[..., object]
-        if re.fullmatch(r"[\w.]+:\w+", name):
-            try:
-                self._compute = function = pkgutil.resolve_name(name)
-            except (ImportError, AttributeError, ValueError) as error:
-                raise IclError(f"The metric {name!r} cannot be imported: {error}.") from None
+        if names_code(name):
+            self._compute = function = import_named(name, "metric")
             version = class_identity(function if hasattr(function, "__qualname__") else type(function))
         else:
             path = folder / name

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import PositiveInt, validate_call
 from transformers import AutoModelForCausalLM
 
+from icl.core.checkpoints import require_unchanged
 from icl.core.errors import IclError, first_line
 from icl.core.hashing import digest
 from icl.core.records import ChoiceScore, Generation, Prompt
@@ -62,7 +63,7 @@ class TransformersEngine(LocalEngine):
 
     @cached_property
     def _model(self) -> Any:
-        self._require_same_checkpoint()
+        require_unchanged(self.name, self._checkpoint)
         # The same formula as "gelu_new", in one kernel instead of eight.
         if getattr(self._config, "activation_function", None) == "gelu_new":
             self._config.activation_function = "gelu_pytorch_tanh"

@@ -51,11 +51,6 @@ class LocalEngine(Engine):
     def count_tokens(self, prompt: Prompt, choices: Sequence[str] = ()) -> int:
         return self._tokenizer.count(prompt, choices)
 
-    def _require_same_checkpoint(self) -> None:
-        """The weights load later than their identity was taken, and perhaps on another machine."""
-        if self._revision is None and checkpoint_revision(self.name) != self._checkpoint:
-            raise IclError(f"The files in {self.name} are not those that the run started with.")
-
     def _resolve_context(self, asked: int | None) -> int:
         config = self._config.get_text_config()
         window: int | None = next(

@@ -4,8 +4,9 @@ from typing import Any
 
 from icl.core.errors import IclError
 from icl.core.hashing import digest
-from icl.core.names import Entry, class_identity, construct, find_class
+from icl.core.names import Entry, construct, find_class
 from icl.core.spending import Meter
+from icl.core.user_code import class_identity
 from icl.models.engine import Engine
 
 ENGINES = {

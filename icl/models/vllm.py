@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, PositiveInt, validate_call
 
+from icl.core.checkpoints import require_unchanged
 from icl.core.errors import IclError, first_line, require_extra
 from icl.core.hashing import digest
 from icl.core.records import ChoiceScore, Generation, Prompt
@@ -129,7 +130,7 @@ class VllmEngine(LocalEngine):
 
     @cached_property
     def _llm(self) -> Any:
-        self._require_same_checkpoint()
+        require_unchanged(self.name, self._checkpoint)
         # Standard output is for results.
         os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
         os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")

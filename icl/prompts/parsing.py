@@ -7,9 +7,9 @@ from functools import cache
 from string import ascii_uppercase as LETTERS
 
 from icl.core.errors import IclError
-from icl.core.records import Example
+from icl.core.records import Example, folded
 from icl.prompts.structured import as_json, changed, find_change, read_state
-from icl.prompts.task import Task, label_key
+from icl.prompts.task import Task
 
 _NEGATIONS = {"not", "no", "non", "un", "never", "neither", "nor", "t", "cannot"}
 # Inside a sentence, "a" and "I" are words and not the labels A and I, unless as in "A or B".
@@ -55,7 +55,7 @@ def _parse_label(task: Task, answer: str) -> str | None:
     """The label that the first line is, or else the only label that the reply mentions."""
     opening = answer.partition("\n")[0]
     for label, word in task.labels.items():
-        if label_key(opening) == label_key(word):
+        if folded(opening) == folded(word):
             return label
     spelt = [(_words(word), label) for label, word in task.labels.items()]
     spelt += [(_words(label), label) for label in task.labels if _words(label) not in dict(spelt)]

@@ -11,18 +11,16 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
 
+from icl.core import limits
 from icl.core.errors import IclError, located, notify, suggest, validating
-from icl.core.files import read_yaml
-from icl.core.records import Demonstration, Example, text_key
+from icl.core.files import user_path
+from icl.core.records import Demonstration, Example, folded
+from icl.core.yaml_reader import read_yaml
 from icl.prompts.sources import DataSources
 from icl.prompts.structured import as_json, change_between, is_structured, read_list, read_state
-from icl.prompts.template import check_template
+from icl.prompts.template import check_template, replaced
 
 BUILT_IN = Path(__file__).parent / "tasks"
-
-
-def label_key(label: str) -> str:
-    return text_key(label).casefold()
 
 
 def without_decimals(text: str) -> str:
@@ -85,9 +83,9 @@ class Task(BaseModel):
         if len(self.labels) == 1:
             raise ValueError("labels: a classification task needs at least two")
         for kind, names in ("labels", self.labels), ("label words", self.labels.values()):
-            if len(set(map(label_key, names)) - {""}) < len(self.labels):
+            if len(set(map(folded, names)) - {""}) < len(self.labels):
                 raise ValueError(f"the {kind} must be non-empty and differ by more than letter case")
-        if label_key(self.output) in map(label_key, self.inputs):
+        if folded(self.output) in map(folded, self.inputs):
             raise ValueError(
                 f"the output column {self.output!r} is also an input, which gives the answer away"
             )
@@ -137,8 +135,8 @@ class Task(BaseModel):
 
     @cached_property
     def _labels_by_spelling(self) -> dict[str, str]:
-        spellings = {label_key(word): label for label, word in self.labels.items()}
-        return spellings | {label_key(label): label for label in self.labels}
+        spellings = {folded(word): label for label, word in self.labels.items()}
+        return spellings | {folded(label): label for label in self.labels}
 
     @cached_property
     def _labels_by_position(self) -> dict[str, str]:
@@ -158,9 +156,10 @@ class Task(BaseModel):
     def tidy(self, fields: Mapping[str, str], place: str) -> dict[str, str]:
         """The inputs among `fields`, checked, and in one spelling."""
         tidied = {name: fields[name] for name in self.inputs}
+        limits.check_texts(tidied.values(), place)
         for name, (old, new) in product(self.inputs, self.replace.items()):
             if old in tidied[name]:
-                tidied[name] = re.sub(" +", " ", tidied[name].replace(old, new)).strip()
+                tidied[name] = re.sub(" +", " ", replaced(tidied[name], old, new, place)).strip()
         if (self.state or self.choices) and any(tidied.values()):
             with located(place):
                 if self.state:
@@ -180,6 +179,10 @@ class Task(BaseModel):
             cells.pop()
         return read_list(cells[0]) if len(cells) == 1 else cells
 
+    def outputs(self, example: Example) -> list[str]:
+        """What a closed task's output for this example can be: the labels, or its choices."""
+        return list(self.labels) or self.options(example)
+
     def accepted(self, output: str) -> list[str]:
         """The outputs that are right, where `output` is the stored one."""
         return read_list(output) if self.output_as == "answers" else [output]
@@ -194,7 +197,7 @@ class Task(BaseModel):
 
     def find_label(self, value: str) -> str | None:
         """The label that `value` spells, by name or by its word."""
-        key = label_key(value)
+        key = folded(value)
         return self._labels_by_spelling.get(key) or self._labels_by_spelling.get(without_decimals(key))
 
     def is_position(self, value: str) -> bool:
@@ -220,8 +223,8 @@ class Task(BaseModel):
             names = {"position": map(str, range(len(options))), "letter": LETTERS}.get(given_as, options)
             if given_as == "text" and value in options:
                 return value
-            by_name = dict(zip(map(label_key, names), options, strict=False))
-            if found := by_name.get(label_key(value)) or by_name.get(without_decimals(value)):
+            by_name = dict(zip(map(folded, names), options, strict=False))
+            if found := by_name.get(folded(value)) or by_name.get(without_decimals(value)):
                 return found
             raise IclError(
                 f"{value!r:.60} is not the {given_as} of a choice. The task's `output_as` says whether the "
@@ -259,7 +262,7 @@ def built_in_tasks() -> dict[str, Path]:
 def find_task(name: str, folder: Path = Path()) -> Path:
     """The file of a built-in task, or of a user's, relative to `folder`."""
     built_in = built_in_tasks()
-    path = built_in.get(name, folder / Path(name).expanduser())
+    path = built_in.get(name, folder / user_path(name))
     if not path.is_file():
         raise IclError(f"The task {name!r} is neither built in nor a file. {suggest(name, built_in)}")
     return path

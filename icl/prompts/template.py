@@ -3,12 +3,29 @@
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
-from jinja2 import StrictUndefined, Template, TemplateError, meta
+from jinja2 import StrictUndefined, Template, TemplateError, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from icl.core import limits
 from icl.core.errors import IclError
 
+# The sandbox keeps Python out of reach. A loop, a call or `*` could still take all time or memory.
+_ALLOWED = (
+    *(nodes.Output, nodes.TemplateData, nodes.Name, nodes.Const, nodes.List, nodes.Neg, nodes.Concat),
+    *(nodes.Getitem, nodes.Getattr, nodes.Slice, nodes.Filter, nodes.Keyword),
+    *(nodes.If, nodes.CondExpr, nodes.Compare, nodes.Operand, nodes.Test, nodes.Not, nodes.And, nodes.Or),
+)
+_FILTERS = ("capitalize", "default", "length", "lower", "replace", "title", "trim", "truncate", "upper")
+
+
+def replaced(text: str, old: str, new: str, place: object = "replace") -> str:
+    """Measured first, since a chain of replacements can grow without bound."""
+    limits.check_length(len(text) + text.count(old) * (len(new) - len(old)), place)
+    return text.replace(old, new)
+
+
 _ENVIRONMENT = ImmutableSandboxedEnvironment(undefined=StrictUndefined, autoescape=False)
+_ENVIRONMENT.filters["replace"] = lambda text, old, new: replaced(str(text), old, new)
 
 
 @lru_cache(maxsize=64)
@@ -20,14 +37,20 @@ def fill(template: str, fields: Mapping[str, str]) -> str:
     """Each input is a variable; `row["Ticket text"]` reaches one whose name is not a word."""
     try:
         return _compile(template).render({"row": fields, **fields})
-    except (TemplateError, ArithmeticError, TypeError, ValueError) as error:
+    except (TemplateError, ArithmeticError, AssertionError, AttributeError, TypeError, ValueError) as error:
         raise IclError(f"The task's template failed: {error}") from None
 
 
 def check_template(template: str, inputs: Sequence[str], optional: Sequence[str]) -> None:
     try:
-        used = meta.find_undeclared_variables(_ENVIRONMENT.parse(template))
-    except TemplateError as error:
+        tree = _ENVIRONMENT.parse(template)
+        if not all(map(_is_allowed, tree.find_all(nodes.Node))):
+            raise ValueError(
+                f"template: it may use inputs, slices, `if`, and the filters {', '.join(_FILTERS)}"
+            )
+        used = meta.find_undeclared_variables(tree)
+        _compile(template)
+    except (TemplateError, RecursionError, SyntaxError) as error:
         raise ValueError(f"template: {error}") from None
     if unknown := used - {"row", *inputs}:
         raise ValueError(f"template: {min(unknown)!r} is not among the inputs ({', '.join(inputs)})")
@@ -40,3 +63,7 @@ def check_template(template: str, inputs: Sequence[str], optional: Sequence[str]
             raise ValueError(
                 f"template: it never shows the input {name!r}. Show it, or remove it from inputs"
             )
+
+
+def _is_allowed(node: nodes.Node) -> bool:
+    return isinstance(node, _ALLOWED) and (not isinstance(node, nodes.Filter) or node.name in _FILTERS)

@@ -10,10 +10,11 @@ import numpy as np
 from icl.core import progress
 from icl.core.arrays import allocate, blocks
 from icl.core.cache import Cache
-from icl.core.checkpoints import checkpoint_revision
+from icl.core.checkpoints import checkpoint_revision, require_unchanged
 from icl.core.errors import IclError, first_line, require_extra
 from icl.core.hashing import digest
-from icl.core.names import class_identity, construct, find_class
+from icl.core.names import construct, find_class
+from icl.core.user_code import class_identity
 from icl.retrieval.geometry import Vectors
 
 DEFAULT_EMBEDDER = "sentence-transformers/all-mpnet-base-v2"
@@ -114,18 +115,7 @@ class Embedder:
 
         unloaded = self.carrying({})
         unloaded._loaded = []
-        return encode_on_ray(
-            self._ray, unloaded._encode_on_worker, self._class, _shards(texts, TEXTS_PER_RAY_SHARD)
-        )
-
-    def _encode_on_worker(self, texts: list[str]) -> Vectors:
-        if (
-            not self._loaded
-            and Path(self.name).is_dir()
-            and checkpoint_revision(self.name, None) != self.identity
-        ):
-            raise IclError(f"A Ray worker has other weights in {self.name}. Copy the folder to every node.")
-        return self._encode(texts)
+        return encode_on_ray(self._ray, unloaded._encode, self._class, _shards(texts, TEXTS_PER_RAY_SHARD))
 
     def _encode(self, texts: list[str]) -> Vectors:
         vectors = np.asarray(self._encoder.encode(texts), dtype="<f4")
@@ -145,6 +135,7 @@ class Embedder:
 
         from sentence_transformers import SentenceTransformer
 
+        require_unchanged(self.name, self.identity)
         try:
             revision = None if Path(self.name).is_dir() else self.identity
             encoder: Encoder = SentenceTransformer(self.name, revision=revision)

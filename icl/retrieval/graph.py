@@ -10,6 +10,7 @@ from importlib.metadata import version
 import numpy as np
 from numpy.typing import NDArray
 
+from icl.core.arrays import blocks
 from icl.core.cache import cache_folder, make_room
 from icl.core.errors import IclError
 from icl.core.files import replacing
@@ -22,7 +23,7 @@ Indices = NDArray[np.intp]
 #: A larger pool gets an approximate graph.
 EXACT_ROWS = 30_000
 CACHE_BYTES = 4 * 2**30
-BLOCK_CELLS = 2**25
+COSINES_AT_ONCE = 2**25
 # Few enough similarities to stay in the processor's cache while they are ranked.
 RANKING_CELLS = 2**19
 MAX_THREADS = 8
@@ -66,7 +67,7 @@ def _exact(vectors: Vectors, k: int, first_copy: Indices) -> NDArray[np.int32]:
     if k == 0:
         return neighbours
     copies = np.flatnonzero(first_copy != np.arange(size))
-    block_rows, ranking_rows = max(1, BLOCK_CELLS // size), max(1, RANKING_CELLS // size)
+    block_rows, ranking_rows = max(1, COSINES_AT_ONCE // size), max(1, RANKING_CELLS // size)
     for start in range(0, size, block_rows):
         block = vectors[start : start + block_rows] @ vectors.T
         block[:, copies] = block[:, first_copy[copies]]
@@ -80,9 +81,9 @@ def _exact(vectors: Vectors, k: int, first_copy: Indices) -> NDArray[np.int32]:
 
 def nearest_cosines(vectors: Vectors, targets: Vectors) -> Vectors:
     """Each vector's largest cosine to a target."""
-    rows = max(1, BLOCK_CELLS // len(targets))
-    blocks = (vectors[start : start + rows] @ targets.T for start in range(0, len(vectors), rows))
-    return np.concatenate([block.max(axis=1) for block in blocks])
+    return np.concatenate(
+        [(vectors[rows] @ targets.T).max(axis=1) for rows in blocks(len(vectors), len(targets))]
+    )
 
 
 def _largest(similarities: Vectors, k: int) -> Indices:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from icl.retrieval.approximate import Cells, best_search
 from icl.retrieval.geometry import Vectors
-from icl.retrieval.graph import BLOCK_CELLS, Indices, is_large
+from icl.retrieval.graph import COSINES_AT_ONCE, Indices, is_large
 from icl.selection.greedy import Gains, lazy_best
 from icl.selection.loop import SelectionState, Selector
 
@@ -29,7 +29,7 @@ class _Coverage:
         size = len(vectors)
         self._vectors, self._candidates = vectors, candidates
         # Cosines are kept only if all fit in one block; otherwise those needed are computed again.
-        self._kept = vectors @ vectors.T if candidates is vectors and size**2 <= BLOCK_CELLS else None
+        self._kept = vectors @ vectors.T if candidates is vectors and size**2 <= COSINES_AT_ONCE else None
         self._coverage = np.full(size, -1, dtype=np.float32)
         for _, cosines in self._blocks(vectors, np.array(labelled, dtype=np.intp), vectors):
             np.maximum(self._coverage, cosines.max(axis=0), out=self._coverage)
@@ -63,7 +63,7 @@ class _Coverage:
         return np.concatenate(parts, dtype=np.float64)
 
     def _blocks(self, sources: Vectors, rows: Indices, targets: Vectors) -> Iterator[tuple[Indices, Vectors]]:
-        step = 64 if self._kept is not None else max(1, min(256, BLOCK_CELLS // len(targets)))
+        step = 64 if self._kept is not None else max(1, min(256, COSINES_AT_ONCE // len(targets)))
         for start in range(0, len(rows), step):
             part = rows[start : start + step]
             yield part, sources[part] @ targets.T if self._kept is None else self._kept[part]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from icl.core import limits
 from icl.core.arrays import allocate
 from icl.core.errors import IclError
 from icl.core.records import Example
@@ -57,6 +58,7 @@ def _as_pool(items: Any, embedder: str, ray: str | None) -> Pool:
         for number, text in enumerate(rows):
             if not isinstance(text, str):
                 raise IclError(f"Row {number} is {text!r:.40}, not text.")
+            limits.check_texts([text], f"Row {number}")
         return TextPool(
             [Example(str(row), {"text": text}) for row, text in enumerate(rows)], Embedder(embedder).on(ray)
         )

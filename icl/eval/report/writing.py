@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from icl.core.errors import IclError, notify
-from icl.core.files import replacing, write_atomic, write_csv, writing
+from icl.core.files import inside, user_path, write_atomic, writing
+from icl.data.spreadsheet import write_csv
 from icl.eval.folder import RunFolder
 from icl.eval.report import tables
 from icl.eval.report.page import render_page
@@ -16,25 +17,23 @@ _CSV_FILES = {table: f"{'results' if table == 'rows' else table}.csv" for table 
 
 def report(folder: str | Path) -> Results:
     """Write the report of a run folder afresh, finished or not. It runs no code that the folder names."""
-    run = RunFolder(Path(folder).expanduser())
+    run = RunFolder(user_path(folder))
     try:
         return write_report(run)
     except IclError:
         raise
-    except (LookupError, TypeError, ValueError) as error:
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise IclError(f"{run.path} is damaged ({error!r:.200}). Run the study again.") from error
 
 
 def remove_report(folder: RunFolder) -> None:
     """Only our own files: a user may keep others beside them."""
-    target = folder.path / "report"
-    if target.is_symlink() or (target / "plots").is_symlink():
-        raise IclError(f"{target} holds a link to another folder. Remove the link.")
+    target, plots = inside(folder.path, "report"), inside(folder.path, "report", "plots")
     with writing(target):
         for pattern in *_CSV_FILES.values(), "index.html", "tables.md", "tables.tex":
             (target / pattern).unlink(missing_ok=True)
         for ending in "svg", "pdf":
-            for file in target.glob(f"plots/[0-9][0-9]*-*.{ending}"):
+            for file in plots.glob(f"[0-9][0-9]*-*.{ending}"):
                 file.unlink()
 
 
@@ -57,8 +56,7 @@ def write_report(folder: RunFolder) -> Results:
     plots = draw_plots(results)
     for plot in plots:
         for ending, content in plot.files.items():
-            with replacing(target / "plots" / f"{plot.name}.{ending}") as draft:
-                draft.write_bytes(content)
+            write_atomic(target / "plots" / f"{plot.name}.{ending}", content)
     write_atomic(target / "index.html", render_page(results, plots, folder, manifest, scorer))
     for warning in results.warnings:
         notify(warning)

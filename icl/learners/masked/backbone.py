@@ -5,7 +5,7 @@ from typing import Any
 
 from transformers import AutoConfig, AutoModelForMaskedLM, AutoTokenizer
 
-from icl.core.checkpoints import checkpoint_revision
+from icl.core.checkpoints import checkpoint_revision, require_unchanged
 from icl.core.errors import IclError, first_line
 
 #: RoBERTa and its kin keep this many positions for padding.
@@ -36,8 +36,7 @@ class Backbone:
 
     def load(self, *, with_head: bool) -> Any:
         """The model with its vocabulary head, or the encoder alone."""
-        if self._source["revision"] is None and checkpoint_revision(self.name) != self.checkpoint:
-            raise IclError(f"The files in {self.name} are not those that the run started with.")
+        require_unchanged(self.name, self.checkpoint)
         try:
             model, report = AutoModelForMaskedLM.from_pretrained(
                 self.name, dtype="float32", output_loading_info=True, **self._source

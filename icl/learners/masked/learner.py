@@ -111,7 +111,7 @@ class TrainedPredictor(Predictor):
             return []
         items, predictions = self._encode(queries), []
         for query, item, row in zip(queries, items, model.read(items).probabilities, strict=True):
-            outputs = list(self.task.labels) or self.task.options(query)
+            outputs = self.task.outputs(query)
             made = classify(outputs, row[: len(outputs)])
             predictions.append(replace(made, input_tokens=item.length, shortened=item.shortened))
         return predictions

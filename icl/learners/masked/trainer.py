@@ -40,7 +40,7 @@ class MaskedTrainer:
     def train(self, demonstrations: Sequence[Demonstration], previous: Path | None, target: Path) -> None:
         # In one order, so that the same labels give the same model however they came.
         ordered = sorted(demonstrations, key=lambda shown: shown.example.key)
-        answers = [list(self._task.labels) or self._task.options(shown.example) for shown in ordered]
+        answers = [self._task.outputs(shown.example) for shown in ordered]
         targets = [own.index(shown.output) for own, shown in zip(answers, ordered, strict=True)]
         steps = training_steps(len(ordered), self._settings)
         progress.log(f"Training {self._backbone.name} on {len(ordered)} labels, for {steps} steps")

@@ -34,9 +34,8 @@ class WrongKeyError(IclError):
 class RejectedError(TransportError):
     """The server will never take this request."""
 
-    def __init__(self, message: str, status: int, code: object) -> None:
+    def __init__(self, message: str, code: object) -> None:
         super().__init__(message)
-        self.status = status
         self.code = code
 
 
@@ -191,7 +190,7 @@ class Transport:
         if status == 402 or error.code == "insufficient_quota":
             raise IclError(f"The account at {self.url} is out of credit. {problem}") from None
         if status == 501 or (status < 500 and status not in (408, 409, 429)):
-            raise RejectedError(f"{self.url} refused the request. {problem}", status, error.code) from None
+            raise RejectedError(f"{self.url} refused the request. {problem}", error.code) from None
         return problem
 
     def _redact(self, text: str) -> str:

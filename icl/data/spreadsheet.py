@@ -1,0 +1,39 @@
+"""Writing CSV whose cells stay text in a spreadsheet, and reading such cells back."""
+
+import csv
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TextIO
+
+from icl.core.files import replacing
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def write_csv(
+    path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]], *, bom: bool = False
+) -> None:
+    """Excel takes a file for UTF-8 only if it has a `bom`."""
+    with (
+        replacing(path) as draft,
+        draft.open("w", encoding="utf-8-sig" if bom else "utf-8", newline="") as file,
+    ):
+        stream_csv(file, columns, rows)
+
+
+def stream_csv(file: TextIO, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
+    writer = csv.writer(file)
+    writer.writerow(map(_as_spreadsheet_text, columns))
+    writer.writerows([_as_spreadsheet_text(row[column]) for column in columns] for row in rows)
+
+
+def from_spreadsheet_text(cell: str) -> str:
+    """Without the apostrophe that kept it from being a formula."""
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell
+
+
+def _as_spreadsheet_text(value: object) -> object:
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False)
+    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
