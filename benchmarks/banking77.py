@@ -1,4 +1,4 @@
-"""The guide in docs/banks.md, beside 200 random labels. The data set's labels fill the sheets."""
+"""Two rounds of a bank, beside 200 random labels. The data set's labels fill the sheets."""
 
 import csv
 import gzip

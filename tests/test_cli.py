@@ -16,6 +16,7 @@ from icl.prompts.task import load_task
 from icl.selection.registry import load_selector
 
 ROOT = Path(__file__).parent.parent
+STUDIES = "examples/*.yaml", "examples/p*/*.yaml", "benchmarks/studies/*.yaml"
 
 
 def test_help_loads_nothing_heavy():
@@ -68,7 +69,7 @@ def test_the_demo_is_a_valid_study_on_distinct_uneven_messages():
 
 @pytest.mark.parametrize(
     "path",
-    [*ROOT.glob("examples/**/*.yaml"), *ROOT.glob("benchmarks/studies/*.yaml")],
+    [path for pattern in STUDIES for path in sorted(ROOT.glob(pattern))],
     ids=lambda path: path.name,
 )
 def test_shipped_study_files_are_valid(path):
