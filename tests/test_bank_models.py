@@ -41,6 +41,7 @@ def select(bank, spec, n=8):
 
 def test_a_model_is_kept_until_the_labels_change(bank, spec, trainings, tmp_path):
     first = bank.predictor(spec, **QUICK).predict(QUERY)
+    assert stored(bank)[0].stat().st_mode == (bank.path / "bank.json").stat().st_mode
     moved = icl.Bank.open(shutil.move(bank.path, tmp_path / "moved"))
     moved.select(10, holdout=True)
     label_pending(moved)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 
@@ -52,10 +52,15 @@ class MaskedTrainer:
             items = [self.inputs.encode(shown.example) for shown in ordered]
             self._passes(network).train(items, targets, self._settings, draws)
         with replacing(target) as draft:
+            draft.touch()
+            usual_mode = draft.stat().st_mode
             try:
                 save_model(network.cpu(), str(draft))
             except SafetensorError as error:
                 raise IclError(f"{target}: cannot be written: {first_line(error)}") from None
+            # safetensors lets only the owner read it, and a bank may be served by another user.
+            with suppress(OSError):
+                draft.chmod(usual_mode)
 
     def open(self, path: Path) -> Passes:
         with seeded(generator(self._seed, "opening"), self._device):
