@@ -56,7 +56,7 @@ def test_a_bank_predicts_what_the_study_measured(tmp_path, run, tiny):
         methods=["mfl"],
         pool_size=400,
         test_size=100,
-        models=[tiny(smooth=True), {"model": "knn", "smooth": True}],
+        models=[tiny(smooth=True, calibrate=True, blend=True), {"model": "knn", "smooth": True}],
     )
     picks = json.loads(next((study.folder / "selections").iterdir()).read_text())["picks"]
     bank = icl.Bank.create(tmp_path / "b", DEMO / "pool.csv", task=DEMO / "support.yaml", embedder=MINILM)

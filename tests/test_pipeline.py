@@ -62,10 +62,11 @@ def test_a_bias_is_removed_and_unequal_classes_are_kept():
     assert normalised(biased * matching_weights(biased, fair.mean(axis=0))) == pytest.approx(fair, abs=0.01)
 
 
-def test_calibrate_matches_the_vote_on_the_pools_inputs(model, labelled):
+def test_calibrate_goes_half_way_to_the_vote_on_the_pools_inputs(model, labelled):
     inputs, plain = labelled.space.pool.inputs, model().fit(labelled)
     votes = table(NearestNeighbours().fit(labelled), inputs).mean(axis=0)
-    weights = matching_weights(table(plain, inputs, leave_out_same=True) + 1e-4, normalised(14 * votes + 1))
+    own = table(plain, inputs, leave_out_same=True) + 1e-4
+    weights = matching_weights(own, (normalised(14 * votes + 1) + normalised(own.mean(axis=0))) / 2)
     calibrated = table(model(calibrate=True).fit(labelled))
     assert calibrated == pytest.approx(normalised((table(plain) + 1e-4) * weights), abs=1e-4)
     assert calibrated != pytest.approx(table(plain), abs=0.01)
@@ -96,7 +97,8 @@ def test_refused_inputs_are_left_out_of_the_target_too(labelled):
     adjust = calibrated(labelled, lambda text: np.ones(8) if GOLD[text] == first else None)
     with pytest.warns(icl.Notice, match=f"for {len(kept)} of calibrate's 64"):
         found = list(adjust(kept[:1], [None])[0].probabilities.values())
-    assert found == pytest.approx(normalised(14 * table(voter, kept).mean(axis=0) + 1), abs=0.04)
+    votes = normalised(14 * table(voter, kept).mean(axis=0) + 1)
+    assert found == pytest.approx((votes + 1 / 8) / 2, abs=0.03)
 
 
 def test_calibrate_never_uses_a_rows_own_label(model, labelled):
@@ -116,7 +118,7 @@ def test_without_labels_calibrate_evens_the_classes_and_blend_does_nothing(model
     assert table(model(blend=True).fit(empty)) == pytest.approx(table(model().fit(empty)))
 
 
-@pytest.mark.parametrize(("blend", "share"), [(True, 0.5), (0.2, 0.2), (1, 1)])
+@pytest.mark.parametrize(("blend", "share"), [(True, 0.25), (0.2, 0.2), (1, 1)])
 def test_blend_is_the_weighted_mean_and_never_uses_a_rows_own_label(blend, share, model, labelled):
     texts = [shown.example for shown in labelled.demonstrations[:4]]
     own, votes, both = (
@@ -189,7 +191,7 @@ def test_a_forecast_counts_the_calibrations_requests(write_study, tiny, tmp_path
 
 
 def test_a_new_bank_has_the_default_pipeline_which_a_learner_can_turn_off(bank, model, embedder):
-    assert bank.pipeline == Pipeline(smooth=True)
+    assert bank.pipeline == Pipeline(smooth=True, calibrate=True, blend=0.25)
     apart = replace(
         labelled_set(bank.task, list(GOLD.items())[:120], embedder), demonstrations=bank.demonstrations
     )
@@ -229,15 +231,15 @@ def test_what_the_pipeline_needs_outlives_the_pool_or_is_made_again_from_it(patt
 
 
 def test_an_open_bank_outlives_a_new_pool_or_says_what_happened(bank, model, tmp_path):
-    expected = bank.prompter().text(QUERIES[0])
-    prompter, predictor = (
-        icl.Bank.open(bank.path).prompter(),
-        model(calibrate=True).fit(icl.Bank.open(bank.path)),
-    )
+    expected = table(model().fit(bank))
+    by_default = model().fit(icl.Bank.open(bank.path))
+    manifest = json.loads((bank.path / "bank.json").read_text())
+    (bank.path / "bank.json").write_text(json.dumps(manifest | {"pipeline": OFF}))
+    on_request = model(calibrate=True).fit(icl.Bank.open(bank.path))
     bank.select(1, pool=write_table(tmp_path / "new.csv", ["id", "text"], enumerate(list(GOLD)[130:200])))
-    assert prompter.text(QUERIES[0]) == expected
+    assert table(by_default) == pytest.approx(expected)
     with pytest.raises(icl.IclError, match="Open the bank again"):
-        predictor.predict(QUERIES)
+        on_request.predict(QUERIES)
     assert len(list(bank.path.glob("inputs-*"))) == 1
 
 

@@ -14,14 +14,14 @@ from icl.bank.vectors import absolute, measure_space, space_file
 from icl.core.errors import IclError, notify, validating
 from icl.core.files import write_atomic, writing
 from icl.core.records import folded
-from icl.learners.pipeline import PLAIN, Pipeline
+from icl.learners.pipeline import PLAIN, USUAL_BLEND, Pipeline
 from icl.prompts.task import Task, load_task
 from icl.retrieval.embedder import Embedder
 from icl.retrieval.geometry import Vectors
 from icl.retrieval.space import Space
 
 #: For a new bank with classes. Other kinds of task have not been measured, and stay plain.
-MEASURED_BEST = Pipeline(smooth=True)
+MEASURED_BEST = Pipeline(smooth=True, calibrate=True, blend=USUAL_BLEND)
 
 
 def bank_task(

@@ -90,6 +90,9 @@ class Adjustment:
             if usable:
                 rows = np.array([self._row(made) for _, made in usable]) + LEAST_PROBABILITY
                 shares = self._expected_shares([text for text, _ in usable], left_out)
+                if self._voter:
+                    # The vote may be the one that is wrong, so the model is moved only half way.
+                    shares = (shares + rows.mean(axis=0) / rows.mean(axis=0).sum()) / 2
                 self._weights[left_out] = matching_weights(rows, shares)
         return self._weights[left_out]
 

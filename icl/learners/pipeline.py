@@ -4,7 +4,8 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-USUAL_BLEND = 0.5
+#: A larger share helps a weak model more, and costs a strong one many points.
+USUAL_BLEND = 0.25
 
 #: The share of the neighbours' vote. `true` is the usual one.
 Blend = Annotated[
