@@ -207,3 +207,31 @@ def test_an_output_that_is_cut_off_is_reported(tmp_path, tiny):
         command(
             "predict", bank.path, "--query", "hi", "--model", tiny()["model"], "--set", "max_new_tokens=2"
         )
+
+
+def test_a_query_that_is_cut_or_stands_alone_is_reported(bank, tiny, tmp_path):
+    prompter = bank.prompter(96, tokenizer=GPT2, max_new_tokens=4)
+    with pytest.warns(icl.Notice, match="end was cut off"):
+        cut = prompter.text("word " * 200)
+    with pytest.warns(icl.Notice, match="No demonstration fits"):
+        assert prompter.text("word " * cut.count("word ")).count(bank.task.separator) <= 1
+    source = write_table(tmp_path / "q.csv", ["id", "text"], [("a", "word"), ("b", "word " * 200)])
+    with pytest.warns(icl.Notice, match="shortened to fit the context, the first at id b"):
+        list(bank.predict_rows(source, tiny()["model"], max_context=96, calibrate=False))
+
+
+def test_empty_and_mistaken_calls(bank):
+    made = bank.predictor().predict(["", QUERIES[0], " "])
+    assert [one.status for one in made] == ["invalid", "ok", "invalid"]
+    assert bank.prompter().parse(None) is None
+    for call in bank.skip, bank.reopen, lambda label: bank.add("a text", label):
+        with pytest.raises(icl.IclError, match="are text"):
+            call(7)
+    with pytest.raises(icl.IclError, match=r"bank\.predictor\('knn'\)"):
+        icl.FewShot("knn")
+
+
+def test_classes_that_may_be_counted_from_1_are_refused(tmp_path):
+    rows = [(text, code) for text, code in zip(QUERIES, ["1", "2", ""], strict=False)]
+    with pytest.raises(icl.IclError, match="from 0 or from 1"):
+        make_bank(tmp_path, rows, ("text", "label"))

@@ -4,6 +4,7 @@ import io
 import json
 
 import datasets
+import pandas
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -117,3 +118,12 @@ def test_a_hugging_face_data_set_gives_classes_by_name(tmp_path):
 def test_a_broken_file_is_named(tmp_path, name, content, message):
     with pytest.raises(icl.IclError, match=f"{name}.*{message}"):
         read(tmp_path, name, content)
+
+
+@pytest.mark.parametrize("ending", ["csv", "xlsx"])
+def test_a_missing_column_is_told_with_the_header_and_not_the_title(ending, tmp_path):
+    lines, path = [["Repairs", ""], ["Ref", "Message"], ["1", "A leak"]], tmp_path / f"table.{ending}"
+    table = pandas.DataFrame(lines)
+    (table.to_csv if ending == "csv" else table.to_excel)(path, header=False, index=False)
+    with pytest.raises(icl.IclError, match="The columns are: 'Ref', 'Message'"):
+        list(read_rows(str(path), ["text"]))

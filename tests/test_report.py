@@ -134,10 +134,10 @@ def test_frames_and_files_hold_the_same_rows(run):
     )
     frame = results.to_frame()
     means = frame[frame.metric == "accuracy"].groupby(["method", "budget"]).value.mean()
-    gaps = results.to_frame("comparisons").query("metric == 'accuracy'").set_index("budget").difference
+    gaps = results.to_frame("comparisons").query("metric == 'accuracy'").set_index("budget").gap
     assert gaps[6] == pytest.approx(means["mfl", 6] - means["chance", 6])
     assert gaps["mean"] == pytest.approx((gaps[6] + gaps[24]) / 2)
-    assert float(read_csv(results.folder / "report/comparisons.csv")[0]["difference"]) == gaps[6]
+    assert float(read_csv(results.folder / "report/comparisons.csv")[0]["gap"]) == gaps[6]
     for name, between in ("tables.md", "|"), ("tables.tex", "&"):
         assert (
             f"mfl {between} 24 {between} {100 * means['mfl', 24]:.1f}"
@@ -220,8 +220,8 @@ def test_models_are_compared_with_the_first_on_the_same_seeds_and_rows(run, tiny
         budgets = [3, 24] if row["budget"] == "mean" else [row["budget"]]
         own = [scores[row["model"], row["retrieval"], row["method"], budget] for budget in budgets]
         first = [scores["knn", "", row["method"], budget] for budget in budgets]
-        assert (row["against"], row["difference"]) == ("knn", pytest.approx(np.mean(own) - np.mean(first)))
-        assert row["low"] < row["difference"] < row["high"]
+        assert (row["against"], row["gap"]) == ("knn", pytest.approx(np.mean(own) - np.mean(first)))
+        assert row["low"] < row["gap"] < row["high"]
     assert "Against knn, in accuracy" in (results.folder / "report" / "index.html").read_text()
     assert {
         row["imbalance"] for row in read_csv(results.folder / "report" / "cells.csv") if row["budget"] == "3"

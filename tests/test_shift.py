@@ -158,6 +158,15 @@ def test_a_split_by_a_column_keeps_its_domains_out_of_the_pool(tickets, run):
     }
 
 
+def test_a_run_says_what_the_split_left_and_what_it_leaves_out(tickets, write_study, tmp_path, capsys):
+    study = write_study(data=tickets, split={"by": "channel", "held_out": "chat"}, budgets=[0, 12])
+    with pytest.warns(icl.Notice, match="The budget 0 is left out"):
+        icl.forecast(study, tmp_path / "out")
+    said = capsys.readouterr().err
+    assert "leaves 180 rows to draw pools from, and 60 to draw" in said
+    assert "the 160 rows whose channel is Chat" in said
+
+
 def test_domains_are_drawn_if_none_is_named(comments, tickets, run):
     results = run(data=tickets, split={"by": "channel"})
     held = json.loads((results.folder / "run.json").read_text())["held_out"]

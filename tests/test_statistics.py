@@ -10,7 +10,7 @@ from scipy.stats import binomtest
 
 from icl.data.sampling import shuffled_units, weighted_sample
 from icl.eval.report.comparisons import compare
-from icl.eval.report.conclusion import conclude
+from icl.eval.report.conclusion import conclude, conclude_on_models
 from icl.eval.report.scoring import Metric
 from icl.eval.report.series import Series, Setting
 from icl.metrics import scores
@@ -125,9 +125,7 @@ def test_a_missing_seed_is_left_out_on_both_sides():
     del method[1]
     (row,) = compare(series, "random", ACCURACY)
     gaps = [method[seed][0] - control[seed][0] for seed in (0, 2)]
-    assert (row["seeds"], row["difference"], row["worst_seed"]) == pytest.approx(
-        (2, np.mean(gaps), min(gaps))
-    )
+    assert (row["seeds"], row["gap"], row["worst_seed"]) == pytest.approx((2, np.mean(gaps), min(gaps)))
 
 
 def test_a_perfect_score_still_has_an_interval():
@@ -199,3 +197,16 @@ def test_wilsons_interval_is_scipys(right):
     assert wilson_interval(right / 20, 20) == pytest.approx(
         binomtest(right, 20).proportion_ci(method="wilson")
     )
+
+
+def test_the_conclusion_names_the_largest_gap_between_models_that_is_real():
+    shared = {"metric": "accuracy", "overall": True, "against": "knn", "method": "auto", "budget": 18}
+    shared |= {"retrieval": "", "test_set": "test"}
+    real = shared | {"model": "linear", "gap": -0.1, "low": -0.2, "high": -0.0004, "verdict": "worse"}
+    noisy = shared | {"model": "gpt", "gap": 0.3, "low": -0.1, "high": 0.7, "verdict": "inconclusive"}
+    assert conclude_on_models([real, noisy], [real, noisy], ACCURACY) == (
+        "The models differ in 1 of 2 comparisons with knn, most for auto with linear: -10.0 points of "
+        "accuracy (at 18 labels; 95% interval -20.0 to -0.0)."
+    )
+    assert "no model's gap to knn is conclusive" in conclude_on_models([noisy], [noisy], ACCURACY)
+    assert conclude_on_models([], [], ACCURACY) == ""

@@ -78,7 +78,7 @@ def test_more_labels_help_and_the_summary_is_paired(run):
     random, _, everything = results.scores[:3]
     values = [row["value"] for row in accuracies(results)]
     assert everything["mean"] > random["mean"] + 0.15
-    assert results.comparisons[0]["difference"] == pytest.approx((sum(values[2:4]) - sum(values[:2])) / 2)
+    assert results.comparisons[0]["gap"] == pytest.approx((sum(values[2:4]) - sum(values[:2])) / 2)
     assert random["worst_seed"] == min(values[:2])
 
 

@@ -128,9 +128,7 @@ class Bank:
     def label(self, labels: Mapping[str, str] | str | Path, *, new_classes: Sequence[str] = ()) -> Recorded:
         """Record labels by id, or those in a sheet or a Label Studio export: all of them, or none."""
         if isinstance(labels, Mapping):
-            for key, label in labels.items():
-                if not isinstance(key, str) or not isinstance(label, str):
-                    raise IclError(f"Ids and labels are text. Got {key!r:.40}: {label!r:.40}.")
+            _require_text(*labels, *labels.values())
             return self._record(
                 [Entry(f"id {key!r}", key, {}, label, exact=True) for key, label in labels.items()],
                 new_classes,
@@ -154,15 +152,18 @@ class Bank:
 
     def add(self, query: Query, label: str) -> Recorded:
         """Record a label for any text, in the pool or not."""
+        _require_text(label)
         fields = dict(self.task.example(query).fields)
         return self._record([Entry("The example", "", fields, label, exact=True)])
 
     def skip(self, example_id: str) -> Recorded:
         """It is not offered again. A label that it had is withdrawn."""
+        _require_text(example_id)
         return self._record([Entry(f"id {example_id!r}", example_id, {}, "", skipped=True, exact=True)])
 
     def reopen(self, example_id: str) -> Recorded:
         """Take back a label or a skip, so that the example is pending."""
+        _require_text(example_id)
         with self._store.locked():
             self._forget()
             answers = [Answer(example, None) for example in self._store.known() if example.id == example_id]
@@ -270,3 +271,9 @@ class Bank:
                 if task.instruction:
                     notify("If the instruction in bank.json lists the classes, add the new one there too.")
             return store.record(answers)
+
+
+def _require_text(*values: object) -> None:
+    for value in values:
+        if not isinstance(value, str):
+            raise IclError(f"Ids and labels are text. Got {value!r:.40}.")

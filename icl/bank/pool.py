@@ -107,19 +107,26 @@ def _with_ids(
 
 def _answers(rows: Sequence[Row], examples: Sequence[Example], task: Task, column: str) -> list[Answer]:
     answers: dict[str, Answer] = {}
-    clashes, numbered = [], False
+    clashes, numbered = [], set()
     for row, example in zip(rows, examples, strict=True):
         if cell := from_spreadsheet_text(row.cells.get(column, "")):
             try:
                 answer = Answer(example, task.read_output(cell, row.place, example))
             except IclError as error:
                 raise IclError(
-                    f"{error} Or remove the column {column!r}, or start a bank with --ignore-labels."
+                    f"{error} Or add it to the classes, or read no label from the column {column!r}, "
+                    "with `icl init --ignore-labels`."
                 ) from None
-            numbered |= task.is_position(cell)
+            if task.is_position(cell):
+                numbered.add(answer.label)
             if answers.setdefault(example.key, answer).label != answer.label:
                 clashes.append(row.place)
     if numbered:
+        if (first := next(iter(task.labels))) not in numbered:
+            raise IclError(
+                f"The column {column!r} has numbers and no 0, so they may count the classes from 0 or "
+                f"from 1. Write the classes' names, such as {first!r}."
+            )
         task.explain_positions(column)
     if clashes:
         notify(

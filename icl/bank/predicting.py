@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 from icl.core.errors import IclError, notify
-from icl.core.records import Example, Prediction
+from icl.core.records import Example
 from icl.data.tables import read_rows
 from icl.learners.base import Predictor
 from icl.learners.fewshot import FewShotPredictor
@@ -13,6 +13,10 @@ from icl.prompts.render import as_text
 from icl.prompts.task import Task
 
 ROWS_AT_ONCE = 1024
+_CUTS = {
+    "cut_off": "Outputs are cut off, the first at id {}. Allow more: --set max_new_tokens=N.",
+    "shortened": "Queries are shortened to fit the context, the first at id {}.",
+}
 
 
 def read_queries(source: str, task: Task, id_column: str | None) -> Iterator[Example]:
@@ -38,20 +42,15 @@ def _input_column(name: str) -> str:
 def prediction_rows(
     predictor: Predictor, queries: Iterable[Example], with_prompt: bool
 ) -> Iterator[dict[str, Any]]:
-    """One row for each query, in order. One with no text is `invalid`."""
+    """One row for each query, in order."""
     if with_prompt and not isinstance(predictor, FewShotPredictor):
         raise IclError("Only a language model has a prompt to show.")
     stream = iter(queries)
-    cut_off = False
+    untold = dict(_CUTS)
     while batch := list(islice(stream, ROWS_AT_ONCE)):
-        predictions = iter(predictor.predict([query for query in batch if query.text.strip()]))
-        for query in batch:
-            prediction = next(predictions) if query.text.strip() else Prediction(None, "invalid")
-            if prediction.cut_off and not cut_off:
-                cut_off = True
-                notify(
-                    f"Outputs are cut off, the first at id {query.id}. Allow more: --set max_new_tokens=N."
-                )
+        for query, prediction in zip(batch, predictor.predict(batch), strict=True):
+            for cut in [cut for cut in untold if getattr(prediction, cut)]:
+                notify(untold.pop(cut).format(query.id))
             probabilities = prediction.probabilities
             yield {
                 "id": query.id,

@@ -60,9 +60,9 @@ class Prompter:
         assert isinstance(prompt, list)
         return prompt
 
-    def parse(self, reply: str, query: Query | None = None) -> str | None:
+    def parse(self, reply: str | None, query: Query | None = None) -> str | None:
         """The output that a reply gives, or None if it is invalid. Choices and states need the `query`."""
-        return parse_reply(self._task, reply, None if query is None else self._task.example(query))
+        return parse_reply(self._task, reply or "", None if query is None else self._task.example(query))
 
 
 class Nearest:

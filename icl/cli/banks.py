@@ -41,7 +41,9 @@ def init(
     ignore_labels: Annotated[
         bool, typer.Option("--ignore-labels", help="Take no label from the pool.")
     ] = False,
-    embedder: Annotated[str | None, typer.Option(metavar="ID", show_default="all-mpnet-base-v2")] = None,
+    embedder: Annotated[
+        str | None, typer.Option(metavar="ID", show_default="sentence-transformers/all-mpnet-base-v2")
+    ] = None,
     ray: EmbedOnRay = None,
     as_json: Json = False,
 ) -> None:
@@ -54,11 +56,12 @@ def init(
             bank, pool, task=task, text=names(text), labels=names(labels), id_column=id_column, **options
         )
     rows, labelled = made.pool_size, len(made.demonstrations)
+    hint = "" if labelled or ignore_labels or label_column else " (--label-column names a column of labels)"
     _report(
         as_json,
         {"bank": bank, "pool": rows, "labelled": labelled},
-        f"{bank} has a pool of {rows:,} rows, {labelled:,} of them labelled.\n"
-        f"Next: icl select {shlex.quote(str(bank))} -n 100",
+        f"{bank} has a pool of {rows:,} rows, {labelled:,} of them labelled{hint}.\n"
+        f"Next: icl select {shlex.quote(str(bank))} -n {min(100, rows // 5 + 1)}",
     )
 
 
@@ -159,7 +162,9 @@ def predict(
         str, typer.Option(metavar="SPEC", help="knn, hf:ID, openai:NAME, ...", show_default=False)
     ],
     file: Annotated[str | None, typer.Argument(help="A table of queries.", show_default=False)] = None,
-    query: Annotated[list[str] | None, typer.Option(help="One query. Give it once for each input.")] = None,
+    query: Annotated[
+        list[str] | None, typer.Option(metavar="TEXT", help="One query. Give it once for each input.")
+    ] = None,
     out: Annotated[Path | None, typer.Option("-o", "--out", help="A .csv, .jsonl or .parquet file.")] = None,
     max_context: MaxContext = None,
     max_shots: MaxShots = None,
@@ -201,7 +206,8 @@ def predict(
 def export(
     bank: BankFolder,
     kind: Annotated[
-        str, typer.Option("--format", metavar="jsonl|csv|parquet|label-studio|graphml", show_default=False)
+        str,
+        typer.Option("--format", help="jsonl, csv, parquet, label-studio or graphml.", show_default=False),
     ],
     out: Annotated[Path, typer.Option("-o", "--out", help="The file to write.", show_default=False)],
     holdout: Annotated[bool, typer.Option("--holdout", help="The hold-out, not the demonstrations.")] = False,

@@ -32,7 +32,8 @@ def _find_users_modules(context: typer.Context) -> None:
 
 @app.command(rich_help_panel="Studies")
 def demo(
-    out: Annotated[Path, typer.Option(help="The run folder.")] = Path("runs/demo"), as_json: Json = False
+    out: Annotated[Path, typer.Option("-o", "--out", help="The run folder.")] = Path("runs/demo"),
+    as_json: Json = False,
 ) -> None:
     """Run a small real study: GPT-2 on 500 model-written support messages."""
     from icl.demo import STUDY
@@ -44,7 +45,9 @@ def demo(
 @app.command(rich_help_panel="Studies")
 def run(
     study: Annotated[Path, typer.Argument(help="The study file (YAML).", show_default=False)],
-    out: Annotated[Path | None, typer.Option(help="The run folder.", show_default="runs/NAME")] = None,
+    out: Annotated[
+        Path | None, typer.Option("-o", "--out", help="The run folder.", show_default="runs/NAME")
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Forecast requests, tokens and cost. Sends no completion.")
     ] = False,
@@ -95,7 +98,15 @@ def main() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if sys.stderr.isatty() else "1")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    warnings.formatwarning = lambda message, *_, **__: printable(f"Note: {message}\n")
+    said: set[str] = set()
+
+    def note(message: Warning | str, *_: object, **__: object) -> str:
+        # Libraries reset Python's own memory of the warnings that it has shown.
+        is_new = str(message) not in said
+        said.add(str(message))
+        return printable(f"Note: {message}\n") * is_new
+
+    warnings.formatwarning = note
     try:
         app()
     except (ValueError, OSError) as error:

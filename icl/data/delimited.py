@@ -66,7 +66,7 @@ def _find_header(lines: Sequence[str], name: str, columns: Columns) -> tuple[int
         return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
 
     def merit(candidate: tuple[int, str]) -> tuple[int, ...]:
-        return *columns.shown_by(found := cells(*candidate)), -candidate[0], len(found)
+        return *columns.likeness(found := cells(*candidate)), -candidate[0], len(found)
 
     filled = [number for number, line in enumerate(lines) if line.strip()]
     number, separator = max(product(filled, SEPARATORS), key=merit)

@@ -55,6 +55,11 @@ class Columns(NamedTuple):
         keys = set(map(folded, set(cells)))
         return len(keys & set(map(folded, self.required))), len(keys & set(map(folded, self.optional)))
 
+    def likeness(self, cells: Sequence[str]) -> tuple[int, ...]:
+        """To a header. Where no name is found, an error should list a full line, and not a title above it."""
+        shown = self.shown_by(cells)
+        return *shown, not any(shown) and len(cells) > 1 and all(cell.strip() for cell in cells)
+
 
 def report_empty(source: str, inputs: Sequence[str], kept: int, empty: Sequence[str]) -> None:
     """`empty` holds the places of the rows that had no text."""

@@ -70,7 +70,7 @@ def _find_table(book: Any, path: Path, columns: Columns) -> tuple[str, int, list
     for sheet in book.worksheets:
         lines = [list(map(_text, row)) for row in islice(_rows(sheet), HEADER_SEARCH_LINES)]
         if filled := [at for at, line in enumerate(lines) if any(line)]:
-            start = max(filled, key=lambda at: (columns.shown_by(lines[at]), -at))
+            start = max(filled, key=lambda at: (columns.likeness(lines[at]), -at))
             tables.append((sheet.title, start, lines[start], lines[start - 1] if start else []))
     if not tables:
         raise IclError(f"{path}: the file is empty.")

@@ -7,12 +7,13 @@ from itertools import product
 from pathlib import Path
 from tempfile import TemporaryFile
 
+from icl.core import progress
 from icl.core.errors import IclError, notify, suggest, validating
 from icl.core.files import user_path
 from icl.core.hashing import digest
 from icl.core.records import Demonstration, Example
 from icl.data.sampling import sample, shuffled_units, weighted_sample
-from icl.eval.splits import split_rows
+from icl.eval.splits import describe_split, split_rows
 from icl.eval.study import Study, local_or_hub
 from icl.eval.table import IDENTITIES, Table, identity_group
 from icl.prompts.sources import DataSources
@@ -92,6 +93,7 @@ def load_dataset(study: Study, folder: Path) -> Dataset:
             # A reviewer may be on both sides of a random split, but no dialogue.
             rows, parts, held = split_rows(table, split, whole_units=bool(task.state))
             tests = {name: _test_set(table, part, task, study) for name, part in parts.items()}
+            progress.log(describe_split(split, rows, parts, held))
         pools: dict[int, Rows] = {
             seed: [table[row] for row in sample(rows, study.pool_size, seed, "pool")] for seed in study.seeds
         }

@@ -8,7 +8,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from icl.core.errors import IclError
+from icl.core.errors import IclError, notify
 from icl.core.hashing import digest
 from icl.core.names import find_class
 from icl.core.spending import Meter
@@ -125,6 +125,8 @@ class Plan:
             raise IclError(
                 "Nothing to run: only language models have a zero-shot score. Add a budget above 0."
             )
+        if 0 in study.scored_budgets and all(cell.budget for cell in self.cells):
+            notify("The budget 0 is left out, since only language models have a zero-shot score.")
 
     def _cells(self, model: Model) -> Iterator[Cell]:
         study = self.study

@@ -1,6 +1,8 @@
 """Test rows set aside from the training rows: at random, and by domain."""
 
+import textwrap
 from collections import Counter
+from collections.abc import Mapping, Sequence, Sized
 
 from icl.core.errors import IclError
 from icl.data.sampling import sample, shuffled_units, units_to_hold
@@ -32,6 +34,17 @@ def split_rows(
         raise IclError("split: it leaves no row for the pool. Hold out fewer domains, or lower test_share.")
     random, pool = (sorted(row for unit in part for row in unit) for part in (units[:cut], units[cut:]))
     return pool, {RANDOM: random, **tests}, held
+
+
+def describe_split(split: Split, pool: Sized, tests: Mapping[str, Sized], held: Sequence[str]) -> str:
+    text = (
+        f"The split leaves {len(pool):,} rows to draw pools from, and {len(tests[RANDOM]):,} to draw the "
+        f"test set {RANDOM!r} from (test_share: {split.test_share:g})."
+    )
+    if held:
+        domains = textwrap.shorten(", ".join(held), 100, placeholder=" ...")
+        text += f" {DOMAIN!r} is drawn from the {len(tests[DOMAIN]):,} rows whose {split.by} is {domains}."
+    return text
 
 
 def _draw_domains(table: Table, share: float) -> list[str]:

@@ -74,10 +74,18 @@ class Predictor(ABC):
         self._positions = {key: position for position, key in enumerate(first_by_text)}
 
     def predict(self, queries: Iterable[Query], *, leave_out_same: bool = False) -> list[Prediction]:
-        """One prediction per query. With `leave_out_same`, no query learns from its own text's label."""
+        """One prediction per query, which is `invalid` if that has no text.
+
+        With `leave_out_same`, no query learns from its own text's label.
+        """
         examples = as_examples(self.task, queries)
-        left_out = self.own_positions(examples) if leave_out_same else [None] * len(examples)
-        return self.answer(examples, left_out) if examples else []
+        asked = [query for query in examples if query.text.strip()]
+        left_out = self.own_positions(asked) if leave_out_same else [None] * len(asked)
+        answers = self.answer(asked, left_out) if asked else []
+        if len(answers) != len(asked):
+            raise IclError(f"The learner gave {len(answers)} predictions for {len(asked)} queries.")
+        left = iter(answers)
+        return [next(left) if query.text.strip() else Prediction(None, "invalid") for query in examples]
 
     def read(self, queries: Sequence[Example]) -> Reading:
         """For selecting. Columns follow the task's labels, or each question's choices."""

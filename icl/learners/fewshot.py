@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, NonNegativeInt, PositiveInt, validate_call
 
-from icl.core.errors import ContextOverflowError, IclError
+from icl.core.errors import ContextOverflowError, IclError, notify
 from icl.core.hashing import digest, generator
 from icl.core.records import Example, Prediction, Prompt
 from icl.core.spending import Usage
@@ -49,6 +49,8 @@ class FewShot(Learner):
         **engine_settings: Any,
     ) -> None:
         if isinstance(model, str):
+            if model.partition(":")[0] in ("knn", "linear", "finetune", "promptal"):
+                raise IclError(f"{model} is not prompted. Use bank.predictor({model!r}).")
             model = load_model(model, max_context=max_context, **engine_settings)
         elif engine_settings:
             raise IclError(f"{min(engine_settings)} is a setting of the engine. Pass it to load_model.")
@@ -141,11 +143,14 @@ class FewShotPredictor(Predictor):
 
     def prompt(self, query: Query) -> Prompt:
         """What the model would be sent: text, or chat messages. The model is not asked."""
-        if packed := self.pack([self.task.example(query)], [None])[0]:
-            return packed.prompt
-        raise ContextOverflowError(
-            f"The query alone is over the context of {self._learner.max_context} tokens."
-        )
+        context = f"the context of {self._learner.max_context} tokens"
+        if not (packed := self.pack([self.task.example(query)], [None])[0]):
+            raise ContextOverflowError(f"The query alone is over {context}.")
+        if packed.shortened:
+            notify(f"The query's end was cut off to fit {context}.")
+        elif self._offered and not packed.demonstrations and self._learner.max_shots != 0:
+            notify(f"No demonstration fits beside the query in {context}.")
+        return packed.prompt
 
     def pack(self, queries: Sequence[Example], left_out: Sequence[int | None]) -> list[Packed | None]:
         packed = []

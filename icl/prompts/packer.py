@@ -54,7 +54,7 @@ class Packer:
             raise IclError(
                 f"A context of {max_context} tokens has no room for a query: the instruction and template "
                 f"take {self._blank_tokens}, and {answer} takes {max_context - self._blank_room}. "
-                "Raise max_context, or lower the others."
+                "Raise max_context, or lower the others. Without a tokenizer, these are high estimates."
             )
 
     def pack(self, query: Example, candidates: Iterable[Demonstration]) -> Packed | None:

@@ -86,13 +86,14 @@ def _gap(pairs: Sequence[tuple[Series, Series]], metric: Metric) -> _Gap:
         [[own.values[name][s] - other.values[name][s] for s in seeds] for own, other in pairs], axis=0
     )
     noise, difference = first.noise(metric, gaps), float(gaps[:, 0].mean())
+    most = np.inf if metric.identity else 1.0
     row = {
         **first.setting._asdict(),
         "budget": MEAN if len(pairs) > 1 else first.setting.budget,
         "metric": name,
-        "difference": difference,
-        "low": noise and difference - noise.margin(),
-        "high": noise and difference + noise.margin(),
+        "gap": difference,
+        "low": noise and max(difference - noise.margin(), -most),
+        "high": noise and min(difference + noise.margin(), most),
         "worst_seed": float(gaps[:, 0].max() if metric.lower_is_better else gaps[:, 0].min()),
         "seeds": len(seeds),
         "n": len(first.sample.weights),
@@ -104,9 +105,9 @@ def _gap(pairs: Sequence[tuple[Series, Series]], metric: Metric) -> _Gap:
 
 
 def _judge(family: Sequence[_Gap], metric: Metric) -> None:
-    adjusted = holm([gap.noise.p_value(gap.row["difference"]) if gap.noise else 1.0 for gap in family])
+    adjusted = holm([gap.noise.p_value(gap.row["gap"]) if gap.noise else 1.0 for gap in family])
     for gap, p in zip(family, adjusted, strict=True):
-        row, difference = gap.row, gap.row["difference"]
+        row, difference = gap.row, gap.row["gap"]
         is_better = (difference > 0) != metric.lower_is_better
         row["verdict"] = INCONCLUSIVE if p >= ALPHA else BETTER if is_better else WORSE
         row["p"] = p if gap.noise else None

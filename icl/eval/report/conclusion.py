@@ -27,24 +27,39 @@ def conclude(
             f"by {best['method']} at {best['labels']} labels {_where(best, scores)}."
         )
     elif decided := [row for row in overall if row["verdict"] != INCONCLUSIVE]:
-        lead = max(decided, key=lambda row: (row["verdict"] == BETTER, abs(row["difference"])))
+        lead = max(decided, key=lambda row: (row["verdict"] == BETTER, abs(row["gap"])))
         own = _by_budget(lead, comparisons)
         text = f"{_finding(lead, scores, metric)} {_interval(lead, metric)}"
         text += f"{_exceptions(lead, own) or _saving(own)}."
         losses = [row for row in decided if row["verdict"] == WORSE != lead["verdict"]]
-        loss = max(losses, key=lambda row: abs(row["difference"]), default=None)
+        loss = max(losses, key=lambda row: abs(row["gap"]), default=None)
         if len(overall) > 1:
             text += f" Of {len(overall)} comparisons with random, {_tally(overall)}"
             text += f": {_finding(loss, scores, metric)}." if loss else "."
     else:
         hinted = [row for row in overall if _exceptions(row, _by_budget(row, comparisons))]
-        lead = max(hinted or overall, key=lambda row: abs(row["difference"]))
-        amount = f"{metric.show(lead['difference'], signed=True)} {_units(metric)}"
+        lead = max(hinted or overall, key=lambda row: abs(row["gap"]))
+        amount = f"{metric.show(lead['gap'], signed=True)} {_units(metric)}"
         among = f", one of {len(overall)} such gaps," * (len(overall) > 1)
         gap = f"{lead['method']} against random {_where(lead, scores)}{among} is {amount}"
         exceptions = _exceptions(lead, _by_budget(lead, comparisons))
         text = f"Inconclusive: {gap} {_interval(lead, metric)}{exceptions}. {_to_settle(lead, metric)}"
     return "So far, in an unfinished run: " * unfinished + text
+
+
+def conclude_on_models(scores: Sequence[Record], model_gaps: Sequence[Record], metric: Metric) -> str:
+    """Empty in a study of one model."""
+    if not (overall := [row for row in model_gaps if row["overall"] and row["metric"] == metric.name]):
+        return ""
+    lead = max(overall, key=lambda row: (row["verdict"] != INCONCLUSIVE, abs(row["gap"])))
+    if lead["verdict"] == INCONCLUSIVE:
+        return f"Over the budgets, no model's gap to {lead['against']} is conclusive."
+    decided = sum(row["verdict"] != INCONCLUSIVE for row in overall)
+    return (
+        f"The models differ in {decided} of {len(overall)} comparisons with {lead['against']}, most for "
+        f"{lead['method']} {_where(lead, scores)}: {metric.show(lead['gap'], signed=True)} {_units(metric)} "
+        f"{_interval(lead, metric)}."
+    )
 
 
 def _units(metric: Metric) -> str:
@@ -69,7 +84,7 @@ def _interval(row: Record, metric: Metric) -> str:
 
 def _finding(row: Record, scores: Sequence[Record], metric: Metric) -> str:
     verb = "beats" if row["verdict"] == BETTER else "loses to"
-    amount = f"{metric.show(abs(row['difference']))} {_units(metric)}"
+    amount = f"{metric.show(abs(row['gap']))} {_units(metric)}"
     return f"{row['method']} {verb} random by {amount} {_where(row, scores)}"
 
 
@@ -114,4 +129,4 @@ def _to_settle(row: Record, metric: Metric) -> str:
     if not row["seeds_to_settle"]:
         return "It would take over 100 seeds to narrow that much further."
     needed = f"{row['seeds_to_settle']} seeds and {row['rows_to_settle']:,} test rows"
-    return f"About {needed} would settle whether there is a gap of {metric.show(row['gap_to_settle'])}."
+    return f"About {needed} would settle whether the gap is as large as {metric.show(row['gap_to_settle'])}."

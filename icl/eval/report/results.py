@@ -10,7 +10,7 @@ from icl.core.errors import IclError, suggest
 from icl.core.spending import Price, Usage
 from icl.eval.folder import RunFolder
 from icl.eval.report.comparisons import compare, compare_models
-from icl.eval.report.conclusion import conclude
+from icl.eval.report.conclusion import conclude, conclude_on_models
 from icl.eval.report.scoring import Metric, Record, Scorer, count
 from icl.eval.report.series import Series, Setting
 from icl.metrics.credit import is_mostly_latin
@@ -28,7 +28,7 @@ COLUMNS = {
     ),
     "scores": (*Setting._fields, "labels", "metric", "mean", "low", "high", "worst_seed", "seeds", "n"),
     "comparisons": (
-        *(*Setting._fields, "metric", "difference", "low", "high", "worst_seed", "p", "verdict", "overall"),
+        *(*Setting._fields, "metric", "gap", "low", "high", "worst_seed", "p", "verdict", "overall"),
         *(
             "random_needs",
             "random_labels",
@@ -41,7 +41,7 @@ COLUMNS = {
         ),
     ),
     "model_gaps": (
-        *(*Setting._fields, "against", "metric", "difference", "low", "high", "worst_seed", "p", "verdict"),
+        *(*Setting._fields, "against", "metric", "gap", "low", "high", "worst_seed", "p", "verdict"),
         *("overall", "seeds", "n"),
     ),
     "groups": (*Setting._fields, "group", "value", "n"),
@@ -133,13 +133,14 @@ def gather(folder: RunFolder, manifest: Mapping[str, Any], scorer: Scorer) -> Re
             f"{len(missing)} of {len(manifest['cells'])} cells are not finished, and are left out of the "
             "results. Run the study again to go on."
         )
-    conclusion = conclude(scores, comparisons, metrics[0], bool(missing))
     by_group = [row for one in series.values() for row in one.group_rows()]
     model_gaps = [
         {column: row[column] for column in COLUMNS["model_gaps"]}
         for metric in metrics
         for row in compare_models(series, manifest["cells"][0]["model"], metric)
     ]
+    conclusion = conclude(scores, comparisons, metrics[0], bool(missing))
+    conclusion = f"{conclusion} {conclude_on_models(scores, model_gaps, metrics[0])}".strip()
     tables = rows, cells, scores, comparisons, by_group
     return Results(folder.path, conclusion, metrics, *tables, missing, warnings, model_gaps=model_gaps)
 

@@ -29,7 +29,9 @@ class Metric:
         sign = "+" * signed
         if value is None:
             return ""
-        return f"{value:{sign}z.4g}" if self.identity else f"{100 * value:{sign}z.1f}"
+        # The sign of a small gap counts, and that of a rounding error does not.
+        value = round(value, 12) + 0.0
+        return f"{value:{sign}.4g}" if self.identity else f"{100 * value:{sign}.1f}"
 
     @property
     def title(self) -> str:

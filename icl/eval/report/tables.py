@@ -129,7 +129,7 @@ def model_tables(results: Results) -> list[Table]:
 def _gap_columns(metric: Metric) -> dict[str, Column]:
     return {
         "labels": lambda row: row["budget"],
-        "gap": lambda row: metric.show(row["difference"], signed=True),
+        "gap": lambda row: metric.show(row["gap"], signed=True),
         "95% interval": _interval(metric, signed=True),
         "worst seed": lambda row: metric.show(row["worst_seed"], signed=True),
         "verdict": lambda row: row["verdict"],
