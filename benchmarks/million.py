@@ -7,6 +7,7 @@ import os
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +44,9 @@ def product_seconds():
 
 
 if __name__ == "__main__":
-    print(f"The product: {(product := product_seconds()):.1f} s")
+    # Apart, since a child's peak memory starts at its parent's.
+    with ProcessPoolExecutor(1) as apart:
+        print(f"The product: {(product := apart.submit(product_seconds).result()):.1f} s")
     with tempfile.TemporaryDirectory() as folder:
         for size in SIZES:
             write_vectors(path := Path(folder, "vectors.npy"), size)

@@ -1,17 +1,26 @@
-"""The default pipeline against the papers' plain one, with GPT-2 on three data sets."""
+"""The default pipeline against the papers' plain one, with DistilGPT2 on three data sets.
+
+With the argument `gpt2`, it uses that model, and leaves out the other selections.
+"""
+
+import sys
 
 from pipelines import MINILM, print_table, run_study
 
+from icl.bank.setup import MEASURED_BEST
+
 TASKS = ["trec", "ag_news", "yahoo_answers"]
-PLAIN = {"model": "hf:openai-community/gpt2", "max_context": 256, "as": "plain"}
+NAME, MODEL = ("gpt2", "openai-community/gpt2") if "gpt2" in sys.argv else ("lm", "distilbert/distilgpt2")
+PLAIN = {"model": f"hf:{MODEL}", "max_context": 256, "as": "plain"}
+DEFAULT = PLAIN | MEASURED_BEST.turned_on | {"as": "default"}
+# These ask for the same replies as DEFAULT, and find them in the cache.
 SMOOTH = PLAIN | {"smooth": True, "as": "smooth"}
-DEFAULT = SMOOTH | {"calibrate": True, "blend": True, "as": "default"}
-# These two ask for the same replies as DEFAULT, and find them in the cache.
 PARTS = [SMOOTH, SMOOTH | {"calibrate": True, "as": "calibrate"}, SMOOTH | {"blend": True, "as": "blend"}]
 KNN = ["knn", {"model": "knn", "smooth": True, "as": "smooth knn"}]
 STUDIES = [
-    {"methods": ["fast-votek", "auto"], "models": [PLAIN, *KNN], "budgets": [18, 100]},
-    {"methods": ["auto"], "models": [DEFAULT, *PARTS], "budgets": [18, 100]},
+    {"methods": ["fast-votek"], "models": [PLAIN, *KNN], "budgets": [18, 100]},
+    {"methods": ["auto"], "models": [DEFAULT, *PARTS, *KNN], "budgets": [18, 100]},
+    {"methods": ["auto"], "models": [PLAIN], "budgets": [18, 100]},
     {"methods": ["votek", "ideal", "adaicl"], "models": [PLAIN], "budgets": [18]},
 ]
 ROWS = {
@@ -31,8 +40,9 @@ ROWS = {
 
 if __name__ == "__main__":
     by_set = {task: {} for task in TASKS}
-    for study in STUDIES:
+    for study in STUDIES[:2] if NAME == "gpt2" else STUDIES:
         for task, scores in by_set.items():
-            scores |= run_study("default_gpt2", task, embedder=MINILM, pool_size=500, test_size=150, **study)
+            keys = {"embedder": MINILM, "pool_size": 500, "test_size": 150, **study}
+            scores |= run_study(f"default_{NAME}", task, **keys)
     for budget in 18, 100:
         print_table(by_set, ROWS, budget, ("plain", "fast-votek"))
