@@ -1,17 +1,11 @@
-"""The default pipeline against the papers' plain one, with DistilGPT2 on three data sets.
-
-With the argument `gpt2`, it uses that model, and leaves out the other selections.
-"""
-
-import sys
+"""The default pipeline against the papers' plain one, with DistilGPT2 on three data sets."""
 
 from pipelines import MINILM, print_table, run_study
 
 from icl.bank.setup import MEASURED_BEST
 
 TASKS = ["trec", "ag_news", "yahoo_answers"]
-NAME, MODEL = ("gpt2", "openai-community/gpt2") if "gpt2" in sys.argv else ("lm", "distilbert/distilgpt2")
-PLAIN = {"model": f"hf:{MODEL}", "max_context": 256, "as": "plain"}
+PLAIN = {"model": "hf:distilbert/distilgpt2", "max_context": 256, "as": "plain"}
 DEFAULT = PLAIN | MEASURED_BEST.turned_on | {"as": "default"}
 # These ask for the same replies as DEFAULT, and find them in the cache.
 SMOOTH = PLAIN | {"smooth": True, "as": "smooth"}
@@ -40,9 +34,9 @@ ROWS = {
 
 if __name__ == "__main__":
     by_set = {task: {} for task in TASKS}
-    for study in STUDIES[:2] if NAME == "gpt2" else STUDIES:
+    for study in STUDIES:
         for task, scores in by_set.items():
             keys = {"embedder": MINILM, "pool_size": 500, "test_size": 150, **study}
-            scores |= run_study(f"default_{NAME}", task, **keys)
+            scores |= run_study("default_lm", task, **keys)
     for budget in 18, 100:
         print_table(by_set, ROWS, budget, ("plain", "fast-votek"))

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -126,6 +127,15 @@ def test_blend_is_the_weighted_mean_and_never_uses_a_rows_own_label(blend, share
         for learner in (model(), NearestNeighbours(), model(blend=blend))
     )
     assert both == pytest.approx((1 - share) * own + share * votes)
+
+
+def test_blend_warns_while_most_classes_have_no_label(model, labelled):
+    few = replace(labelled, demonstrations=labelled.demonstrations[:2])
+    with pytest.warns(icl.Notice, match="Most classes have no labelled example"):
+        model(blend=True).fit(few)
+    with warnings.catch_warnings(action="error", category=icl.Notice):
+        model(blend=True).fit(labelled)
+        model(calibrate=True).fit(few)
 
 
 def test_smooth_retrieves_and_votes_by_smoothed_cosines(model, labelled):

@@ -50,6 +50,11 @@ class Adjustment:
             self._voter = NearestNeighbours(smooth=pipeline.smooth).fit(labelled)
         self._shown = self._voter.demonstrations if self._voter else []
         self._weights: dict[int | None, Probabilities] = {}
+        if pipeline.blend and 0 < len({shown.output for shown in self._shown}) < len(self._labels) / 2:
+            notify(
+                "Most classes have no labelled example, and blend gives those no vote, which can cost a "
+                "strong model much accuracy. Label more, or set blend to 0."
+            )
 
     @property
     def inputs(self) -> Sequence[Example]:
