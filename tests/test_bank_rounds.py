@@ -175,6 +175,17 @@ def test_the_estimate_is_on_the_holdout_alone_which_is_never_shown(bank):
     assert len(contents(bank)) == 24
 
 
+def test_the_estimate_says_which_rows_gave_no_output_or_were_cut(bank, tiny_model):
+    bank.select(10, holdout=True)
+    label_pending(bank)
+    with pytest.warns(icl.Notice) as notes:
+        found = bank.status(f"hf:{tiny_model()}", scoring="generate", max_new_tokens=1, max_context=36)
+    said = " ".join(str(note.message) for note in notes)
+    assert found.estimate["value"] == 0
+    assert "count as wrong: 10 invalid" in said
+    assert "rows had their query shortened" in said
+
+
 def test_status_shows_missing_classes_coverage_and_a_wrong_label(tmp_path, embedder):
     bank = make_bank(tmp_path)
     for text in "I was charged twice", "You charged me two times", "I have been charged twice for it":

@@ -201,3 +201,8 @@ def test_free_text_outputs(embedder):
     assert icl.FewShot(f"hf:{GPT2}").fit(labelled).predict(["house"])[0].output == "house"
     with pytest.raises(icl.IclError, match="needs labels, and the task echo has none"):
         NearestNeighbours().fit(labelled)
+
+
+def test_an_engine_of_your_own_must_state_its_context():
+    with pytest.raises(icl.IclError, match="must set max_context"):
+        icl.load_model("icl:Engine")

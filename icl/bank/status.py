@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from icl.bank.pool import has_pool, load_pool
 from icl.bank.shelf import BankShelf
 from icl.bank.store import Store
+from icl.core.errors import notify
 from icl.learners.base import LabelledSet, Learner
 from icl.learners.embedding import NearestNeighbours
 from icl.metrics.credit import credit
@@ -99,9 +101,12 @@ def _estimate(store: Store, labelled: LabelledSet, model: str | None, learner: L
     predictions = learner.fit(labelled).predict([row.example for row in held], leave_out_same=True)
     task = store.task
     pairs = zip(predictions, held, strict=True)
-    value = sum(credit(task.matcher, made.output, task.accepted(row.output)) for made, row in pairs) / len(
-        held
-    )
+    value = fmean(credit(task.matcher, made.output, task.accepted(row.output)) for made, row in pairs)
+    if failures := Counter(made.status for made in predictions if made.status != "ok"):
+        listed = ", ".join(f"{count} {status}" for status, count in failures.items())
+        notify(f"Some hold-out rows have no output, and count as wrong: {listed}.")
+    if cut := sum(made.shortened or made.cut_off for made in predictions):
+        notify(f"{cut} hold-out rows had their query shortened, or their output cut off.")
     low, high = wilson_interval(value, len(held))
     # A bank has no databases, and no whole dialogues.
     metric = "exact_match" if task.state or task.output_as == "sql" else task.metric

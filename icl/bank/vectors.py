@@ -43,9 +43,8 @@ def open_embedder(store: Store, chosen: str | None) -> Embedder:
     embedder = Embedder(absolute(chosen)) if chosen else _recorded_embedder(record)
     if embedder.identity != record.revision:
         found, expected = embedder.embed([PROBE])[0], _read_space(store)["probe"]
-        if found.shape != expected.shape or np.linalg.norm(found - expected) > 0.01 * np.linalg.norm(
-            expected
-        ):
+        tolerance = 0.01 * np.linalg.norm(expected)
+        if found.shape != expected.shape or np.linalg.norm(found - expected) > tolerance:
             raise IclError(
                 f"{embedder.name} does not give the vectors of this bank's embedder, {record.name}."
             )

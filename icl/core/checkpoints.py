@@ -26,6 +26,11 @@ def checkpoint_revision(name: str, revision: str | None = None) -> str:
         ) from None
 
 
+def hub_revision(name: str, revision: str) -> str | None:
+    """What to tell a library that loads the weights. A folder's hash would mean nothing to it."""
+    return None if Path(name).is_dir() else revision
+
+
 def require_unchanged(name: str, revision: str) -> None:
     """Weights load later than their revision was taken, and perhaps on another machine."""
     if Path(name).is_dir() and checkpoint_revision(name) != revision:

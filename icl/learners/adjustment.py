@@ -39,12 +39,8 @@ class Adjustment:
     """`ask` gives the model's own predictions. One without probabilities is left as it is."""
 
     def __init__(self, labelled: Labelled, pipeline: Pipeline, ask: Ask) -> None:
-        self._labels, self._space, self._pipeline, self._ask = (
-            labelled.task.labels,
-            labelled.space,
-            pipeline,
-            ask,
-        )
+        self._labels, self._space = labelled.task.labels, labelled.space
+        self._pipeline, self._ask = pipeline, ask
         self._voter = None
         if labelled.demonstrations:
             self._voter = NearestNeighbours(smooth=pipeline.smooth).fit(labelled)

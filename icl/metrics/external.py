@@ -29,13 +29,9 @@ class ExternalMetric:
         else:
             path = folder / name
             self._compute = _from_evaluate(str(path) if path.exists() else name, labels)
-            version = (
-                file_digest(path)
-                if path.is_file()
-                else checkpoint_revision(str(path))
-                if path.is_dir()
-                else ""
-            )
+            version = ""
+            if path.exists():
+                version = checkpoint_revision(str(path)) if path.is_dir() else file_digest(path)
         self.identity = digest(name, version, key, settings)
 
     def __call__(self, outputs: Sequence[str | None], golds: Sequence[Gold]) -> float:

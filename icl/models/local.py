@@ -1,10 +1,9 @@
 """What the engines that load a Hugging Face checkpoint in this process share."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Literal
 
-from icl.core.checkpoints import checkpoint_revision
+from icl.core.checkpoints import checkpoint_revision, hub_revision
 from icl.core.errors import IclError, first_line, notify
 from icl.core.records import Prompt
 from icl.models.engine import Engine, check_batch
@@ -30,7 +29,7 @@ class LocalEngine(Engine):
 
         self.name = name
         self._checkpoint = checkpoint_revision(name, revision)
-        self._revision = None if Path(name).is_dir() else self._checkpoint
+        self._revision = hub_revision(name, self._checkpoint)
         self._trust_remote_code = trust_remote_code
         try:
             self._config = AutoConfig.from_pretrained(

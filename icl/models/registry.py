@@ -32,6 +32,8 @@ def build_engine(spec: str, *, max_context: int | None = None, **settings: Any) 
     if not issubclass(cls, Engine):
         raise IclError(f"{spec} is not a subclass of icl.Engine.")
     engine = construct(f"Model {spec}", cls, **settings)
+    if not hasattr(engine, "max_context"):
+        raise IclError(f"{spec} must set max_context, the most tokens that its model takes.")
     engine.max_context = min(engine.max_context, max_context or engine.max_context)
     engine.identity = digest(class_identity(cls), settings, engine.identity)
     return engine

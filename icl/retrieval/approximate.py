@@ -46,9 +46,8 @@ class Cells:
         """All rows, in an order that spreads any start of it over the cells by their sizes, centres first."""
         depths = np.empty(len(vectors))
         for rows, centre in zip(self.members, self.centres, strict=True):
-            depths[rows[np.argsort(-vectors[rows] @ centre, kind="stable")]] = np.arange(len(rows)) / len(
-                rows
-            )
+            ranked = rows[np.argsort(-vectors[rows] @ centre, kind="stable")]
+            depths[ranked] = np.arange(len(rows)) / len(rows)
         return np.argsort(depths, kind="stable")
 
     def around(self, cell: int, rows: int) -> NDArray[np.intp]:

@@ -10,7 +10,7 @@ import numpy as np
 from icl.core import progress
 from icl.core.arrays import allocate, blocks
 from icl.core.cache import Cache
-from icl.core.checkpoints import checkpoint_revision, require_unchanged
+from icl.core.checkpoints import checkpoint_revision, hub_revision, require_unchanged
 from icl.core.errors import IclError, first_line, require_extra
 from icl.core.hashing import digest
 from icl.core.names import construct, find_class
@@ -137,8 +137,7 @@ class Embedder:
 
         require_unchanged(self.name, self.identity)
         try:
-            revision = None if Path(self.name).is_dir() else self.identity
-            encoder: Encoder = SentenceTransformer(self.name, revision=revision)
+            encoder: Encoder = SentenceTransformer(self.name, revision=hub_revision(self.name, self.identity))
             encoder.encode(["a", "a b"])
         except Exception as error:  # Each format of weights has errors of its own.
             raise IclError(f"The embedder {self.name} cannot be used: {first_line(error)}") from None

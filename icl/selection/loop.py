@@ -113,11 +113,8 @@ def require_able(selector: Selector, method: str, learner: Learner, model: str, 
     """Refuse, before any work is done, a model that cannot give what the method needs."""
     if selector.needs_classes and not task.labels:
         raise IclError(f"Method {method} needs classes, and the task {task.name} has none.")
-    if (
-        lacking := sorted(selector.needs - learner.gives(task))
-        if learner.gives_confidence
-        else ["probabilities"]
-    ):
+    lacking = sorted(selector.needs - learner.gives(task)) if learner.gives_confidence else ["probabilities"]
+    if lacking:
         remedy = f"Select with another model, such as {selector.usual_model}"
         if not task.is_closed:
             remedy = (

@@ -29,16 +29,8 @@ COLUMNS = {
     "scores": (*Setting._fields, "labels", "metric", "mean", "low", "high", "worst_seed", "seeds", "n"),
     "comparisons": (
         *(*Setting._fields, "metric", "gap", "low", "high", "worst_seed", "p", "verdict", "overall"),
-        *(
-            "random_needs",
-            "random_labels",
-            "labels_saved",
-            "seeds",
-            "n",
-            "gap_to_settle",
-            "seeds_to_settle",
-            "rows_to_settle",
-        ),
+        *("random_needs", "random_labels", "labels_saved", "seeds", "n"),
+        *("gap_to_settle", "seeds_to_settle", "rows_to_settle"),
     ),
     "model_gaps": (
         *(*Setting._fields, "against", "metric", "gap", "low", "high", "worst_seed", "p", "verdict"),

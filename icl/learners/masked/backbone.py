@@ -1,11 +1,10 @@
 """A pretrained masked language model. Its tokenizer is read at once, and its weights when they are needed."""
 
-from pathlib import Path
 from typing import Any
 
 from transformers import AutoConfig, AutoModelForMaskedLM, AutoTokenizer
 
-from icl.core.checkpoints import checkpoint_revision, require_unchanged
+from icl.core.checkpoints import checkpoint_revision, hub_revision, require_unchanged
 from icl.core.errors import IclError, first_line
 
 #: RoBERTa and its kin keep this many positions for padding.
@@ -16,10 +15,7 @@ class Backbone:
     def __init__(self, name: str, revision: str | None) -> None:
         self.name = name
         self.checkpoint = checkpoint_revision(name, revision)
-        self._source = {
-            "revision": None if Path(name).is_dir() else self.checkpoint,
-            "trust_remote_code": False,
-        }
+        self._source = {"revision": hub_revision(name, self.checkpoint), "trust_remote_code": False}
         try:
             self.config = AutoConfig.from_pretrained(name, **self._source)
             self.tokenizer = AutoTokenizer.from_pretrained(name, **self._source)
