@@ -1,6 +1,7 @@
 """No acknowledged label is lost, and a stored bank keeps opening."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -46,6 +47,19 @@ def test_a_write_cut_at_any_byte_loses_nothing_earlier(tmp_path):
         log.write_bytes(whole[:cut])
         icl.Bank.open(bank.path).add("third", "login")
         assert texts(bank) == {"first", "third"} | ({"zweite Größe"} if cut == len(whole) - 1 else set())
+
+
+def test_what_is_acknowledged_would_outlast_a_power_cut(bank, monkeypatch):
+    synced, sync = set(), os.fsync
+
+    def state(status):
+        return status.st_ino, status.st_size
+
+    monkeypatch.setattr(os, "fsync", lambda file: (sync(file), synced.add(state(os.fstat(file)))))
+    sheet = bank.select(3, "random").sheet
+    label_pending(bank)
+    for path in bank.path / "labels.jsonl", sheet, sheet.with_suffix(".json"), sheet.parent:
+        assert state(path.stat()) in synced, path
 
 
 def test_a_full_disk(bank):

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from collections import Counter
@@ -47,6 +48,12 @@ def test_results_go_to_standard_output_and_progress_does_not(write_study, tmp_pa
     assert "[bold]mine" in table
     assert f"{100 * value:.1f}" in next(line for line in table.splitlines() if "mfl" in line)
     assert (tmp_path / "runs/study/report/results.csv").exists()
+
+
+def test_results_are_utf8_whatever_the_locale(tmp_path):
+    arguments = "export", ROOT / "tests/fixtures/bank-format-2", "--format", "jsonl", "-o", "标签.jsonl"
+    done = run_icl(*arguments, cwd=tmp_path, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert done.stdout == "Wrote 12 rows to 标签.jsonl\n"
 
 
 def test_a_mistake_exits_2_with_file_row_and_remedy(write_study, tmp_path):

@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `icl --help` starts fast."""
 
+import io
 import os
 import sys
 import warnings
@@ -98,6 +99,9 @@ def main() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if sys.stderr.isatty() else "1")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Predictions that are piped to a file are a table, whatever the locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace", newline="")
     said: set[str] = set()
 
     def note(message: Warning | str, *_: object, **__: object) -> str:
