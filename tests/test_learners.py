@@ -53,8 +53,9 @@ def test_knn_follows_the_formula(labelled, embedder, support):
 
 def test_linear_is_logistic_regression(labelled, embedder):
     texts, labels = zip(*PAIRS, strict=True)
-    model = LogisticRegression(C=10).fit(naive_vectors(embedder, texts), labels)
-    rows = model.predict_proba(naive_vectors(embedder, QUERIES))
+    # A tenth of the usual penalty, by way of longer vectors.
+    model = LogisticRegression(tol=1e-8).fit(10**0.5 * naive_vectors(embedder, texts), labels)
+    rows = model.predict_proba(10**0.5 * naive_vectors(embedder, QUERIES))
     for prediction, row in zip(LinearProbe().fit(labelled).predict(QUERIES), rows, strict=True):
         assert [prediction.probabilities[label] for label in model.classes_] == pytest.approx(row, abs=1e-2)
 

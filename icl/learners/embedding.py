@@ -115,5 +115,8 @@ class _Regression(_OnEmbeddings):
         with warnings.catch_warnings():
             # Few labels in many classes are what this is for.
             warnings.filterwarnings("ignore", "The number of unique classes")
-            model = LogisticRegression(C=self._c, max_iter=1000)
-            return seen, model.fit(self._vectors[kept], self._classes[kept])
+            # Weighing the rows by c is the same as the setting C, which scikit-learn 1.10 replaces.
+            weights = np.full(kept.sum(), self._c)
+            return seen, LogisticRegression(max_iter=1000).fit(
+                self._vectors[kept], self._classes[kept], weights
+            )
