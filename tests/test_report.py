@@ -185,8 +185,9 @@ def test_diagnostics_follow_their_formulas(embedder, support):
     assert found["label_divergence"] == pytest.approx(entropy([1, 1, 2], [17, 17, 16]))
 
     def probe(trained_on, vectors):
-        model = LogisticRegression(C=10, max_iter=1000).fit(
-            pool.vectors[trained_on].astype(float), np.array(trained_on) % 3
+        known = pool.vectors[trained_on].astype(float)
+        model = LogisticRegression(max_iter=1000).fit(
+            known, np.array(trained_on) % 3, np.full(len(known), 10)
         )
         return np.pad(model.predict_proba(vectors), ((0, 0), (0, 5)))
 
