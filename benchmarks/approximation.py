@@ -19,7 +19,7 @@ SOURCES = {
     "yahoo_answers": ("question_title", "topic"),
     "banking77": ("text", "label"),
 }
-POOL, SCORED, PICKS, SEEDS = 20_000, 4000, 100, range(5)
+POOL, SCORED, PICKS, SEEDS = 20_000, 4000, 100, range(20)
 FRACTION = POOL / 1_000_000
 
 

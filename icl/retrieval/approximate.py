@@ -1,7 +1,7 @@
-"""The neighbour graph of a large pool: FAISS cuts it into cells, and each searches the cells near it."""
+"""The neighbour graph of a large pool: FAISS cuts it into cells, and each searches the rows near it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,7 @@ Search = Callable[[Vectors, Vectors, int], NDArray[np.int64]]
 #: How many others each row is compared with, which keeps the time nearly linear in the pool.
 SEARCHED_ROWS = 20_000
 TRAINING_ROWS_PER_CELL = 32
+CELLS_AT_ONCE = 64
 
 
 class Cells:
@@ -40,7 +41,6 @@ class Cells:
         self.members = [rows[start : start + most] for rows in whole for start in range(0, len(rows), most)]
         sums = np.array([vectors[rows].sum(axis=0) for rows in self.members])
         self.centres: Vectors = sums / np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1e-12)
-        self._sizes = np.array(list(map(len, self.members)))
 
     def central_first(self, vectors: Vectors) -> NDArray[np.intp]:
         """All rows, in an order that spreads any start of it over the cells by their sizes, centres first."""
@@ -50,22 +50,23 @@ class Cells:
             depths[ranked] = np.arange(len(rows)) / len(rows)
         return np.argsort(depths, kind="stable")
 
-    def around(self, cell: int, rows: int) -> NDArray[np.intp]:
-        """The members of this cell and of the nearest others, until there are so many."""
-        cosines = np.einsum("ij,j->i", self.centres, self.centres[cell])
-        cosines[cell] = np.inf
-        order = np.argsort(-cosines, kind="stable")
-        enough = self._sizes[order].cumsum().searchsorted(rows) + 1
-        return np.sort(np.concatenate([self.members[other] for other in order[:enough]]))
+    def surroundings(self, vectors: Vectors, size: int) -> Iterator[NDArray[np.intp]]:
+        """For each cell its members, and the rows nearest to its centre until there are so many."""
+        for start in range(0, len(self.centres), CELLS_AT_ONCE):
+            part = slice(start, start + CELLS_AT_ONCE)
+            for rows, cosines in zip(self.members[part], self.centres[part] @ vectors.T, strict=True):
+                cosines[rows] = np.inf
+                count = min(max(size, len(rows)), len(vectors))
+                yield np.sort(np.argpartition(cosines, -count)[-count:])
 
 
 def approximate_neighbours(vectors: Vectors, k: int, search: Search) -> NDArray[np.int32]:
     """As the exact graph: row i holds min(k, N - 1) different points, without i, in index order."""
     k = min(k, len(vectors) - 1)
     cells, neighbours = Cells(vectors, search), allocate(len(vectors), k, np.int32)
+    surroundings = cells.surroundings(vectors, max(SEARCHED_ROWS, k + 1))
     with progress.bar("Finding neighbours", len(vectors)) as advance:
-        for cell, rows in enumerate(cells.members):
-            near = cells.around(cell, max(SEARCHED_ROWS, k + 1))
+        for rows, near in zip(cells.members, surroundings, strict=True):
             found = near[search(vectors[rows], vectors[near], k + 1)]
             dropped = found == rows[:, None]
             # Among many copies, a row may not find itself.
