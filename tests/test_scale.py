@@ -3,7 +3,6 @@
 import tracemalloc
 from functools import partial
 
-import faiss
 import numpy as np
 import pytest
 from helpers import selections, spy
@@ -15,14 +14,14 @@ from icl.core import arrays
 from icl.core.cache import cache_folder
 from icl.learners.base import Predictor
 from icl.retrieval import approximate, embedder, graph
-from icl.retrieval.approximate import approximate_neighbours, faiss_search, torch_search
+from icl.retrieval.approximate import approximate_neighbours, cpu_search, torch_search
 from icl.retrieval.embedder import Embedder
 from icl.retrieval.geometry import centre, pool_mean
 from icl.selection import coverage
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 
-SEARCHES = {"faiss": partial(faiss_search, faiss.knn), "torch": partial(torch_search, "cpu")}
+SEARCHES = {"faiss": cpu_search, "torch": partial(torch_search, "cpu")}
 
 
 def clustered(size, width=24, seed=0):
@@ -57,10 +56,11 @@ def as_if_large(monkeypatch, empty_cache):
     return lower
 
 
+@pytest.mark.parametrize("k", [7, 150])
 @pytest.mark.parametrize("search", SEARCHES)
-def test_searching_every_cell_gives_the_exact_graph(search):
+def test_searching_every_row_gives_the_exact_graph(search, k):
     vectors = normalised(clustered(500))
-    assert np.array_equal(approximate_neighbours(vectors, 7, SEARCHES[search]), naive_neighbours(vectors, 7))
+    assert np.array_equal(approximate_neighbours(vectors, k, SEARCHES[search]), naive_neighbours(vectors, k))
 
 
 @pytest.mark.parametrize("search", SEARCHES)
@@ -78,7 +78,7 @@ def test_a_tenth_of_the_comparisons_find_nearly_all_neighbours(search, as_if_lar
 
 
 @settings(max_examples=25)
-@given(st.integers(2, 400), st.integers(1, 400), st.integers(1, 60))
+@given(st.integers(2, 400), st.integers(1, 400), st.integers(1, 160))
 def test_copies_still_get_k_different_neighbours_and_never_themselves(size, distinct, k):
     vectors = normalised(clustered(distinct)[np.arange(size) % distinct])
     with pytest.MonkeyPatch.context() as patch:

@@ -12,14 +12,17 @@ from icl.core import progress
 from icl.core.arrays import allocate, blocks
 from icl.core.hashing import generator
 from icl.retrieval.geometry import Vectors
+from icl.retrieval.ranking import largest
 
-#: For each query, the rows of its k nearest targets, the nearest first.
+#: For each query, the rows of its k nearest targets.
 Search = Callable[[Vectors, Vectors, int], NDArray[np.int64]]
 
 #: How many others each row is compared with, which keeps the time nearly linear in the pool.
 SEARCHED_ROWS = 20_000
 TRAINING_ROWS_PER_CELL = 32
 CELLS_AT_ONCE = 64
+#: On a CPU, FAISS is the slower one at finding more neighbours than this.
+MOST_FAISS_NEIGHBOURS = 100
 
 
 class Cells:
@@ -56,8 +59,7 @@ class Cells:
             part = slice(start, start + CELLS_AT_ONCE)
             for rows, cosines in zip(self.members[part], self.centres[part] @ vectors.T, strict=True):
                 cosines[rows] = np.inf
-                count = min(max(size, len(rows)), len(vectors))
-                yield np.sort(np.argpartition(cosines, -count)[-count:])
+                yield largest(cosines[None], min(max(size, len(rows)), len(vectors)))[0]
 
 
 def approximate_neighbours(vectors: Vectors, k: int, search: Search) -> NDArray[np.int32]:
@@ -77,7 +79,7 @@ def approximate_neighbours(vectors: Vectors, k: int, search: Search) -> NDArray[
 
 
 def best_search() -> Search:
-    """On a GPU through faiss-gpu, else on one through PyTorch, else with FAISS on the CPU."""
+    """On a GPU through faiss-gpu, else on one through PyTorch, else on the CPU."""
     import faiss
 
     if faiss.get_num_gpus():
@@ -87,7 +89,15 @@ def best_search() -> Search:
 
     if device := torch.accelerator.current_accelerator(check_available=True):
         return partial(torch_search, device)
-    return partial(faiss_search, faiss.knn)
+    return cpu_search
+
+
+def cpu_search(queries: Vectors, targets: Vectors, k: int) -> NDArray[np.int64]:
+    import faiss
+
+    if k <= MOST_FAISS_NEIGHBOURS:
+        return faiss_search(faiss.knn, queries, targets, k)
+    return largest(queries @ targets.T, k)
 
 
 def faiss_search(knn: Any, queries: Vectors, targets: Vectors, k: int) -> NDArray[np.int64]:

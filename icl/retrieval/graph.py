@@ -17,6 +17,7 @@ from icl.core.files import replacing
 from icl.core.hashing import digest
 from icl.retrieval import approximate
 from icl.retrieval.geometry import Vectors
+from icl.retrieval.ranking import largest
 
 Indices = NDArray[np.intp]
 
@@ -74,7 +75,7 @@ def _exact(vectors: Vectors, k: int, first_copy: Indices) -> NDArray[np.int32]:
         np.fill_diagonal(block[:, start:], -np.inf)
         parts = [block[offset : offset + ranking_rows] for offset in range(0, len(block), ranking_rows)]
         with ThreadPoolExecutor(min(len(parts), os.cpu_count() or 1, MAX_THREADS)) as threads:
-            ranked = list(threads.map(partial(_largest, k=k), parts))
+            ranked = list(threads.map(partial(largest, k=k), parts))
         np.concatenate(ranked, out=neighbours[start : start + len(block)], casting="same_kind")
     return neighbours
 
@@ -84,29 +85,3 @@ def nearest_cosines(vectors: Vectors, targets: Vectors) -> Vectors:
     return np.concatenate(
         [(vectors[rows] @ targets.T).max(axis=1) for rows in blocks(len(vectors), len(targets))]
     )
-
-
-def _largest(similarities: Vectors, k: int) -> Indices:
-    """The columns of each row's k largest. Ranking whole rows would cost more than computing them."""
-    rows, size = similarities.shape
-    # k groups each hold a value of at least the k-th largest group maximum, so nothing below it counts.
-    groups = min(size, 3 * k)
-    maxima = similarities[:, : size - size % groups].reshape(rows, -1, groups).max(axis=1)
-    cells = np.flatnonzero(similarities >= _kth_largest(maxima, k))
-    row_starts = size * np.arange(rows + 1)
-    counts = np.diff(cells.searchsorted(row_starts))
-    filled = np.arange(counts.max()) < counts[:, None]
-    shortlist = np.full(filled.shape, -np.inf, dtype=np.float32)
-    shortlist[filled] = similarities.take(cells)
-
-    threshold = _kth_largest(shortlist, k)
-    kept = shortlist >= threshold
-    if np.count_nonzero(kept) > rows * k:
-        above, tied = shortlist > threshold, shortlist == threshold
-        kept = above | (tied & (tied.cumsum(axis=1) <= k - above.sum(axis=1, keepdims=True)))
-    columns: Indices = cells[kept[filled]].reshape(rows, k) - row_starts[:-1, None]
-    return columns
-
-
-def _kth_largest(values: Vectors, k: int) -> Vectors:
-    return np.partition(values, -k, axis=1)[:, -k, None]
