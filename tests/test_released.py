@@ -1,0 +1,138 @@
+"""The two promises: programs written for a released version keep working, and its folders open whole."""
+
+import gzip
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import read_csv
+from released import scenarios
+
+import icl
+from icl.core.cache import cache_folder
+
+HERE = Path(__file__).parent
+TABLES = "results", "scores", "comparisons", "model_gaps", "groups", "cells"
+
+pytestmark = [pytest.mark.filterwarnings("ignore::icl.Notice"), pytest.mark.usefixtures("fresh_replies")]
+each_kind = pytest.mark.parametrize("kind", scenarios.TASKS)
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    """What a533f9d wrote: for each kind of task a run and a bank, and one cache of their replies."""
+    folder = tmp_path_factory.mktemp("recorded")
+    shutil.unpack_archive(HERE / "fixtures" / "a533f9d.zip", folder)
+    return folder
+
+
+@pytest.fixture
+def completions():
+    with scenarios.serving() as asked:
+        yield asked
+
+
+def copy_of(recorded, kind, target, *, without=()):
+    return shutil.copytree(recorded / kind, target / kind, ignore=shutil.ignore_patterns(*without))
+
+
+def said(recorded, kind):
+    return json.loads((recorded / kind / "said.json").read_text())
+
+
+def assert_contains(new, old, place="top"):
+    """A later release may add keys. Numbers may differ by rounding, as they do between processors."""
+    if isinstance(old, dict):
+        for key in old.keys() - {"seconds", "key", "selection"}:
+            assert_contains(new[key], old[key], f"{place}.{key}")
+    elif isinstance(old, list):
+        assert len(new) == len(old), place
+        for position, pair in enumerate(zip(new, old, strict=True)):
+            assert_contains(*pair, f"{place}[{position}]")
+    else:
+        assert new == (pytest.approx(old, rel=2e-3, abs=1e-4) if isinstance(old, float) else old), place
+
+
+def as_number(cell):
+    try:
+        return float(cell)
+    except ValueError:
+        return cell
+
+
+def figures(run):
+    tables = {name: read_csv(run / "report" / f"{name}.csv") for name in TABLES}
+    return {
+        name: [{k: as_number(v) for k, v in row.items()} for row in rows] for name, rows in tables.items()
+    }
+
+
+def cells(run):
+    """Each cell's picks, prompts and predictions, in the study's order."""
+    found = []
+    for cell in json.loads((run / "run.json").read_text())["cells"]:
+        picks, prompts = (
+            run / "selections" / f"{cell['selection']}.json",
+            run / "prompts" / f"{cell['key']}.json.gz",
+        )
+        lines = (run / "cells" / f"{cell['key']}.jsonl").read_text().splitlines()
+        found.append(
+            cell
+            | {
+                "picks": picks.exists() and json.loads(picks.read_text()),
+                "prompts": prompts.exists() and json.loads(gzip.decompress(prompts.read_bytes())),
+                "lines": list(map(json.loads, lines)),
+            }
+        )
+    return found
+
+
+@each_kind
+def test_a_study_gives_the_same_picks_prompts_predictions_and_figures(recorded, kind, tmp_path, completions):
+    folder = copy_of(recorded, kind, tmp_path, without=["run"])
+    results = scenarios.run_study(folder, kind)
+    assert len(completions) > 20
+    assert_contains(cells(folder / "run"), cells(recorded / kind / "run"))
+    assert_contains(figures(folder / "run"), figures(recorded / kind / "run"))
+    assert results.conclusion == said(recorded, kind)["conclusion"]
+    assert len(results.warnings) == len(said(recorded, kind)["warnings"])
+
+
+@each_kind
+def test_replies_that_were_paid_for_are_not_asked_for_again(recorded, kind, tmp_path, completions):
+    shutil.copytree(recorded / "cache", cache_folder(), dirs_exist_ok=True)
+    folder = copy_of(recorded, kind, tmp_path, without=["run", "bank"])
+    assert not scenarios.run_study(folder, kind).missing
+    scenarios.build_bank(folder, kind)
+    scenarios.use_bank(folder, kind)
+    assert completions == []
+
+
+@each_kind
+def test_a_run_folder_opens_whole_and_none_of_its_cells_is_run_again(recorded, kind, tmp_path, completions):
+    shutil.copy(recorded / "cache" / "probes.sqlite", cache_folder())
+    folder = copy_of(recorded, kind, tmp_path, without=["report"])
+    assert icl.report(folder / "run").conclusion == said(recorded, kind)["conclusion"]
+    assert_contains(figures(folder / "run"), figures(recorded / kind / "run"))
+    stored = set((folder / "run").glob("*/*.json*"))
+    assert not scenarios.run_study(folder, kind).missing
+    assert (completions, set((folder / "run").glob("*/*.json*"))) == ([], stored)
+
+
+@each_kind
+@pytest.mark.usefixtures("completions")
+def test_a_bank_gives_the_same_picks_prompts_and_predictions(recorded, kind, tmp_path):
+    expected = said(recorded, kind)
+    assert_contains(scenarios.use_bank(copy_of(recorded, kind, tmp_path / "old"), kind), expected["bank"])
+    new = copy_of(recorded, kind, tmp_path / "new", without=["bank"])
+    assert scenarios.build_bank(new, kind) == expected["picks"]
+    assert_contains(scenarios.use_bank(new, kind), expected["bank"])
+
+
+def test_a_program_that_uses_every_public_name_runs(tmp_path):
+    program = [sys.executable, HERE / "released" / "program.py"]
+    done = subprocess.run(program, cwd=tmp_path, capture_output=True, text=True, timeout=600)
+    assert done.stdout == "Every public name works.\n", done.stderr[-3000:]
