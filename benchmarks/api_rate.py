@@ -9,7 +9,7 @@ import time
 import warnings
 
 import icl
-from icl.models.replies import Replies
+from icl.models.response_cache import ResponseCache
 
 LATENCY, IN_FLIGHT, REQUESTS = 0.1, 32, 3200
 REPLY = json.dumps(
@@ -45,7 +45,7 @@ def measure(port):
     text = "I was charged twice for my order, and would like one payment back. " * 12
     prompts = [[{"role": "user", "content": f"{text}{number}"}] for number in range(REQUESTS)]
     start = time.perf_counter()
-    Replies(engine).generate(prompts, 8, [])
+    ResponseCache(engine).generate(prompts, 8, [])
     rate, ideal = REQUESTS / (time.perf_counter() - start), IN_FLIGHT / LATENCY
     print(f"{rate:.0f} requests a second, each reply cached: {rate / ideal:.0%} of the ideal {ideal:.0f}")
 

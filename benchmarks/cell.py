@@ -4,7 +4,7 @@ import time
 
 import icl
 from icl.demo import STUDY
-from icl.eval.dataset import load_dataset
+from icl.eval.sampling import load_dataset
 from icl.eval.study import read_study
 from icl.learners.base import LabelledSet
 from icl.retrieval.embedder import Embedder

@@ -21,17 +21,17 @@ SELECT = (
 
 def write_vectors(path, size):
     """Clusters of unequal sizes."""
-    draws = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     centres, shares = (
-        draws.standard_normal((CLUSTERS, WIDTH), dtype=np.float32),
+        rng.standard_normal((CLUSTERS, WIDTH), dtype=np.float32),
         1 / np.arange(1, CLUSTERS + 1),
     )
     with path.open("wb") as file:
         header = {"descr": "<f4", "fortran_order": False, "shape": (size, WIDTH)}
         np.lib.format.write_array_header_1_0(file, header)
         for _ in range(size // 10_000):
-            noise = draws.standard_normal((10_000, WIDTH), dtype=np.float32)
-            (centres[draws.choice(CLUSTERS, 10_000, p=shares / shares.sum())] + 1.5 * noise).tofile(file)
+            noise = rng.standard_normal((10_000, WIDTH), dtype=np.float32)
+            (centres[rng.choice(CLUSTERS, 10_000, p=shares / shares.sum())] + 1.5 * noise).tofile(file)
 
 
 def product_seconds():

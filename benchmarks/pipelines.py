@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import icl
-from icl.metrics.intervals import Noise
+from icl.metrics.intervals import VarianceComponents
 
 DATA = Path(__file__).absolute().parent / "data"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -31,19 +31,19 @@ def run_study(name, task, **keys):
 
 def gap(sets, one, other):
     """The mean over the sets, with the report's 95% interval, for sets that are independent."""
-    draws, parts = np.random.default_rng(0), []
+    rng, parts = np.random.default_rng(0), []
     for scores in sets:
         gaps = scores[one] - scores[other]
         rows = gaps.shape[1]
-        weights = np.vstack([np.ones(rows), draws.multinomial(rows, np.full(rows, 1 / rows), 1000)])
-        parts.append(Noise.measure(gaps @ weights.T / rows, rows))
+        weights = np.vstack([np.ones(rows), rng.multinomial(rows, np.full(rows, 1 / rows), 1000)])
+        parts.append(VarianceComponents.measure(gaps @ weights.T / rows, rows))
     variances = (
         np.sum([(part.of_rows, part.of_seeds, part.joint) for part in parts], axis=0) / len(parts) ** 2
     )
     # The noisiest set may outweigh the rest, so the degrees of freedom are Satterthwaite's.
     of_seeds = np.array([part.of_seeds for part in parts])
     freedom = of_seeds.sum() ** 2 / (of_seeds**2).sum() * (parts[0].seeds - 1)
-    margin = Noise(*variances, freedom + 1, sum(part.units for part in parts)).margin()
+    margin = VarianceComponents(*variances, freedom + 1, sum(part.units for part in parts)).margin()
     mean = np.mean([(scores[one] - scores[other]).mean() for scores in sets])
     return f"{mean:+.1f} ({mean - margin:+.1f} to {mean + margin:+.1f})"
 

@@ -13,12 +13,12 @@ from small_text import (
 from timing import median_seconds, print_ratios
 from transformers import AutoModel, AutoTokenizer
 
-from icl.eval.dataset import load_dataset
+from icl.eval.sampling import load_dataset
 from icl.eval.study import read_study
 from icl.learners.base import LabelledSet
 from icl.learners.registry import load_learner
 from icl.retrieval.embedder import Embedder
-from icl.selection.judge import Judge
+from icl.selection.acquisition import AcquisitionModel
 from icl.selection.loop import SelectionState, ask
 from icl.selection.pool import TextPool
 from icl.selection.registry import load_selector
@@ -72,7 +72,7 @@ def main():
 
     def our_round(method, learner):
         labels = {row: rows[row].output for row in range(LABELLED)}
-        state = SelectionState(pool, list(labels), labels, 0, Judge(learner, pool, labelled))
+        state = SelectionState(pool, list(labels), labels, 0, AcquisitionModel(learner, pool, labelled))
         return lambda: ask(load_selector(method), state, BATCH)
 
     prompts = [f"{tokenizer.mask_token * SOFT_TOKENS}Question: {text}\nAnswer type:<mask>." for text in texts]

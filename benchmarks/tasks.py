@@ -7,13 +7,13 @@ import warnings
 from pathlib import Path
 
 import icl
-from icl.eval.dataset import load_dataset
+from icl.eval.sampling import load_dataset
 from icl.eval.study import read_study
-from icl.metrics.credit import credit
+from icl.metrics.matching import example_score
 from icl.metrics.sql import Databases
 from icl.prompts.parsing import parse_reply
 from icl.prompts.render import Renderer
-from icl.prompts.task import built_in_tasks
+from icl.tasks.task import built_in_tasks
 
 DATA = Path(__file__).absolute().parent / "data"
 MODEL = {"model": "hf:HuggingFaceTB/SmolLM2-135M", "max_context": 1024, "max_shots": 2}
@@ -42,7 +42,7 @@ def gold_score(study):
         earned += (
             databases.agree(output, row.output)
             if databases
-            else credit(task.matcher, output, task.accepted(row.output))
+            else example_score(task.matcher, output, task.accepted(row.output))
         )
     return earned / len(rows), len(rows)
 

@@ -22,8 +22,8 @@ from transformers import (
 
 import icl
 from icl.core.cache import Cache
-from icl.prompts.task import load_task
 from icl.retrieval.embedder import Embedder
+from icl.tasks.task import load_task
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

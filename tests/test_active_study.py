@@ -10,10 +10,10 @@ from safetensors import safe_open
 
 import icl
 from icl.core.cache import cache_folder
-from icl.learners import shelf
+from icl.learners import checkpoint_store
 from icl.learners.masked.trainer import MaskedTrainer
 from icl.selection import uncertainty
-from icl.selection.judge import Judge
+from icl.selection.acquisition import AcquisitionModel
 
 pytestmark = [pytest.mark.filterwarnings("ignore::icl.Notice"), pytest.mark.usefixtures("fresh_replies")]
 
@@ -96,13 +96,13 @@ def test_a_stopped_run_goes_on_from_its_last_round(active, monkeypatch, models_k
     whole = active(out="whole")
     shutil.rmtree(cache_folder() / "models")
     with monkeypatch.context() as patch:
-        patch.setattr(Judge, "read", failing_at(12, Judge.read))
+        patch.setattr(AcquisitionModel, "read", failing_at(12, AcquisitionModel.read))
         with pytest.raises(KeyboardInterrupt):
             active()
     assert [row["budget"] for row in accuracies(icl.report(whole.folder.with_name("out")))] == [8, 12]
     if not models_kept:
         shutil.rmtree(cache_folder() / "models")
-    trainings, passes = spy(monkeypatch, MaskedTrainer, "train"), spy(monkeypatch, Judge, "read")
+    trainings, passes = spy(monkeypatch, MaskedTrainer, "train"), spy(monkeypatch, AcquisitionModel, "read")
     resumed = active()
     assert sizes(passes) == [12]
     assert sizes(trainings) == ([16] if models_kept else [8, 12, 16])
@@ -122,7 +122,7 @@ def failing_at(size, original):
 def test_a_budget_gets_the_same_result_whatever_the_other_budgets(active, monkeypatch):
     method = {"name": "promptal", "initial": 8, "batch": 4}
     alone = active(out="alone", methods=[method], active_learning=None, budgets=[14])
-    passes = spy(monkeypatch, Judge, "read")
+    passes = spy(monkeypatch, AcquisitionModel, "read")
     longer = active(out="alone", methods=[method], active_learning=None, budgets=[14, 20])
     assert sizes(passes) == [12, 16]
     fresh = active(out="fresh", methods=[method], active_learning=None, budgets=[14, 20])
@@ -133,7 +133,7 @@ def test_a_budget_gets_the_same_result_whatever_the_other_budgets(active, monkey
 def test_a_full_cache_drops_old_models_and_changes_no_result(active, monkeypatch):
     roomy = active(out="roomy")
     shutil.rmtree(cache_folder() / "models")
-    monkeypatch.setattr(shelf, "CACHE_BYTES", 1)
+    monkeypatch.setattr(checkpoint_store, "CACHE_BYTES", 1)
     trainings = spy(monkeypatch, MaskedTrainer, "train")
     assert all_rows(active()) == all_rows(roomy)
     assert sizes(trainings) == [8, 12, 16]
@@ -157,7 +157,7 @@ def test_a_longer_run_keeps_the_picks_that_stored_scores_rest_on(active, monkeyp
     first = picked(active(budgets=[budget], **keys), "entropy")
     # As if the model had been trained again, and had come out differently.
     monkeypatch.setattr(uncertainty, "entropy", lambda probabilities: probabilities.max(axis=1))
-    passes = spy(monkeypatch, Judge, "read")
+    passes = spy(monkeypatch, AcquisitionModel, "read")
     assert picked(active(budgets=[budget, 20], **keys), "entropy")[:budget] == first
     assert sizes(passes) == [12, 16]
 
@@ -234,7 +234,7 @@ def test_a_learner_that_lacks_what_a_strategy_needs_is_refused_at_once(
 
 
 def test_one_model_selects_and_others_are_evaluated(active, trained, tiny, monkeypatch):
-    passes = spy(monkeypatch, Judge, "read")
+    passes = spy(monkeypatch, AcquisitionModel, "read")
     results = active(
         methods=["random", "fast-votek", {"name": "promptal", "model": "promptal"}],
         models=[tiny(), trained("finetune"), trained()],

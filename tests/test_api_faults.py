@@ -15,7 +15,7 @@ from helpers import GPT2, all_rows, icl_command, run_icl
 import icl
 from icl.core.cache import Cache
 from icl.models.api import transport
-from icl.models.api.pacing import Pacer, retry_after
+from icl.models.api.rate_limiting import RateLimiter, retry_after
 
 pytestmark = [pytest.mark.filterwarnings("ignore::icl.Notice"), pytest.mark.usefixtures("fresh_replies")]
 
@@ -185,7 +185,7 @@ def test_retry_after_and_the_rate_limit_are_waited_for(server):
     paced.generate(list("abcdef"), 4)
     assert server.arrivals[-1] - start >= 0.5
     assert retry_after({"retry-after": formatdate(time.time() + 90, usegmt=True)}) == pytest.approx(90, abs=5)
-    by_tokens = Pacer(600, 6000)
+    by_tokens = RateLimiter(600, 6000)
     assert [by_tokens.delay(tokens, 10) for tokens in (200, 1, 1)] == pytest.approx([0, 2, 2.1])
 
 

@@ -23,10 +23,10 @@ def cloud(size, seed=0, width=8):
 
 
 def blobs(sizes, width, spread=0.3):
-    draws = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     classes = np.repeat(np.arange(len(sizes)), sizes)
-    noise = spread * draws.standard_normal((len(classes), width))
-    return (draws.standard_normal((len(sizes), width))[classes] + noise).astype("f"), classes
+    noise = spread * rng.standard_normal((len(classes), width))
+    return (rng.standard_normal((len(sizes), width))[classes] + noise).astype("f"), classes
 
 
 @settings(max_examples=20)
@@ -78,9 +78,9 @@ def test_it_goes_on_with_the_clusters_that_have_no_label():
 
 
 def test_it_finds_more_classes_than_kmeans_in_a_noisy_pool():
-    draws = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     classes = np.arange(1500) % 30
-    raw = draws.standard_normal((30, 60))[classes] + 2.0 * draws.standard_normal((1500, 60))
+    raw = rng.standard_normal((30, 60))[classes] + 2.0 * rng.standard_normal((1500, 60))
 
     def classes_found(method):
         return sum(len(set(classes[icl.select(raw, 30, method, seed=seed)])) for seed in range(3))

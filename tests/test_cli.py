@@ -13,8 +13,8 @@ from icl.demo import STUDY
 from icl.eval.plan import Plan
 from icl.eval.study import read_study
 from icl.learners.registry import backbone_of, load_learner
-from icl.prompts.task import load_task
 from icl.selection.registry import load_selector
+from icl.tasks.task import load_task
 
 ROOT = Path(__file__).parent.parent
 STUDIES = "examples/*.yaml", "examples/p*/*.yaml", "benchmarks/studies/*.yaml"

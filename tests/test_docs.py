@@ -16,8 +16,8 @@ import icl
 from icl.cli.main import app
 from icl.core.yaml_reader import read_yaml
 from icl.eval.study import Study, read_study
-from icl.prompts.task import Task, load_task
 from icl.selection.registry import METHODS
+from icl.tasks.task import Task, load_task
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -24,7 +24,7 @@ from icl.eval.study import Study, read_study
 from icl.learners.answers import from_first_token, from_reply
 from icl.prompts.parsing import parse_reply
 from icl.prompts.render import Renderer
-from icl.prompts.task import Task, load_task
+from icl.tasks.task import Task, load_task
 
 # ICL_FUZZ=20 makes a long search of it.
 TIMES = int(os.environ.get("ICL_FUZZ", "1"))

@@ -7,7 +7,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import icl
 from icl.models.hf_scoring import MASKABLE
-from icl.models.replies import Replies
+from icl.models.response_cache import ResponseCache
 from icl.models.tokenizer import Tokenizer
 
 CHOICES = [" yes", " very good", " very bad", " card", " card fee", " Educational institution of sorts"]
@@ -141,10 +141,10 @@ def test_two_models_sharing_a_cache_do_not_mix(tiny_model):
     engines = [icl.load_model(f"hf:{tiny_model(seed=seed)}") for seed in (0, 1)]
     direct = [engine.score(["Hi"], [CHOICES]) for engine in engines]
     assert direct[0] != direct[1]
-    assert [Replies(engine).score(["Hi"], [CHOICES]) for engine in engines] == direct
+    assert [ResponseCache(engine).score(["Hi"], [CHOICES]) for engine in engines] == direct
     for engine in engines:
         engine.score = None
-    assert [Replies(engine).score(["Hi"], [CHOICES]) for engine in engines] == direct
+    assert [ResponseCache(engine).score(["Hi"], [CHOICES]) for engine in engines] == direct
 
 
 def test_new_weights_in_the_same_folder_are_another_model(tiny_model):

@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 
 import icl
 from icl.learners.embedding import LinearProbe, NearestNeighbours
-from icl.prompts.task import Task
+from icl.tasks.task import Task
 
 PAIRS = support_rows()[:60]
 QUERIES = [text for text, _ in support_rows("test")[:16]]

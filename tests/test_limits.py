@@ -16,8 +16,8 @@ import icl
 from icl.core import limits
 from icl.core.yaml_reader import read_yaml
 from icl.data.tables import read_rows
-from icl.prompts.task import Task
-from icl.prompts.template import fill
+from icl.tasks.task import Task
+from icl.tasks.template import fill
 
 CAPPED = """
 import json, resource, sys
@@ -28,7 +28,7 @@ import icl
 from icl.core.files import stored_bytes
 from icl.data.tables import read_rows
 from icl.eval.study import read_study
-from icl.prompts.task import load_task
+from icl.tasks.task import load_task
 
 READERS = {
     "table": lambda path: sum(1 for _ in read_rows(str(path), ["text"])),

@@ -19,12 +19,12 @@ from icl.learners.base import LabelledSet
 from icl.learners.masked import unpadding
 from icl.learners.masked.backbone import Backbone
 from icl.learners.masked.networks import Cloze, Verbaliser
-from icl.learners.masked.passes import Passes
+from icl.learners.masked.runner import ModelRunner
 from icl.learners.masked.settings import FineTuning, SoftPrompting
 from icl.learners.masked.soft_prompt import SoftPrompt
 from icl.learners.masked.trainer import MaskedTrainer
 from icl.learners.registry import load_learner
-from icl.prompts.task import Task, load_task
+from icl.tasks.task import Task, load_task
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 
@@ -115,7 +115,7 @@ def test_a_padded_batch_gives_equations_3_and_4_of_each_input_alone(tiny_masked,
     tokenizer, settings = AutoTokenizer.from_pretrained(name), SoftPrompting(template=False)
     trainer = trainer_of(name, settings)
     network = trainer.untrained()
-    reading = Passes(network, torch.device("cpu"), mixed_precision=False).read(encode(trainer))
+    reading = ModelRunner(network, torch.device("cpu"), mixed_precision=False).read(encode(trainer))
     words = [tokenizer.encode(f" {word}", add_special_tokens=False) for word in TASK.labels.values()]
     for row, text in enumerate(TEXTS):
         context = network.encoder(torch.tensor([tokenizer.encode(text)])).last_hidden_state[0, 0]
@@ -176,7 +176,7 @@ def test_mixed_precision_leaves_large_logits_apart(tiny_masked, settings):
     network, items = trainer.untrained(), encode(trainer, [text for text, _ in support_rows()[:40]])
     (network.model.lm_head if settings.predicts_at_mask else network.head[-1]).bias.data += 20
     exact, mixed = (
-        Passes(network, torch.device("cpu"), mixed_precision=on).read(items).probabilities[:, 0]
+        ModelRunner(network, torch.device("cpu"), mixed_precision=on).read(items).probabilities[:, 0]
         for on in (False, True)
     )
     assert len(set(mixed)) > 35

@@ -11,7 +11,7 @@ from sklearn.metrics import accuracy_score, f1_score
 
 import icl
 from icl.metrics import scores, sql
-from icl.metrics.credit import credit
+from icl.metrics.matching import example_score
 from icl.metrics.sample import Sample
 
 
@@ -72,7 +72,7 @@ def test_a_group_or_reviewer_that_is_too_small_is_not_scored_as_zero():
     ],
 )
 def test_worked_cases(matcher, output, accepted, expected):
-    assert credit(matcher, output, accepted) == pytest.approx(expected)
+    assert example_score(matcher, output, accepted) == pytest.approx(expected)
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import icl
 from icl.models.tokenizer import Tokenizer
 from icl.prompts.packer import Packer
 from icl.prompts.render import Renderer
-from icl.prompts.task import Task
+from icl.tasks.task import Task
 
 LABELS = ["yes", "very good", "Antidisestablishment fee"]
 TASK = Task(name="t", labels=LABELS, instruction="Sort these.", template="In: {{ text }}\nOut:")

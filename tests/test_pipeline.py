@@ -18,7 +18,7 @@ import icl
 from icl.learners.adjustment import Adjustment, matching_weights
 from icl.learners.base import classify
 from icl.learners.embedding import NearestNeighbours
-from icl.learners.pipeline import PLAIN, Pipeline
+from icl.learners.inference_options import PLAIN, InferenceOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 
@@ -50,9 +50,9 @@ def labelled(support, embedder):
 @settings(max_examples=30)
 @given(st.integers(1, 64), st.integers(2, 80), st.integers(0, 99))
 def test_the_weights_are_the_optimum(rows, classes, seed):
-    draws = np.random.default_rng(seed)
-    p = draws.dirichlet(np.ones(classes), rows) * np.exp(3 * draws.standard_normal(classes))
-    shares = draws.dirichlet(np.ones(classes))
+    rng = np.random.default_rng(seed)
+    p = rng.dirichlet(np.ones(classes), rows) * np.exp(3 * rng.standard_normal(classes))
+    shares = rng.dirichlet(np.ones(classes))
     weights = matching_weights(normalised(p), shares)
     assert normalised(p * weights).sum(axis=0) + np.log(weights) / 4 == pytest.approx(rows * shares, abs=0.02)
 
@@ -81,7 +81,7 @@ def calibrated(labelled, probabilities_of):
         refusal = icl.Prediction(None, "refused")
         return [refusal if row is None else classify(labelled.task.labels, row) for row in rows]
 
-    return Adjustment(labelled, Pipeline(calibrate=True), ask)
+    return Adjustment(labelled, InferenceOptions(calibrate=True), ask)
 
 
 def test_a_class_that_a_server_never_lists_does_not_take_over(labelled):
@@ -201,7 +201,7 @@ def test_a_forecast_counts_the_calibrations_requests(write_study, tiny, tmp_path
 
 
 def test_a_new_bank_has_the_default_pipeline_which_a_learner_can_turn_off(bank, model, embedder):
-    assert bank.pipeline == Pipeline(smooth=True, calibrate=True, blend=0.25)
+    assert bank.pipeline == InferenceOptions(smooth=True, calibrate=True, blend=0.25)
     apart = replace(
         labelled_set(bank.task, list(GOLD.items())[:120], embedder), demonstrations=bank.demonstrations
     )

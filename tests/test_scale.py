@@ -25,9 +25,9 @@ SEARCHES = {"faiss": cpu_search, "torch": partial(torch_search, "cpu")}
 
 
 def clustered(size, width=24, seed=0):
-    draws = np.random.default_rng(seed)
-    centres = draws.standard_normal((40, width))
-    return (centres[draws.integers(40, size=size)] + 0.6 * draws.standard_normal((size, width))).astype("f")
+    rng = np.random.default_rng(seed)
+    centres = rng.standard_normal((40, width))
+    return (centres[rng.integers(40, size=size)] + 0.6 * rng.standard_normal((size, width))).astype("f")
 
 
 def normalised(raw):

@@ -67,9 +67,9 @@ def cosines(vectors):
 
 
 def candidates(vectors, labelled):
-    barred = [tuple(vectors[row]) for row in labelled]
+    excluded = [tuple(vectors[row]) for row in labelled]
     rows = [tuple(vector) for vector in vectors]
-    return [i for i, row in enumerate(rows) if row not in barred and rows.index(row) == i]
+    return [i for i, row in enumerate(rows) if row not in excluded and rows.index(row) == i]
 
 
 def naive_votes(vectors, k):
@@ -102,12 +102,14 @@ def with_toy_model(method, vectors, count, **settings):
     """Returns the picks, and the labels that the model was shown at each call."""
     oracle, shown = Oracle([f"label {row}" for row in range(len(vectors))]), []
 
-    def judge(labels, rows):
+    def acquisition_model(labels, rows):
         shown.append(dict(labels))
         return [icl.Prediction("x", confidence=toy_confidence(row, labels)) for row in rows]
 
     selector = load_selector(method, **settings)
-    picks = run_selection(selector, Pool.of_vectors(vectors), count, oracle=oracle, judge=judge)
+    picks = run_selection(
+        selector, Pool.of_vectors(vectors), count, oracle=oracle, acquisition_model=acquisition_model
+    )
     assert list(oracle.revealed) == picks
     return picks, shown
 

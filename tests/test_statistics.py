@@ -14,7 +14,7 @@ from icl.eval.report.conclusion import conclude, conclude_on_models
 from icl.eval.report.scoring import Metric
 from icl.eval.report.series import Series, Setting
 from icl.metrics import scores
-from icl.metrics.intervals import Noise, holm, wilson_interval
+from icl.metrics.intervals import VarianceComponents, holm, wilson_interval
 from icl.metrics.sample import Sample
 from icl.metrics.savings import labels_to_reach
 
@@ -74,8 +74,8 @@ def test_many_equal_methods_seldom_give_a_finding():
 def test_what_is_said_to_settle_a_gap_mostly_does():
     large = simulate(np.random.default_rng(1), {("random", 18): 0.6, ("new", 18): 0.6}, seeds=40)
     control, method = (np.array(list(one.values["accuracy"].values())) for one in large.values())
-    noise = Noise.measure(method - control, 256)
-    three = Noise(noise.of_rows, noise.of_seeds * 40 / 3, noise.joint * 40 / 3, 3, 256)
+    noise = VarianceComponents.measure(method - control, 256)
+    three = VarianceComponents(noise.of_rows, noise.of_seeds * 40 / 3, noise.joint * 40 / 3, 3, 256)
     seeds, times = three.needed_to_find(0.05, 0.05)
     found = [
         row["verdict"] == "better" for row in trials(0.05, 60, seeds=seeds, sample=plain_sample(256 * times))

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from sklearn.metrics import pairwise_distances
 
 import icl
-from icl.learners.base import Reading
-from icl.selection.active import round_draws
+from icl.learners.base import ModelOutputs
+from icl.selection.active import round_rng
 from icl.selection.clusters import k_means
 from icl.selection.loop import Oracle, SelectionState, ask, run_selection
 from icl.selection.pool import Pool
@@ -25,26 +25,26 @@ class Table:
     """A model whose probabilities and features are given."""
 
     def __init__(self, seed, size=90, classes=4):
-        draws = np.random.default_rng(seed)
-        self.p = draws.dirichlet(np.linspace(0.3, 2, classes), size)
-        self.h, self.first, raw = (draws.normal(0.5, 1, (size, 5)).astype(np.float32) for _ in range(3))
-        self.passes = draws.dirichlet(np.ones(classes), (10, size))
+        rng = np.random.default_rng(seed)
+        self.p = rng.dirichlet(np.linspace(0.3, 2, classes), size)
+        self.h, self.first, raw = (rng.normal(0.5, 1, (size, 5)).astype(np.float32) for _ in range(3))
+        self.passes = rng.dirichlet(np.ones(classes), (10, size))
         self.pool = Pool.of_vectors(raw)
-        self.known = draws.permutation(size)[: min(LABELLED, size - 1)].tolist()
+        self.known = rng.permutation(size)[: min(LABELLED, size - 1)].tolist()
         self.rest = [row for row in range(size) if row not in self.known]
         self.state = SelectionState(self.pool, self.known, dict.fromkeys(self.known, "a"), seed, self)
 
     def read(self, labels, rows):
-        return Reading(self.p[rows], self.h[rows], self.first[rows])
+        return ModelOutputs(self.p[rows], self.h[rows], self.first[rows])
 
-    def sample(self, labels, rows, passes, draws):
-        return (Reading(table[rows]) for table in self.passes[:passes])
+    def sample(self, labels, rows, passes, rng):
+        return (ModelOutputs(table[rows]) for table in self.passes[:passes])
 
     def picks(self, method, count=BATCH, **settings):
         return ask(load_selector(method, initial=len(self.known), batch=BATCH, **settings), self.state, count)
 
     def clusters(self, vectors):
-        found = k_means(vectors[self.rest], BATCH, round_draws(self.state))
+        found = k_means(vectors[self.rest], BATCH, round_rng(self.state))
         return [[self.rest[at] for at in members] for members in found]
 
     def best(self, score):
@@ -143,12 +143,12 @@ def test_bert_km(table):
 
 
 def test_badge_samples_as_if_it_built_the_gradients(table):
-    rest, draws = table.rest, round_draws(table.state)
+    rest, rng = table.rest, round_rng(table.state)
     g = [np.outer(table.p[row] - np.eye(4)[table.p[row].argmax()], table.h[row]).ravel() for row in rest]
     taken = [int(np.argmax([np.linalg.norm(own) for own in g]))]
     while len(taken) < BATCH:
         weights = np.array([min(math.dist(own, g[j]) ** 2 for j in taken) for own in g])
-        taken.append(draws.choice(len(rest), p=weights / weights.sum()))
+        taken.append(rng.choice(len(rest), p=weights / weights.sum()))
     assert table.picks("badge") == [rest[at] for at in taken]
 
 
@@ -202,7 +202,7 @@ def test_smaller_budgets_are_prefixes_that_start_with_randoms_labels(method):
     table = Table(0)
 
     def picks(selector, count):
-        return run_selection(selector, table.pool, count, oracle=Oracle(["a"] * 90), judge=table)
+        return run_selection(selector, table.pool, count, oracle=Oracle(["a"] * 90), acquisition_model=table)
 
     selector = load_selector(method, initial=5, batch=BATCH)
     longest = picks(selector, 20)

@@ -15,7 +15,7 @@ import icl
 from icl.core.records import Demonstration
 from icl.prompts.parsing import parse_reply
 from icl.prompts.render import Renderer
-from icl.prompts.task import Task, built_in_tasks, load_task
+from icl.tasks.task import Task, built_in_tasks, load_task
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 
@@ -104,7 +104,7 @@ def test_markup_is_taken_out_of_scenes_and_their_endings():
         "ctx": "[header] How to sit [title] Bend. [step] Then",
         "endings": '["[step] sit", "go"]',
     }
-    assert list(load_task("hellaswag").tidy(cells, "here").values())[1:] == [
+    assert list(load_task("hellaswag").normalize_inputs(cells, "here").values())[1:] == [
         "How to sit. Bend. Then",
         '["sit", "go"]',
     ]

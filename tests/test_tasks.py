@@ -4,7 +4,7 @@ from helpers import demonstrations
 import icl
 from icl.prompts.parsing import parse_reply
 from icl.prompts.render import Renderer
-from icl.prompts.task import Task, load_task
+from icl.tasks.task import Task, load_task
 
 
 def task_from(tmp_path, text):

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any, Self
 
 from icl.bank import export, label_studio, rounds
-from icl.bank.joining import PROBLEMS_SHOWN, join
-from icl.bank.picture import draw_pool
+from icl.bank.checkpoint_store import BankCheckpoints
+from icl.bank.label_import import PROBLEMS_SHOWN, join
+from icl.bank.plot_pool import plot_pool
 from icl.bank.pool import has_pool, load_pool
 from icl.bank.predicting import prediction_rows, read_queries
 from icl.bank.prompter import Nearest, Prompter
 from icl.bank.setup import bank_task, create_bank, replace_pool
 from icl.bank.sheets import Entry, read_sheet
-from icl.bank.shelf import BankShelf
 from icl.bank.status import Status, bank_status
 from icl.bank.store import Answer, Recorded, Round, Store, protect
 from icl.bank.vectors import bank_space, open_embedder, serving_space
@@ -22,13 +22,13 @@ from icl.core.files import user_path
 from icl.core.records import Demonstration, Example
 from icl.data.writers import TABLE_FORMATS
 from icl.learners.base import LabelledSet, Predictor, Query
-from icl.learners.pipeline import Pipeline
+from icl.learners.inference_options import InferenceOptions
 from icl.learners.registry import load_learner
-from icl.prompts.task import Task
 from icl.retrieval.embedder import DEFAULT_EMBEDDER, Embedder
-from icl.retrieval.space import Space
-from icl.selection.loop import is_whole
+from icl.retrieval.space import EmbeddingSpace
+from icl.selection.loop import is_integer
 from icl.selection.registry import load_selector
+from icl.tasks.task import Task
 
 EXPORT_FORMATS = (*TABLE_FORMATS, "label-studio", "graphml")
 
@@ -87,12 +87,12 @@ class Bank:
         return self._store.manifest.pool.rows
 
     @property
-    def pipeline(self) -> Pipeline:
+    def pipeline(self) -> InferenceOptions:
         """The bank's defaults for `smooth`, `calibrate` and `blend`."""
         return self._store.manifest.pipeline
 
     @cached_property
-    def space(self) -> Space:
+    def space(self) -> EmbeddingSpace:
         return serving_space(self._store, self._embedder)
 
     def select(
@@ -111,7 +111,7 @@ class Bank:
         """Offer up to `n` more examples, and write their sheet. `settings` are the method's."""
         if holdout and (method not in ("auto", "random") or settings):
             raise IclError("A hold-out is always drawn at random. Leave the method and its settings out.")
-        if not (is_whole(n) and n > 0 and is_whole(seed)):
+        if not (is_integer(n) and n > 0 and is_integer(seed)):
             raise IclError(f"n must be a whole number above 0, and the seed whole. Got {n!r} and {seed!r}.")
         selector = rounds.Holdout() if holdout else load_selector(method, **settings)
         method, store = rounds.HOLDOUT if holdout else method, self._store
@@ -138,14 +138,14 @@ class Bank:
         if not (entries := list(read(path, self._store.task_with(new_classes)))):
             notify(f"{path} has nothing under the name `label`. Was it filled in, and saved?")
         before = {
-            shown.example.key: shown for held in (False, True) for shown in self._store.labelled(holdout=held)
+            demo.example.key: demo for held in (False, True) for demo in self._store.labelled(holdout=held)
         }
         recorded = self._record(entries, new_classes)
         # An old sheet, read again, takes back the corrections made since.
         if replaced := [
-            f"{shown.example.id} from {shown.output!r:.40} to {now or 'a skip'!r:.40}"
-            for key, shown in before.items()
-            if (now := self._store.answers[key].label) != shown.output
+            f"{demo.example.id} from {demo.output!r:.40} to {now or 'a skip'!r:.40}"
+            for key, demo in before.items()
+            if (now := self._store.answers[key].label) != demo.output
         ]:
             notify(f"{len(replaced)} earlier labels were replaced: {'; '.join(replaced[:PROBLEMS_SHOWN])}.")
         return recorded
@@ -185,7 +185,7 @@ class Bank:
         if not has_pool(self._store):
             return None
         target = self.path / "pool.png" if path is None else user_path(path)
-        draw_pool(self._store, bank_space(self._store, self._embedder), target)
+        plot_pool(self._store, bank_space(self._store, self._embedder), target)
         return target
 
     def predictor(self, model: str = "knn", **settings: Any) -> Predictor:
@@ -214,7 +214,7 @@ class Bank:
 
     def nearest(self, queries: Iterable[Query], k: int = 4) -> list[list[Demonstration]]:
         """For each query, its `k` most similar demonstrations, the most similar last."""
-        if not is_whole(k) or k < 0:
+        if not is_integer(k) or k < 0:
             raise IclError(f"k must be a whole number, 0 or more. Got {k!r}.")
         return self._nearest(queries, k)
 
@@ -253,7 +253,11 @@ class Bank:
         if not self.demonstrations:
             notify("The bank has no labels yet.")
         return LabelledSet(
-            self.task, self.space, self.demonstrations, shelf=BankShelf(self.path), pipeline=self.pipeline
+            self.task,
+            self.space,
+            self.demonstrations,
+            checkpoints=BankCheckpoints(self.path),
+            pipeline=self.pipeline,
         )
 
     def _forget(self) -> None:

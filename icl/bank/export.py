@@ -11,7 +11,7 @@ from icl.core.errors import IclError, notify
 from icl.core.files import replacing
 from icl.data.writers import write_table
 from icl.retrieval.embedder import Embedder
-from icl.selection.loop import is_whole
+from icl.selection.loop import is_integer
 from icl.selection.votek import VOTES
 
 MOST_DEFAULT_EDGES = 1_000_000
@@ -20,8 +20,8 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 def labelled_rows(store: Store, holdout: bool) -> list[dict[str, str]]:
     return [
-        {"id": shown.example.id, **shown.example.fields, "label": shown.output}
-        for shown in store.labelled(holdout=holdout)
+        {"id": demo.example.id, **demo.example.fields, "label": demo.output}
+        for demo in store.labelled(holdout=holdout)
     ]
 
 
@@ -49,7 +49,7 @@ def vote_graph(store: Store, embedder: Embedder, k: int | None) -> Any:
     """A node for each distinct text, and an edge from each to those that it votes for."""
     import networkx
 
-    if k is not None and (not is_whole(k) or k < 1):
+    if k is not None and (not is_integer(k) or k < 1):
         raise IclError(f"k must be a whole number above 0. Got {k!r}.")
     pool, rows = bank_pool(store, embedder)
     votes = k or max(1, min(VOTES, MOST_DEFAULT_EDGES // len(pool)))

@@ -10,8 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from icl.core.errors import IclError, validating
 from icl.core.files import reading, stored_bytes
 from icl.core.records import Example
-from icl.learners.pipeline import PLAIN, Pipeline
-from icl.prompts.task import Task
+from icl.learners.inference_options import PLAIN, InferenceOptions
+from icl.tasks.task import Task
 
 FORMAT = 2
 
@@ -46,7 +46,7 @@ class Manifest(_Stored):
     task: Task
     embedder: EmbedderRecord
     pool: PoolRecord
-    pipeline: Pipeline = PLAIN
+    pipeline: InferenceOptions = PLAIN
 
 
 class Item(_Stored):

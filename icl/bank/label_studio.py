@@ -12,7 +12,7 @@ from icl.core.errors import IclError
 from icl.core.files import reading, write_atomic, write_json
 from icl.core.records import Example
 from icl.data.rows import cell_text
-from icl.prompts.task import Task
+from icl.tasks.task import Task
 
 CHOICES_WITHOUT_FILTER = 12
 
@@ -28,8 +28,8 @@ def write_tasks(store: Store, path: Path) -> int:
     kind, field = ("choices", "choices") if store.task.labels else ("textarea", "text")
     source = {"from_name": "label", "to_name": keys[store.task.inputs[-1]], "type": kind}
     tasks = [task(example) for example in store.pending()] + [
-        task(shown.example) | {"annotations": [{"result": [source | {"value": {field: [shown.output]}}]}]}
-        for shown in store.labelled()
+        task(demo.example) | {"annotations": [{"result": [source | {"value": {field: [demo.output]}}]}]}
+        for demo in store.labelled()
     ]
     write_json(path, tasks)
     write_atomic(config_file(path), _config(store.task))

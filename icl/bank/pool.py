@@ -11,11 +11,11 @@ from icl.bank.store import Answer, Store
 from icl.core.errors import IclError, notify
 from icl.core.files import lines_of, replacing
 from icl.core.hashing import digest
-from icl.core.records import Example, folded
+from icl.core.records import Example, normalize_name
 from icl.data.rows import Row, report_empty
 from icl.data.spreadsheet import from_spreadsheet_text
 from icl.data.tables import read_rows
-from icl.prompts.task import Task
+from icl.tasks.task import Task
 
 
 @dataclass(frozen=True)
@@ -44,14 +44,14 @@ def read_pool(
     is_first = known is None
     ids, labels = ("id" if id_column is None else id_column), label_column
     labels = task.output if labels is None else labels
-    if folded(labels) in map(folded, task.inputs):
+    if normalize_name(labels) in map(normalize_name, task.inputs):
         raise IclError(f"The column {labels!r} cannot be both an input and the labels.")
     required = [*task.inputs, *filter(None, [id_column, label_column] if is_first else [])]
     rows = list(read_rows(source, required, list(filter(None, [ids, labels]))))
     empty = [row.place for row in rows if not any(row.cells[name] for name in task.inputs)]
     rows = [row for row in rows if any(row.cells[name] for name in task.inputs)]
     report_empty(source, task.inputs, len(rows), empty)
-    texts = [Example("", task.tidy(row.cells, row.place)) for row in rows]
+    texts = [Example("", task.normalize_inputs(row.cells, row.place)) for row in rows]
     if ids not in rows[0].cells:
         ids = ""
     elif problem := _id_problem(rows, texts, ids):

@@ -10,7 +10,7 @@ from icl.data.tables import read_rows
 from icl.learners.base import Predictor
 from icl.learners.fewshot import FewShotPredictor
 from icl.prompts.render import as_text
-from icl.prompts.task import Task
+from icl.tasks.task import Task
 
 ROWS_AT_ONCE = 1024
 _CUTS = {
@@ -23,7 +23,7 @@ def read_queries(source: str, task: Task, id_column: str | None) -> Iterator[Exa
     """A row without an id goes by its number."""
     id_column = id_column or "id"
     for number, place, cells in read_rows(source, task.inputs, [id_column], split="test"):
-        yield Example(cells.get(id_column) or str(number), task.tidy(cells, place))
+        yield Example(cells.get(id_column) or str(number), task.normalize_inputs(cells, place))
 
 
 def prediction_columns(task: Task, with_prompt: bool) -> dict[str, object]:

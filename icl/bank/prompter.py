@@ -68,10 +68,10 @@ class Prompter:
 class Nearest:
     def __init__(self, labelled: Labelled) -> None:
         self._task = labelled.task
-        self._shown = labelled.demonstrations
-        space = labelled.space.smoothed(labelled.pipeline.smooth, len(self._shown))
-        self._retriever = Retriever("similar", [one.example for one in self._shown], space, 0)
+        self._demonstrations = labelled.demonstrations
+        space = labelled.space.smoothed(labelled.pipeline.smooth, len(self._demonstrations))
+        self._retriever = Retriever("similar", [one.example for one in self._demonstrations], space, 0)
 
     def __call__(self, queries: Iterable[Query], k: int) -> list[list[Demonstration]]:
         orders = self._retriever.orders(as_examples(self._task, queries))
-        return [[self._shown[row] for row in islice(order, k)][::-1] for order in orders]
+        return [[self._demonstrations[row] for row in islice(order, k)][::-1] for order in orders]

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from icl.bank.checkpoint_store import BankCheckpoints
 from icl.bank.formats import Item, RoundRecord
 from icl.bank.pool import load_pool
 from icl.bank.sheets import write_sheet
-from icl.bank.shelf import BankShelf
 from icl.bank.store import Round, Store
 from icl.bank.vectors import bank_space, stored_mean
 from icl.core.errors import IclError, notify
@@ -17,7 +17,7 @@ from icl.core.records import Example
 from icl.learners.base import LabelledSet, Learner
 from icl.learners.registry import backbone_of, load_learner
 from icl.retrieval.embedder import Embedder
-from icl.selection.judge import Judge
+from icl.selection.acquisition import AcquisitionModel
 from icl.selection.loop import SelectionState, Selector, ask, capped, require_able
 from icl.selection.pool import TextPool
 
@@ -28,7 +28,7 @@ class Holdout(Selector):
     """Uniform among the texts not yet offered, in an order that no `random` round shares."""
 
     def propose(self, state: SelectionState, count: int) -> Sequence[int]:
-        draw = generator(state.seed, HOLDOUT, len(state.barred)).permutation(state.available.nonzero()[0])
+        draw = generator(state.seed, HOLDOUT, len(state.excluded)).permutation(state.available.nonzero()[0])
         rows: list[int] = draw[:count].tolist()
         return rows
 
@@ -79,21 +79,24 @@ def choose(
     Pending examples count as labelled, so that new picks keep away from them too.
     """
     pool, rows = bank_pool(store, embedder)
-    labels = {rows[shown.example.key]: shown.output for shown in store.labelled()}
+    labels = {rows[demo.example.key]: demo.output for demo in store.labelled()}
     pending = [rows[example.key] for example in store.pending() if example.key not in store.holdout_keys]
     covered = dict.fromkeys([*labels, *pending])
-    barred = [rows[example.key] for example in store.known() if rows[example.key] not in covered]
+    excluded = [rows[example.key] for example in store.known() if rows[example.key] not in covered]
     last = next((round for round in reversed(store.rounds) if not round.holdout), None)
     resumed = bool(labels and last and last.method == method and last.remaining)
-    state = SelectionState(pool, list(covered), labels, seed, barred=barred, resumed=resumed)
+    state = SelectionState(pool, list(covered), labels, seed, excluded=excluded, resumed=resumed)
     if not state.available.any():
         raise IclError("Every text of the pool is labelled, pending or skipped. Add more with --pool.")
     count = capped(count, state)
     if learner:
         setting = LabelledSet(
-            store.task, bank_space(store, embedder), (), shelf=BankShelf(store.path, selecting=True)
+            store.task,
+            bank_space(store, embedder),
+            (),
+            checkpoints=BankCheckpoints(store.path, selecting=True),
         )
-        state = replace(state, judge=Judge(learner, pool, setting))
+        state = replace(state, acquisition_model=AcquisitionModel(learner, pool, setting))
     picks = ask(selector, state, count)
     return [pool.examples[row] for row in picks], count - len(picks)
 

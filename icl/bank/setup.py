@@ -13,15 +13,15 @@ from icl.bank.survey import save_survey, survey_files
 from icl.bank.vectors import absolute, measure_space, space_file
 from icl.core.errors import IclError, notify, validating
 from icl.core.files import write_atomic, writing
-from icl.core.records import folded
-from icl.learners.pipeline import PLAIN, USUAL_BLEND, Pipeline
-from icl.prompts.task import Task, load_task
+from icl.core.records import normalize_name
+from icl.learners.inference_options import PLAIN, USUAL_BLEND, InferenceOptions
 from icl.retrieval.embedder import Embedder
 from icl.retrieval.geometry import Vectors
-from icl.retrieval.space import Space
+from icl.retrieval.space import EmbeddingSpace
+from icl.tasks.task import Task, load_task
 
 #: For a new bank with classes. Other kinds of task have not been measured, and stay plain.
-MEASURED_BEST = Pipeline(smooth=True, calibrate=True, blend=USUAL_BLEND)
+MEASURED_BEST = InferenceOptions(smooth=True, calibrate=True, blend=USUAL_BLEND)
 
 
 def bank_task(
@@ -41,7 +41,7 @@ def bank_task(
         if not labels:
             notify("Without --labels, the outputs are free text and not classes.")
     for name in chosen.inputs:
-        if folded(name) in ("id", "label"):
+        if normalize_name(name) in ("id", "label"):
             raise IclError(
                 f"An input cannot be called {name!r}, which is a column of every sheet. Rename it."
             )
@@ -111,7 +111,9 @@ def _save_pool_files(
     save_pool(folder, intake)
     write_atomic(space_file(folder, intake.record), save(space))
     if format > 1:
-        save_survey(folder, intake.record, Space(embedder, space["mean"]).surveying(intake.examples).pool)
+        save_survey(
+            folder, intake.record, EmbeddingSpace(embedder, space["mean"]).surveying(intake.examples).pool
+        )
 
 
 def _pool_files(folder: Path, record: PoolRecord) -> list[Path]:

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from icl.core.errors import notify
-from icl.core.records import Example, folded
+from icl.core.records import Example, normalize_name
 from icl.data.spreadsheet import from_spreadsheet_text, write_csv
 from icl.data.tables import read_rows
-from icl.prompts.task import Task
+from icl.tasks.task import Task
 
 SKIP = "[skip]"
 #: Label Studio's flat exports put their own task numbers under `id`, so ours travel under this name too.
@@ -41,7 +41,7 @@ def read_sheet(path: Path, task: Task) -> list[Entry]:
         if label := cells["label"]:
             fields = {name: cells[name] for name in task.inputs} if cells.keys() >= set(task.inputs) else {}
             spellings = (SKIP, "skip") if task.labels else (SKIP,)
-            skipped = folded(label) in spellings and not task.find_label(label)
+            skipped = normalize_name(label) in spellings and not task.find_label(label)
             label = label if task.find_label(label) else from_spreadsheet_text(label)
             entries.append(Entry(place, cells.get(OWN_ID, cells["id"]), fields, label, skipped))
     if entries and (absent := [name for name in task.inputs if name not in cells]):

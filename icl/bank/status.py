@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from icl.bank.checkpoint_store import BankCheckpoints
 from icl.bank.pool import has_pool, load_pool
-from icl.bank.shelf import BankShelf
 from icl.bank.store import Store
 from icl.core.errors import notify
 from icl.learners.base import LabelledSet, Learner
 from icl.learners.embedding import NearestNeighbours
-from icl.metrics.credit import credit
 from icl.metrics.intervals import wilson_interval
+from icl.metrics.matching import example_score
 from icl.retrieval.graph import nearest_cosines
-from icl.retrieval.space import Space
+from icl.retrieval.space import EmbeddingSpace
 
 #: The cosine, after centring, from which two texts count as near.
 NEAR = 0.5
@@ -41,11 +41,15 @@ class Status:
     estimate: dict[str, Any] | None
 
 
-def bank_status(store: Store, space: Space, model: str | None, learner: Learner | None) -> Status:
+def bank_status(store: Store, space: EmbeddingSpace, model: str | None, learner: Learner | None) -> Status:
     labelled = LabelledSet(
-        store.task, space, store.labelled(), shelf=BankShelf(store.path), pipeline=store.manifest.pipeline
+        store.task,
+        space,
+        store.labelled(),
+        checkpoints=BankCheckpoints(store.path),
+        pipeline=store.manifest.pipeline,
     )
-    counts = Counter(shown.output for shown in labelled.demonstrations)
+    counts = Counter(demo.output for demo in labelled.demonstrations)
     return Status(
         labelled=len(labelled.demonstrations),
         pending=len(store.pending()),
@@ -64,17 +68,17 @@ def bank_status(store: Store, space: Space, model: str | None, learner: Learner 
 def _coverage(store: Store, labelled: LabelledSet) -> dict[str, float] | None:
     if not labelled.demonstrations or not has_pool(store):
         return None
-    shown = labelled.space.embed([shown.example for shown in labelled.demonstrations])
-    nearest = nearest_cosines(labelled.space.embed(load_pool(store)), shown)
+    demo = labelled.space.embed([demo.example for demo in labelled.demonstrations])
+    nearest = nearest_cosines(labelled.space.embed(load_pool(store)), demo)
     return {"near": float((nearest >= NEAR).mean()), "mean_cosine": float(nearest.mean())}
 
 
 def _disagreements(labelled: LabelledSet) -> list[dict[str, Any]]:
     """Labels that their near neighbours outvote, the most clearly outvoted first."""
-    shown = labelled.demonstrations
-    if not labelled.task.labels or len(shown) < 2:
+    demo = labelled.demonstrations
+    if not labelled.task.labels or len(demo) < 2:
         return []
-    examples = [one.example for one in shown]
+    examples = [one.example for one in demo]
     vectors = dict(zip((example.id for example in examples), labelled.space.embed(examples), strict=True))
     votes = NearestNeighbours(smooth=False).fit(labelled).predict(examples, leave_out_same=True)
     doubted = [
@@ -85,7 +89,7 @@ def _disagreements(labelled: LabelledSet) -> list[dict[str, Any]]:
             "neighbours_say": vote.output,
             "share": vote.probabilities[vote.output],
         }
-        for one, vote in zip(shown, votes, strict=True)
+        for one, vote in zip(demo, votes, strict=True)
         if vote.probabilities
         and vote.output is not None
         and vote.output != one.output
@@ -101,11 +105,13 @@ def _estimate(store: Store, labelled: LabelledSet, model: str | None, learner: L
     predictions = learner.fit(labelled).predict([row.example for row in held], leave_out_same=True)
     task = store.task
     pairs = zip(predictions, held, strict=True)
-    value = fmean(credit(task.matcher, made.output, task.accepted(row.output)) for made, row in pairs)
-    if failures := Counter(made.status for made in predictions if made.status != "ok"):
+    value = fmean(
+        example_score(task.matcher, prediction.output, task.accepted(row.output)) for prediction, row in pairs
+    )
+    if failures := Counter(prediction.status for prediction in predictions if prediction.status != "ok"):
         listed = ", ".join(f"{count} {status}" for status, count in failures.items())
         notify(f"Some hold-out rows have no output, and count as wrong: {listed}.")
-    if cut := sum(made.shortened or made.cut_off for made in predictions):
+    if cut := sum(prediction.shortened or prediction.cut_off for prediction in predictions):
         notify(f"{cut} hold-out rows had their query shortened, or their output cut off.")
     low, high = wilson_interval(value, len(held))
     # A bank has no databases, and no whole dialogues.

@@ -13,7 +13,7 @@ from icl.bank.log import append_log, read_log
 from icl.core.errors import IclError, validating
 from icl.core.files import inside, write_json, writing
 from icl.core.records import Demonstration, Example
-from icl.prompts.task import Task
+from icl.tasks.task import Task
 
 LOCK_SECONDS = 120
 

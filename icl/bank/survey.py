@@ -16,7 +16,7 @@ from icl.core.errors import IclError
 from icl.core.files import write_atomic
 from icl.core.records import Example
 from icl.retrieval.smoothing import Smoother
-from icl.retrieval.space import Space
+from icl.retrieval.space import EmbeddingSpace
 from icl.retrieval.survey import Survey
 
 
@@ -42,7 +42,7 @@ def _save_inputs(path: Path, survey: Survey) -> None:
 class StoredSurvey:
     """A file that is missing or damaged is made again from the pool. Without that, it is an error."""
 
-    def __init__(self, store: Store, space: Space) -> None:
+    def __init__(self, store: Store, space: EmbeddingSpace) -> None:
         self._store, self._space, self._record = store, space, store.manifest.pool
         self._anchors, self._inputs = survey_files(store.path, self._record)
 

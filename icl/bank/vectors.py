@@ -17,7 +17,7 @@ from icl.core.files import user_path, write_atomic
 from icl.core.records import Example
 from icl.retrieval.embedder import Embedder, names_class
 from icl.retrieval.geometry import Vectors, pool_mean
-from icl.retrieval.space import Space
+from icl.retrieval.space import EmbeddingSpace
 
 #: Its vector tells whether an embedder that has moved, or was saved again, is still the same one.
 PROBE = "Which of these examples should get a label?"
@@ -69,15 +69,15 @@ def stored_mean(store: Store) -> Vectors:
     return _read_space(store)["mean"]
 
 
-def bank_space(store: Store, embedder: Embedder) -> Space:
-    space = Space(embedder, stored_mean(store))
+def bank_space(store: Store, embedder: Embedder) -> EmbeddingSpace:
+    space = EmbeddingSpace(embedder, stored_mean(store))
     return replace(space, survey=StoredSurvey(store, space))
 
 
-def serving_space(store: Store, embedder: Embedder) -> Space:
+def serving_space(store: Store, embedder: Embedder) -> EmbeddingSpace:
     """For applications: demonstrations' vectors come from the bank, and queries fill no cache."""
     path = store.path / "vectors.safetensors"
-    keys = {shown.example.text: embedder.key(shown.example.text) for shown in store.labelled()}
+    keys = {demo.example.text: embedder.key(demo.example.text) for demo in store.labelled()}
     space, stored = bank_space(store, embedder), {}
     with suppress(OSError, SafetensorError):
         stored = {key: vector for key, vector in load_file(path).items() if vector.shape == space.mean.shape}

@@ -51,11 +51,11 @@ def init(
     if ignore_labels and label_column:
         raise typer.BadParameter("Give --label-column or --ignore-labels, not both.")
     options = settings(None, embedder=embedder, ray=ray, label_column="" if ignore_labels else label_column)
-    with progress.shown():
-        made = icl.Bank.create(
+    with progress.displayed():
+        created = icl.Bank.create(
             bank, pool, task=task, text=names(text), labels=names(labels), id_column=id_column, **options
         )
-    rows, labelled = made.pool_size, len(made.demonstrations)
+    rows, labelled = created.pool_size, len(created.demonstrations)
     hint = "" if labelled or ignore_labels or label_column else " (--label-column names a column of labels)"
     _report(
         as_json,
@@ -91,7 +91,7 @@ def select(
     """Pick the next examples to label, and write them as a sheet."""
     for_model = settings(model_setting, max_context=max_context, base_url=base_url)
     options = settings(method_setting, model=model, pool=pool, seed=seed, holdout=holdout, ray=ray)
-    with progress.shown():
+    with progress.displayed():
         picked = icl.Bank.open(bank, embedder=embedder).select(n, method, model_settings=for_model, **options)
     folder, sheet = shlex.quote(str(bank)), bank / "rounds" / picked.sheet.name
     lines = [
@@ -147,7 +147,7 @@ def status(
 
     opened, picture = icl.Bank.open(bank, embedder=embedder), None
     options = settings(model_setting, max_context=max_context, max_shots=max_shots, base_url=base_url)
-    with progress.shown():
+    with progress.displayed():
         found = opened.status(model, **options)
         try:
             picture = opened.picture()
@@ -191,9 +191,11 @@ def predict(
         table_format(out)
         protect(bank, out, Path(file or bank))
     options = settings(model_setting, max_context=max_context, max_shots=max_shots, base_url=base_url)
-    with progress.shown():
+    with progress.displayed():
         if query:
-            example = Example("1", opened.task.tidy(dict(zip(inputs, query, strict=True)), "The query"))
+            example = Example(
+                "1", opened.task.normalize_inputs(dict(zip(inputs, query, strict=True)), "The query")
+            )
             rows = prediction_rows(opened.predictor(model, **options), [example], show_prompt)
         else:
             rows = opened.predict_rows(str(file), model, show_prompt=show_prompt, **options)
@@ -218,7 +220,7 @@ def export(
     """Write the labels, tasks for Label Studio, or the vote graph."""
     from icl.bank.label_studio import config_file
 
-    with progress.shown():
+    with progress.displayed():
         count = icl.Bank.open(bank, embedder=embedder).export(out, kind, holdout=holdout, k=k)
     content: dict[str, object] = {"file": out, "rows": count}
     text = f"Wrote {count:,} {'nodes' if kind == 'graphml' else 'rows'} to {out}"

@@ -11,7 +11,7 @@ from rich.text import Text
 from icl.bank.bank import Bank
 from icl.cli.terminal import plain_console, printable
 from icl.core.errors import IclError, suggest
-from icl.core.records import Example, folded
+from icl.core.records import Example, normalize_name
 
 #: With more classes than this, they are listed only on request.
 ALWAYS_LISTED = 12
@@ -129,5 +129,5 @@ class _Session:
 
 def _starts_words(typed: str, name: str) -> bool:
     """Whether each typed part starts a word of the name: "card arr" finds card_arrival."""
-    parts, words = (re.findall(r"[^\W_]+", folded(text)) for text in (typed, name))
+    parts, words = (re.findall(r"[^\W_]+", normalize_name(text)) for text in (typed, name))
     return bool(parts) and all(any(word.startswith(part) for word in words) for part in parts)

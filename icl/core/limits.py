@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from icl.core.errors import IclError
-from icl.core.records import whole_characters
+from icl.core.records import replace_surrogates
 
 TEXT_CHARACTERS = 10_000_000
 LINE_CHARACTERS = 50_000_000
@@ -22,7 +22,7 @@ def check_texts(texts: Iterable[str], place: object) -> None:
     """A `\\u` escape or a command line can hold half of a character, which no file or tokenizer takes."""
     for text in texts:
         check_length(len(text), place)
-        if text != whole_characters(text):
+        if text != replace_surrogates(text):
             raise IclError(
                 f"{place}: a text holds half of a character, or bytes that are not UTF-8. Remove it."
             )

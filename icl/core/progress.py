@@ -1,4 +1,4 @@
-"""Progress on standard error. Any layer reports it; it is drawn only inside `shown()`."""
+"""Progress on standard error. Any layer reports it; it is drawn only inside `displayed()`."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ _display: ContextVar[Progress | None] = ContextVar("progress", default=None)
 
 
 @contextmanager
-def shown(enabled: bool = True) -> Iterator[None]:
+def displayed(enabled: bool = True) -> Iterator[None]:
     if not enabled:
         yield
         return

@@ -17,18 +17,18 @@ class Message(TypedDict):
 Prompt = str | list[Message]
 
 
-def text_key(text: str) -> str:
+def normalize_text(text: str) -> str:
     """What two texts share when they count as the same: spacing and Unicode form are ignored."""
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
-def whole_characters(text: str) -> str:
+def replace_surrogates(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def folded(text: str) -> str:
+def normalize_name(text: str) -> str:
     """The same for names and labels, where letter case does not count either."""
-    return text_key(text).casefold()
+    return normalize_text(text).casefold()
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Example:
     @cached_property
     def key(self) -> str:
         """Equal for examples with the same text, whatever their ids."""
-        return "\n".join(map(text_key, self.fields.values()))
+        return "\n".join(map(normalize_text, self.fields.values()))
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ class Price(BaseModel):
         return (usage.input_tokens * self.input + usage.output_tokens * self.output) / 1e6
 
 
-class Meter:
+class CostTracker:
     """Requests in flight hold the most that they can cost, so together they cannot pass the limit.
 
     `cost` follows the servers' own counts. `unconfirmed` bounds the cost of replies that were lost.

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from icl.core.errors import IclError, notify
-from icl.core.records import folded
+from icl.core.records import normalize_name
 
 HEADER_SEARCH_LINES = 30
 
@@ -30,7 +30,7 @@ class Columns(NamedTuple):
         positions = {}
         for name in *self.required, *self.optional:
             matches = [i for i, column in enumerate(header) if column == name] or [
-                i for i, column in enumerate(header) if folded(column) == folded(name)
+                i for i, column in enumerate(header) if normalize_name(column) == normalize_name(name)
             ]
             if len(matches) > 1:
                 raise IclError(f"{place}: the column {name!r} appears {len(matches)} times. Rename one.")
@@ -52,8 +52,10 @@ class Columns(NamedTuple):
 
     def shown_by(self, cells: Iterable[str]) -> tuple[int, int]:
         """How many required and optional names a line holds. The header holds the most."""
-        keys = set(map(folded, set(cells)))
-        return len(keys & set(map(folded, self.required))), len(keys & set(map(folded, self.optional)))
+        keys = set(map(normalize_name, set(cells)))
+        return len(keys & set(map(normalize_name, self.required))), len(
+            keys & set(map(normalize_name, self.optional))
+        )
 
     def likeness(self, cells: Sequence[str]) -> tuple[int, ...]:
         """To a header. Where no name is found, an error should list a full line, and not a title above it."""

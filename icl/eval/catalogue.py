@@ -2,9 +2,9 @@
 
 from icl.learners.registry import LEARNERS
 from icl.models.registry import ENGINES
-from icl.prompts.task import built_in_tasks, load_task
 from icl.retrieval.retriever import RETRIEVAL_MODES
 from icl.selection.registry import METHODS
+from icl.tasks.task import built_in_tasks, load_task
 
 
 def catalogue() -> dict[str, list[dict[str, str]]]:

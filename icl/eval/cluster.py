@@ -11,8 +11,8 @@ from typing import Any
 
 from icl.core.cluster import RETRIES, connected, ray, require_release, send_code
 from icl.core.errors import IclError, Notice, first_line, notify
-from icl.eval.dataset import Dataset
 from icl.eval.plan import Plan
+from icl.eval.sampling import Dataset
 from icl.eval.worker import Failed, Job, Outcome, Worker
 from icl.learners.fewshot import FewShot
 from icl.retrieval.embedder import Embedder
@@ -104,7 +104,9 @@ def _split_by_seed(job: Job, most: int) -> list[Job]:
     seeds = sorted({cell.seed for cell in job.cells} | {selection.seed for selection in job.selections})
     shares = [seeds[start::most] for start in range(min(most, len(seeds)))]
     # A cell needs only the key of its picks. The model that made them may hold an API key.
-    cells = [replace(c, selection=c.selection and replace(c.selection, judge=None)) for c in job.cells]
+    cells = [
+        replace(c, selection=c.selection and replace(c.selection, acquisition_model=None)) for c in job.cells
+    ]
     return [
         Job(
             [selection for selection in job.selections if selection.seed in share],

@@ -12,10 +12,10 @@ from icl.core.records import Demonstration, Example, Prediction
 from icl.data.sampling import sample
 from icl.learners.base import LabelledSet, Predictor, Probabilities
 from icl.learners.embedding import LinearProbe
-from icl.prompts.task import Task
 from icl.retrieval.graph import nearest_cosines
 from icl.selection.pool import TextPool
 from icl.selection.uncertainty import entropy
+from icl.tasks.task import Task
 
 NEIGHBOURS = 10
 MOST_PROBE_ROWS = 30_000
@@ -71,7 +71,7 @@ class Diagnostics:
     ) -> Figures:
         picked = [self._rows[row] for row in picks]
         target = self._on_all.read(queries).probabilities
-        given = [made.probabilities for made in predictions]
+        given = [prediction.probabilities for prediction in predictions]
         own = [[found.get(label, 0) for label in self._task.labels] for found in given if found]
         return {
             "uncertainty": float(

@@ -16,10 +16,10 @@ from icl.core.errors import IclError
 from icl.core.files import inside, stored_bytes, write_atomic, write_json
 from icl.core.hashing import digest
 from icl.core.records import Prediction, Prompt
-from icl.core.spending import Meter
-from icl.eval.dataset import Rows, TestSet
+from icl.core.spending import CostTracker
 from icl.eval.manifest import FORMAT, describe
 from icl.eval.plan import Plan, Rounds, Selection
+from icl.eval.sampling import Rows, TestSet
 
 
 class RunFolder:
@@ -59,11 +59,11 @@ class RunFolder:
             )
         return content
 
-    def record_spending(self, meter: Meter) -> None:
+    def record_spending(self, cost_tracker: CostTracker) -> None:
         """One entry for each run that asked a server anything."""
-        if meter.usage.requests or meter.unconfirmed:
+        if cost_tracker.usage.requests or cost_tracker.unconfirmed:
             path = self.path / "spending.json"
-            write_json(path, [*(self._load(path) if path.exists() else []), meter.summary()])
+            write_json(path, [*(self._load(path) if path.exists() else []), cost_tracker.summary()])
 
     def picks(self, selection: Selection) -> Rounds | None:
         """None until the selection is finished."""

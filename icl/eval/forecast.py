@@ -14,13 +14,13 @@ from icl.core import progress as display
 from icl.core.records import Example, Prediction
 from icl.core.spending import Usage
 from icl.eval.folder import RunFolder
-from icl.eval.lineup import Model
+from icl.eval.model_loading import Model
 from icl.eval.plan import Cell, Plan, Rounds, Selection
 from icl.eval.runner import planned
 from icl.eval.worker import Worker
-from icl.learners.base import LabelledSet, Reading
+from icl.learners.base import LabelledSet, ModelOutputs
 from icl.learners.fewshot import FewShot, FewShotPredictor
-from icl.selection.judge import Judge, Labels
+from icl.selection.acquisition import AcquisitionModel, Labels
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def forecast(study: str | Path, out: str | Path | None = None, *, progress: bool
         return _Forecaster(plan, folder).forecast()
 
 
-class _CountingJudge(Judge):
+class _CountingModel(AcquisitionModel):
     """Stands in for a selecting model, and reports the labels and the rows of each pass over the pool."""
 
     def __init__(self, count: Callable[[Labels, Sequence[int]], None]) -> None:
@@ -49,12 +49,12 @@ class _CountingJudge(Judge):
         self._count(labels, rows)
         return [Prediction(None, confidence=0.0)] * len(rows)
 
-    def read(self, labels: Labels, rows: Sequence[int]) -> Reading:
+    def read(self, labels: Labels, rows: Sequence[int]) -> ModelOutputs:
         self._count(labels, rows)
         features = np.array(rows, dtype=np.float32)[:, None]
-        return Reading(np.full((len(rows), 2), 0.5), features, features)
+        return ModelOutputs(np.full((len(rows), 2), 0.5), features, features)
 
-    def sample(self, labels: Labels, rows: Sequence[int], *_: object) -> Iterator[Reading]:
+    def sample(self, labels: Labels, rows: Sequence[int], *_: object) -> Iterator[ModelOutputs]:
         yield self.read(labels, rows)
 
 
@@ -112,9 +112,13 @@ class _Forecaster:
     def _select(self, selection: Selection) -> Rounds | None:
         if selection.key in self._picks:
             return self._picks[selection.key]
-        picks, judge = self._folder.picks(selection), selection.judge
-        if picks is None and judge and (judge.is_heavy or isinstance(judge.learner, FewShot)):
-            counter = _CountingJudge(partial(self._bound_pass, judge, selection.seed))
+        picks, acquisition_model = self._folder.picks(selection), selection.acquisition_model
+        if (
+            picks is None
+            and acquisition_model
+            and (acquisition_model.is_heavy or isinstance(acquisition_model.learner, FewShot))
+        ):
+            counter = _CountingModel(partial(self._bound_pass, acquisition_model, selection.seed))
             list(self._worker.select(selection, self._folder.begun(selection), counter))
         elif picks is None:
             picks = list(self._worker.select(selection, []))[-1].rounds

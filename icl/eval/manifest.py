@@ -7,7 +7,7 @@ from icl.core.user_code import class_identity
 from icl.eval.plan import Plan
 from icl.learners.base import Learner
 from icl.learners.fewshot import FewShot
-from icl.prompts.task import Task
+from icl.tasks.task import Task
 
 FORMAT = 1
 _PACKAGES = ("icl-kit", "torch", "transformers", "sentence-transformers", "numpy", "scikit-learn")
@@ -27,7 +27,7 @@ def describe(plan: Plan) -> dict[str, Any]:
         "models": {
             label: {
                 "identity": model.identity,
-                "pipeline": model.learner.pipeline_settings.turned_on,
+                "pipeline": model.learner.inference_options.turned_on,
                 **_describe_prompting(model.learner, task),
             }
             for label, model in plan.models.items()
@@ -41,7 +41,7 @@ def describe(plan: Plan) -> dict[str, Any]:
                 "test_set": cell.test_set,
                 "model": cell.model.label,
                 "method": cell.method,
-                "selector_model": cell.judge.label if cell.judge else "",
+                "selector_model": cell.acquisition_model.label if cell.acquisition_model else "",
                 "retrieval": cell.retrieval or "",
                 "budget": cell.budget,
                 "seed": cell.seed,

@@ -7,13 +7,13 @@ import numpy as np
 
 from icl.core.errors import IclError, suggest
 from icl.core.hashing import digest
-from icl.eval.dataset import Dataset, TestSet
+from icl.eval.sampling import Dataset, TestSet
 from icl.eval.study import MetricEntry, Study
 from icl.metrics.external import ExternalMetric, Gold
 from icl.metrics.sample import FEWEST_RESAMPLES, Sample
 from icl.metrics.scores import MACRO_F1, P10, WORST_GROUP
 from icl.metrics.sql import Databases
-from icl.prompts.task import Task
+from icl.tasks.task import Task
 
 
 def built_in_metrics(task: Task) -> list[str]:

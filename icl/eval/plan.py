@@ -11,11 +11,11 @@ from typing import Any
 from icl.core.errors import IclError, notify
 from icl.core.hashing import digest
 from icl.core.names import find_class
-from icl.core.spending import Meter
+from icl.core.spending import CostTracker
 from icl.core.user_code import class_identity
-from icl.eval.dataset import Dataset, load_dataset, rows_digest
-from icl.eval.lineup import Model, load_models, selecting_entry
 from icl.eval.measures import Measures
+from icl.eval.model_loading import Model, load_models, selecting_entry
+from icl.eval.sampling import Dataset, load_dataset, rows_digest
 from icl.eval.study import ALL_LABELS, ZERO_SHOT, Budget, MethodEntry, Study, local_or_hub
 from icl.learners.fewshot import FewShot
 from icl.retrieval.embedder import Embedder
@@ -41,7 +41,7 @@ class Selection:
     source: str
     method: str
     selector: Selector
-    judge: Model | None
+    acquisition_model: Model | None
     seed: int
     size: int
 
@@ -51,7 +51,8 @@ class Selection:
 
     @property
     def title(self) -> str:
-        return f"{self.method}{f' with {self.judge.label}' if self.judge else ''}, seed {self.seed}"
+        model = f" with {self.acquisition_model.label}" if self.acquisition_model else ""
+        return f"{self.method}{model}, seed {self.seed}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,8 +77,8 @@ class Cell:
         return isinstance(selector, Active) and int(self.budget) <= selector.initial
 
     @property
-    def judge(self) -> Model | None:
-        return self.selection.judge if self.selection else None
+    def acquisition_model(self) -> Model | None:
+        return self.selection.acquisition_model if self.selection else None
 
     @property
     def title(self) -> str:
@@ -89,10 +90,10 @@ class Cell:
 class Plan:
     """Making a plan checks the whole study, so that a mistake shows before any work is done.
 
-    Without a `meter` the plan is dry: servers get no request that costs anything.
+    Without a `cost_tracker` the plan is dry: servers get no request that costs anything.
     """
 
-    def __init__(self, study: Study, folder: Path, meter: Meter | None = None) -> None:
+    def __init__(self, study: Study, folder: Path, cost_tracker: CostTracker | None = None) -> None:
         self.study = study
         self._settings = {entry.label: _method_settings(entry, study) for entry in study.methods}
         self.selectors = {
@@ -107,7 +108,7 @@ class Plan:
         self.dataset: Dataset = load_dataset(study, folder)
         self.measures = Measures(study, self.dataset, folder)
         self.embedder = Embedder(local_or_hub(study.embedder, folder))
-        self.models = load_models(study, self.dataset.task, folder, meter)
+        self.models = load_models(study, self.dataset.task, folder, cost_tracker)
         self.pool_digests = {seed: rows_digest(rows) for seed, rows in self.dataset.pools.items()}
         task = self.dataset.task
         self.feeds_back = bool(task.state) and study.state == "predicted"
@@ -140,9 +141,11 @@ class Plan:
             seed: int,
             picks: Selection | None,
         ) -> Iterator[Cell]:
-            uses_pool = budget or model.learner.pipeline_settings.calibrate
+            uses_pool = budget or model.learner.inference_options.calibrate
             source = picks.source if picks else self.pool_digests[seed] if uses_pool else ""
-            own = bool(picks and picks.judge and picks.judge.identity == model.identity)
+            own = bool(
+                picks and picks.acquisition_model and picks.acquisition_model.identity == model.identity
+            )
             for name, rows in self.test_digests.items():
                 key = digest(self._common, model.identity, source, budget, mode, seed, rows)
                 yield Cell(key, name, model, method, mode, budget, seed, picks, self.feeds_back, own)
@@ -162,19 +165,25 @@ class Plan:
 
     def _selection(self, entry: MethodEntry, evaluated: Model, budget: int, seed: int) -> Selection:
         selector = self.selectors[entry.label]
-        judge = None
+        acquisition_model = None
         if selector.needs_model:
             named = selecting_entry(entry, self.study)
-            judge = self.models[named.label] if named else evaluated
-            require_able(selector, entry.label, judge.learner, judge.label, self.dataset.task)
-        method = class_identity(type(selector)), self._settings[entry.label], judge and judge.identity
+            acquisition_model = self.models[named.label] if named else evaluated
+            require_able(
+                selector, entry.label, acquisition_model.learner, acquisition_model.label, self.dataset.task
+            )
+        method = (
+            class_identity(type(selector)),
+            self._settings[entry.label],
+            acquisition_model and acquisition_model.identity,
+        )
         rows = len(self.dataset.pools[seed])
         shortcuts = ["approximate"] if is_large(rows) else []
-        if judge and rows > selector.most_rows_read:
+        if acquisition_model and rows > selector.most_rows_read:
             shortcuts.append(str(selector.most_rows_read))
         source = digest(self._common, method, self.pool_digests[seed], seed, *shortcuts)
         size = max(b for b in self.study.scored_budgets if b != "all") if selector.nested else budget
-        return Selection(source, entry.label, selector, judge, seed, size)
+        return Selection(source, entry.label, selector, acquisition_model, seed, size)
 
 
 def _method_settings(entry: MethodEntry, study: Study) -> dict[str, Any]:

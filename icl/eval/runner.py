@@ -9,7 +9,7 @@ from pathlib import Path
 from icl.core import progress as display
 from icl.core.errors import notify, require_extra
 from icl.core.files import user_path
-from icl.core.spending import Meter
+from icl.core.spending import CostTracker
 from icl.core.user_code import importable
 from icl.eval.folder import RunFolder
 from icl.eval.plan import Cell, Plan
@@ -35,8 +35,8 @@ def run(
     """
     if ray is not None:
         require_extra("ray", "A run on Ray")
-    meter = Meter(max_cost)
-    with planned(study, out, meter, progress) as (plan, folder), ExitStack() as stack:
+    cost_tracker = CostTracker(max_cost)
+    with planned(study, out, cost_tracker, progress) as (plan, folder), ExitStack() as stack:
         worker = Worker(plan.dataset, plan.embedder.on(ray))
         execute: Executor = lambda jobs: chain.from_iterable(map(worker.run, jobs))  # noqa: E731
         if ray is not None:
@@ -49,19 +49,19 @@ def run(
         try:
             _Runner(plan, folder, worker).run(execute)
         finally:
-            folder.record_spending(meter)
+            folder.record_spending(cost_tracker)
             results = write_report(folder)
-    return replace(results, spending=meter.summary())
+    return replace(results, spending=cost_tracker.summary())
 
 
 @contextmanager
 def planned(
-    study: str | Path, out: str | Path | None, meter: Meter | None, progress: bool
+    study: str | Path, out: str | Path | None, cost_tracker: CostTracker | None, progress: bool
 ) -> Iterator[tuple[Plan, RunFolder]]:
     path = user_path(study)
     folder = RunFolder(Path("runs", path.stem) if out is None else user_path(out))
-    with importable(path.parent.absolute(), Path.cwd()), display.shown(progress):
-        yield Plan(read_study(path), path.parent, meter), folder
+    with importable(path.parent.absolute(), Path.cwd()), display.displayed(progress):
+        yield Plan(read_study(path), path.parent, cost_tracker), folder
 
 
 class _Runner:
@@ -82,7 +82,7 @@ class _Runner:
             if self._folder.has_cell(cell.key):
                 self._score_outside(cell)
         for cell in pending:
-            if cell.selection and not cell.judge and self._folder.picks(cell.selection) is None:
+            if cell.selection and not cell.acquisition_model and self._folder.picks(cell.selection) is None:
                 *_, picked = self._worker.select(cell.selection, [])
                 self._store(picked)
         with display.bar("Cells", len(pending)) as advance:
@@ -107,8 +107,8 @@ class _Runner:
 
     def _awaited(self, cell: Cell) -> str | None:
         """The weights that have yet to select for this cell."""
-        if cell.selection and cell.judge and self._folder.picks(cell.selection) is None:
-            return cell.judge.weights
+        if cell.selection and cell.acquisition_model and self._folder.picks(cell.selection) is None:
+            return cell.acquisition_model.weights
         return None
 
     def _ready_weights(self, pending: Sequence[Cell]) -> list[str]:
@@ -142,7 +142,9 @@ class _Runner:
         elif isinstance(outcome, Evaluated):
             cell = self._cells[outcome.key]
             test = dataset.tests[cell.test_set]
-            verdicts = self._plan.measures.verdicts(test, [made.output for made in outcome.predictions])
+            verdicts = self._plan.measures.verdicts(
+                test, [prediction.output for prediction in outcome.predictions]
+            )
             self._folder.save_cell(cell.key, outcome.facts, test.rows, outcome.predictions, verdicts)
             self._score_outside(cell)
             display.log(f"Done: {cell.title}")

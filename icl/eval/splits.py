@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence, Sized
 
 from icl.core.errors import IclError
 from icl.data.sampling import sample, shuffled_units, units_to_hold
+from icl.eval.labelled_table import Table
 from icl.eval.study import Split
-from icl.eval.table import Table
 
 RANDOM, DOMAIN = "random", "domain"
 

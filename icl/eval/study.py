@@ -12,10 +12,10 @@ from icl.core import limits
 from icl.core.errors import validating
 from icl.core.files import user_path
 from icl.core.yaml_reader import read_yaml
-from icl.prompts.sources import DataSources
 from icl.retrieval.embedder import DEFAULT_EMBEDDER
 from icl.retrieval.retriever import RetrievalMode
 from icl.selection.active import BATCH, INITIAL
+from icl.tasks.sources import DataSources
 
 ZERO_SHOT = "zero-shot"
 ALL_LABELS = "all-labels"

@@ -10,16 +10,16 @@ from icl.core import progress
 from icl.core.errors import TransportError
 from icl.core.records import Prediction
 from icl.core.spending import CostLimitError
-from icl.eval.dataset import Dataset
 from icl.eval.diagnostics import Diagnostics
 from icl.eval.dialogue import track
-from icl.eval.lineup import Model
+from icl.eval.model_loading import Model
 from icl.eval.plan import Cell, Rounds, Selection
+from icl.eval.sampling import Dataset
 from icl.learners.base import LabelledSet, Predictor
+from icl.learners.checkpoint_store import CachedCheckpoints
 from icl.learners.fewshot import FewShot, FewShotPredictor
-from icl.learners.shelf import CacheShelf
 from icl.retrieval.embedder import Embedder
-from icl.selection.judge import Judge
+from icl.selection.acquisition import AcquisitionModel
 from icl.selection.loop import Oracle, selection_rounds
 from icl.selection.pool import TextPool
 
@@ -37,7 +37,7 @@ class Job:
 
     @property
     def models(self) -> list[Model]:
-        judges = [selection.judge for selection in self.selections if selection.judge]
+        judges = [selection.acquisition_model for selection in self.selections if selection.acquisition_model]
         return list(dict.fromkeys([*judges, *(cell.model for cell in self.cells)]))
 
 
@@ -118,18 +118,26 @@ class Worker:
         except (TransportError, CostLimitError) as error:
             return _failure(cell.key, error)
 
-    def select(self, selection: Selection, begun: Rounds, judge: Judge | None = None) -> Iterator[Picked]:
+    def select(
+        self, selection: Selection, begun: Rounds, acquisition_model: AcquisitionModel | None = None
+    ) -> Iterator[Picked]:
         """The picks so far, after each round."""
         pool, seed = self.pool(selection.seed), selection.seed
         oracle = Oracle([row.output for row in self._dataset.pools[seed]])
         rounds: Rounds = []
         sizes: list[int] = []
-        if judge is None and selection.judge:
-            setting = LabelledSet(self._dataset.task, pool.space, (), seed, CacheShelf(sizes))
-            judge = Judge(selection.judge.learner, pool, setting)
+        if acquisition_model is None and selection.acquisition_model:
+            setting = LabelledSet(self._dataset.task, pool.space, (), seed, CachedCheckpoints(sizes))
+            acquisition_model = AcquisitionModel(selection.acquisition_model.learner, pool, setting)
         possible = min(selection.size, len(set(pool.first_copy)))
         for rows in selection_rounds(
-            selection.selector, pool, selection.size, seed=seed, oracle=oracle, judge=judge, begun=begun
+            selection.selector,
+            pool,
+            selection.size,
+            seed=seed,
+            oracle=oracle,
+            acquisition_model=acquisition_model,
+            begun=begun,
         ):
             rounds = [*rounds, rows]
             sizes.append(len(oracle.revealed))
@@ -141,9 +149,9 @@ class Worker:
         learner = cell.model.learner
         if isinstance(learner, FewShot) and cell.retrieval:
             learner = learner.retrieving(cell.retrieval, cell.seed)
-        shelf = CacheShelf(list(accumulate(map(len, rounds))) if cell.selects_itself else ())
+        checkpoints = CachedCheckpoints(list(accumulate(map(len, rounds))) if cell.selects_itself else ())
         space = self.pool(cell.seed).space
-        return learner.fit(LabelledSet(self._dataset.task, space, demonstrations, cell.seed, shelf))
+        return learner.fit(LabelledSet(self._dataset.task, space, demonstrations, cell.seed, checkpoints))
 
     def evaluate(self, cell: Cell, rounds: Rounds) -> Evaluated:
         task, test, pool = self._dataset.task, self._dataset.tests[cell.test_set], self.pool(cell.seed)

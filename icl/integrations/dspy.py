@@ -14,11 +14,11 @@ import dspy  # noqa: E402
 
 def trainset(bank: Bank, output_key: str = "label") -> list[Any]:
     """The demonstrations as `dspy.Example`s, for DSPy's optimisers."""
-    return [_example(shown, output_key) for shown in bank.demonstrations]
+    return [_example(demo, output_key) for demo in bank.demonstrations]
 
 
-def _example(shown: Demonstration, output_key: str) -> Any:
-    return dspy.Example({**shown.example.fields, output_key: shown.output}).with_inputs(*shown.example.fields)
+def _example(demo: Demonstration, output_key: str) -> Any:
+    return dspy.Example({**demo.example.fields, output_key: demo.output}).with_inputs(*demo.example.fields)
 
 
 class _Demonstrations:
@@ -26,7 +26,7 @@ class _Demonstrations:
         self._bank, self._k, self._output_key = bank, k, output_key
 
     def __call__(self, inputs: Mapping[str, str]) -> list[Any]:
-        return [_example(shown, self._output_key) for shown in self._bank.nearest([inputs], self._k)[0]]
+        return [_example(demo, self._output_key) for demo in self._bank.nearest([inputs], self._k)[0]]
 
     def __deepcopy__(self, memo: object) -> Self:
         """DSPy's optimisers copy programs freely, and a bank holds a model."""

@@ -31,9 +31,9 @@ class BankExampleSelector(BaseExampleSelector):
         return [
             {
                 key: self._as_text(text)
-                for key, text in {**shown.example.fields, self._output_key: shown.output}.items()
+                for key, text in {**demo.example.fields, self._output_key: demo.output}.items()
             }
-            for shown in self._bank.nearest([input_variables], self._k)[0]
+            for demo in self._bank.nearest([input_variables], self._k)[0]
         ]
 
     def add_example(self, example: dict[str, str]) -> None:

@@ -10,7 +10,7 @@ from icl.core.errors import notify
 from icl.core.records import Example, Prediction
 from icl.learners.base import Labelled, Probabilities, classify
 from icl.learners.embedding import NearestNeighbours
-from icl.learners.pipeline import Pipeline
+from icl.learners.inference_options import InferenceOptions
 
 Ask = Callable[[Sequence[Example], Sequence[int | None]], list[Prediction]]
 
@@ -38,15 +38,15 @@ def matching_weights(probabilities: Probabilities, shares: Probabilities) -> Pro
 class Adjustment:
     """`ask` gives the model's own predictions. One without probabilities is left as it is."""
 
-    def __init__(self, labelled: Labelled, pipeline: Pipeline, ask: Ask) -> None:
+    def __init__(self, labelled: Labelled, pipeline: InferenceOptions, ask: Ask) -> None:
         self._labels, self._space = labelled.task.labels, labelled.space
         self._pipeline, self._ask = pipeline, ask
         self._voter = None
         if labelled.demonstrations:
             self._voter = NearestNeighbours(smooth=pipeline.smooth).fit(labelled)
-        self._shown = self._voter.demonstrations if self._voter else []
+        self._demonstrations = self._voter.demonstrations if self._voter else []
         self._weights: dict[int | None, Probabilities] = {}
-        if pipeline.blend and 0 < len({shown.output for shown in self._shown}) < len(self._labels) / 2:
+        if pipeline.blend and 0 < len({demo.output for demo in self._demonstrations}) < len(self._labels) / 2:
             notify(
                 "Most classes have no labelled example, and blend gives those no vote, which can cost a "
                 "strong model much accuracy. Label more, or set blend to 0."
@@ -67,29 +67,36 @@ class Adjustment:
         share = self._pipeline.blend
         votes = self._voter.answer(queries, left_out) if share and self._voter else [None] * len(queries)
         adjusted = []
-        for made, vote, own in zip(predictions, votes, left_out, strict=True):
-            if made.probabilities:
-                weights = self._row(made)
+        for prediction, vote, own in zip(predictions, votes, left_out, strict=True):
+            if prediction.probabilities:
+                weights = self._row(prediction)
                 if self._pipeline.calibrate:
                     weights = (weights + LEAST_PROBABILITY) * self._corrections(own)
                 weights /= weights.sum()
                 if vote and vote.probabilities:
                     weights = (1 - share) * weights + share * self._row(vote)
                 best = classify(self._labels, weights)
-                made = replace(
-                    made, output=best.output, probabilities=best.probabilities, confidence=best.confidence
+                prediction = replace(
+                    prediction,
+                    output=best.output,
+                    probabilities=best.probabilities,
+                    confidence=best.confidence,
                 )
-            adjusted.append(made)
+            adjusted.append(prediction)
         return adjusted
 
     def _corrections(self, left_out: int | None) -> Probabilities:
         """Nothing here rests on the label of the demonstration that is left out."""
         if left_out not in self._weights:
-            barred = None if left_out is None else self._shown[left_out].example.id
-            usable = [(text, made) for text, made in self._answered if barred not in made.demonstration_ids]
+            excluded = None if left_out is None else self._demonstrations[left_out].example.id
+            usable = [
+                (text, prediction)
+                for text, prediction in self._answered
+                if excluded not in prediction.demonstration_ids
+            ]
             self._weights[left_out] = np.ones(len(self._labels))
             if usable:
-                rows = np.array([self._row(made) for _, made in usable]) + LEAST_PROBABILITY
+                rows = np.array([self._row(prediction) for _, prediction in usable]) + LEAST_PROBABILITY
                 shares = self._expected_shares([text for text, _ in usable], left_out)
                 if self._voter:
                     # The vote may be the one that is wrong, so the model is moved only half way.
@@ -107,12 +114,12 @@ class Adjustment:
     def _expected_shares(self, inputs: Sequence[Example], left_out: int | None) -> Probabilities:
         """The vote's mean on the inputs, weighed as so many labels, with one more of each class."""
         counts = np.ones(len(self._labels))
-        if self._voter and (labels := len(self._shown) - (left_out is not None)):
+        if self._voter and (labels := len(self._demonstrations) - (left_out is not None)):
             votes = self._voter.answer(inputs, [left_out] * len(inputs))
             counts += labels * np.mean(list(map(self._row, votes)), axis=0)
         shares: Probabilities = counts / counts.sum()
         return shares
 
-    def _row(self, made: Prediction) -> Probabilities:
-        assert made.probabilities
-        return np.array([made.probabilities[label] for label in self._labels])
+    def _row(self, prediction: Prediction) -> Probabilities:
+        assert prediction.probabilities
+        return np.array([prediction.probabilities[label] for label in self._labels])

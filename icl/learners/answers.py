@@ -7,10 +7,10 @@ from string import ascii_uppercase as LETTERS
 
 import numpy as np
 
-from icl.core.records import ChoiceScore, Example, Generation, Prediction, folded, whole_characters
+from icl.core.records import ChoiceScore, Example, Generation, Prediction, normalize_name, replace_surrogates
 from icl.learners.base import classify
 from icl.prompts.parsing import parse_reply
-from icl.prompts.task import Task
+from icl.tasks.task import Task
 
 # Shorter tokens, and these, start other words far more often than a label.
 SHORTEST_START = 3
@@ -31,7 +31,7 @@ def from_scores(
 
 
 def from_reply(task: Task, query: Example, reply: Generation) -> Prediction:
-    text = whole_characters(reply.text)
+    text = replace_surrogates(reply.text)
     output = None if reply.refused else parse_reply(task, text, query)
     return Prediction(
         output,
@@ -52,11 +52,11 @@ def from_first_token(task: Task, query: Example, reply: Generation) -> Predictio
     if not reply.first_tokens:
         return parsed
     labels = task.outputs(query)
-    words = [folded(word) for word in task.labels.values() or LETTERS[: len(labels)]]
+    words = [normalize_name(word) for word in task.labels.values() or LETTERS[: len(labels)]]
     likeliest = max(reply.first_tokens, key=reply.first_tokens.__getitem__)
     weights, undecided = np.zeros(len(words)), 0.0
     for token, logprob in reply.first_tokens.items():
-        start = folded(token)
+        start = normalize_name(token)
         begun = [position for position, word in enumerate(words) if start and word.startswith(start)]
         confirmed = token == likeliest and parsed.output is not None
         if confirmed and [labels[position] for position in begun] != [parsed.output]:

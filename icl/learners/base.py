@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from icl.core.errors import IclError
 from icl.core.records import Demonstration, Example, Prediction
-from icl.learners.pipeline import PLAIN, Pipeline
-from icl.learners.shelf import CacheShelf, Shelf
-from icl.prompts.task import Task
+from icl.learners.checkpoint_store import CachedCheckpoints, CheckpointStore
+from icl.learners.inference_options import PLAIN, InferenceOptions
 from icl.retrieval.geometry import Vectors
-from icl.retrieval.space import Space
+from icl.retrieval.space import EmbeddingSpace
+from icl.tasks.task import Task
 
 Query = str | Mapping[str, str] | Example
 Probabilities = NDArray[np.float64]
@@ -34,28 +34,28 @@ class Labelled(Protocol):
     @property
     def task(self) -> Task: ...
     @property
-    def space(self) -> Space: ...
+    def space(self) -> EmbeddingSpace: ...
     @property
     def demonstrations(self) -> Sequence[Demonstration]: ...
     @property
-    def pipeline(self) -> Pipeline:
+    def pipeline(self) -> InferenceOptions:
         """What a learner does where its own settings are silent."""
 
 
 @dataclass(frozen=True)
 class LabelledSet:
-    """`seed` and `shelf` are for learners that train."""
+    """`seed` and `checkpoints` are for learners that train."""
 
     task: Task
-    space: Space
+    space: EmbeddingSpace
     demonstrations: Sequence[Demonstration]
     seed: int = 0
-    shelf: Shelf = field(default_factory=CacheShelf)
-    pipeline: Pipeline = PLAIN
+    checkpoints: CheckpointStore = field(default_factory=CachedCheckpoints)
+    pipeline: InferenceOptions = PLAIN
 
 
 @dataclass(frozen=True)
-class Reading:
+class ModelOutputs:
     """What a model makes of some inputs, with a row for each. Unknown probabilities are NaN."""
 
     probabilities: Probabilities
@@ -87,22 +87,24 @@ class Predictor(ABC):
         left = iter(answers)
         return [next(left) if query.text.strip() else Prediction(None, "invalid") for query in examples]
 
-    def read(self, queries: Sequence[Example]) -> Reading:
+    def read(self, queries: Sequence[Example]) -> ModelOutputs:
         """For selecting. Columns follow the task's labels, or each question's choices."""
         return self._tabulate(queries, self.predict(queries, leave_out_same=True))
 
-    def _tabulate(self, queries: Sequence[Example], predictions: Sequence[Prediction]) -> Reading:
+    def _tabulate(self, queries: Sequence[Example], predictions: Sequence[Prediction]) -> ModelOutputs:
         outputs = [list(dict.fromkeys(self.task.outputs(query))) for query in queries]
         table = np.zeros((len(queries), max(map(len, outputs))))
-        for row, own, made in zip(table, outputs, predictions, strict=True):
+        for row, own, prediction in zip(table, outputs, predictions, strict=True):
             row[: len(own)] = (
-                [made.probabilities.get(name, 0) for name in own] if made.probabilities else np.nan
+                [prediction.probabilities.get(name, 0) for name in own]
+                if prediction.probabilities
+                else np.nan
             )
-        return Reading(table)
+        return ModelOutputs(table)
 
     def sample(
-        self, queries: Sequence[Example], passes: int, draws: np.random.Generator
-    ) -> Iterator[Reading]:
+        self, queries: Sequence[Example], passes: int, rng: np.random.Generator
+    ) -> Iterator[ModelOutputs]:
         """Readings with dropout on, from a learner that gives "dropout passes"."""
         raise NotImplementedError
 
@@ -125,7 +127,7 @@ class Learner(ABC):
     #: What its predictions depend on, where its class and settings do not say it all.
     fingerprint: str = ""
     #: What its own settings say of `smooth`, `calibrate` and `blend`.
-    pipeline_settings: Pipeline = PLAIN
+    inference_options: InferenceOptions = PLAIN
 
     @abstractmethod
     def fit(self, labelled: Labelled) -> Predictor: ...

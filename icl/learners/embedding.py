@@ -10,9 +10,9 @@ from pydantic import Field, validate_call
 
 from icl.core.errors import IclError
 from icl.core.records import Example, Prediction
-from icl.learners.base import Labelled, Learner, Need, Predictor, Reading, classify
-from icl.learners.pipeline import Pipeline, asked_for
-from icl.prompts.task import Task
+from icl.learners.base import Labelled, Learner, ModelOutputs, Need, Predictor, classify
+from icl.learners.inference_options import InferenceOptions, asked_for
+from icl.tasks.task import Task
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -30,12 +30,12 @@ class NearestNeighbours(_EmbeddingLearner):
 
     @validate_call
     def __init__(self, *, temperature: Positive = 0.07, smooth: bool | None = None) -> None:
-        self.pipeline_settings = asked_for(smooth=smooth)
+        self.inference_options = asked_for(smooth=smooth)
         self.temperature = temperature
 
     def fit(self, labelled: Labelled) -> Predictor:
         self.check(labelled.task)
-        return _Vote(labelled, self.pipeline_settings, self.temperature)
+        return _Vote(labelled, self.inference_options, self.temperature)
 
 
 class LinearProbe(_EmbeddingLearner):
@@ -43,30 +43,30 @@ class LinearProbe(_EmbeddingLearner):
 
     @validate_call
     def __init__(self, *, c: Positive = 10.0, smooth: bool | None = None) -> None:
-        self.pipeline_settings = asked_for(smooth=smooth)
+        self.inference_options = asked_for(smooth=smooth)
         self.c = c
 
     def fit(self, labelled: Labelled) -> Predictor:
         self.check(labelled.task)
-        return _Regression(labelled, self.pipeline_settings, self.c)
+        return _Regression(labelled, self.inference_options, self.c)
 
 
 class _OnEmbeddings(Predictor):
-    def __init__(self, labelled: Labelled, asked: Pipeline) -> None:
+    def __init__(self, labelled: Labelled, asked: InferenceOptions) -> None:
         super().__init__(labelled)
         self.space = self.space.smoothed(labelled.pipeline.overridden(asked).smooth, len(self.demonstrations))
         if not self.demonstrations:
             raise IclError("This learner needs at least one labelled example.")
         number = {label: position for position, label in enumerate(self.task.labels)}
-        self._classes = np.array([number[shown.output] for shown in self.demonstrations])
-        self._vectors = self.space.embed([shown.example for shown in self.demonstrations]).astype(np.float64)
+        self._classes = np.array([number[demo.output] for demo in self.demonstrations])
+        self._vectors = self.space.embed([demo.example for demo in self.demonstrations]).astype(np.float64)
 
-    def read(self, queries: Sequence[Example]) -> Reading:
+    def read(self, queries: Sequence[Example]) -> ModelOutputs:
         return replace(super().read(queries), features=self.space.embed(queries))
 
 
 class _Vote(_OnEmbeddings):
-    def __init__(self, labelled: Labelled, asked: Pipeline, temperature: float) -> None:
+    def __init__(self, labelled: Labelled, asked: InferenceOptions, temperature: float) -> None:
         super().__init__(labelled, asked)
         # Smoothing spreads the cosines out.
         self._temperature = temperature * (1 + self.space.smoothing)
@@ -86,7 +86,7 @@ class _Vote(_OnEmbeddings):
 
 
 class _Regression(_OnEmbeddings):
-    def __init__(self, labelled: Labelled, asked: Pipeline, c: float) -> None:
+    def __init__(self, labelled: Labelled, asked: InferenceOptions, c: float) -> None:
         super().__init__(labelled, asked)
         self._c = c
         self._on_all = self._train(None)
@@ -100,7 +100,7 @@ class _Regression(_OnEmbeddings):
             predictions.append(classify(self.task.labels, weights))
         return predictions
 
-    def read(self, queries: Sequence[Example]) -> Reading:
+    def read(self, queries: Sequence[Example]) -> ModelOutputs:
         """As with other trained models, a labelled row is read by the model that has seen it."""
         return replace(self._tabulate(queries, self.predict(queries)), features=self.space.embed(queries))
 

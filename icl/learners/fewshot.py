@@ -15,14 +15,14 @@ from icl.core.spending import Usage
 from icl.learners.adjustment import Adjustment
 from icl.learners.answers import from_first_token, from_reply, from_scores
 from icl.learners.base import Labelled, Learner, Need, Predictor, Query
-from icl.learners.pipeline import Blend, asked_for
+from icl.learners.inference_options import Blend, asked_for
 from icl.models.engine import Engine, Scoring
 from icl.models.registry import load_model
-from icl.models.replies import Replies
+from icl.models.response_cache import ResponseCache
 from icl.prompts.packer import Packed, Packer
 from icl.prompts.render import Renderer
-from icl.prompts.task import Task
 from icl.retrieval.retriever import RetrievalMode, Retriever
+from icl.tasks.task import Task
 
 
 class FewShot(Learner):
@@ -67,14 +67,14 @@ class FewShot(Learner):
         self.max_shots = max_shots
         self.max_new_tokens = max_new_tokens
         self.seed = seed
-        self.pipeline_settings = asked_for(smooth=smooth, calibrate=calibrate, blend=blend)
-        self.replies = Replies(self.engine, cache=cache)
+        self.inference_options = asked_for(smooth=smooth, calibrate=calibrate, blend=blend)
+        self.replies = ResponseCache(self.engine, cache=cache)
 
     def identity(self, task: Task) -> str:
         """Everything that predictions depend on, apart from the demonstrations and their retrieval."""
         limits = self.max_context, self.max_shots, self.max_new_tokens
         parts = self.engine.identity, self.engine.chat, self.engine.counting, self.scoring(task), limits
-        return digest(*parts, *self.pipeline_settings.turned_on.items())
+        return digest(*parts, *self.inference_options.turned_on.items())
 
     def retrieving(self, retrieval: RetrievalMode, seed: int) -> Self:
         """The same loaded model, with another way to retrieve."""
@@ -110,7 +110,7 @@ class FewShot(Learner):
         return bool(task.labels) and self.scoring(task) != "generate"
 
     def check(self, task: Task) -> None:
-        for name in sorted(self.pipeline_settings.turned_on.keys() - {"smooth"}):
+        for name in sorted(self.inference_options.turned_on.keys() - {"smooth"}):
             if not self.can_adjust(task):
                 lack = "this model only generates" if task.labels else f"the task {task.name} has no classes"
                 raise IclError(f"{name} works on the probabilities of classes, and {lack}. Leave it out.")
@@ -134,8 +134,8 @@ class FewShotPredictor(Predictor):
         if learner.retrieval == "fixed":
             order = generator(learner.seed, "retrieval").permutation(len(self.demonstrations))
             self._offered = self._packer.fixed_set([self.demonstrations[position] for position in order])
-        examples = [shown.example for shown in self._offered]
-        pipeline = labelled.pipeline.overridden(learner.pipeline_settings)
+        examples = [demo.example for demo in self._offered]
+        pipeline = labelled.pipeline.overridden(learner.inference_options)
         space = self.space.smoothed(pipeline.smooth, len(self.demonstrations))
         self._retriever = Retriever(learner.retrieval, examples, space, learner.seed)
         adjusts = (pipeline.calibrate or pipeline.blend) and learner.can_adjust(self.task)
@@ -155,9 +155,9 @@ class FewShotPredictor(Predictor):
     def pack(self, queries: Sequence[Example], left_out: Sequence[int | None]) -> list[Packed | None]:
         packed = []
         for query, order, own in zip(queries, self._retriever.orders(queries), left_out, strict=True):
-            barred = None if own is None else self.demonstrations[own]
+            excluded = None if own is None else self.demonstrations[own]
             offered = (self._offered[position] for position in order)
-            packed.append(self._packer.pack(query, (shown for shown in offered if shown is not barred)))
+            packed.append(self._packer.pack(query, (demo for demo in offered if demo is not excluded)))
         return packed
 
     def answer(self, queries: Sequence[Example], left_out: Sequence[int | None]) -> list[Prediction]:
@@ -179,7 +179,7 @@ class FewShotPredictor(Predictor):
         return [
             replace(
                 next(answers),
-                demonstration_ids=tuple(shown.example.id for shown in item.demonstrations),
+                demonstration_ids=tuple(demo.example.id for demo in item.demonstrations),
                 input_tokens=item.tokens,
                 shortened=item.shortened,
                 prompt=item.prompt,
@@ -206,11 +206,11 @@ class FewShotPredictor(Predictor):
                 [*queries, *self._calibration_inputs],
                 [*predictions, *self._adjustment.on_inputs],
             )
-        for query, made in zip(queries, predictions, strict=True):
-            if made.prompt and engine.remote and not self._learner.new_tokens(self.task):
-                total += engine.forecast(made.prompt, self._renderer.choices(query), None)
-            elif made.prompt:
-                total += Usage(1, made.input_tokens, made.output_tokens)
+        for query, prediction in zip(queries, predictions, strict=True):
+            if prediction.prompt and engine.remote and not self._learner.new_tokens(self.task):
+                total += engine.forecast(prediction.prompt, self._renderer.choices(query), None)
+            elif prediction.prompt:
+                total += Usage(1, prediction.input_tokens, prediction.output_tokens)
         return total
 
     def forecast_at_most(self, queries: Sequence[Example], labels: int) -> Usage:
@@ -235,5 +235,5 @@ class FewShotPredictor(Predictor):
         """A chat model ends its own turn; a plain one would run on into the next example."""
         if self._renderer.chat:
             return []
-        one_line = not any("\n" in self.task.spoken(shown) for shown in self.demonstrations)
+        one_line = not any("\n" in self.task.verbalize(demo) for demo in self.demonstrations)
         return ["\n", self.task.separator] if one_line else [self.task.separator]

@@ -27,7 +27,7 @@ def wilson_interval(share: float, trials: int, alpha: float = ALPHA) -> tuple[fl
 
 
 @dataclass(frozen=True)
-class Noise:
+class VarianceComponents:
     """The variance of a mean over seeds and test units, which are crossed, in its three parts.
 
     `of_rows` stays however many seeds are run, `of_seeds` however many rows, and `joint` falls with both.
@@ -81,7 +81,7 @@ class Noise:
         for seeds, times in sorted(options, key=lambda option: (math.prod(option), option[1]))[1:]:
             shrink = self.seeds / seeds
             parts = self.of_rows / times, self.of_seeds * shrink, self.joint * shrink / times
-            margin = Noise(*parts, seeds, self.units * times).margin(alpha)
+            margin = VarianceComponents(*parts, seeds, self.units * times).margin(alpha)
             if margin + ndtri(_POWER) * math.sqrt(sum(parts)) <= abs(difference):
                 return seeds, times
         return None

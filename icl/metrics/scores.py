@@ -14,8 +14,8 @@ MACRO_F1 = "macro_f1"
 WORST_GROUP, P10 = "worst_group_", "p10_"
 
 
-def mean(sample: Sample, credit: Values) -> Values:
-    return sample.totals(credit) / sample.totals(np.ones(len(credit)))
+def mean(sample: Sample, example_scores: Values) -> Values:
+    return sample.totals(example_scores) / sample.totals(np.ones(len(example_scores)))
 
 
 def macro_f1(sample: Sample, outputs: Sequence[str | None], golds: Sequence[str]) -> Values:
@@ -33,21 +33,21 @@ def macro_f1(sample: Sample, outputs: Sequence[str | None], golds: Sequence[str]
     return scores
 
 
-def by_group(sample: Sample, credit: Values) -> Values:
+def by_group(sample: Sample, example_scores: Values) -> Values:
     """A column for each group."""
-    scores = _ratio(sample.totals(sample.members * credit[:, None]), sample.totals(sample.members))
+    scores = _ratio(sample.totals(sample.members * example_scores[:, None]), sample.totals(sample.members))
     scores[:, sample.group_rows < sample.smallest] = np.nan
     return scores
 
 
-def worst_group(sample: Sample, credit: Values) -> Values:
-    worst: Values = np.fmin.reduce(by_group(sample, credit), axis=1, initial=np.nan)
+def worst_group(sample: Sample, example_scores: Values) -> Values:
+    worst: Values = np.fmin.reduce(by_group(sample, example_scores), axis=1, initial=np.nan)
     return worst
 
 
-def tenth_percentile(sample: Sample, credit: Values) -> Values:
+def tenth_percentile(sample: Sample, example_scores: Values) -> Values:
     """Of the units' own means, linearly interpolated."""
-    means = np.bincount(sample.unit_of, credit) / sample.unit_rows
+    means = np.bincount(sample.unit_of, example_scores) / sample.unit_rows
     order = np.argsort(means)
     order = order[sample.unit_rows[order] >= sample.smallest]
     if not len(order):

@@ -5,7 +5,7 @@ from typing import Literal, TypeVar
 
 from icl.core.errors import ContextOverflowError, IclError
 from icl.core.records import ChoiceScore, Generation, Prompt
-from icl.core.spending import Meter, Price, Usage
+from icl.core.spending import CostTracker, Price, Usage
 
 Scoring = Literal["prompt-logprobs", "first-token", "generate"]
 Request = TypeVar("Request")
@@ -37,7 +37,7 @@ class Engine:
         """The ways in which this engine can choose among labels, best first."""
         return ["generate"] if type(self).score is Engine.score else ["prompt-logprobs", "generate"]
 
-    def connect(self, meter: Meter | None) -> None:
+    def connect(self, cost_tracker: CostTracker | None) -> None:
         """Learn what a server offers. Without a meter, nothing that is paid for may be sent."""
 
     def without_logprobs(self) -> "Engine":

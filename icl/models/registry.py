@@ -5,7 +5,7 @@ from typing import Any
 from icl.core.errors import IclError
 from icl.core.hashing import digest
 from icl.core.names import Entry, construct, find_class
-from icl.core.spending import Meter
+from icl.core.spending import CostTracker
 from icl.core.user_code import class_identity
 from icl.models.engine import Engine
 
@@ -19,7 +19,7 @@ ENGINES = {
 def load_model(spec: str, **settings: Any) -> Engine:
     """`spec` is `hf:ID_OR_PATH`, `vllm:ID_OR_PATH`, `openai:NAME` or `my_module:MyClass`."""
     engine = build_engine(spec, **settings)
-    engine.connect(Meter())
+    engine.connect(CostTracker())
     return engine
 
 

@@ -1,1 +1,1 @@
-"""Task definitions, rendering, packing and answer parsing."""
+"""Rendering demonstrations and a query as a prompt, and packing it to the context."""

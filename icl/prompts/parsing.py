@@ -7,9 +7,9 @@ from functools import cache
 from string import ascii_uppercase as LETTERS
 
 from icl.core.errors import IclError
-from icl.core.records import Example, folded
-from icl.prompts.structured import as_json, changed, find_change, read_state
-from icl.prompts.task import Task
+from icl.core.records import Example, normalize_name
+from icl.tasks.outputs.json_cells import as_json, changed, find_change, read_state
+from icl.tasks.task import Task
 
 _NEGATIONS = {"not", "no", "non", "un", "never", "neither", "nor", "t", "cannot"}
 # Inside a sentence, "a" and "I" are words and not the labels A and I, unless as in "A or B".
@@ -55,7 +55,7 @@ def _parse_label(task: Task, answer: str) -> str | None:
     """The label that the first line is, or else the only label that the reply mentions."""
     opening = answer.partition("\n")[0]
     for label, word in task.labels.items():
-        if folded(opening) == folded(word):
+        if normalize_name(opening) == normalize_name(word):
             return label
     spelt = [(_words(word), label) for label, word in task.labels.items()]
     spelt += [(_words(label), label) for label in task.labels if _words(label) not in dict(spelt)]
@@ -85,5 +85,5 @@ def _parse_label(task: Task, answer: str) -> str | None:
 
 def _words(text: str) -> tuple[str, ...]:
     """Words and signs, without the markup and punctuation that replies add. C, C++ and -1 stay apart."""
-    folded = unicodedata.normalize("NFKC", text).casefold()
-    return tuple(re.findall(f"{_NUMBER}|{_WORD}|{_SIGN}", folded)) or tuple(folded.split())
+    normalize_name = unicodedata.normalize("NFKC", text).casefold()
+    return tuple(re.findall(f"{_NUMBER}|{_WORD}|{_SIGN}", normalize_name)) or tuple(normalize_name.split())

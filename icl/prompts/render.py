@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from string import ascii_uppercase as LETTERS
 
 from icl.core.records import Demonstration, Example, Message, Prompt
-from icl.prompts.task import Task
-from icl.prompts.template import fill
+from icl.tasks.task import Task
+from icl.tasks.template import fill
 
 
 class Renderer:
@@ -38,8 +38,8 @@ class Renderer:
         )
 
     def render(self, demonstrations: Sequence[Demonstration], query: Example) -> Prompt:
-        questions = [self._question(shown.example) for shown in demonstrations] + [self._question(query)]
-        answers = [self._answer(shown) for shown in demonstrations]
+        questions = [self._question(demo.example) for demo in demonstrations] + [self._question(query)]
+        answers = [self._answer(demo) for demo in demonstrations]
         if self._instruction:
             # In the first user turn, because some chat templates have no system role.
             questions[0] = self._instruction + self.task.separator + questions[0]
@@ -55,8 +55,8 @@ class Renderer:
         if task.template:
             question = fill(task.template, example.fields).rstrip(" ")
         else:
-            shown = {name: value for name, value in example.fields.items() if name not in task.choices}
-            lines = [f"{name[:1].upper()}{name[1:]}: {value}" for name, value in shown.items()]
+            demo = {name: value for name, value in example.fields.items() if name not in task.choices}
+            lines = [f"{name[:1].upper()}{name[1:]}: {value}" for name, value in demo.items()]
             cue = [] if self._lettered else ["Label:" if task.labels else "Answer:"]
             question = "\n".join(lines + cue)
         if not self._lettered:
@@ -66,10 +66,10 @@ class Renderer:
         )
         return "\n".join([question, *options, "The letter of the best choice:"])
 
-    def _answer(self, shown: Demonstration) -> str:
+    def _answer(self, demo: Demonstration) -> str:
         if self._lettered:
-            return self._gap + LETTERS[self.task.options(shown.example).index(shown.output)]
-        return self._gap + self.task.spoken(shown) + self._full_stop
+            return self._gap + LETTERS[self.task.options(demo.example).index(demo.output)]
+        return self._gap + self.task.verbalize(demo) + self._full_stop
 
 
 def as_text(prompt: Prompt) -> str:

@@ -17,11 +17,11 @@ def centre(vectors: Vectors, mean: Vectors) -> Vectors:
     """A vector that equals the mean stays zero: its cosine to everything is 0."""
     centred = allocate(len(vectors), len(mean), np.float32)
     for rows in blocks(*centred.shape):
-        unit(np.subtract(vectors[rows], mean, out=centred[rows], dtype=np.float32), out=centred[rows])
+        l2_normalize(np.subtract(vectors[rows], mean, out=centred[rows], dtype=np.float32), out=centred[rows])
     return centred
 
 
-def unit(vectors: Vectors, out: Vectors | None = None) -> Vectors:
+def l2_normalize(vectors: Vectors, out: Vectors | None = None) -> Vectors:
     norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
     scaled: Vectors = np.divide(vectors, np.where(norms > 0, norms, 1)[:, None], out=out)
     return scaled

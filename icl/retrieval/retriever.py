@@ -6,7 +6,7 @@ from typing import Literal
 from icl.core.hashing import generator
 from icl.core.records import Example
 from icl.retrieval.index import SimilarityIndex
-from icl.retrieval.space import Space
+from icl.retrieval.space import EmbeddingSpace
 
 RetrievalMode = Literal["similar", "random", "fixed"]
 
@@ -18,7 +18,9 @@ RETRIEVAL_MODES: dict[RetrievalMode, str] = {
 
 
 class Retriever:
-    def __init__(self, mode: RetrievalMode, examples: Sequence[Example], space: Space, seed: int) -> None:
+    def __init__(
+        self, mode: RetrievalMode, examples: Sequence[Example], space: EmbeddingSpace, seed: int
+    ) -> None:
         self._mode = mode
         self._size = len(examples)
         self._space = space

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from icl.core.arrays import allocate, blocks
-from icl.retrieval.geometry import Vectors, unit
+from icl.retrieval.geometry import Vectors, l2_normalize
 
 OWN_SHARE = 0.3
 NEIGHBOURS = 15
@@ -30,7 +30,9 @@ def smooth_over_graph(vectors: Vectors, neighbours: NDArray[np.int32]) -> Vector
         for rows in blocks(size, width):
             near = neighbours[rows]
             marks = np.ones(near.size, dtype=np.float32), near.ravel(), np.arange(len(near) + 1) * k
-            following[rows] = _mix(vectors[rows], unit(csr_array(marks, shape=(len(near), size)) @ current))
+            following[rows] = _mix(
+                vectors[rows], l2_normalize(csr_array(marks, shape=(len(near), size)) @ current)
+            )
         current = following
     return current
 
@@ -67,11 +69,11 @@ class Smoother:
             near = np.argpartition(cosines, -k - 1, axis=1)[:, -k - 1 :]
             best = np.take_along_axis(cosines, near, axis=1)
             weights = np.minimum((best - best[:, :1]) / RAMP, 1)
-            pulls = unit(np.einsum("ik,ikj->ij", weights, self._pulls[near]))
+            pulls = l2_normalize(np.einsum("ik,ikj->ij", weights, self._pulls[near]))
             # Where all neighbours tie, their weights are mere rounding.
             smoothed[rows] = _mix(vectors[rows], pulls * np.minimum(weights.sum(axis=1, keepdims=True), 1))
         return smoothed
 
 
 def _mix(own: Vectors, pull: Vectors) -> Vectors:
-    return unit(OWN_SHARE * own + (1 - OWN_SHARE) * pull)
+    return l2_normalize(OWN_SHARE * own + (1 - OWN_SHARE) * pull)

@@ -7,12 +7,12 @@ from typing import Self
 from icl.core.errors import IclError
 from icl.core.records import Example
 from icl.retrieval.embedder import Embedder
-from icl.retrieval.geometry import Vectors, centre, unit
+from icl.retrieval.geometry import Vectors, centre, l2_normalize
 from icl.retrieval.survey import PoolSurvey, Survey
 
 
 @dataclass(frozen=True, eq=False)
-class Space:
+class EmbeddingSpace:
     """The mean is the pool's, never a batch's, so a query gets the same vector alone or among others."""
 
     embedder: Embedder
@@ -26,7 +26,7 @@ class Space:
         vectors = centre(raw.reshape(len(examples), len(self.mean)), self.mean)
         if not self.smoothing:
             return vectors
-        return unit((1 - self.smoothing) * vectors + self.smoothing * self.pool.smoother(vectors))
+        return l2_normalize((1 - self.smoothing) * vectors + self.smoothing * self.pool.smoother(vectors))
 
     def surveying(self, pool: Sequence[Example]) -> Self:
         return replace(self, survey=PoolSurvey(pool, self.embed))

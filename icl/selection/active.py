@@ -73,7 +73,7 @@ class OnePass(Active):
     """Chooses from one pass of the model over the pool."""
 
     @abstractmethod
-    def choose(self, candidates: Rows, labelled: Rows, size: int, draws: np.random.Generator) -> Indices:
+    def choose(self, candidates: Rows, labelled: Rows, size: int, rng: np.random.Generator) -> Indices:
         """The positions of `size` candidates."""
 
     def next_batch(self, state: SelectionState) -> Indices:
@@ -81,7 +81,7 @@ class OnePass(Active):
         if not len(candidates.numbers):
             raise IclError("The model gave no probabilities for any row of the pool, so it cannot select.")
         size = min(self.batch, len(candidates.numbers))
-        return candidates.numbers[self.choose(candidates, labelled, size, round_draws(state))]
+        return candidates.numbers[self.choose(candidates, labelled, size, round_rng(state))]
 
     def _read(self, state: SelectionState) -> tuple[Rows, Rows]:
         """A row that a language model gives no probabilities for, such as one too long, is passed over."""
@@ -120,7 +120,7 @@ class OnFeatures(OnePass):
         self.needs_model = bool(self.needs)
 
 
-def round_draws(state: SelectionState) -> np.random.Generator:
+def round_rng(state: SelectionState) -> np.random.Generator:
     return generator(state.seed, "round", len(state.labelled))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from icl.core.hashing import generator
-from icl.retrieval.geometry import Vectors, unit
+from icl.retrieval.geometry import Vectors, l2_normalize
 from icl.retrieval.smoothing import neighbour_count, smooth_over_graph
 from icl.selection.clustered import visit
 from icl.selection.clusters import distances_to_centre, k_means
@@ -38,4 +38,4 @@ def _in_main_directions(vectors: Vectors) -> Vectors:
         return vectors
     _, directions = np.linalg.eigh(vectors.T @ vectors)
     projected = vectors @ directions[:, -DIRECTIONS:]
-    return unit(projected, out=projected)
+    return l2_normalize(projected, out=projected)

@@ -13,15 +13,15 @@ SEEDING_ROWS = 50_000
 LARGE_POOL_STEPS = 30
 
 
-def k_means(vectors: Vectors, count: int, draws: np.random.Generator, tries: int = 1) -> list[Indices]:
+def k_means(vectors: Vectors, count: int, rng: np.random.Generator, tries: int = 1) -> list[Indices]:
     """The members of exactly `count` clusters, largest first, from k-means++ starts. The best try counts."""
     from sklearn.cluster import KMeans, kmeans_plusplus
     from sklearn.exceptions import ConvergenceWarning
 
-    seed = int(draws.integers(2**32))
+    seed = int(rng.integers(2**32))
     model = KMeans(count, n_init=tries, random_state=seed)
     if len(vectors) > (most := max(SEEDING_ROWS, count)):
-        starts, _ = kmeans_plusplus(vectors[draws.permutation(len(vectors))[:most]], count, random_state=seed)
+        starts, _ = kmeans_plusplus(vectors[rng.permutation(len(vectors))[:most]], count, random_state=seed)
         model.set_params(init=starts, n_init=1, max_iter=LARGE_POOL_STEPS)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)

@@ -5,7 +5,7 @@ from pydantic import PositiveInt, validate_call
 from scipy.special import rel_entr
 
 from icl.core.errors import IclError
-from icl.retrieval.geometry import Vectors, unit
+from icl.retrieval.geometry import Vectors, l2_normalize
 from icl.retrieval.graph import Indices
 from icl.selection.active import BATCH, INITIAL, Features, OnFeatures, Rows, Scores, top
 from icl.selection.clusters import distances_to_centre, k_means
@@ -28,7 +28,7 @@ class CoreSet(OnFeatures):
 
     needs = frozenset()
 
-    def choose(self, candidates: Rows, labelled: Rows, size: int, draws: np.random.Generator) -> Indices:
+    def choose(self, candidates: Rows, labelled: Rows, size: int, rng: np.random.Generator) -> Indices:
         features, picks = candidates.features, []
         distances = nearest(features, labelled.features, 1)[0][:, 0]
         for _ in range(size):
@@ -43,9 +43,9 @@ class BertKMeans(OnFeatures):
 
     needs = frozenset()
 
-    def choose(self, candidates: Rows, labelled: Rows, size: int, draws: np.random.Generator) -> Indices:
-        vectors = unit(candidates.features)
-        clusters = k_means(vectors, size, draws)
+    def choose(self, candidates: Rows, labelled: Rows, size: int, rng: np.random.Generator) -> Indices:
+        vectors = l2_normalize(candidates.features)
+        clusters = k_means(vectors, size, rng)
         return np.array([members[distances_to_centre(vectors[members]).argmin()] for members in clusters])
 
 
@@ -57,7 +57,7 @@ class Badge(OnFeatures):
 
     needs_classes = True
 
-    def choose(self, candidates: Rows, labelled: Rows, size: int, draws: np.random.Generator) -> Indices:
+    def choose(self, candidates: Rows, labelled: Rows, size: int, rng: np.random.Generator) -> Indices:
         features, errors = candidates.features.astype(np.float64), candidates.probabilities.copy()
         errors[np.arange(len(errors)), errors.argmax(axis=1)] -= 1
         squares = np.einsum("ij,ij->i", errors, errors) * np.einsum("ij,ij->i", features, features)
@@ -68,7 +68,7 @@ class Badge(OnFeatures):
             np.minimum(weights, np.maximum(squares + squares[last] - 2 * products, 0), out=weights)
             weights[last] = 0
             if weights.any():
-                picks.append(int(draws.choice(len(weights), p=weights / weights.sum())))
+                picks.append(int(rng.choice(len(weights), p=weights / weights.sum())))
             else:
                 picks += np.setdiff1d(np.arange(len(weights)), picks)[: size - len(picks)].tolist()
         return np.array(picks)
@@ -91,11 +91,13 @@ class Contrastive(OnFeatures):
         super().__init__(initial=initial, batch=batch, features=features)
         self.neighbours = neighbours
 
-    def choose(self, candidates: Rows, labelled: Rows, size: int, draws: np.random.Generator) -> Indices:
+    def choose(self, candidates: Rows, labelled: Rows, size: int, rng: np.random.Generator) -> Indices:
         known = ~np.isnan(labelled.probabilities).any(axis=1)
         if not known.any():
             raise IclError("The model gave no probabilities for any labelled row, so cal cannot select.")
-        _, near = nearest(unit(candidates.features), unit(labelled.features[known]), self.neighbours)
+        _, near = nearest(
+            l2_normalize(candidates.features), l2_normalize(labelled.features[known]), self.neighbours
+        )
         own = np.maximum(candidates.probabilities, LEAST_PROBABILITY)
         divergences = [rel_entr(labelled.probabilities[known][column], own).sum(axis=1) for column in near.T]
         return top(np.mean(divergences, axis=0), size)

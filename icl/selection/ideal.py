@@ -49,9 +49,9 @@ class Ideal(Selector):
         weights = np.zeros(near.shape)
         for at, column in enumerate(near.T):
             weights[:, at] = np.maximum(np.einsum("ij,ij->i", vectors, vectors[column]), 0)
-        draws, graphs = generator(state.seed, "cascades"), []
+        rng, graphs = generator(state.seed, "cascades"), []
         for _ in range(self.cascades):
-            sources, places = np.nonzero(draws.random(near.shape) * weights.sum(axis=1)[:, None] < weights)
+            sources, places = np.nonzero(rng.random(near.shape) * weights.sum(axis=1)[:, None] < weights)
             edges = np.ones(len(sources), dtype=bool), (sources, near[sources, places])
             graphs.append(csr_array(edges, shape=(len(near), len(near))))
         return graphs

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from icl.core.errors import IclError, notify
 from icl.core.hashing import generator
 from icl.learners.base import Learner, Need
-from icl.prompts.task import Task
-from icl.selection.judge import Judge
+from icl.selection.acquisition import AcquisitionModel
 from icl.selection.pool import Pool
+from icl.tasks.task import Task
 
 
 class Oracle:
@@ -33,7 +33,7 @@ class Oracle:
 class SelectionState:
     """All that a selector sees. `labels` holds revealed labels only.
 
-    `barred` rows cannot be picked and do not count as labelled. `resumed` says that the selector's last
+    `excluded` rows cannot be picked and do not count as labelled. `resumed` says that the selector's last
     proposal was short, and has been labelled since.
     """
 
@@ -41,23 +41,23 @@ class SelectionState:
     labelled: Sequence[int]
     labels: Mapping[int, str]
     seed: int
-    judge: Judge | None = None
-    barred: Sequence[int] = ()
+    acquisition_model: AcquisitionModel | None = None
+    excluded: Sequence[int] = ()
     resumed: bool = False
 
     @cached_property
     def available(self) -> NDArray[np.bool_]:
         """The rows that may be picked: not labelled, and not a copy of a labelled or earlier row."""
         available: NDArray[np.bool_] = self.pool.first_copy == np.arange(len(self.pool))
-        available[self.pool.first_copy[[*self.labelled, *self.barred]]] = False
+        available[self.pool.first_copy[[*self.labelled, *self.excluded]]] = False
         available.flags.writeable = False
         return available
 
     @property
-    def model(self) -> Judge:
-        if self.judge is None:
+    def model(self) -> AcquisitionModel:
+        if self.acquisition_model is None:
             raise IclError("This method asks for a model's confidence, so it must set needs_model = True.")
-        return self.judge
+        return self.acquisition_model
 
     def shuffled(self) -> list[int]:
         """The available rows in a random order, which depends on the seed alone."""
@@ -136,7 +136,7 @@ def selection_rounds(
     seed: int = 0,
     labelled: Sequence[int] = (),
     oracle: Oracle | None = None,
-    judge: Judge | None = None,
+    acquisition_model: AcquisitionModel | None = None,
     begun: Sequence[Sequence[int]] = (),
 ) -> Iterator[list[int]]:
     """`count` new rows in all, round by round. The rounds that were `begun` earlier are not chosen again."""
@@ -145,7 +145,7 @@ def selection_rounds(
 
     def current_state() -> SelectionState:
         labels = dict(oracle.revealed) if oracle else {}
-        return SelectionState(pool, (*labelled, *picks), labels, seed, judge, resumed=bool(picks))
+        return SelectionState(pool, (*labelled, *picks), labels, seed, acquisition_model, resumed=bool(picks))
 
     count = capped(count, current_state())
     while wanted := count - len(picks):
@@ -167,16 +167,16 @@ def run_selection(selector: Selector, pool: Pool, count: int, **circumstances: A
 
 
 def capped(count: int, state: SelectionState) -> int:
-    if not is_whole(count) or count < 0:
+    if not is_integer(count) or count < 0:
         raise IclError(f"The number of picks must be a whole number, 0 or more. Got {count!r}.")
-    if not is_whole(state.seed):
+    if not is_integer(state.seed):
         raise IclError(f"The seed must be a whole number. Got {state.seed!r}.")
     if count > (distinct := int(state.available.sum())):
         notify(f"{count} picks were asked for, but the pool has {distinct} distinct unlabelled rows.")
     return min(int(count), distinct)
 
 
-def is_whole(value: object) -> bool:
+def is_integer(value: object) -> bool:
     return isinstance(value, int | np.integer) and not isinstance(value, bool)
 
 

@@ -12,7 +12,7 @@ from icl.core.records import Example
 from icl.retrieval.embedder import Embedder
 from icl.retrieval.geometry import Vectors, centre, pool_mean
 from icl.retrieval.graph import nearest_neighbours
-from icl.retrieval.space import Space
+from icl.retrieval.space import EmbeddingSpace
 
 
 class VoteGraph:
@@ -75,4 +75,4 @@ class TextPool(Pool):
         raw = embedder.embed([example.text for example in examples])
         super().__init__(raw, (example.key for example in examples), mean)
         self.examples = examples
-        self.space = Space(embedder, self.mean).surveying(examples)
+        self.space = EmbeddingSpace(embedder, self.mean).surveying(examples)

@@ -58,13 +58,13 @@ class PromptAL(OnFeatures):
         self.support = support
         self.neighbours = neighbours
 
-    def choose(self, candidates: Rows, labelled: Rows, size: int, draws: np.random.Generator) -> Indices:
+    def choose(self, candidates: Rows, labelled: Rows, size: int, rng: np.random.Generator) -> Indices:
         probabilities = candidates.probabilities
         uncertainty = entropy(calibrated(probabilities, self.support) if self.calibrate else probabilities)
         distance = nearest(candidates.features, labelled.features, self.neighbours)[0].mean(axis=1)
         if not self.cluster:
             return top(self._joint(uncertainty, distance), size)
-        clusters = k_means(candidates.features, size, draws)
+        clusters = k_means(candidates.features, size, rng)
         return np.array([rows[self._joint(uncertainty[rows], distance[rows]).argmax()] for rows in clusters])
 
     def _joint(self, uncertainty: Scores, distance: Scores) -> Scores:
@@ -97,10 +97,10 @@ class Patron(OnePass):
         super().__init__(initial=initial, batch=batch)
         self.rho, self.beta, self.gamma, self.mu = rho, beta, gamma, mu
 
-    def choose(self, candidates: Rows, labelled: Rows, size: int, draws: np.random.Generator) -> Indices:
+    def choose(self, candidates: Rows, labelled: Rows, size: int, rng: np.random.Generator) -> Indices:
         vectors = candidates.features
         spread = self._propagated(entropy(calibrated(candidates.probabilities, SUPPORT)), vectors)
-        clusters = k_means(vectors, size, draws)
+        clusters = k_means(vectors, size, rng)
         merits = [spread[rows] - self.beta * distances_to_centre(vectors[rows]) for rows in clusters]
         picks = np.array([rows[merit.argmax()] for rows, merit in zip(clusters, merits, strict=True)])
         for number, (rows, merit) in enumerate(zip(clusters, merits, strict=True)):

@@ -5,7 +5,7 @@ from typing import Any
 
 from icl.core.errors import IclError
 from icl.core.names import Entry, construct, find_class
-from icl.selection.loop import Selector, is_whole
+from icl.selection.loop import Selector, is_integer
 
 # A class's module and name are part of stored results' keys, so moving one makes them stale.
 METHODS = {
@@ -40,7 +40,7 @@ def load_selector(method: str, /, **settings: Any) -> Selector:
     if sample is not None:
         if not selector.needs_model:
             raise IclError(f"Method {method} uses no model, so it has no `sample` for one to read.")
-        if not is_whole(sample) or sample < 1:
+        if not is_integer(sample) or sample < 1:
             raise IclError(f"Method {method}: sample must be a whole number above 0. Got {sample!r}.")
         selector.most_rows_read = sample
     return selector

@@ -11,7 +11,7 @@ from icl.core.arrays import allocate
 from icl.core.errors import IclError
 from icl.core.records import Example
 from icl.retrieval.embedder import DEFAULT_EMBEDDER, Embedder
-from icl.selection.loop import is_whole, run_selection
+from icl.selection.loop import is_integer, run_selection
 from icl.selection.pool import Pool, TextPool
 from icl.selection.registry import load_selector
 
@@ -41,7 +41,7 @@ def select(
     pool = _as_pool(texts_or_vectors, embedder, ray)
     known = list(labelled)
     for row in known:
-        if not is_whole(row) or not 0 <= row < len(pool):
+        if not is_integer(row) or not 0 <= row < len(pool):
             raise IclError(f"labelled must hold row indices from 0 to {len(pool) - 1}. Got {row!r}.")
     return run_selection(selector, pool, n, seed=seed, labelled=list(dict.fromkeys(map(int, known))))
 

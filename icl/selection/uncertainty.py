@@ -8,7 +8,7 @@ from scipy.special import entr
 
 from icl.learners.base import Probabilities
 from icl.retrieval.graph import Indices
-from icl.selection.active import BATCH, INITIAL, Active, OnePass, Rows, Scores, round_draws, top
+from icl.selection.active import BATCH, INITIAL, Active, OnePass, Rows, Scores, round_rng, top
 from icl.selection.loop import SelectionState
 
 
@@ -18,7 +18,7 @@ def entropy(probabilities: Probabilities) -> Scores:
 
 
 class Entropy(OnePass):
-    def choose(self, candidates: Rows, labelled: Rows, size: int, draws: np.random.Generator) -> Indices:
+    def choose(self, candidates: Rows, labelled: Rows, size: int, rng: np.random.Generator) -> Indices:
         return top(entropy(candidates.probabilities), size)
 
 
@@ -41,7 +41,7 @@ class Bald(Active):
 
     def next_batch(self, state: SelectionState) -> Indices:
         rows = state.sample(self.rows_read)
-        readings = state.model.sample(state.labels, rows.tolist(), self.passes, round_draws(state))
+        readings = state.model.sample(state.labels, rows.tolist(), self.passes, round_rng(state))
         samples = [reading.probabilities for reading in readings]
         disagreement = entropy(np.mean(samples, axis=0)) - np.mean(list(map(entropy, samples)), axis=0)
         return rows[top(disagreement, self.batch)]

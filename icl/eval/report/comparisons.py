@@ -7,7 +7,7 @@ import numpy as np
 
 from icl.eval.report.scoring import Metric, Record
 from icl.eval.report.series import Series, Setting
-from icl.metrics.intervals import ALPHA, Noise, holm
+from icl.metrics.intervals import ALPHA, VarianceComponents, holm
 from icl.metrics.savings import labels_to_reach
 
 #: The budget of a comparison that averages over the budgets.
@@ -20,7 +20,7 @@ class _Gap:
     """`row` lacks what depends on the other comparisons."""
 
     row: Record
-    noise: Noise | None
+    noise: VarianceComponents | None
 
 
 def compare(series: Mapping[Setting, Series], control: str, metric: Metric) -> list[Record]:

@@ -13,7 +13,7 @@ from icl.eval.report.comparisons import compare, compare_models
 from icl.eval.report.conclusion import conclude, conclude_on_models
 from icl.eval.report.scoring import Metric, Record, Scorer, count
 from icl.eval.report.series import Series, Setting
-from icl.metrics.credit import is_mostly_latin
+from icl.metrics.matching import is_mostly_latin
 
 _CELL = ("task", "test_set", "model", "method", "selector_model", "retrieval", "budget", "seed")
 DIAGNOSTICS = ("diversity", "word_diversity", "representativeness", "classes", "label_balance")

@@ -10,9 +10,9 @@ import numpy as np
 from icl.core.errors import IclError
 from icl.eval.folder import RunFolder
 from icl.metrics import scores
-from icl.metrics.credit import credit
+from icl.metrics.matching import example_score
 from icl.metrics.sample import Sample, Values
-from icl.prompts.task import Task
+from icl.tasks.task import Task
 
 Record = dict[str, Any]
 
@@ -56,7 +56,7 @@ class Scorer:
         if self.task.output_as == "sql":
             return np.array([float(row["correct"]) for row in rows])
         return np.array(
-            [credit(self.task.matcher, row["output"], self.task.accepted(row["gold"])) for row in rows]
+            [example_score(self.task.matcher, row["output"], self.task.accepted(row["gold"])) for row in rows]
         )
 
     def score(self, cell: Mapping[str, Any], rows: Sequence[Record]) -> tuple[dict[str, Values], Values]:

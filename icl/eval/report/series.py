@@ -7,7 +7,7 @@ import numpy as np
 
 from icl.eval.report.scoring import Metric, Record
 from icl.eval.study import Budget
-from icl.metrics.intervals import ALPHA, Noise, wilson_interval
+from icl.metrics.intervals import ALPHA, VarianceComponents, wilson_interval
 from icl.metrics.sample import Sample, Values
 from icl.metrics.scores import P10, WORST_GROUP
 
@@ -34,11 +34,11 @@ class Series:
     #: Whether the labels are an active-learning method's random start.
     initial: bool = False
 
-    def noise(self, metric: Metric, values: Values) -> Noise | None:
+    def noise(self, metric: Metric, values: Values) -> VarianceComponents | None:
         """Of this series' scores, or of their gaps to another's."""
         sample = self.sample
         if metric.identity:
-            return Noise.measure(values, sample.units)
+            return VarianceComponents.measure(values, sample.units)
         # The rule of three. A worst group or a percentile also rests on the few rows of one group or unit.
         units, least = sample.units, 3 / sample.units
         if metric.name.startswith(WORST_GROUP):
@@ -46,7 +46,7 @@ class Series:
         elif metric.name.startswith(P10):
             scored = sample.unit_rows[sample.unit_rows >= sample.smallest]
             units, least = len(scored), 1 / float(np.median(scored))
-        return Noise.measure(values, units, least)
+        return VarianceComponents.measure(values, units, least)
 
     def _interval(self, metric: Metric, values: Values) -> tuple[float, float] | tuple[None, None]:
         mean = float(values[:, 0].mean())

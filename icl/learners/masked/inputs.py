@@ -11,8 +11,8 @@ from icl.core.records import Example
 from icl.learners.masked.backbone import Backbone
 from icl.learners.masked.settings import FineTuning
 from icl.prompts.render import Renderer
-from icl.prompts.task import Task
-from icl.prompts.template import check_template, fill
+from icl.tasks.task import Task
+from icl.tasks.template import check_template, fill
 
 DEFAULT_CONTEXT = 256
 

@@ -9,15 +9,15 @@ import numpy as np
 from icl.core.errors import IclError, notify, validating
 from icl.core.hashing import digest
 from icl.core.records import Demonstration, Example, Prediction
-from icl.learners.base import Labelled, LabelledSet, Learner, Need, Predictor, Reading, classify
+from icl.learners.base import Labelled, LabelledSet, Learner, ModelOutputs, Need, Predictor, classify
+from icl.learners.checkpoint_store import CachedCheckpoints, CheckpointStore
 from icl.learners.masked.backbone import Backbone
 from icl.learners.masked.inputs import Encoded, Inputs
-from icl.learners.masked.passes import Passes
+from icl.learners.masked.runner import ModelRunner
 from icl.learners.masked.settings import FineTuning, SoftPrompting
 from icl.learners.masked.trainer import MaskedTrainer
-from icl.learners.shelf import CacheShelf, Shelf
 from icl.models.devices import find_device, free_memory
-from icl.prompts.task import Task
+from icl.tasks.task import Task
 
 
 class FineTune(Learner):
@@ -50,11 +50,13 @@ class FineTune(Learner):
         self.check(labelled.task)
         if not labelled.demonstrations:
             raise IclError("This learner needs at least one labelled example.")
-        seed, shelf = (
-            (labelled.seed, labelled.shelf) if isinstance(labelled, LabelledSet) else (0, CacheShelf())
+        seed, checkpoints = (
+            (labelled.seed, labelled.checkpoints)
+            if isinstance(labelled, LabelledSet)
+            else (0, CachedCheckpoints())
         )
         trainer = MaskedTrainer(self._backbone, self._settings, labelled.task, self.fingerprint, seed)
-        return TrainedPredictor(labelled, trainer, shelf)
+        return TrainedPredictor(labelled, trainer, checkpoints)
 
     def close(self) -> None:
         free_memory()
@@ -75,43 +77,43 @@ class SoftPromptTune(FineTune):
 
 
 class TrainedPredictor(Predictor):
-    def __init__(self, labelled: Labelled, trainer: MaskedTrainer, shelf: Shelf) -> None:
+    def __init__(self, labelled: Labelled, trainer: MaskedTrainer, checkpoints: CheckpointStore) -> None:
         super().__init__(labelled)
         self._trainer = trainer
-        self._model = self._trained(self.demonstrations, shelf)
+        self._model = self._trained(self.demonstrations, checkpoints)
 
     def answer(self, queries: Sequence[Example], left_out: Sequence[int | None]) -> list[Prediction]:
         unseen = [query for query, own in zip(queries, left_out, strict=True) if own is None]
         seen = [query for query, own in zip(queries, left_out, strict=True) if own is not None]
         answers = iter(self._predictions(self._model, unseen))
         others = iter([Prediction(None, "invalid")] * len(seen))
-        barred = set(left_out)
+        excluded = set(left_out)
         # One model without them all, since one for each could take days.
-        if seen and (rest := [shown for at, shown in enumerate(self.demonstrations) if at not in barred]):
+        if seen and (rest := [demo for at, demo in enumerate(self.demonstrations) if at not in excluded]):
             notify(f"{len(seen)} scored rows are among the labels, and get a model trained without them.")
-            others = iter(self._predictions(self._trained(rest, CacheShelf()), seen))
+            others = iter(self._predictions(self._trained(rest, CachedCheckpoints()), seen))
         return [next(answers if own is None else others) for own in left_out]
 
-    def read(self, queries: Sequence[Example]) -> Reading:
+    def read(self, queries: Sequence[Example]) -> ModelOutputs:
         return self._model.read(self._encode(queries))
 
     def sample(
-        self, queries: Sequence[Example], passes: int, draws: np.random.Generator
-    ) -> Iterator[Reading]:
-        return self._model.sample(self._encode(queries), passes, draws)
+        self, queries: Sequence[Example], passes: int, rng: np.random.Generator
+    ) -> Iterator[ModelOutputs]:
+        return self._model.sample(self._encode(queries), passes, rng)
 
-    def _trained(self, demonstrations: Sequence[Demonstration], shelf: Shelf) -> Passes:
-        return self._trainer.open(shelf.fetch(self._trainer, demonstrations))
+    def _trained(self, demonstrations: Sequence[Demonstration], checkpoints: CheckpointStore) -> ModelRunner:
+        return self._trainer.open(checkpoints.fetch(self._trainer, demonstrations))
 
     def _encode(self, queries: Sequence[Example]) -> list[Encoded]:
         return list(map(self._trainer.inputs.encode, queries))
 
-    def _predictions(self, model: Passes, queries: Sequence[Example]) -> list[Prediction]:
+    def _predictions(self, model: ModelRunner, queries: Sequence[Example]) -> list[Prediction]:
         if not queries:
             return []
         items, predictions = self._encode(queries), []
         for query, item, row in zip(queries, items, model.read(items).probabilities, strict=True):
             outputs = self.task.outputs(query)
-            made = classify(outputs, row[: len(outputs)])
-            predictions.append(replace(made, input_tokens=item.length, shortened=item.shortened))
+            prediction = classify(outputs, row[: len(outputs)])
+            predictions.append(replace(prediction, input_tokens=item.length, shortened=item.shortened))
         return predictions

@@ -18,11 +18,11 @@ from icl.core.records import Demonstration
 from icl.learners.masked.backbone import Backbone
 from icl.learners.masked.inputs import Inputs
 from icl.learners.masked.networks import Classifier, Cloze, Network
-from icl.learners.masked.passes import Passes, seeded, training_steps
+from icl.learners.masked.runner import ModelRunner, seeded, training_steps
 from icl.learners.masked.settings import FineTuning, SoftPrompting
 from icl.learners.masked.soft_prompt import SoftPrompt
 from icl.models.devices import find_device
-from icl.prompts.task import Task
+from icl.tasks.task import Task
 
 
 class MaskedTrainer:
@@ -39,18 +39,18 @@ class MaskedTrainer:
 
     def train(self, demonstrations: Sequence[Demonstration], previous: Path | None, target: Path) -> None:
         # In one order, so that the same labels give the same model however they came.
-        ordered = sorted(demonstrations, key=lambda shown: shown.example.key)
-        answers = [self._task.outputs(shown.example) for shown in ordered]
-        targets = [own.index(shown.output) for own, shown in zip(answers, ordered, strict=True)]
+        ordered = sorted(demonstrations, key=lambda demo: demo.example.key)
+        answers = [self._task.outputs(demo.example) for demo in ordered]
+        targets = [own.index(demo.output) for own, demo in zip(answers, ordered, strict=True)]
         steps = training_steps(len(ordered), self._settings)
         progress.log(f"Training {self._backbone.name} on {len(ordered)} labels, for {steps} steps")
-        draws = generator(self._seed, "training")
-        with seeded(draws, self._device):
+        rng = generator(self._seed, "training")
+        with seeded(rng, self._device):
             network = self.untrained()
             if previous and network.encoder is not None:
                 self._inherit(network, previous)
-            items = [self.inputs.encode(shown.example) for shown in ordered]
-            self._passes(network).train(items, targets, self._settings, draws)
+            items = [self.inputs.encode(demo.example) for demo in ordered]
+            self._passes(network).train(items, targets, self._settings, rng)
         with replacing(target) as draft:
             draft.touch()
             usual_mode = draft.stat().st_mode
@@ -62,7 +62,7 @@ class MaskedTrainer:
             with suppress(OSError):
                 draft.chmod(usual_mode)
 
-    def open(self, path: Path) -> Passes:
+    def open(self, path: Path) -> ModelRunner:
         with seeded(generator(self._seed, "opening"), self._device):
             network = self.untrained()
         with _opening(path):
@@ -90,9 +90,9 @@ class MaskedTrainer:
             for name, weights in network.encoder.named_parameters():
                 weights.copy_(file.get_tensor(stored_as.get(prefix + name, prefix + name)))
 
-    def _passes(self, network: Network) -> Passes:
+    def _passes(self, network: Network) -> ModelRunner:
         asked = self._settings.mixed_precision
-        return Passes(
+        return ModelRunner(
             network, self._device, mixed_precision=self._device.type == "cuda" if asked is None else asked
         )
 

@@ -14,15 +14,15 @@ from icl.core.checkpoints import checkpoint_revision
 from icl.core.errors import IclError, notify
 from icl.core.hashing import digest
 from icl.core.records import ChoiceScore, Generation, Prompt
-from icl.core.spending import Meter, Price, Usage
+from icl.core.spending import CostTracker, Price, Usage
 from icl.models import engine
+from icl.models.api.capabilities import Requests, ServerCapabilities
 from icl.models.api.concurrent import as_they_finish
-from icl.models.api.dialect import Dialect, Requests
 from icl.models.api.echo import scores_from_echoes
-from icl.models.api.pacing import Pacer
 from icl.models.api.probe import Probe
+from icl.models.api.rate_limiting import RateLimiter
+from icl.models.api.responses import Json, read_echo, read_generation, read_next_tokens
 from icl.models.api.server import Listing, ServerTokenizer, read_listing
-from icl.models.api.shapes import Json, read_echo, read_generation, read_next_tokens
 from icl.models.api.transport import RejectedError, Request, Transport
 from icl.models.engine import Engine, Scoring, check_batch, cut_at_stop
 from icl.models.estimate import estimate_tokens, with_chat_overhead
@@ -72,8 +72,8 @@ class ApiEngine(Engine):
             raise IclError(f"extra_body cannot set {field!r}.")
         self.name = name
         self.price = price
-        pacer = Pacer(requests_per_minute, tokens_per_minute)
-        self._transport = Transport(base_url, api_key_env, timeout, retries, pacer, price)
+        rate_limiter = RateLimiter(requests_per_minute, tokens_per_minute)
+        self._transport = Transport(base_url, api_key_env, timeout, retries, rate_limiter, price)
         self._requests = Requests(name, extra_body or {})
         self._tokenizer: BaseTokenizer | None = Tokenizer(tokenizer) if tokenizer else None
         self._tokenizer_revision = tokenizer and checkpoint_revision(tokenizer)
@@ -82,14 +82,14 @@ class ApiEngine(Engine):
         self._asked_reasoning = reasoning_tokens
         self._concurrency = concurrency
 
-    def connect(self, meter: Meter | None) -> None:
-        transport, dry = self._transport, meter is None
-        meter = meter or Meter()
-        if meter.limit is not None and self.price is None:
+    def connect(self, cost_tracker: CostTracker | None) -> None:
+        transport, dry = self._transport, cost_tracker is None
+        cost_tracker = cost_tracker or CostTracker()
+        if cost_tracker.limit is not None and self.price is None:
             raise IclError(
                 f"A cost limit needs a price for {self.name}: `price: {{input: 0.15, output: 0.6}}`."
             )
-        transport.meter = meter
+        transport.cost_tracker = cost_tracker
         offline = dry and transport.lacks_key
         listing = Listing() if offline else read_listing(transport, self.name)
         if self._tokenizer is None and not offline:
@@ -104,7 +104,7 @@ class ApiEngine(Engine):
         self._server = digest(
             transport.url, self.name, listing.served, self._requests.extra, self._tokenizer_revision
         )
-        self._adopt(self._find_dialect(listing, dry))
+        self._adopt(self._find_capabilities(listing, dry))
         if self.chat and self._lacks_template:
             self.counting = "estimate"
             notify(
@@ -112,38 +112,40 @@ class ApiEngine(Engine):
             )
         self._resolve_context(listing.window)
 
-    def _find_dialect(self, listing: Listing, dry: bool) -> Dialect:
+    def _find_capabilities(self, listing: Listing, dry: bool) -> ServerCapabilities:
         cache, key = Cache("probes"), digest(self._server, self._asked_chat)
         if stored := cache.get([key]):
-            return Dialect(**json.loads(stored[key]))
+            return ServerCapabilities(**json.loads(stored[key]))
         chat = self._asked_chat
         if dry:
             plain = listing.is_vllm or self._lacks_template
-            guess = Dialect(not plain if chat is None else chat, False, listing.is_vllm, top_logprobs=20)
+            guess = ServerCapabilities(
+                not plain if chat is None else chat, False, listing.is_vllm, top_logprobs=20
+            )
             notify(
                 f"{self.name} has not been probed, since a dry run sends no completion. The forecast "
                 f"assumes {'chat' if guess.chat else 'plain'} prompts and no reasoning; if the server scores "
                 "by echo, it takes one request for each label. Any real run, however short, settles this."
             )
             return guess
-        dialect = Probe(self._transport, self._requests, listing).run(
+        capabilities = Probe(self._transport, self._requests, listing).run(
             chat, self._tokenizer, self._lacks_template
         )
-        cache.put({key: json.dumps(asdict(dialect)).encode()})
-        return dialect
+        cache.put({key: json.dumps(asdict(capabilities)).encode()})
+        return capabilities
 
     @property
     def _lacks_template(self) -> bool:
         return isinstance(self._tokenizer, Tokenizer) and not self._tokenizer.has_chat_template
 
-    def _adopt(self, dialect: Dialect) -> None:
-        self._dialect = dialect
-        self.chat = dialect.chat
-        self.gives_logprobs = dialect.top_logprobs > 0
-        usual = DEFAULT_REASONING_TOKENS if dialect.reasoning else 0
+    def _adopt(self, capabilities: ServerCapabilities) -> None:
+        self._capabilities = capabilities
+        self.chat = capabilities.chat
+        self.gives_logprobs = capabilities.top_logprobs > 0
+        usual = DEFAULT_REASONING_TOKENS if capabilities.reasoning else 0
         self._reasoning_tokens = usual if self._asked_reasoning is None else self._asked_reasoning
-        self.identity = digest("openai", self._server, asdict(dialect), self._reasoning_tokens)
-        if not dialect.temperature:
+        self.identity = digest("openai", self._server, asdict(capabilities), self._reasoning_tokens)
+        if not capabilities.temperature:
             notify(f"{self.name} refuses temperature 0, so its replies are sampled and differ between asks.")
 
     def _resolve_context(self, window: int | None) -> None:
@@ -163,17 +165,17 @@ class ApiEngine(Engine):
 
     @property
     def scorings(self) -> Sequence[Scoring]:
-        dialect = self._dialect
+        capabilities = self._capabilities
         offered: dict[Scoring, bool] = {
-            "prompt-logprobs": dialect.echo or dialect.next_tokens,
-            "first-token": dialect.top_logprobs > 0,
+            "prompt-logprobs": capabilities.echo or capabilities.next_tokens,
+            "first-token": capabilities.top_logprobs > 0,
             "generate": True,
         }
         return [way for way, is_offered in offered.items() if is_offered]
 
     def without_logprobs(self) -> Self:
         other = copy.copy(self)
-        other._adopt(replace(self._dialect, top_logprobs=0))
+        other._adopt(replace(self._capabilities, top_logprobs=0))
         return other
 
     def count_tokens(self, prompt: Prompt, choices: Sequence[str] = ()) -> int:
@@ -218,12 +220,14 @@ class ApiEngine(Engine):
 
     def _generate(self, prompt: Prompt, max_new_tokens: int, stop: Sequence[str]) -> Generation:
         self._require_room(self.count_tokens(prompt), max_new_tokens)
-        dialect = replace(self._dialect, chat=self._dialect.chat or not isinstance(prompt, str))
+        capabilities = replace(
+            self._capabilities, chat=self._capabilities.chat or not isinstance(prompt, str)
+        )
         sent: Prompt | list[int] = prompt
-        if dialect.next_tokens and not dialect.chat and self._tokenizer:
+        if capabilities.next_tokens and not capabilities.chat and self._tokenizer:
             # As ids, so that the server cannot read a control token into the text.
             sent = self._tokenizer.encode(prompt)[0]
-        request = self._requests.generation(dialect, sent, max_new_tokens + self._reasoning_tokens, stop)
+        request = self._requests.generation(capabilities, sent, max_new_tokens + self._reasoning_tokens, stop)
         try:
             reply = self._transport.complete(
                 request, partial(read_generation, with_logprobs=self.gives_logprobs)
@@ -239,14 +243,14 @@ class ApiEngine(Engine):
         self, prompt: Prompt, choices: Sequence[str]
     ) -> tuple[list[Step], Callable[[list[Any]], list[ChoiceScore]]]:
         """The requests with their readers, and what makes scores of their replies."""
-        if self._dialect.next_tokens and self._tokenizer:
+        if self._capabilities.next_tokens and self._tokenizer:
             split = self._tokenizer.split(prompt, choices)
             self._require_room(split.longest)
             return [
                 (self._requests.next_tokens(context, ids), partial(read_next_tokens, ids=ids))
                 for context, ids in next_token_requests(split)
             ], partial(total_scores, split)
-        if not (self._dialect.echo and isinstance(prompt, str)):
+        if not (self._capabilities.echo and isinstance(prompt, str)):
             raise IclError(
                 f"{self.name} gives no log-probabilities for this prompt, so it cannot score choices."
             )

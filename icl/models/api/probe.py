@@ -6,9 +6,8 @@ from functools import partial
 from typing import TypeVar
 
 from icl.core.errors import IclError, TransportError, suggest
-from icl.models.api.dialect import Dialect, Requests
-from icl.models.api.server import Listing
-from icl.models.api.shapes import (
+from icl.models.api.capabilities import Requests, ServerCapabilities
+from icl.models.api.responses import (
     MALFORMED,
     Json,
     read_echo,
@@ -16,6 +15,7 @@ from icl.models.api.shapes import (
     read_next_tokens,
     shows_reasoning,
 )
+from icl.models.api.server import Listing
 from icl.models.api.transport import RejectedError, Request, Transport
 from icl.models.tokenizer import BaseTokenizer
 
@@ -34,7 +34,9 @@ class Probe:
         self._listing = listing
         self._rejections: list[RejectedError] = []
 
-    def run(self, chat: bool | None, tokenizer: BaseTokenizer | None, prefer_plain: bool) -> Dialect:
+    def run(
+        self, chat: bool | None, tokenizer: BaseTokenizer | None, prefer_plain: bool
+    ) -> ServerCapabilities:
         """Unless `chat` says which: plain text where that gives prompt log-probabilities, and else chat."""
         try:
             echo = not chat and bool(self._try(self._requests.echo(TEXT), partial(read_echo, text=TEXT)))
@@ -45,9 +47,9 @@ class Probe:
         next_tokens = tokenizer is not None and (echo or bool(chat)) and self._gives_next_tokens(tokenizer)
         plain = echo or prefer_plain
         for as_chat in [chat] if chat is not None else [not plain, plain]:
-            if dialect := self._generation(as_chat):
-                scores = not dialect.reasoning and not (as_chat and prefer_plain)
-                return replace(dialect, echo=echo and not as_chat, next_tokens=next_tokens and scores)
+            if capabilities := self._generation(as_chat):
+                scores = not capabilities.reasoning and not (as_chat and prefer_plain)
+                return replace(capabilities, echo=echo and not as_chat, next_tokens=next_tokens and scores)
         name = self._requests.model
         unlisted = self._listing.names and name not in self._listing.names
         advice = f" It lists no such model. {suggest(name, self._listing.names)}" if unlisted else ""
@@ -59,33 +61,33 @@ class Probe:
         ids = sorted(set(context))
         return bool(self._try(self._requests.next_tokens(context, ids), partial(read_next_tokens, ids=ids)))
 
-    def _generation(self, chat: bool) -> Dialect | None:
+    def _generation(self, chat: bool) -> ServerCapabilities | None:
         """The plainest request that works, and then whatever more the server takes."""
         # max_tokens first: a server that does not know the newer name ignores it, and writes on without end.
         for limit_key in ["max_tokens", "max_completion_tokens"] if chat else ["max_tokens"]:
-            dialect = Dialect(chat, limit_key=limit_key, temperature=False)
-            if reply := self._try(self._requests.generation(dialect, TEXT, LIMIT), _whole_reply):
+            capabilities = ServerCapabilities(chat, limit_key=limit_key, temperature=False)
+            if reply := self._try(self._requests.generation(capabilities, TEXT, LIMIT), _whole_reply):
                 break
         else:
             return None
         self._check_model(reply)
-        dialect = replace(dialect, reasoning=shows_reasoning(reply))
-        if self._takes(replace(dialect, temperature=True)):
-            dialect = replace(dialect, temperature=True)
-        for count in () if dialect.reasoning else (20, 5):
+        capabilities = replace(capabilities, reasoning=shows_reasoning(reply))
+        if self._takes(replace(capabilities, temperature=True)):
+            capabilities = replace(capabilities, temperature=True)
+        for count in () if capabilities.reasoning else (20, 5):
             rejections = len(self._rejections)
-            if self._takes(replace(dialect, top_logprobs=count)):
-                return replace(dialect, top_logprobs=count)
+            if self._takes(replace(capabilities, top_logprobs=count)):
+                return replace(capabilities, top_logprobs=count)
             if len(self._rejections) == rejections:
                 break
-        return dialect
+        return capabilities
 
-    def _takes(self, dialect: Dialect) -> bool:
+    def _takes(self, capabilities: ServerCapabilities) -> bool:
         def read(reply: Json) -> bool:
-            generation = read_generation(reply, with_logprobs=bool(dialect.top_logprobs))
-            return bool(generation.first_tokens or not dialect.top_logprobs)
+            generation = read_generation(reply, with_logprobs=bool(capabilities.top_logprobs))
+            return bool(generation.first_tokens or not capabilities.top_logprobs)
 
-        return bool(self._try(self._requests.generation(dialect, TEXT, LIMIT), read))
+        return bool(self._try(self._requests.generation(capabilities, TEXT, LIMIT), read))
 
     def _check_model(self, reply: Json) -> None:
         """Some servers answer to any name with the one model they have."""

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from icl.core.errors import TransportError
 from icl.core.records import Prompt
-from icl.models.api.shapes import Json
+from icl.models.api.responses import Json
 from icl.models.api.transport import MalformedError, RejectedError, Transport, WrongKeyError
 from icl.models.tokenizer import BaseTokenizer
 

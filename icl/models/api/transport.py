@@ -16,9 +16,9 @@ from icl.core.cache import Cache
 from icl.core.errors import IclError, TransportError
 from icl.core.hashing import generator
 from icl.core.records import Prompt
-from icl.core.spending import Meter, Price, Usage
-from icl.models.api.pacing import Pacer, retry_after
-from icl.models.api.shapes import MALFORMED, Json, read_usage
+from icl.core.spending import CostTracker, Price, Usage
+from icl.models.api.rate_limiting import RateLimiter, retry_after
+from icl.models.api.responses import MALFORMED, Json, read_usage
 from icl.models.estimate import estimate_tokens, most_tokens
 
 T = TypeVar("T")
@@ -69,7 +69,7 @@ class Transport:
         key_variable: str,
         timeout: float,
         retries: int,
-        pacer: Pacer,
+        rate_limiter: RateLimiter,
         price: Price | None,
     ) -> None:
         self.url = (base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL).rstrip("/")
@@ -91,20 +91,22 @@ class Transport:
             base_url=self.url, api_key=self._key or "none", timeout=timeout, max_retries=0
         )
         self._retries = retries
-        self._pacer = pacer
+        self._rate_limiter = rate_limiter
         self._price = price
         self._hidden_tokens = 0
-        self.meter = Meter()
+        self.cost_tracker = CostTracker()
         self.stopping = threading.Event()
 
     def complete(self, request: Request, read: Callable[[Json], T]) -> T:
         # At hundreds of requests a second the interpreter sets the pace, so needless work is spared:
         # an estimate that no limit reads, and the SDK's joining of addresses.
-        tokens = estimate_tokens(request.prompt) + request.max_output if self._pacer.limits_tokens else 0
+        tokens = (
+            estimate_tokens(request.prompt) + request.max_output if self._rate_limiter.limits_tokens else 0
+        )
         url = self.url + request.path
 
         def attempt() -> T:
-            self._sleep(self._pacer.delay(tokens, time.monotonic()))
+            self._sleep(self._rate_limiter.delay(tokens, time.monotonic()))
             with self._metered(request) as record:
                 reply = json.loads(self._client.post(url, body=request.body, cast_to=str))
                 record(reply)
@@ -138,14 +140,14 @@ class Transport:
                 # A server may add a prompt of its own, and bill for it.
                 self._hidden_tokens = max(self._hidden_tokens, usage.input_tokens - visible)
 
-        self.meter.hold(most)
+        self.cost_tracker.hold(most)
         try:
             yield record
         except openai.APIStatusError:
             usage = Usage()
             raise
         finally:
-            self.meter.settle(most, usage, self._price)
+            self.cost_tracker.settle(most, usage, self._price)
 
     def _retry(self, attempt: Callable[[], T], retries: int | None) -> T:
         if self.lacks_key:

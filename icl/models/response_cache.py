@@ -27,7 +27,7 @@ def _requests(
     return [(("score", own), prompt) for own, prompt in zip(choices, prompts, strict=True)]
 
 
-class Replies:
+class ResponseCache:
     """Replies are saved as they arrive, so a killed run loses only those in flight."""
 
     def __init__(self, engine: Engine, *, cache: bool = True) -> None:

@@ -8,10 +8,10 @@ from collections.abc import Hashable, Mapping
 from typing import BinaryIO
 
 from icl.core.errors import IclError, notify, suggest
-from icl.core.records import Demonstration, Example, folded
+from icl.core.records import Demonstration, Example, normalize_name
 from icl.data.rows import report_empty
 from icl.data.tables import read_rows
-from icl.prompts.task import Task, fraction, without_decimals
+from icl.tasks.task import Task, fraction, without_decimals
 
 #: As the column to split by, it stands for all of a task's identity columns.
 IDENTITIES = "identities"
@@ -29,7 +29,9 @@ class Table:
         by_column = None if split_by == IDENTITIES else split_by
         extra = filter(None, [task.unit, task.order, task.groups, *task.identities, by_column])
         self._columns = {name: renamed.get(name, name) for name in (*task.inputs, task.output, *extra)}
-        if folded(output := self._columns[task.output]) in [folded(self._columns[n]) for n in task.inputs]:
+        if normalize_name(output := self._columns[task.output]) in [
+            normalize_name(self._columns[n]) for n in task.inputs
+        ]:
             raise IclError(f"data.columns: {output!r} is both an input and the output.")
         self._offsets = array("q")
         self._spellings: dict[str, str] = {}
@@ -53,7 +55,7 @@ class Table:
         outputs: dict[int, int] = {}
         for number, place, found in read_rows(source, list(self._columns.values()), split=split):
             cells = {name: found[column] for name, column in self._columns.items()}
-            example = Example("", task.tidy(cells, place))
+            example = Example("", task.normalize_inputs(cells, place))
             if not example.text:
                 empty.append(place)
                 continue
@@ -105,7 +107,7 @@ class Table:
 
 
 def _category_key(cell: str) -> str:
-    return without_decimals(folded(cell))
+    return without_decimals(normalize_name(cell))
 
 
 def identity_group(identity: str, label: str) -> str:

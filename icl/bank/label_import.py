@@ -11,9 +11,9 @@ from icl.bank.sheets import Entry
 from icl.bank.store import Answer
 from icl.core import limits
 from icl.core.errors import IclError, notify, suggest
-from icl.core.records import Example, text_key
+from icl.core.records import Example, normalize_text
 from icl.data.spreadsheet import FORMULA_STARTS, from_spreadsheet_text
-from icl.prompts.task import Task
+from icl.tasks.task import Task
 
 PROBLEMS_SHOWN = 10
 _DATE_LIKE = re.compile(r"(?:[\d\W_]|jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec|[ap]m|(?<=\d)t)+", re.I)
@@ -164,7 +164,7 @@ def _could_become(original: str, seen: str) -> bool:
 
 
 def _retyped(original: str, seen: str) -> bool:
-    return text_key(original) == text_key(seen) or _could_become(original, seen)
+    return normalize_text(original) == normalize_text(seen) or _could_become(original, seen)
 
 
 def _resembles(original: str, seen: str) -> bool:

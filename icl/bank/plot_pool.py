@@ -8,12 +8,12 @@ from icl.bank.pool import load_pool
 from icl.bank.store import Store
 from icl.core.files import replacing
 from icl.data.sampling import sample
-from icl.retrieval.space import Space
+from icl.retrieval.space import EmbeddingSpace
 
 MOST_POINTS = 20_000
 
 
-def draw_pool(store: Store, space: Space, path: Path) -> None:
+def plot_pool(store: Store, space: EmbeddingSpace, path: Path) -> None:
     from matplotlib.figure import Figure
 
     pool = space.embed(sample(load_pool(store), MOST_POINTS, 0, "picture"))
@@ -23,9 +23,9 @@ def draw_pool(store: Store, space: Space, path: Path) -> None:
     x, y = (pool @ axes).T
     plot.scatter(x, y, s=5, c="#b8bcc4", alpha=0.6, linewidths=0, label="pool")
     groups = {
-        ("labelled", "o", "#0b63b6"): [shown.example for shown in store.labelled()],
+        ("labelled", "o", "#0b63b6"): [demo.example for demo in store.labelled()],
         ("pending", "^", "#e07b00"): store.pending(),
-        ("hold-out", "s", "#1b8a5a"): [shown.example for shown in store.labelled(holdout=True)],
+        ("hold-out", "s", "#1b8a5a"): [demo.example for demo in store.labelled(holdout=True)],
     }
     for (name, marker, colour), examples in groups.items():
         if examples:

@@ -22,17 +22,17 @@ class Trainer(Protocol):
     def train(self, demonstrations: Sequence[Demonstration], previous: Path | None, target: Path) -> None: ...
 
 
-class Shelf(Protocol):
+class CheckpointStore(Protocol):
     def fetch(self, trainer: Trainer, demonstrations: Sequence[Demonstration]) -> Path:
         """The file of the model for these labels, which is trained if it is not there."""
 
 
 def labels_digest(demonstrations: Sequence[Demonstration]) -> str:
-    return digest(sorted((list(shown.example.fields.values()), shown.output) for shown in demonstrations))
+    return digest(sorted((list(demo.example.fields.values()), demo.output) for demo in demonstrations))
 
 
 @dataclass(frozen=True)
-class CacheShelf:
+class CachedCheckpoints:
     """`rounds` holds how many labels there were after each round in which this learner selected.
 
     The models that were used longest ago make room, and are trained again if they are needed.

@@ -13,11 +13,11 @@ from icl.core.files import user_path
 from icl.core.hashing import digest
 from icl.core.records import Demonstration, Example
 from icl.data.sampling import sample, shuffled_units, weighted_sample
+from icl.eval.labelled_table import IDENTITIES, Table, identity_group
 from icl.eval.splits import describe_split, split_rows
 from icl.eval.study import Study, local_or_hub
-from icl.eval.table import IDENTITIES, Table, identity_group
-from icl.prompts.sources import DataSources
-from icl.prompts.task import Task, built_in_tasks, find_task, load_task
+from icl.tasks.sources import DataSources
+from icl.tasks.task import Task, built_in_tasks, find_task, load_task
 
 Rows = Sequence[Demonstration]
 

@@ -13,14 +13,14 @@ Blend = Annotated[
 ]
 
 
-class Pipeline(BaseModel):
+class InferenceOptions(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     smooth: bool = False
     calibrate: bool = False
     blend: Blend = 0.0
 
-    def overridden(self, asked: "Pipeline") -> Self:
+    def overridden(self, asked: "InferenceOptions") -> Self:
         """With the settings that `asked` names."""
         return self.model_copy(update=asked.model_dump(exclude_unset=True))
 
@@ -29,9 +29,11 @@ class Pipeline(BaseModel):
         return self.model_dump(exclude_defaults=True)
 
 
-def asked_for(**settings: bool | float | None) -> Pipeline:
+def asked_for(**settings: bool | float | None) -> InferenceOptions:
     """A setting of None is left to the bank."""
-    return Pipeline.model_validate({name: value for name, value in settings.items() if value is not None})
+    return InferenceOptions.model_validate(
+        {name: value for name, value in settings.items() if value is not None}
+    )
 
 
-PLAIN = Pipeline()
+PLAIN = InferenceOptions()

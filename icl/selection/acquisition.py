@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from icl.core.records import Demonstration, Example, Prediction
-from icl.learners.base import LabelledSet, Learner, Predictor, Reading
+from icl.learners.base import LabelledSet, Learner, ModelOutputs, Predictor
 from icl.selection.pool import TextPool
 
 Labels = Mapping[int, str]
 
 
-class Judge:
+class AcquisitionModel:
     """`setting` is what the learner is fitted to, but for the labels."""
 
     def __init__(self, learner: Learner, pool: TextPool, setting: LabelledSet) -> None:
@@ -23,13 +23,13 @@ class Judge:
     def __call__(self, labels: Labels, rows: Sequence[int]) -> Sequence[Prediction]:
         return self._fit(labels).predict(self._examples(rows), leave_out_same=True)
 
-    def read(self, labels: Labels, rows: Sequence[int]) -> Reading:
+    def read(self, labels: Labels, rows: Sequence[int]) -> ModelOutputs:
         return self._fit(labels).read(self._examples(rows))
 
     def sample(
-        self, labels: Labels, rows: Sequence[int], passes: int, draws: np.random.Generator
-    ) -> Iterator[Reading]:
-        return self._fit(labels).sample(self._examples(rows), passes, draws)
+        self, labels: Labels, rows: Sequence[int], passes: int, rng: np.random.Generator
+    ) -> Iterator[ModelOutputs]:
+        return self._fit(labels).sample(self._examples(rows), passes, rng)
 
     def _examples(self, rows: Sequence[int]) -> list[Example]:
         return [self._pool.examples[row] for row in rows]

@@ -14,13 +14,13 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator,
 from icl.core import limits
 from icl.core.errors import IclError, located, notify, suggest, validating
 from icl.core.files import user_path
-from icl.core.records import Demonstration, Example, folded
+from icl.core.records import Demonstration, Example, normalize_name
 from icl.core.yaml_reader import read_yaml
-from icl.prompts.sources import DataSources
-from icl.prompts.structured import as_json, change_between, is_structured, read_list, read_state
-from icl.prompts.template import check_template, replaced
+from icl.tasks.outputs.json_cells import as_json, change_between, is_structured, read_list, read_state
+from icl.tasks.sources import DataSources
+from icl.tasks.template import check_template, replaced
 
-BUILT_IN = Path(__file__).parent / "tasks"
+BUILT_IN = Path(__file__).parent / "built_in"
 
 
 def without_decimals(text: str) -> str:
@@ -83,9 +83,9 @@ class Task(BaseModel):
         if len(self.labels) == 1:
             raise ValueError("labels: a classification task needs at least two")
         for kind, names in ("labels", self.labels), ("label words", self.labels.values()):
-            if len(set(map(folded, names)) - {""}) < len(self.labels):
+            if len(set(map(normalize_name, names)) - {""}) < len(self.labels):
                 raise ValueError(f"the {kind} must be non-empty and differ by more than letter case")
-        if folded(self.output) in map(folded, self.inputs):
+        if normalize_name(self.output) in map(normalize_name, self.inputs):
             raise ValueError(
                 f"the output column {self.output!r} is also an input, which gives the answer away"
             )
@@ -135,8 +135,8 @@ class Task(BaseModel):
 
     @cached_property
     def _labels_by_spelling(self) -> dict[str, str]:
-        spellings = {folded(word): label for label, word in self.labels.items()}
-        return spellings | {folded(label): label for label in self.labels}
+        spellings = {normalize_name(word): label for label, word in self.labels.items()}
+        return spellings | {normalize_name(label): label for label in self.labels}
 
     @cached_property
     def _labels_by_position(self) -> dict[str, str]:
@@ -153,7 +153,7 @@ class Task(BaseModel):
             "", dict.fromkeys(self.inputs, "x") | listed | ({self.state: "{}"} if self.state else {})
         )
 
-    def tidy(self, fields: Mapping[str, str], place: str) -> dict[str, str]:
+    def normalize_inputs(self, fields: Mapping[str, str], place: str) -> dict[str, str]:
         """The inputs among `fields`, checked, and in one spelling."""
         tidied = {name: fields[name] for name in self.inputs}
         limits.check_texts(tidied.values(), place)
@@ -187,17 +187,17 @@ class Task(BaseModel):
         """The outputs that are right, where `output` is the stored one."""
         return read_list(output) if self.output_as == "answers" else [output]
 
-    def spoken(self, shown: Demonstration) -> str:
+    def verbalize(self, demo: Demonstration) -> str:
         """A demonstration's output as a prompt shows it."""
         if self.state:
             return as_json(
-                change_between(read_state(shown.example.fields[self.state]), read_state(shown.output))
+                change_between(read_state(demo.example.fields[self.state]), read_state(demo.output))
             )
-        return self.labels.get(shown.output) or self.accepted(shown.output)[0]
+        return self.labels.get(demo.output) or self.accepted(demo.output)[0]
 
     def find_label(self, value: str) -> str | None:
         """The label that `value` spells, by name or by its word."""
-        key = folded(value)
+        key = normalize_name(value)
         return self._labels_by_spelling.get(key) or self._labels_by_spelling.get(without_decimals(key))
 
     def is_position(self, value: str) -> bool:
@@ -223,8 +223,8 @@ class Task(BaseModel):
             names = {"position": map(str, range(len(options))), "letter": LETTERS}.get(given_as, options)
             if given_as == "text" and value in options:
                 return value
-            by_name = dict(zip(map(folded, names), options, strict=False))
-            if found := by_name.get(folded(value)) or by_name.get(without_decimals(value)):
+            by_name = dict(zip(map(normalize_name, names), options, strict=False))
+            if found := by_name.get(normalize_name(value)) or by_name.get(without_decimals(value)):
                 return found
             raise IclError(
                 f"{value!r:.60} is not the {given_as} of a choice. The task's `output_as` says whether the "
@@ -252,7 +252,7 @@ class Task(BaseModel):
             raise IclError(
                 f"A query of {self.name} needs text for: {', '.join(self.inputs)}. Got {query!r:.80}."
             )
-        return Example("", self.tidy(fields, "The query"))
+        return Example("", self.normalize_inputs(fields, "The query"))
 
 
 def built_in_tasks() -> dict[str, Path]:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from icl.core.records import Message, Prompt
-from icl.models.api.shapes import Json
+from icl.models.api.responses import Json
 from icl.models.api.transport import Request
 
 
 @dataclass(frozen=True)
-class Dialect:
+class ServerCapabilities:
     """What the probe found."""
 
     chat: bool
@@ -29,15 +29,25 @@ class Requests:
     extra: Json
 
     def generation(
-        self, dialect: Dialect, prompt: Prompt | list[int], limit: int, stop: Sequence[str] = ()
+        self,
+        capabilities: ServerCapabilities,
+        prompt: Prompt | list[int],
+        limit: int,
+        stop: Sequence[str] = (),
     ) -> Request:
-        body: Json = {dialect.limit_key: limit} | ({"temperature": 0} if dialect.temperature else {})
-        if dialect.chat:
+        body: Json = {capabilities.limit_key: limit} | (
+            {"temperature": 0} if capabilities.temperature else {}
+        )
+        if capabilities.chat:
             # No `stop`: some chat servers refuse it, and the reply is cut here in any case.
             prompt = [Message(role="user", content=prompt)] if isinstance(prompt, str) else prompt
-            body |= {"logprobs": True, "top_logprobs": dialect.top_logprobs} if dialect.top_logprobs else {}
+            body |= (
+                {"logprobs": True, "top_logprobs": capabilities.top_logprobs}
+                if capabilities.top_logprobs
+                else {}
+            )
             return self._request("/chat/completions", "messages", prompt, body, limit)
-        body |= {"logprobs": dialect.top_logprobs} if dialect.top_logprobs else {}
+        body |= {"logprobs": capabilities.top_logprobs} if capabilities.top_logprobs else {}
         body |= {"stop": list(stop)} if stop else {}
         return self._request("/completions", "prompt", prompt, body, limit)
 

@@ -9,7 +9,7 @@ from typing import Any
 from icl.core.errors import IclError, located
 from icl.core.hashing import digest
 from icl.core.names import UnknownSettingError, construct
-from icl.core.spending import Meter
+from icl.core.spending import CostTracker
 from icl.core.user_code import class_identity
 from icl.eval.study import MethodEntry, ModelEntry, Study, local_or_hub
 from icl.learners.base import Learner
@@ -17,7 +17,7 @@ from icl.learners.fewshot import FewShot
 from icl.learners.registry import backbone_of, find_learner_class
 from icl.models.engine import Engine
 from icl.models.registry import build_engine
-from icl.prompts.task import Task
+from icl.tasks.task import Task
 
 _FEW_SHOT_SETTINGS = inspect.signature(FewShot).parameters.keys() - {"engine_settings"}
 
@@ -52,7 +52,7 @@ def selecting_entry(method: MethodEntry, study: Study) -> ModelEntry | None:
     return matches[0] if matches else named
 
 
-def load_models(study: Study, task: Task, folder: Path, meter: Meter | None) -> dict[str, Model]:
+def load_models(study: Study, task: Task, folder: Path, cost_tracker: CostTracker | None) -> dict[str, Model]:
     """Every evaluated or selecting model, by its label. No weights are loaded yet."""
     entries = {entry.label: entry for entry in study.models}
     for method in study.methods:
@@ -65,7 +65,7 @@ def load_models(study: Study, task: Task, folder: Path, meter: Meter | None) -> 
     models = {}
     for weights, group in by_weights.items():
         cls = find_learner_class(group[0].model)
-        source = cls or _load_engine(group, folder, meter)
+        source = cls or _load_engine(group, folder, cost_tracker)
         for entry in group:
             models[entry.label] = _build(entry, source, task, weights, folder)
     return models
@@ -75,7 +75,7 @@ def _engine_settings(entry: ModelEntry) -> dict[str, Any]:
     return {key: value for key, value in entry.settings.items() if key not in _FEW_SHOT_SETTINGS}
 
 
-def _load_engine(group: Sequence[ModelEntry], folder: Path, meter: Meter | None) -> Engine:
+def _load_engine(group: Sequence[ModelEntry], folder: Path, cost_tracker: CostTracker | None) -> Engine:
     scheme, _, name = group[0].model.partition(":")
     limits = [entry.max_context for entry in group]
     widest = None if None in limits else max(filter(None, limits))
@@ -89,12 +89,12 @@ def _load_engine(group: Sequence[ModelEntry], folder: Path, meter: Meter | None)
     except UnknownSettingError as error:
         subject, key, known = error.args
         raise UnknownSettingError(subject, key, [*known, *sorted(_FEW_SHOT_SETTINGS - set(known))]) from None
-    limited = meter and meter.limit is not None and engine.remote
+    limited = cost_tracker and cost_tracker.limit is not None and engine.remote
     if limited and any(entry.settings.get("cache") is False for entry in group):
         raise IclError(
             f"Model {spec}: with `cache: false`, a stop at the cost limit would lose paid replies."
         )
-    engine.connect(meter)
+    engine.connect(cost_tracker)
     return engine
 
 

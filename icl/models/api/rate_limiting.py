@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 
 
-class Pacer:
+class RateLimiter:
     """Spaces requests evenly, since servers enforce a limit per minute over shorter spans too."""
 
     def __init__(self, requests_per_minute: float | None, tokens_per_minute: float | None) -> None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 
 from icl.core.errors import IclError
-from icl.core.records import folded, whole_characters
+from icl.core.records import normalize_name, replace_surrogates
 
 #: In a change of state, None removes a slot.
 State = dict[str, str | None]
@@ -21,7 +21,7 @@ def _decode(text: str) -> object:
 
 
 def as_json(value: object) -> str:
-    return whole_characters(json.dumps(value, ensure_ascii=False, sort_keys=True))
+    return replace_surrogates(json.dumps(value, ensure_ascii=False, sort_keys=True))
 
 
 def is_structured(cell: str) -> bool:
@@ -62,4 +62,4 @@ def _as_state(value: object) -> State | None:
     """Letter case and spacing do not count."""
     if not isinstance(value, Mapping) or not all(isinstance(x, str | None) for x in value.values()):
         return None
-    return {folded(slot): folded(x or "") or None for slot, x in value.items()}
+    return {normalize_name(slot): normalize_name(x or "") or None for slot, x in value.items()}

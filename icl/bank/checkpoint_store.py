@@ -8,10 +8,10 @@ from tempfile import TemporaryFile
 from icl.core.errors import IclError, notify
 from icl.core.files import inside, write_atomic
 from icl.core.records import Demonstration
-from icl.learners.shelf import CacheShelf, Trainer, labels_digest
+from icl.learners.checkpoint_store import CachedCheckpoints, Trainer, labels_digest
 
 
-class BankShelf:
+class BankCheckpoints:
     def __init__(self, bank: Path, *, selecting: bool = False) -> None:
         self._bank = bank
         self._selecting = selecting
@@ -23,7 +23,7 @@ class BankShelf:
             notify(
                 f"{self._bank / 'models'} leads out of the bank, so the trained model is kept in the cache."
             )
-            return CacheShelf().fetch(trainer, demonstrations)
+            return CachedCheckpoints().fetch(trainer, demonstrations)
         path, mark = folder / f"{labels_digest(demonstrations)}.safetensors", folder / "selected.txt"
         stored = list(folder.glob("*.safetensors"))
         marked = mark.read_bytes() if trainer.uses_previous and mark.is_file() else None
@@ -31,7 +31,7 @@ class BankShelf:
         if path not in stored:
             if not self._is_writable():
                 notify(f"{self._bank} cannot be written, so the trained model is kept in the cache.")
-                return CacheShelf().fetch(trainer, demonstrations)
+                return CachedCheckpoints().fetch(trainer, demonstrations)
             trainer.train(demonstrations, previous, path)
         if self._selecting:
             write_atomic(mark, path.name)

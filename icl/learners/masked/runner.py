@@ -12,7 +12,7 @@ from transformers import get_linear_schedule_with_warmup
 
 from icl.core import progress
 from icl.core.errors import IclError
-from icl.learners.base import Reading
+from icl.learners.base import ModelOutputs
 from icl.learners.masked.inputs import Encoded
 from icl.learners.masked.networks import Network
 from icl.learners.masked.settings import FineTuning
@@ -23,11 +23,11 @@ LARGEST_GRADIENT = 1.0
 
 
 @contextmanager
-def seeded(draws: np.random.Generator, device: torch.device) -> Iterator[None]:
+def seeded(rng: np.random.Generator, device: torch.device) -> Iterator[None]:
     """Dropout takes no generator, so PyTorch's own is seeded, and put back afterwards."""
     others = [] if device.type == "cpu" else range(torch.accelerator.device_count())
     with torch.random.fork_rng(others, device_type=device.type if others else "cuda"):
-        (torch.manual_seed if others else torch.default_generator.manual_seed)(int(draws.integers(2**62)))
+        (torch.manual_seed if others else torch.default_generator.manual_seed)(int(rng.integers(2**62)))
         yield
 
 
@@ -35,7 +35,7 @@ def training_steps(examples: int, settings: FineTuning) -> int:
     return max(settings.min_steps, settings.epochs * math.ceil(examples / settings.batch_size))
 
 
-class Passes:
+class ModelRunner:
     def __init__(self, network: Network, device: torch.device, *, mixed_precision: bool) -> None:
         self._network = network.to(device).eval()
         self._device = device
@@ -48,7 +48,7 @@ class Passes:
         items: Sequence[Encoded],
         targets: Sequence[int],
         settings: FineTuning,
-        draws: np.random.Generator,
+        rng: np.random.Generator,
     ) -> None:
         """AdamW, with a linear warm-up and decay. The model after the last step is the result."""
         network, size, steps = self._network, settings.batch_size, training_steps(len(items), settings)
@@ -57,7 +57,7 @@ class Passes:
         optimiser = torch.optim.AdamW(learned, settings.learning_rate, fused=True)
         schedule = get_linear_schedule_with_warmup(optimiser, round(settings.warmup * steps), steps)
         scaler = torch.GradScaler(self._device.type, enabled=self._mixed and self._half == torch.float16)
-        epochs = (draws.permutation(len(items)).tolist() for _ in count())
+        epochs = (rng.permutation(len(items)).tolist() for _ in count())
         batches = (order[start : start + size] for order in epochs for start in range(0, len(order), size))
         network.train()
         with progress.bar("Training", steps) as advance:
@@ -77,23 +77,25 @@ class Passes:
                 advance(1)
         network.eval()
 
-    def read(self, items: Sequence[Encoded]) -> Reading:
+    def read(self, items: Sequence[Encoded]) -> ModelOutputs:
         """Probabilities and features come from the same pass."""
         return self._read(items, self._contexts(items))
 
-    def sample(self, items: Sequence[Encoded], passes: int, draws: np.random.Generator) -> Iterator[Reading]:
+    def sample(
+        self, items: Sequence[Encoded], passes: int, rng: np.random.Generator
+    ) -> Iterator[ModelOutputs]:
         """With dropout on."""
         contexts = self._contexts(items)
         for _ in range(passes):
             self._network.train()
             try:
-                with seeded(draws, self._device):
+                with seeded(rng, self._device):
                     reading = self._read(items, contexts)
             finally:
                 self._network.eval()
             yield reading
 
-    def _read(self, items: Sequence[Encoded], contexts: Tensor) -> Reading:
+    def _read(self, items: Sequence[Encoded], contexts: Tensor) -> ModelOutputs:
         most_choices = max(len(item.plain) for item in items)
 
         def run(rows: list[int]) -> list[Tensor]:
@@ -105,7 +107,7 @@ class Passes:
         probabilities, features, first = self._by_length("Scoring", [item.length for item in items], run)
         if not probabilities.isfinite().all():
             raise IclError("The trained model gives no finite probabilities. Set a lower learning_rate.")
-        return Reading(probabilities.numpy(), features.numpy(), first.numpy())
+        return ModelOutputs(probabilities.numpy(), features.numpy(), first.numpy())
 
     def _contexts(self, items: Sequence[Encoded]) -> Tensor:
         def run(rows: list[int]) -> list[Tensor]:

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
-from icl.core.records import folded
+from icl.core.records import normalize_name
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
 def _strict(text: str) -> str:
     """Letter case, spacing and a final full stop aside. Other signs count: -5 is not 5."""
-    return folded(text).removesuffix(".")
+    return normalize_name(text).removesuffix(".")
 
 
 def _squad(text: str) -> str:
@@ -40,7 +40,7 @@ MATCHERS: dict[str, Callable[[str, str], float]] = {
 }
 
 
-def credit(matcher: str, output: str | None, accepted: Sequence[str]) -> float:
+def example_score(matcher: str, output: str | None, accepted: Sequence[str]) -> float:
     return 0.0 if output is None else float(max(MATCHERS[matcher](output, gold) for gold in accepted))
 
 

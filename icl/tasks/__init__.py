@@ -1,0 +1,1 @@
+"""Tasks: their columns, their wording, and the type of their outputs."""

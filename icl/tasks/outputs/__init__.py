@@ -1,0 +1,1 @@
+"""One output type for each kind of task."""
