@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Command-line options that several commands share, and their parsers."""
 
 import json
 from pathlib import Path
@@ -21,27 +21,31 @@ ModelSettings = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Another setting of the model.")
 ]
 
-_OPTIONS_OF_THEIR_OWN = ("self", "n", "method", "model", "model_settings", "source", "show_prompt")
+# These are arguments of the calls that receive the settings, so --set must not supply them.
+_RESERVED_KEYS = ("self", "n", "method", "model", "model_settings", "source", "show_prompt")
 
 
 def settings(pairs: list[str] | None, **named: object) -> dict[str, Any]:
-    """A value is JSON if it can be, and else text."""
-    found: dict[str, Any] = {key: value for key, value in named.items() if value is not None}
+    """Merge KEY=VALUE pairs with the named options that are not None.
+
+    A value is parsed as JSON if possible, and is otherwise kept as text.
+    """
+    parsed: dict[str, Any] = {key: value for key, value in named.items() if value is not None}
     for pair in pairs or []:
         key, equals, value = pair.partition("=")
         if not equals:
             raise typer.BadParameter(f"Write {pair!r} as KEY=VALUE.")
-        if key in _OPTIONS_OF_THEIR_OWN:
+        if key in _RESERVED_KEYS:
             raise typer.BadParameter(f"{key} is not a setting. See --help for its option.")
         try:
-            found[key] = json.loads(value)
+            parsed[key] = json.loads(value)
         except ValueError:
-            found[key] = value
-    return found
+            parsed[key] = value
+    return parsed
 
 
 def names(listed: str | None) -> list[str] | None:
-    """A list pasted from a file may start with its BOM."""
+    """Split a comma-separated list, dropping the byte order mark that text pasted from a file may have."""
     if listed is None:
         return None
     return [name.strip() for name in listed.removeprefix("\ufeff").split(",") if name.strip()]

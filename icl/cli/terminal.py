@@ -1,4 +1,4 @@
-"""Showing users' text in a terminal, as text."""
+"""Prints users' text in a terminal without interpreting it."""
 
 import re
 
@@ -6,9 +6,10 @@ from rich.console import Console
 
 
 def plain_console(*, stderr: bool = False, width: int | None = None) -> Console:
+    """Return a rich console that applies no markup, highlighting or emoji codes."""
     return Console(markup=False, highlight=False, emoji=False, stderr=stderr, width=width)
 
 
 def printable(text: str) -> str:
-    """Without the control characters through which a text could drive the terminal."""
+    """Replace the control characters with which a text could send commands to the terminal."""
     return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)

@@ -1,4 +1,4 @@
-"""Arrays with a row for each row of a pool, which may be larger than the memory."""
+"""Allocates and slices arrays with one row per pool row, which may be too large for memory."""
 
 import math
 import os
@@ -14,26 +14,31 @@ from icl.core.files import writing
 
 Number = TypeVar("Number", bound=np.generic)
 
-#: An array of more bytes lives in a file, so that the system can drop its pages.
+#: A larger array is memory-mapped from a file, so that the system can page it out.
 MAPPED_BYTES = 2**28
+#: The number of array elements in one block of rows.
 BLOCK_CELLS = 2**22
 
 
 def allocate(rows: int, width: int, dtype: type[Number]) -> NDArray[Number]:
-    """Not filled. A large one is mapped from a file in the cache folder, which goes when the array does."""
+    """Return an uninitialised array.
+
+    A large one is memory-mapped from a temporary file in the cache folder, which is deleted with the array.
+    """
     size = math.prod((rows, width, np.dtype(dtype).itemsize))
     if size <= MAPPED_BYTES:
         return np.empty((rows, width), dtype)
-    with writing(folder := cache_folder()):
+    folder = cache_folder()
+    with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         with TemporaryFile(dir=folder) as file:
-            # A full disk is an error now, and would kill the process later.
+            # Reserve the space now: a full disk would otherwise kill the process on a later write.
             if hasattr(os, "posix_fallocate"):
                 os.posix_fallocate(file.fileno(), 0, size)
             return np.asarray(np.memmap(file, dtype, "w+", shape=(rows, width)))
 
 
 def blocks(rows: int, width: int) -> Iterator[slice]:
-    """The rows, so many at a time that a block of this width is small."""
+    """Split `rows` rows of the given width into consecutive slices of about BLOCK_CELLS elements."""
     step = max(1, BLOCK_CELLS // max(1, width))
     return (slice(start, start + step) for start in range(0, rows, step))

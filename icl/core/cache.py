@@ -1,4 +1,4 @@
-"""A content-keyed store that several threads and processes can share. Deleting it loses only time."""
+"""An on-disk cache, keyed by content, that threads and processes can share. It is safe to delete."""
 
 import os
 import sqlite3
@@ -13,39 +13,46 @@ from icl.core.files import user_path
 
 
 def cache_folder() -> Path:
+    """Return the folder that ICL_CACHE names, or else the user's default cache folder."""
     return user_path(os.environ.get("ICL_CACHE") or user_cache_path("icl-kit"))
 
 
-def make_room(newest: Path, most_bytes: int) -> None:
-    """Of the files beside `newest` that are named like it, by a hash, delete those used longest ago."""
-    # Another process may be tidying too.
+def make_room(newest: Path, max_bytes: int) -> None:
+    """Delete the least recently used files beside `newest`, so that the rest fit in `max_bytes`.
+
+    Only files named like `newest` (a hash and the same suffix) count. `newest` itself is always kept.
+    """
+    # Another process may be deleting the same files.
     with suppress(OSError):
-        used = 0
+        total_bytes = 0
         for path in sorted(
             newest.parent.glob("[0-9a-f]" * len(newest.stem) + newest.suffix),
             key=lambda path: -path.stat().st_mtime,
         ):
-            used += path.stat().st_size
-            if used > most_bytes and path != newest:
+            total_bytes += path.stat().st_size
+            if total_bytes > max_bytes and path != newest:
                 path.unlink()
 
 
 class Cache:
+    """A key-value store in one SQLite file of the cache folder."""
+
     def __init__(self, name: str) -> None:
         self._name = name
 
     @property
     def path(self) -> Path:
-        # Found at each use, so that a copy sent to another machine uses that machine's folder.
+        # Resolved on each use, so that a copy sent to another machine uses the folder there.
         return cache_folder() / f"{self._name}.sqlite"
 
     def get(self, keys: Iterable[str]) -> dict[str, bytes]:
-        """The entries that exist among `keys`."""
+        """Return the stored values by key. Missing keys are left out."""
         query = "SELECT key, value FROM entries WHERE key = ?"
         with self._connect() as database:
             return dict(row for key in keys for row in database.execute(query, (key,)))
 
     def put(self, entries: Mapping[str, bytes]) -> None:
+        """Store the entries. A key that already exists keeps its value."""
         with self._connect() as database, database:
             database.executemany("INSERT OR IGNORE INTO entries VALUES (?, ?)", entries.items())
 

@@ -1,4 +1,4 @@
-"""Telling one set of model weights from another, without loading them."""
+"""Identifies the version of a model checkpoint without loading its weights."""
 
 import hashlib
 from pathlib import Path
@@ -9,11 +9,12 @@ from icl.core.hashing import digest
 
 
 def checkpoint_revision(name: str, revision: str | None = None) -> str:
-    """The commit of a hub model, or a hash of a local model folder's files."""
-    if (folder := Path(name)).is_dir():
+    """Return the commit of a hub model, or a hash of the files in a local model folder."""
+    folder = Path(name)
+    if folder.is_dir():
         files = {path.relative_to(folder): path for path in folder.rglob("*") if path.is_file()}
-        visible = [part for part in files if not any(piece.startswith(".") for piece in part.parts)]
-        return digest({part.as_posix(): file_digest(files[part]) for part in visible})
+        visible = [relative for relative in files if not any(part.startswith(".") for part in relative.parts)]
+        return digest({relative.as_posix(): file_digest(files[relative]) for relative in visible})
 
     from huggingface_hub import hf_hub_download
 
@@ -27,24 +28,28 @@ def checkpoint_revision(name: str, revision: str | None = None) -> str:
 
 
 def hub_revision(name: str, revision: str) -> str | None:
-    """What to tell a library that loads the weights. A folder's hash would mean nothing to it."""
+    """Return the `revision` argument for `from_pretrained`, which is None for a local folder."""
     return None if Path(name).is_dir() else revision
 
 
 def require_unchanged(name: str, revision: str) -> None:
-    """Weights load later than their revision was taken, and perhaps on another machine."""
+    """Raise if a local model folder no longer matches `revision`.
+
+    Weights are loaded some time after their revision was recorded, and perhaps on another machine.
+    """
     if Path(name).is_dir() and checkpoint_revision(name) != revision:
-        raise IclError(f"The files in {name} are not those that the run started with.")
+        raise IclError(f"The files in {name} have changed since the run started.")
 
 
 def file_digest(path: Path) -> str:
-    # Weights run to gigabytes, so each state of a file is hashed once.
+    """Return the SHA-256 hash of a file's content."""
+    # Weights can be gigabytes, so the hash is cached by the file's path, size and timestamps.
     status = path.stat()
     key = digest(path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     cache = Cache("files")
-    known = cache.get([key])
-    if not known:
+    cached = cache.get([key])
+    if not cached:
         with path.open("rb") as file:
-            known = {key: hashlib.file_digest(file, "sha256").digest()}
-        cache.put(known)
-    return known[key].hex()
+            cached = {key: hashlib.file_digest(file, "sha256").digest()}
+        cache.put(cached)
+    return cached[key].hex()

@@ -1,4 +1,4 @@
-"""A connection to a Ray cluster. Importing this needs the `ray` extra."""
+"""Connects to a Ray cluster. Importing this module needs the `ray` extra."""
 
 import os
 import sys
@@ -8,7 +8,8 @@ from importlib.metadata import version
 
 from icl.core.errors import IclError, first_line
 
-# Ray reads both as it is imported. Under `uv run` it would upload the working folder to every node.
+# Ray reads both variables on import. Without the second, under `uv run` it would upload the working folder to
+# every node.
 os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
 os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
 
@@ -19,7 +20,7 @@ RETRIES = 3
 
 @contextmanager
 def connected(address: str) -> Iterator[None]:
-    """A connection that the caller has made already is used, and left open."""
+    """Connect to Ray for the duration of the block. An existing connection is reused and left open."""
     if address.startswith("ray://"):
         raise IclError(
             "A ray:// client cannot stream results. Run on a node of the cluster, with --ray auto."
@@ -27,9 +28,10 @@ def connected(address: str) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
+    options = {"include_dashboard": False} if address == "local" else {}
     try:
-        # Workers' logs would go to standard output, which is for results.
-        ray.init(address, log_to_driver=False, **({"include_dashboard": False} if address == "local" else {}))
+        # Workers' logs would go to standard output, which is reserved for results.
+        ray.init(address, log_to_driver=False, **options)
     except (ConnectionError, RuntimeError, ValueError) as error:
         raise IclError(f"No Ray cluster answers at {address!r}: {first_line(error)}") from None
     try:
@@ -39,12 +41,12 @@ def connected(address: str) -> Iterator[None]:
 
 
 def send_code(cls: type) -> None:
-    """A user's module is not on the workers, so its code goes with the task."""
+    """Make Ray send the code of a user's class with each task, since workers cannot import its module."""
     if not cls.__module__.startswith("icl."):
         ray.cloudpickle.register_pickle_by_value(sys.modules[cls.__module__])
 
 
 def require_release(release: str) -> None:
-    """On a worker."""
+    """Raise if this Ray worker does not have version `release` of icl-kit."""
     if version("icl-kit") != release:
         raise IclError(f"A Ray worker has icl-kit {version('icl-kit')}. Install {release} on every node.")

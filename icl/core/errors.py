@@ -1,4 +1,4 @@
-"""Errors and notices that are meant for users."""
+"""The errors and warnings that users see, and helpers that word them."""
 
 import difflib
 import importlib.util
@@ -10,26 +10,51 @@ from pydantic import ValidationError
 
 
 class IclError(ValueError):
-    """A mistake that the user can mend. The message names the cause and the remedy."""
+    """Raised for a problem that the user can fix, such as a wrong name, setting or file.
+
+    It is a `ValueError`. The message names the cause and the remedy.
+
+    Example:
+        >>> try:
+        ...     icl.select(["a text", "another text"], 1, method="randon")
+        ... except icl.IclError as error:
+        ...     print(error)
+        Unknown method 'randon'. Did you mean 'random'?...
+    """
 
 
 class ContextOverflowError(IclError):
-    """A prompt and its answer are longer than the model's context."""
+    """Raised when a prompt and its answer do not fit in the model's context."""
 
 
 class TransportError(IclError):
-    """A server gave no valid reply. Nothing is cached, and a later run asks again."""
+    """Raised when a server gives no valid reply. Nothing is cached, so a later run asks again."""
 
 
 class Notice(UserWarning):
-    """Something was capped, skipped or counted, and the work went on."""
+    """A warning that something was capped, skipped or approximated, and that the work continued.
+
+    It is a `UserWarning`, so the `warnings` module can silence it, record it or turn it into an error.
+
+    Example:
+        >>> import warnings
+        >>> import numpy as np
+        >>> with warnings.catch_warnings(record=True, action="always", category=icl.Notice) as caught:
+        ...     picks = icl.select(np.eye(3), 5, method="random")
+        >>> len(picks)
+        3
+        >>> print(caught[-1].message)
+        5 picks ... 3 distinct...
+    """
 
 
 def notify(message: str) -> None:
+    """Issue a `Notice` warning."""
     warnings.warn(message, Notice, stacklevel=2)
 
 
 def require_extra(extra: str, purpose: str, module: str | None = None) -> None:
+    """Raise, with the install command, if an optional dependency is missing."""
     if importlib.util.find_spec(module or extra) is None:
         raise IclError(
             f"{purpose} needs {extra}. Install it with `pip install 'icl-kit[{extra}]'`, "
@@ -38,23 +63,24 @@ def require_extra(extra: str, purpose: str, module: str | None = None) -> None:
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or else lists them."""
+    """Return a sentence that suggests the closest known name, or lists the names if none is close."""
     options = list(known)
     if not options:
         return ""
-    by_folded = {option.casefold(): option for option in options}
-    if close := difflib.get_close_matches(name.casefold(), by_folded, n=1):
-        return f"Did you mean {by_folded[close[0]]!r}?"
+    by_lowercase = {option.casefold(): option for option in options}
+    if matches := difflib.get_close_matches(name.casefold(), by_lowercase, n=1):
+        return f"Did you mean {by_lowercase[matches[0]]!r}?"
     return f"Choose from: {', '.join(options[:20])}{', ...' if len(options) > 20 else ''}."
 
 
 def first_line(error: BaseException) -> str:
+    """Return the first line of an error's message, or the error's type if it has no message."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
 
 
 @contextmanager
 def located(place: object) -> Iterator[None]:
-    """Say where a mistake stands."""
+    """Prefix `place`, such as a file and line, to any IclError raised in the block."""
     try:
         yield
     except IclError as error:
@@ -63,7 +89,10 @@ def located(place: object) -> Iterator[None]:
 
 @contextmanager
 def validating(subject: object, keys: Iterable[str] = ()) -> Iterator[None]:
-    """Turn pydantic's report into one message about `subject`, whose top-level `keys` are offered."""
+    """Turn a pydantic ValidationError raised in the block into one IclError about `subject`.
+
+    `keys` are the valid top-level keys, from which a replacement for an unknown key is suggested.
+    """
     try:
         yield
     except ValidationError as error:
@@ -73,8 +102,10 @@ def validating(subject: object, keys: Iterable[str] = ()) -> Iterator[None]:
             message = "unknown key" if unknown else item["msg"].removeprefix("Value error, ")
             if isinstance(item["input"], str | int | float) and not unknown:
                 message += f" (got {item['input']!r:.60})"
-            if unknown and len(item["loc"]) == 1 and (advice := suggest(str(item["loc"][0]), keys)):
-                message += f". {advice}"
+            if unknown and len(item["loc"]) == 1:
+                advice = suggest(str(item["loc"][0]), keys)
+                if advice:
+                    message += f". {advice}"
             place = ".".join(map(str, item["loc"]))
             problems.append(f"{place}: {message}" if place else message)
         raise IclError(f"{subject}: {'; '.join(problems[:5])}") from None

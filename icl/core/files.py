@@ -1,4 +1,4 @@
-"""Reading files with clear errors, and writing them whole or not at all."""
+"""Reads files with clear error messages, and writes them atomically."""
 
 import gzip
 import json
@@ -13,17 +13,17 @@ from typing import TextIO
 from icl.core import limits
 from icl.core.errors import IclError
 
-BLOCK = 2**22
+READ_SIZE = 2**22
 
 
 def user_path(name: str | Path) -> Path:
-    """With `~` for the home folder. A name such as Excel's `~$book.xlsx` stays as it is."""
+    """Return the path with `~` expanded. A name such as Excel's `~$book.xlsx` is left as it is."""
     return Path(os.path.expanduser(name))  # noqa: PTH111
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Name the file and the cause when it cannot be read."""
+    """Turn a read error in the block into an IclError that names the file and the cause."""
     try:
         yield
     except UnicodeDecodeError:
@@ -34,39 +34,49 @@ def reading(path: Path) -> Iterator[None]:
 
 @contextmanager
 def lines_of(path: Path) -> Iterator[TextIO]:
-    """An open text file, packed if it ends in .gz. A quick first pass refuses one that is past a limit."""
+    """Open a UTF-8 text file, decompressing it if its name ends in .gz.
+
+    A quick first pass rejects a file that is over a size limit.
+    """
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     with reading(path), opener(path, "rt", encoding="utf-8-sig") as file:
         size = lines = line_length = 0
-        # A pipe can be read only once.
-        while path.is_file() and (block := file.read(BLOCK)):
-            limits.check_unpacked(size := size + len(block), path)
-            if line_length + len(block.partition("\n")[0]) > limits.LINE_CHARACTERS:
-                most = f"{limits.LINE_CHARACTERS:,} characters"
-                raise IclError(f"{path}, line {lines + 1}: the line is over the limit of {most}.")
-            limits.check_rows(lines := lines + block.count("\n"), path)
-            line_length = len(block.rpartition("\n")[2]) + line_length * ("\n" not in block)
+        # A pipe can be read only once, so it gets no first pass.
+        while path.is_file() and (block := file.read(READ_SIZE)):
+            size += len(block)
+            limits.check_unpacked(size, path)
+            line_length += len(block.partition("\n")[0])
+            if line_length > limits.LINE_CHARACTERS:
+                limit = f"{limits.LINE_CHARACTERS:,} characters"
+                raise IclError(f"{path}, line {lines + 1}: the line is over the limit of {limit}.")
+            lines += block.count("\n")
+            limits.check_rows(lines, path)
+            if "\n" in block:
+                line_length = len(block.rpartition("\n")[2])
         if size:
             file.seek(0)
         yield file
 
 
 def stored_bytes(path: Path) -> bytes:
-    """A whole file of a bank or a run, unpacked if it ends in .gz."""
+    """Read a whole file of a bank or a run, decompressing it if its name ends in .gz."""
     with reading(path):
         if path.exists() and not path.is_file():
             raise IclError(f"{path} is not a plain file.")
         if path.suffix != ".gz":
             return path.read_bytes()
         with gzip.open(path) as file:
-            while file.read(BLOCK):
+            while file.read(READ_SIZE):
                 limits.check_unpacked(file.tell(), path)
             file.seek(0)
             return file.read()
 
 
 def inside(folder: Path, *parts: str) -> Path:
-    """A path to write to, in a folder that may be someone else's and hold links."""
+    """Join `parts` to `folder`, and raise if a symbolic link leads the path out of the folder.
+
+    A bank or run folder may come from someone else, so its links are not trusted when writing.
+    """
     path = folder.joinpath(*parts)
     if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)):
         raise IclError(f"{path} is a link that leads out of {folder}. Replace it with a copy.")
@@ -75,7 +85,7 @@ def inside(folder: Path, *parts: str) -> Path:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Name the file and the cause when it cannot be written."""
+    """Turn a write error in the block into an IclError that names the file and the cause."""
     try:
         yield
     except OSError as error:
@@ -84,24 +94,24 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a draft, which takes the place of `path` only once it is whole and on the disk."""
+    """Yield a temporary path to write to. It replaces `path` once it is complete and flushed to disk."""
     if path.is_dir():
         raise IclError(f"{path} is a folder. Name a file.")
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            yield draft
-            with draft.open("r+b") as file:
+            yield temporary
+            with temporary.open("r+b") as file:
                 os.fsync(file.fileno())
-            draft.replace(path)
+            temporary.replace(path)
             _sync_folder(path.parent)
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
 
 
 def _sync_folder(folder: Path) -> None:
-    """So that a new name outlasts a power cut. Windows and some network disks cannot."""
+    """Flush a folder so that a rename survives a power cut. Windows and some network disks cannot."""
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -111,8 +121,8 @@ def _sync_folder(folder: Path) -> None:
 
 
 def write_atomic(path: Path, content: str | bytes) -> None:
-    with replacing(path) as draft:
-        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+    with replacing(path) as temporary:
+        temporary.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 def write_json(path: Path, content: object) -> None:

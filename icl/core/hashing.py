@@ -7,11 +7,14 @@ import numpy as np
 
 
 def digest(*parts: object) -> str:
-    """A hash of JSON-like values."""
+    """Return a stable hash of JSON-like values."""
     encoded = json.dumps(parts, sort_keys=True, default=str).encode()
     return hashlib.sha256(encoded).hexdigest()[:32]
 
 
 def generator(seed: int, *purpose: object) -> np.random.Generator:
-    """A generator of its own for each (seed, purpose), so that no draw shifts another."""
+    """Return an independent random generator for a seed and a purpose.
+
+    Each use of randomness has its own generator, so adding a draw in one place changes no other.
+    """
     return np.random.default_rng(int(digest(int(seed), *purpose), 16))

@@ -1,4 +1,4 @@
-"""How large an input may be. Each limit lies above what real work needs, and docs/limits.md lists them."""
+"""Limits on the size of inputs. Each is well above what real work needs; docs/limits.md lists them."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,7 +9,7 @@ from icl.core.records import replace_surrogates
 TEXT_CHARACTERS = 10_000_000
 LINE_CHARACTERS = 50_000_000
 ROWS = 50_000_000
-#: A packed file may unpack to this size, or to so many times its own if that is more.
+#: A compressed file may expand to UNPACKED_BYTES, or to UNPACKED_TIMES its own size if that is larger.
 UNPACKED_BYTES, UNPACKED_TIMES = 2**30, 100
 YAML_CHARACTERS = 1_000_000
 YAML_DEPTH = 30
@@ -19,7 +19,10 @@ CELLS = 50_000
 
 
 def check_texts(texts: Iterable[str], place: object) -> None:
-    """A `\\u` escape or a command line can hold half of a character, which no file or tokenizer takes."""
+    """Raise if a text is too long or contains a lone surrogate.
+
+    A `\\u` escape or a command line can produce such half characters, which files and tokenizers reject.
+    """
     for text in texts:
         check_length(len(text), place)
         if text != replace_surrogates(text):
@@ -39,6 +42,7 @@ def check_rows(rows: int, place: object) -> None:
 
 
 def check_unpacked(size: int, path: Path) -> None:
+    """Raise if `size`, the decompressed size of the file so far, is over the limit."""
     if size > UNPACKED_BYTES and size > UNPACKED_TIMES * path.stat().st_size:
         raise IclError(
             f"{path} unpacks to over {UNPACKED_BYTES / 2**30:g} GB and {UNPACKED_TIMES} times its size, "

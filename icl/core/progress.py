@@ -1,4 +1,4 @@
-"""Progress on standard error. Any layer reports it; it is drawn only inside `displayed()`."""
+"""Progress bars and log lines on standard error, shown only inside `displayed()`."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,6 +12,7 @@ _display: ContextVar[Progress | None] = ContextVar("progress", default=None)
 
 @contextmanager
 def displayed(enabled: bool = True) -> Iterator[None]:
+    """Show the progress that any code reports during the block."""
     if not enabled:
         yield
         return
@@ -35,7 +36,7 @@ def displayed(enabled: bool = True) -> Iterator[None]:
 
 @contextmanager
 def bar(description: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yields a function that advances the bar."""
+    """Add a progress bar for the block, and yield a function that advances it by a number of steps."""
     display = _display.get()
     if display is None:
         yield lambda steps: None
@@ -48,6 +49,6 @@ def bar(description: str, total: int) -> Iterator[Callable[[int], None]]:
 
 
 def log(message: str) -> None:
-    """A line that stays, so that a log file shows progress too."""
+    """Print a permanent line. Unlike a bar, it also appears when standard error goes to a file."""
     if display := _display.get():
         display.console.print(message, markup=False, highlight=False, emoji=False, soft_wrap=True)

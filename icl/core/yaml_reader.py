@@ -1,4 +1,4 @@
-"""Reading study and task files."""
+"""Reads the YAML of study and task files, within limits on size and depth."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,18 +13,18 @@ from icl.core.files import reading
 
 
 def read_yaml(path: Path, *, strings_only: bool = False) -> dict[str, Any]:
-    """A YAML mapping. With `strings_only`, `007`, `1.0` and `null` stay as written."""
+    """Read a YAML mapping. With `strings_only`, values such as `007`, `1.0` and `null` stay strings."""
     with reading(path), path.open(encoding="utf-8-sig") as file:
         text = file.read(limits.YAML_CHARACTERS + 1)
     if len(text) > limits.YAML_CHARACTERS:
         raise IclError(f"{path} is over the limit of {limits.YAML_CHARACTERS:,} characters.")
-    kind = "base" if strings_only else "safe"
+    loader_type = "base" if strings_only else "safe"
     try:
-        _check_expansion(YAML(typ=kind, pure=True).parse(text), path)
-        content = YAML(typ=kind, pure=True).load(text)
+        _check_expansion(YAML(typ=loader_type, pure=True).parse(text), path)
+        content = YAML(typ=loader_type, pure=True).load(text)
     except IclError:
         raise
-    except Exception as error:  # Each tag fails in a way of its own.
+    except Exception as error:  # Each YAML tag raises its own type of error.
         mark = getattr(error, "problem_mark", None)
         place = f"{path}, line {mark.line + 1}" if mark else path
         hint = " The file holds a no-break space; retype it." if "\xa0" in text else ""
@@ -35,8 +35,12 @@ def read_yaml(path: Path, *, strings_only: bool = False) -> dict[str, Any]:
 
 
 def _check_expansion(events: Iterable[Event], path: Path) -> None:
-    """The size and depth with every alias written out, found without building anything."""
+    """Raise if the document would be too large or too deep with its aliases expanded.
+
+    It works on parser events, so nothing is actually expanded.
+    """
     size = 0
+    # For each anchor: the expanded size and depth of its node.
     anchored: dict[str | None, tuple[int, int]] = {}
     # For each open list or mapping: its anchor, the size before it, and the depth of its deepest member.
     open_nodes: list[tuple[str | None, int, int]] = []
@@ -52,15 +56,17 @@ def _check_expansion(events: Iterable[Event], path: Path) -> None:
             added, depth = anchored.get(event.anchor, (0, 0))
             size += added
         elif isinstance(event, CollectionStartEvent):
-            # Until it ends, an alias to it would be endlessly deep.
+            # An alias to a node from inside that node would be infinitely deep.
             anchored[event.anchor] = 0, limits.YAML_DEPTH
             open_nodes.append((event.anchor, size, 0))
             size += 1
         elif isinstance(event, CollectionEndEvent):
-            anchor, before, deepest = open_nodes.pop()
-            anchored[anchor] = size - before, (depth := deepest + 1)
+            anchor, size_before, deepest = open_nodes.pop()
+            depth = deepest + 1
+            anchored[anchor] = size - size_before, depth
         if open_nodes:
-            open_nodes[-1] = *open_nodes[-1][:2], max(open_nodes[-1][2], depth)
+            anchor, size_before, deepest = open_nodes[-1]
+            open_nodes[-1] = anchor, size_before, max(deepest, depth)
         if len(open_nodes) + depth > limits.YAML_DEPTH:
             raise IclError(f"{place}: it is nested over the limit of {limits.YAML_DEPTH} levels.")
         if size > limits.YAML_CHARACTERS:

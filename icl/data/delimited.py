@@ -1,4 +1,4 @@
-"""CSV and TSV, as spreadsheets and scripts save them."""
+"""Reads CSV and TSV files, as spreadsheets and scripts save them."""
 
 import csv
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +13,7 @@ SEPARATORS = ",;\t|"
 
 
 def read_delimited(file: TextIO, name: str, columns: Columns) -> Iterator[Row]:
+    """Yield the non-blank rows of a file. The separator and the header line are detected."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.TEXT_CHARACTERS))
     skipped, separator = _find_header(list(islice(file, HEADER_SEARCH_LINES)), name, columns)
 
@@ -26,7 +27,7 @@ def read_delimited(file: TextIO, name: str, columns: Columns) -> Iterator[Row]:
             strict=True,
         )
 
-    # Scripts write TSV with no quoting at all; there a quotation mark is just text.
+    # Scripts often write TSV without quoting, and then a quotation mark is ordinary text.
     reader = open_reader(quoted=separator != "\t" or _is_quoted(open_reader, name, skipped))
     line = skipped + 1
     try:
@@ -47,7 +48,9 @@ def read_delimited(file: TextIO, name: str, columns: Columns) -> Iterator[Row]:
             if any(cell.strip() for cell in cells):
                 number += 1
                 cells += [""] * (len(header) - len(cells))
-                yield Row(number, place, {column: cell_text(cells[at]) for column, at in positions.items()})
+                yield Row(
+                    number, place, {column: cell_text(cells[index]) for column, index in positions.items()}
+                )
     except csv.Error as error:
         if "field limit" in str(error):
             limits.check_length(csv.field_size_limit() + 1, f"{name}, line {line}")
@@ -55,7 +58,10 @@ def read_delimited(file: TextIO, name: str, columns: Columns) -> Iterator[Row]:
 
 
 def _find_header(lines: Sequence[str], name: str, columns: Columns) -> tuple[int, str]:
-    """The line and separator that show the most wanted columns, so a title above is passed over."""
+    """Return the index of the header line, and the separator.
+
+    The pair that yields the most wanted columns wins, so a title above the header is skipped.
+    """
     if not any(line.strip() for line in lines):
         raise IclError(f"{name}: the file is empty.")
     if "\0" in lines[0]:
@@ -65,11 +71,13 @@ def _find_header(lines: Sequence[str], name: str, columns: Columns) -> tuple[int
         line = lines[number][: limits.TEXT_CHARACTERS] if number >= 0 else ""
         return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
 
-    def merit(candidate: tuple[int, str]) -> tuple[int, ...]:
-        return *columns.likeness(found := cells(*candidate)), -candidate[0], len(found)
+    def header_score(candidate: tuple[int, str]) -> tuple[int, ...]:
+        number, separator = candidate
+        header = cells(number, separator)
+        return *columns.likeness(header), -number, len(header)
 
-    filled = [number for number, line in enumerate(lines) if line.strip()]
-    number, separator = max(product(filled, SEPARATORS), key=merit)
+    non_blank = [number for number, line in enumerate(lines) if line.strip()]
+    number, separator = max(product(non_blank, SEPARATORS), key=header_score)
     columns.require_true_header(
         cells(number - 1, separator), cells(number, separator), f"{name}, line {number + 1}"
     )
@@ -77,15 +85,18 @@ def _find_header(lines: Sequence[str], name: str, columns: Columns) -> tuple[int
 
 
 def _is_quoted(open_reader: Callable[[bool], Any], name: str, skipped: int) -> bool:
+    """Return whether a TSV file uses CSV-style quoting. Raise if both readings are plausible."""
     reader = open_reader(True)
     try:
-        spanning = [count for count, _ in enumerate(reader, 1) if reader.line_num > count][:1]
+        multiline_rows = [count for count, _ in enumerate(reader, 1) if reader.line_num > count]
     except csv.Error:
         return False
-    widths = {len(cells) for cells in open_reader(False) if cells} if spanning else set()
-    if len(widths) == 1 and widths != {1}:
+    if not multiline_rows:
+        return True
+    unquoted_widths = {len(cells) for cells in open_reader(False) if cells}
+    if len(unquoted_widths) == 1 and unquoted_widths != {1}:
         raise IclError(
-            f"{name}, line {skipped + spanning[0]}: a quotation mark opens a text that runs over several "
-            "lines, yet each line could be a row. Save the table as CSV or JSONL."
+            f"{name}, line {skipped + multiline_rows[0]}: a quotation mark opens a text that runs over "
+            "several lines, yet each line could be a row. Save the table as CSV or JSONL."
         )
     return True

@@ -1,4 +1,4 @@
-"""Parquet files."""
+"""Reads Parquet files."""
 
 import json
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ from icl.data.rows import Columns, Row, typed_cells
 
 
 def read_parquet(path: Path, columns: Columns) -> Iterator[Row]:
+    """Yield the rows of a Parquet file, with the wanted columns as text."""
     import pyarrow
     import pyarrow.parquet
 
@@ -20,25 +21,31 @@ def read_parquet(path: Path, columns: Columns) -> Iterator[Row]:
         groups = map(metadata.row_group, range(metadata.num_row_groups))
         limits.check_unpacked(sum(group.total_byte_size for group in groups), path)
         schema = metadata.schema.to_arrow_schema()
-        names = {column: schema.names[at] for column, at in columns.locate(schema.names, str(path)).items()}
+        positions = columns.locate(schema.names, str(path))
+        names = {column: schema.names[index] for column, index in positions.items()}
         wanted, classes = list(dict.fromkeys(names.values())), _class_names(schema)
-        # A text that is stored once for many rows is copied for one row at a time.
-        texts = [name for name in wanted if schema.field(name).type in ("string", "large_string")]
-        with pyarrow.parquet.ParquetFile(path, read_dictionary=texts) as file:
+        # Keep strings dictionary-encoded, so that a repeated text is expanded one row at a time.
+        text_columns = [name for name in wanted if schema.field(name).type in ("string", "large_string")]
+        with pyarrow.parquet.ParquetFile(path, read_dictionary=text_columns) as file:
             batches = file.iter_batches(batch_size=4096, columns=wanted)
             rows = (row for batch in batches for row in zip(*batch.select(wanted).columns, strict=True))
             size = 0
             for number, row in enumerate(rows, 1):
                 record = {name: cell.as_py() for name, cell in zip(wanted, row, strict=True)}
                 cells = typed_cells(record, names, classes)
-                limits.check_unpacked(size := size + sum(map(len, cells.values())), path)
+                size += sum(map(len, cells.values()))
+                limits.check_unpacked(size, path)
                 yield Row(number, f"{path}, row {number}", cells)
     except (pyarrow.ArrowException, json.JSONDecodeError) as error:
         raise IclError(f"{path}: not a Parquet file: {first_line(error)}") from None
 
 
 def _class_names(schema: Any) -> dict[str, list[str]]:
-    """Written by `datasets`, a file numbers its classes, and names them in its metadata."""
-    described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-    features = described.get("info", {}).get("features", {})
-    return {name: own["names"] for name, own in features.items() if isinstance(own, dict) and "names" in own}
+    """Return each label column's class names, which `datasets` stores in the file's metadata."""
+    metadata = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    features = metadata.get("info", {}).get("features", {})
+    return {
+        name: feature["names"]
+        for name, feature in features.items()
+        if isinstance(feature, dict) and "names" in feature
+    }

@@ -1,4 +1,7 @@
-"""Seeded samples of rows."""
+"""Draws seeded samples of rows.
+
+A unit is a set of rows that must stay together, such as the turns of one dialogue.
+"""
 
 from bisect import bisect_left
 from collections import Counter
@@ -12,12 +15,12 @@ T = TypeVar("T")
 
 
 def sample(rows: Sequence[T], size: int, seed: int, purpose: str) -> list[T]:
-    """Up to `size` rows, shuffled, so that a file sorted by class cannot win ties."""
+    """Return up to `size` rows in random order, so that the order of the file cannot decide ties."""
     return [rows[index] for index in generator(seed, purpose).permutation(len(rows))[:size]]
 
 
 def shuffled_units(rows: Sequence[int], units: Sequence[Hashable], purpose: str) -> list[list[int]]:
-    """The rows of each unit together, and the units in a random order."""
+    """Group the rows by their unit, `units[row]`, and return these lists in random order."""
     by_unit: dict[Hashable, list[int]] = {}
     for row in rows:
         by_unit.setdefault(units[row], []).append(row)
@@ -25,19 +28,21 @@ def shuffled_units(rows: Sequence[int], units: Sequence[Hashable], purpose: str)
 
 
 def units_to_hold(units: Sequence[Sequence[int]], rows: float) -> int:
-    """How many of the first units hold so many rows."""
+    """Return how many units, counted from the first, are needed to reach `rows` rows."""
     return min(len(units), bisect_left([0, *accumulate(map(len, units))], rows))
 
 
 def weighted_sample(
     units: Sequence[Sequence[int]], groups: Sequence[Sequence[str]], size: int, per_group: int
 ) -> dict[int, float]:
-    """About `size` rows from the start of the shuffled `units`, with `per_group` of each group at least.
+    """Sample about `size` rows, with at least `per_group` from each group, and return each row's weight.
 
-    A rare group is read further down the order than the rest. A unit's weight is 1 over how far down it
-    would still have been taken (priority sampling), so weighted means estimate those of all rows.
+    Units are taken from the start of the shuffled `units`, and further down for a rare group. A unit's weight
+    is inversely proportional to the depth down to which it would still have been taken (priority sampling),
+    so weighted means estimate the means over all rows.
     """
     counts: Counter[str] = Counter()
+    # For each group: the rank of its first unit that is not needed to reach `per_group`.
     depths: dict[str, int] = {}
     for rank, unit in enumerate(units):
         members = Counter(group for row in unit for group in groups[row])
@@ -45,15 +50,17 @@ def weighted_sample(
             if counts[group] >= per_group:
                 depths.setdefault(group, rank)
         counts.update(members)
-    reach = [
-        max((depths.get(group, len(units)) for row in unit for group in groups[row]), default=0)
-        * bool(per_group)
-        for unit in units
-    ]
-    topped_up = sum(len(unit) for rank, unit in enumerate(units) if rank < reach[rank])
-    others = [() if rank < reach[rank] else unit for rank, unit in enumerate(units)]
-    # Rows that no group brings in always keep a quarter of the sample.
-    depth = max(units_to_hold(others, size - topped_up), units_to_hold(units, size / 4))
+    # For each unit: the depth down to which one of its groups would still need it.
+    reach = [0] * len(units)
+    if per_group:
+        reach = [
+            max((depths.get(group, len(units)) for row in unit for group in groups[row]), default=0)
+            for unit in units
+        ]
+    rows_for_groups = sum(len(unit) for rank, unit in enumerate(units) if rank < reach[rank])
+    other_units = [() if rank < reach[rank] else unit for rank, unit in enumerate(units)]
+    # At least a quarter of the sample is drawn without regard to groups.
+    depth = max(units_to_hold(other_units, size - rows_for_groups), units_to_hold(units, size / 4))
     if size >= sum(map(len, units)):
         depth = len(units)
     return {

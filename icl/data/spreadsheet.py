@@ -1,4 +1,4 @@
-"""Writing CSV whose cells stay text in a spreadsheet, and reading such cells back."""
+"""Writes CSV whose cells a spreadsheet cannot mistake for formulas, and reads such cells back."""
 
 import csv
 import json
@@ -14,7 +14,7 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 def write_csv(
     path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]], *, bom: bool = False
 ) -> None:
-    """Excel takes a file for UTF-8 only if it has a `bom`."""
+    """Write a CSV file atomically. `bom` adds the byte order mark by which Excel recognises UTF-8."""
     with (
         replacing(path) as draft,
         draft.open("w", encoding="utf-8-sig" if bom else "utf-8", newline="") as file,
@@ -29,11 +29,12 @@ def stream_csv(file: TextIO, columns: Sequence[str], rows: Iterable[Mapping[str,
 
 
 def from_spreadsheet_text(cell: str) -> str:
-    """Without the apostrophe that kept it from being a formula."""
+    """Remove the leading apostrophe that kept a cell from being read as a formula."""
     return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell
 
 
 def _as_spreadsheet_text(value: object) -> object:
+    """Encode lists and dicts as JSON, and put an apostrophe before text that looks like a formula."""
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False)
     return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value

@@ -1,4 +1,4 @@
-"""The WILDS CivilComments and Amazon folders: `wilds:FOLDER[:SCHEME][:SPLIT]`."""
+"""Reads the WILDS CivilComments and Amazon datasets, given as `wilds:FOLDER[:SCHEME][:SPLIT]`."""
 
 import csv
 from collections.abc import Iterator, Sequence
@@ -20,17 +20,16 @@ BLOCK_BYTES = 1 << 21
 
 
 def read_wilds(source: str, columns: Columns, default_split: str) -> Iterator[Row]:
-    """Rows are numbered as in the whole file, so no two splits share an id."""
+    """Yield the rows of one split. They are numbered as in the whole file, so no two splits share an id."""
     location = source.removeprefix("wilds:")
-    # From the third character, since a Windows path has a colon of its own.
+    # Skip two characters, so that the colon of a Windows drive is not taken for a separator.
     rest, *options = location[2:].split(":", 2)
     folder = Path(location[:2] + rest)
-    names_scheme = len(options) == 1 and (folder / "splits" / f"{options[0]}.csv").is_file()
-    split = options.pop() if options and not names_scheme else default_split
+    option_is_scheme = len(options) == 1 and (folder / "splits" / f"{options[0]}.csv").is_file()
+    split = options.pop() if options and not option_is_scheme else default_split
     if (folder / REVIEWS).is_file():
-        yield from _read_reviews(
-            folder / REVIEWS, columns, _review_rows(folder, (options or ["user"])[0], split)
-        )
+        scheme = options[0] if options else "user"
+        yield from _read_reviews(folder / REVIEWS, columns, _review_mask(folder, scheme, split))
     elif (folder / COMMENTS).is_file():
         if options:
             raise IclError(f"{source}: CivilComments has one scheme of splits. Write wilds:FOLDER:{split}.")
@@ -46,35 +45,37 @@ def _read_comments(path: Path, columns: Columns, split: str) -> Iterator[Row]:
     _require_split(split, _PLAIN_SPLITS, path)
     with reading(path), path.open(encoding="utf-8-sig") as file:
         for row in read_delimited(file, str(path), Columns([*columns.required, "split"], columns.optional)):
-            if (own := row.cells["split"].casefold()) == split:
+            row_split = row.cells["split"].casefold()
+            if row_split == split:
                 yield row
-            elif own not in _PLAIN_SPLITS:
-                raise IclError(f"{row.place}: the split is {own!r:.40}, and not train, val or test.")
+            elif row_split not in _PLAIN_SPLITS:
+                raise IclError(f"{row.place}: the split is {row_split!r:.40}, and not train, val or test.")
 
 
-def _read_reviews(path: Path, columns: Columns, wanted: NDArray[np.bool_]) -> Iterator[Row]:
+def _read_reviews(path: Path, columns: Columns, mask: NDArray[np.bool_]) -> Iterator[Row]:
     start = 0
     for batch in _batches(path, columns):
-        keep = wanted[start : start + len(batch)]
+        keep = mask[start : start + len(batch)]
         if len(keep) == len(batch):
             numbers = (start + 1 + np.flatnonzero(keep)).tolist()
             for number, record in zip(numbers, batch.filter(keep).to_pylist(), strict=True):
                 yield Row(number, f"{path}, row {number}", {k: cell_text(v) for k, v in record.items()})
         start += len(batch)
-    if start != len(wanted):
-        raise IclError(f"{path} has {start:,} rows, but its splits are for {len(wanted):,}. Unpack it again.")
+    if start != len(mask):
+        raise IclError(f"{path} has {start:,} rows, but its splits are for {len(mask):,}. Unpack it again.")
 
 
-def _review_rows(folder: Path, scheme: str, split: str) -> NDArray[np.bool_]:
+def _review_mask(folder: Path, scheme: str, split: str) -> NDArray[np.bool_]:
+    """Return a mask of the Amazon reviews that belong to a split."""
     schemes = {path.stem: path for path in sorted(folder.glob("splits/*.csv"))}
     if scheme not in schemes:
         raise IclError(f"{folder} has no splits/{scheme}.csv. {suggest(scheme, schemes)}")
     shifted = scheme in ("user", "time") or scheme.endswith("_generalization")
-    numbers = _SHIFTED_SPLITS if shifted else _PLAIN_SPLITS
-    _require_split(split, numbers, schemes[scheme])
+    split_codes = _SHIFTED_SPLITS if shifted else _PLAIN_SPLITS
+    _require_split(split, split_codes, schemes[scheme])
     batches = _batches(schemes[scheme], Columns(["split"]))
     try:
-        parts = [batch["split"].cast("float64").to_numpy() == numbers[split] for batch in batches]
+        parts = [batch["split"].cast("float64").to_numpy() == split_codes[split] for batch in batches]
     except ValueError as error:
         raise IclError(f"{schemes[scheme]} must hold a number for each review: {error}") from None
     return np.concatenate([np.zeros(0, bool), *parts])
@@ -86,14 +87,17 @@ def _require_split(split: str, known: dict[str, int], place: Path) -> None:
 
 
 def _batches(path: Path, columns: Columns) -> Iterator[Any]:
-    """Through Arrow, since Amazon has ten million rows of which a split wants few. Every cell is text."""
+    """Yield Arrow batches of a CSV file, with every cell as text.
+
+    Arrow is used for speed: Amazon has ten million rows, of which a split needs few.
+    """
     import pyarrow
     import pyarrow.csv
 
     with reading(path):
         with path.open(encoding="utf-8-sig", newline="") as file:
             header: Sequence[str] = next(csv.reader(file), [])
-        names = {column: header[at] for column, at in columns.locate(header, str(path)).items()}
+        names = {column: header[index] for column, index in columns.locate(header, str(path)).items()}
         types = dict.fromkeys(names.values(), pyarrow.string())
         try:
             with pyarrow.csv.open_csv(

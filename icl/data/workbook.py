@@ -1,4 +1,4 @@
-"""Excel workbooks (.xlsx)."""
+"""Reads Excel workbooks (.xlsx)."""
 
 import datetime
 import warnings
@@ -13,10 +13,11 @@ from icl.core import limits
 from icl.core.errors import IclError, first_line
 from icl.data.rows import HEADER_SEARCH_LINES, Columns, Row, cell_text
 
-SHEET_ROWS = 2**20
+MAX_SHEET_ROWS = 2**20
 
 
 def read_workbook(path: Path, columns: Columns) -> Iterator[Row]:
+    """Yield the non-blank rows of the sheet that has the wanted columns."""
     with closing(_open(path, data_only=True)) as values, closing(_open(path, data_only=False)) as formulas:
         title, start, header, above = _find_table(values, path, columns)
         columns.require_true_header(above, header, f"{path}, row {start + 1}")
@@ -24,14 +25,17 @@ def read_workbook(path: Path, columns: Columns) -> Iterator[Row]:
         rows = zip(*(_rows(book[title]) for book in (values, formulas)), strict=True)
         number = 0
         for line, pair in islice(enumerate(rows, 1), start + 1, None):
-            # A script's text that starts with = is a formula with no value, unlike one whose value is "".
+            # Text starting with = that a script wrote is stored as a formula with no value, so read the
+            # formula. A real formula whose value is "" has the type "str".
             cells = [
                 _text(formula if cell.value is None and cell.data_type != "str" else cell)
                 for cell, formula in zip(*pair, strict=True)
             ]
             if any(cells):
                 number += 1
-                wanted = {name: cells[at] if at < len(cells) else "" for name, at in positions.items()}
+                wanted = {
+                    name: cells[index] if index < len(cells) else "" for name, index in positions.items()
+                }
                 yield Row(number, f"{path}, row {line}", wanted)
 
 
@@ -39,14 +43,14 @@ def _open(path: Path, *, data_only: bool) -> Any:
     import openpyxl
 
     try:
-        with ZipFile(path) as packed:
-            limits.check_unpacked(sum(part.file_size for part in packed.infolist()), path)
-        # Its warnings are about styles.
+        with ZipFile(path) as archive:
+            limits.check_unpacked(sum(part.file_size for part in archive.infolist()), path)
+        # openpyxl warns about styles, which do not matter here.
         with warnings.catch_warnings(action="ignore"):
             return openpyxl.load_workbook(path, read_only=True, data_only=data_only)
     except (IclError, FileNotFoundError, PermissionError):
         raise
-    except Exception as error:  # Each part of a workbook fails in a way of its own.
+    except Exception as error:  # Each part of a workbook raises its own type of error.
         raise IclError(
             f"{path}: not an Excel workbook, or one with a password: {first_line(error)}"
         ) from None
@@ -57,26 +61,30 @@ def _rows(sheet: Any) -> Iterator[tuple[Any, ...]]:
     sheet.reset_dimensions()
     try:
         for number, row in enumerate(sheet.iter_rows(), 1):
-            if number > SHEET_ROWS:
-                raise ValueError(f"a sheet has {SHEET_ROWS:,} rows at most")
+            if number > MAX_SHEET_ROWS:
+                raise ValueError(f"a sheet has {MAX_SHEET_ROWS:,} rows at most")
             yield row
     except Exception as error:
         raise IclError(f"The sheet {sheet.title!r} is damaged: {first_line(error)}") from None
 
 
 def _find_table(book: Any, path: Path, columns: Columns) -> tuple[str, int, list[str], list[str]]:
-    """The sheet with the wanted columns, its header's position, the header, and the line above it."""
+    """Find the sheet with the wanted columns.
+
+    Returns the sheet's title, the index of its header row, the header, and the row above the header.
+    """
     tables = []
     for sheet in book.worksheets:
         lines = [list(map(_text, row)) for row in islice(_rows(sheet), HEADER_SEARCH_LINES)]
-        if filled := [at for at, line in enumerate(lines) if any(line)]:
-            start = max(filled, key=lambda at: (columns.likeness(lines[at]), -at))
+        non_blank = [index for index, line in enumerate(lines) if any(line)]
+        if non_blank:
+            start = max(non_blank, key=lambda index: (columns.likeness(lines[index]), -index))
             tables.append((sheet.title, start, lines[start], lines[start - 1] if start else []))
     if not tables:
         raise IclError(f"{path}: the file is empty.")
-    whole = [table for table in tables if columns.shown_by(table[2])[0] == len(set(columns.required))]
-    if len(whole) > 1:
-        titles = ", ".join(repr(title) for title, *_ in whole)
+    complete = [table for table in tables if columns.shown_by(table[2])[0] == len(set(columns.required))]
+    if len(complete) > 1:
+        titles = ", ".join(repr(title) for title, *_ in complete)
         raise IclError(f"{path}: several sheets have these columns ({titles}). Save the one you want alone.")
     return max(tables, key=lambda table: columns.shown_by(table[2]))
 

@@ -1,4 +1,4 @@
-"""The shape of a test sample, and resamples of it that keep each unit whole."""
+"""Describes a test sample, and draws bootstrap resamples of it that keep each unit whole."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -11,14 +11,15 @@ from icl.core.hashing import generator
 
 Values = NDArray[np.float64]
 
-MOST_RESAMPLES, FEWEST_RESAMPLES = 1000, 200
-_MOST_COUNTS = 20_000_000
+MAX_RESAMPLES, FEWEST_RESAMPLES = 1000, 200
+_MAX_COUNT_ELEMENTS = 20_000_000
 
 
 class Sample:
-    """Row i lies in `units[i]` (a dialogue, a reviewer, or itself) and in each of `groups[i]`.
+    """The units, weights and groups of a test sample's rows, and its bootstrap resamples.
 
-    A group or unit with fewer than `smallest` rows gets no score of its own.
+    Row i belongs to the unit `units[i]` (a dialogue, a reviewer, or the row itself) and to each group in
+    `groups[i]`. A group or unit with fewer than `smallest` rows gets no score of its own.
     """
 
     def __init__(
@@ -29,15 +30,15 @@ class Sample:
         group_names: Sequence[str],
         smallest: int,
     ) -> None:
-        numbers = {unit: number for number, unit in enumerate(dict.fromkeys(units))}
-        self.unit_of = np.array([numbers[unit] for unit in units])
+        unit_index = {unit: number for number, unit in enumerate(dict.fromkeys(units))}
+        self.unit_of = np.array([unit_index[unit] for unit in units])
         self.unit_rows = np.bincount(self.unit_of)
         self.weights = np.array(weights, dtype=np.float64)
         self.smallest = smallest
         self.group_names = group_names
-        position = {name: number for number, name in enumerate(group_names)}
-        rows = [row for row, own in enumerate(groups) for _ in own]
-        columns = [position[name] for own in groups for name in own]
+        group_index = {name: number for number, name in enumerate(group_names)}
+        rows = [row for row, row_groups in enumerate(groups) for _ in row_groups]
+        columns = [group_index[name] for row_groups in groups for name in row_groups]
         self.members = csr_array((np.ones(len(rows)), (rows, columns)), shape=(len(units), len(group_names)))
         self.group_rows = self.members.sum(axis=0).astype(int)
         self.group_units = np.bincount(
@@ -52,15 +53,15 @@ class Sample:
 
     @cached_property
     def counts(self) -> Values:
-        """How often each unit is drawn: once in line 0, which is the sample itself, and then at random."""
-        resamples = min(MOST_RESAMPLES, max(FEWEST_RESAMPLES, _MOST_COUNTS // self.units))
-        draw = generator(0, "resamples")
+        """How often each unit (column) is drawn in each resample (row). Row 0 is the sample itself."""
+        resamples = min(MAX_RESAMPLES, max(FEWEST_RESAMPLES, _MAX_COUNT_ELEMENTS // self.units))
+        rng = generator(0, "resamples")
         counts = np.ones((1 + resamples, self.units))
-        for line in counts[1:]:
-            line[:] = np.bincount(draw.integers(self.units, size=self.units), minlength=self.units)
+        for resample in counts[1:]:
+            resample[:] = np.bincount(rng.integers(self.units, size=self.units), minlength=self.units)
         return counts
 
     def totals(self, values: Values | csr_array) -> Values:
-        """The weighted sum of the rows' values (or of each column of them), for each line of `counts`."""
+        """Return the weighted sum of per-row values (or of each column of them) in each resample."""
         totals: Values = self.counts @ (self._by_unit @ values)
         return totals

@@ -1,4 +1,4 @@
-"""How many random labels a score is worth."""
+"""Estimates how many randomly chosen labels it takes to reach a score."""
 
 from collections.abc import Mapping
 from itertools import pairwise
@@ -8,9 +8,10 @@ Bound = Literal["about", "more than", "at most"]
 
 
 def labels_to_reach(score: float, curve: Mapping[int, float]) -> tuple[Bound, int]:
-    """Where `curve`, a score for each number of labels, first reaches `score`.
+    """Return the number of labels at which a learning curve first reaches `score`.
 
-    It is interpolated on a logarithmic scale of labels. Outside the curve there is only a bound.
+    `curve` maps numbers of labels to scores, and is interpolated on a logarithmic scale of labels. A score
+    outside its range gives only a bound.
     """
     points = sorted(curve.items())
     if points[0][1] >= score:

@@ -1,4 +1,4 @@
-"""Test-suite accuracy: a query is right if it gives the gold query's result on every database."""
+"""Test-suite accuracy for SQL: a query is correct if it gives the gold result on every database."""
 
 import re
 import sqlite3
@@ -13,33 +13,43 @@ from icl.core.checkpoints import file_digest
 from icl.core.errors import IclError
 from icl.core.hashing import digest
 
+#: The time limits for a predicted query and for a gold query.
 SECONDS, GOLD_SECONDS = 2.0, 60.0
-#: A query may also take this many times as long as the gold one, so that a slow machine marks none wrong.
-TIMES_GOLD = 20
-MOST_ROWS = 100_000
-LONGEST_VALUE = 1_000_000
-_READING = {sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE}
+#: A query may also take this many times as long as the gold one, so that a slow machine fails no query.
+GOLD_TIME_FACTOR = 20
+MAX_ROWS = 100_000
+MAX_VALUE_BYTES = 1_000_000
+_READ_ACTIONS = {
+    sqlite3.SQLITE_SELECT,
+    sqlite3.SQLITE_READ,
+    sqlite3.SQLITE_FUNCTION,
+    sqlite3.SQLITE_RECURSIVE,
+}
 _TOKENS = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|\[[^]]*]|--.*|/\*[\s\S]*?\*/|[()]|\border\s+by\b""", re.I)
 
 Result = list[tuple[Any, ...]]
 
 
 class Databases:
-    """One SQLite file, or a folder of them with one schema."""
+    """Runs queries on one SQLite file, or on a folder of files that share a schema."""
 
     def __init__(self, path: Path) -> None:
-        endings = ".sqlite", ".sqlite3", ".db"
-        self._files = [path] if path.is_file() else sorted(f for f in path.glob("*") if f.suffix in endings)
+        extensions = ".sqlite", ".sqlite3", ".db"
+        self._files = (
+            [path] if path.is_file() else sorted(f for f in path.glob("*") if f.suffix in extensions)
+        )
         if not self._files:
             raise IclError(f"{path} holds no SQLite database. Say where they are, with `data.databases`.")
         self.identity = digest(sorted(map(file_digest, self._files)))
         self._verdicts: dict[tuple[str, str], bool] = {}
 
     def check(self, gold: str) -> None:
+        """Raise if the gold query fails on any database."""
         for file in self._files:
             self._run_gold(file, gold)
 
     def agree(self, query: str, gold: str) -> bool:
+        """Return whether `query` gives the same result as `gold` on every database."""
         if (query, gold) not in self._verdicts:
             self._verdicts[query, gold] = all(self._agree_on(file, query, gold) for file in self._files)
         return self._verdicts[query, gold]
@@ -48,35 +58,40 @@ class Databases:
         start = time.monotonic()
         expected = self._run_gold(file, gold)
         try:
-            found = _run(file, query, max(SECONDS, TIMES_GOLD * (time.monotonic() - start)), len(expected))
+            actual = _run(
+                file, query, max(SECONDS, GOLD_TIME_FACTOR * (time.monotonic() - start)), len(expected)
+            )
         except (sqlite3.Error, ValueError, MemoryError):
             return False
-        return found == expected if _is_ordered(gold) else Counter(found) == Counter(expected)
+        return actual == expected if _is_ordered(gold) else Counter(actual) == Counter(expected)
 
     def _run_gold(self, file: Path, gold: str) -> Result:
         try:
-            return _run(file, gold, GOLD_SECONDS, MOST_ROWS)
+            return _run(file, gold, GOLD_SECONDS, MAX_ROWS)
         except (sqlite3.Error, ValueError) as error:
             raise IclError(f"The gold query {gold!r:.80} fails on {file}: {error}.") from None
 
 
-def _run(file: Path, query: str, seconds: float, most_rows: int) -> Result:
+def _run(file: Path, query: str, seconds: float, max_rows: int) -> Result:
+    """Run a read-only query, with limits on its time and its number of rows."""
     deadline = time.monotonic() + seconds
     with closing(sqlite3.connect(f"{file.absolute().as_uri()}?mode=ro", uri=True)) as database:
         if sys.version_info >= (3, 12):
             # Public gold queries put strings in double quotes, which some builds refuse by default.
             database.setconfig(sqlite3.SQLITE_DBCONFIG_DQS_DML)
         database.text_factory = bytes
-        database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, LONGEST_VALUE)
-        database.set_authorizer(lambda act, *_: sqlite3.SQLITE_OK if act in _READING else sqlite3.SQLITE_DENY)
+        database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)
+        database.set_authorizer(
+            lambda action, *_: sqlite3.SQLITE_OK if action in _READ_ACTIONS else sqlite3.SQLITE_DENY
+        )
         database.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
         cursor = database.execute(query)
-        # A comment alone runs and gives no rows, as some gold queries do.
+        # A bare comment runs and gives no rows, so it would match a gold query with an empty result.
         if cursor.description is None:
             raise ValueError("it is not a query")
-        rows = cursor.fetchmany(most_rows + 1)
-    if len(rows) > most_rows:
-        raise ValueError(f"it gives over {most_rows:,} rows")
+        rows = cursor.fetchmany(max_rows + 1)
+    if len(rows) > max_rows:
+        raise ValueError(f"it gives over {max_rows:,} rows")
     return rows
 
 

@@ -1,4 +1,7 @@
-"""Filling the context with whole demonstrations. Only this module knows the limit."""
+"""Fits as many whole demonstrations into a prompt as the model's context allows.
+
+No other module fits prompts to the context: engines raise on overflow.
+"""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
@@ -10,18 +13,22 @@ from icl.core.errors import IclError
 from icl.core.records import Demonstration, Example, Prompt
 from icl.prompts.render import Renderer
 
-# How far a demonstration's length may shift with its neighbours, as tokens merge across the joins.
+# Tokens merge across the joins, so a demonstration's length can vary this much with its neighbours.
 JOIN_SLACK = 8
 
 
 class TokenCounter(Protocol):
     def __call__(self, prompt: Prompt, choices: Sequence[str] = ()) -> int:
-        """Tokens in the prompt, together with the longest of the choices."""
+        """Count the tokens of the prompt together with its longest choice."""
 
 
 @dataclass(frozen=True)
 class Packed:
-    """`demonstrations` are in prompt order, the first candidate last."""
+    """A prompt that fits the context.
+
+    `demonstrations` are in prompt order, so the first candidate comes last. `shortened` says whether the
+    query was truncated.
+    """
 
     prompt: Prompt
     demonstrations: tuple[Demonstration, ...]
@@ -30,7 +37,10 @@ class Packed:
 
 
 class Packer:
-    """Leaves room for `max_new_tokens` if it is given, and else for the longest choice."""
+    """Builds prompts that fit in `max_context` tokens.
+
+    It leaves room for `max_new_tokens` if that is given, and otherwise for the longest choice.
+    """
 
     def __init__(
         self,
@@ -46,90 +56,110 @@ class Packer:
         self._max_context = max_context
         self._max_shots = max_shots
         self._max_new_tokens = max_new_tokens
-        self._costs: dict[tuple[str, ...], int] = {}
-        self._blank = renderer.task.placeholder
-        self._blank_tokens, self._blank_room = self._measure(self._blank)
-        if self._blank_tokens > self._blank_room:
+        self._added_tokens_cache: dict[tuple[str, ...], int] = {}
+        self._placeholder = renderer.task.placeholder
+        self._placeholder_tokens, self._placeholder_limit = self._measure(self._placeholder)
+        if self._placeholder_tokens > self._placeholder_limit:
             answer = "max_new_tokens" if max_new_tokens else "the longest label"
+            answer_tokens = max_context - self._placeholder_limit
             raise IclError(
                 f"A context of {max_context} tokens has no room for a query: the instruction and template "
-                f"take {self._blank_tokens}, and {answer} takes {max_context - self._blank_room}. "
+                f"take {self._placeholder_tokens}, and {answer} takes {answer_tokens}. "
                 "Raise max_context, or lower the others. Without a tokenizer, these are high estimates."
             )
 
     def pack(self, query: Example, candidates: Iterable[Demonstration]) -> Packed | None:
-        """Take candidates in order until one does not fit. None if the query alone is too long."""
-        bare, room = self._measure(query)
-        shortened = bare > room
+        """Build a prompt from the candidates, taken in order until one does not fit.
+
+        A candidate that would not fit even alone is skipped. Returns None if the query is too long and cannot
+        be shortened.
+        """
+        base_tokens, limit = self._measure(query)
+        shortened = base_tokens > limit
         if shortened:
-            if (shorter := self._shorten(query)) is None:
+            shorter = self._shorten(query)
+            if shorter is None:
                 return None
             query = shorter
-            bare, room = self._measure(query)
+            base_tokens, limit = self._measure(query)
 
         def fits_alone(candidate: Demonstration) -> bool:
-            spare = room - bare - self._cost(candidate)
-            return spare > 0 if abs(spare) > JOIN_SLACK else self._count([candidate], query) <= room
+            spare = limit - base_tokens - self._added_tokens(candidate)
+            if abs(spare) > JOIN_SLACK:
+                return spare > 0
+            return self._count([candidate], query) <= limit
 
         usable = islice(filter(fits_alone, candidates), self._max_shots)
-        # Summed costs find the boundary cheaply; counts of the whole prompt then settle it.
+        # Summed lengths find the boundary cheaply. Counting the whole prompt then makes it exact.
         taken: list[Demonstration] = []
-        estimate = bare
+        estimate = base_tokens
         for candidate in usable:
             taken.append(candidate)
-            estimate += self._cost(candidate)
-            if estimate > room:
+            estimate += self._added_tokens(candidate)
+            if estimate > limit:
                 break
         tokens = self._count(taken, query)
-        while tokens <= room and (another := next(usable, None)):
-            taken.append(another)
+        while tokens <= limit and (extra := next(usable, None)):
+            taken.append(extra)
             tokens = self._count(taken, query)
-        while tokens > room:
+        while tokens > limit:
             taken.pop()
             tokens = self._count(taken, query)
         return Packed(self._renderer.render(taken[::-1], query), tuple(taken[::-1]), tokens, shortened)
 
     def fixed_set(self, candidates: Sequence[Demonstration]) -> list[Demonstration]:
-        """Those that fit beside the longest candidate as the query, which gets half the room at most."""
-        half = (self._blank_room - self._blank_tokens) / 2
-        ordinary = [candidate for candidate in candidates if self._cost(candidate) <= half]
-        stand_in = max(ordinary, key=self._cost).example if ordinary else self._blank
-        packed = self.pack(stand_in, candidates)
+        """Choose one list of demonstrations to use for every query.
+
+        They leave room for a query as long as the longest candidate, among those that take at most half of
+        the free space.
+        """
+        half = (self._placeholder_limit - self._placeholder_tokens) / 2
+        short_enough = [candidate for candidate in candidates if self._added_tokens(candidate) <= half]
+        longest_query = (
+            max(short_enough, key=self._added_tokens).example if short_enough else self._placeholder
+        )
+        packed = self.pack(longest_query, candidates)
         return list(packed.demonstrations[::-1]) if packed else []
 
     def most_tokens(self, candidates: Sequence[Demonstration], shots: int) -> int:
-        """The most that any `shots` of the candidates add to a prompt, and a spare token for each join."""
-        costs = sorted(map(self._cost, candidates), reverse=True)[:shots][: self._max_shots]
-        return sum(costs) + len(costs)
+        """Return an upper bound on the tokens that any `shots` of the candidates add to a prompt."""
+        lengths = sorted(map(self._added_tokens, candidates), reverse=True)[:shots][: self._max_shots]
+        # One spare token for each join.
+        return sum(lengths) + len(lengths)
 
     def _count(self, taken: Sequence[Demonstration], query: Example) -> int:
         return self._count_tokens(self._renderer.render(taken[::-1], query))
 
     def _measure(self, query: Example) -> tuple[int, int]:
-        """The tokens of the prompt without demonstrations, and the most that a prompt may have."""
+        """Return the prompt's tokens without demonstrations, and the limit that leaves room to answer."""
         prompt = self._renderer.render([], query)
-        bare = self._count_tokens(prompt)
-        answer = self._max_new_tokens or self._count_tokens(prompt, self._renderer.choices(query)) - bare
-        return bare, self._max_context - answer
+        base_tokens = self._count_tokens(prompt)
+        answer = (
+            self._max_new_tokens or self._count_tokens(prompt, self._renderer.choices(query)) - base_tokens
+        )
+        return base_tokens, self._max_context - answer
 
-    def _cost(self, candidate: Demonstration) -> int:
+    def _added_tokens(self, candidate: Demonstration) -> int:
+        """Return how many tokens one demonstration adds to a prompt."""
         key = (*candidate.example.fields.values(), candidate.output)
-        if key not in self._costs:
-            self._costs[key] = self._count([candidate], self._blank) - self._blank_tokens
-        return self._costs[key]
+        if key not in self._added_tokens_cache:
+            self._added_tokens_cache[key] = (
+                self._count([candidate], self._placeholder) - self._placeholder_tokens
+            )
+        return self._added_tokens_cache[key]
 
     def _shorten(self, query: Example) -> Example | None:
-        """Cut the end off the field that the task names."""
+        """Truncate the task's `shorten` field until the query fits. Return None if it cannot fit."""
         field = self._renderer.task.shorten
         if field is None:
             return None
 
-        def cut(length: int) -> Example:
+        def truncated(length: int) -> Example:
             return Example(query.id, {**query.fields, field: query.fields[field][:length]})
 
         def excess(length: int) -> int:
-            bare, room = self._measure(cut(length))
-            return bare - room
+            base_tokens, limit = self._measure(truncated(length))
+            return base_tokens - limit
 
         length = bisect_right(range(len(query.fields[field])), 0, key=excess) - 1
-        return cut(length) if length > 0 else None
+        return truncated(length) if length > 0 else None

@@ -1,4 +1,4 @@
-"""Task templates, in Jinja's sandbox. Users' text is only ever a value, never a template."""
+"""Checks and renders task templates in Jinja's sandbox. Users' text is never treated as a template."""
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -9,8 +9,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from icl.core import limits
 from icl.core.errors import IclError
 
-# The sandbox keeps Python out of reach. A loop, a call or `*` could still take all time or memory.
-_ALLOWED = (
+# The sandbox blocks access to Python, but a loop, a call or `*` could still exhaust time or memory.
+_ALLOWED_NODES = (
     *(nodes.Output, nodes.TemplateData, nodes.Name, nodes.Const, nodes.List, nodes.Neg, nodes.Concat),
     *(nodes.Getitem, nodes.Getattr, nodes.Slice, nodes.Filter, nodes.Keyword),
     *(nodes.If, nodes.CondExpr, nodes.Compare, nodes.Operand, nodes.Test, nodes.Not, nodes.And, nodes.Or),
@@ -19,7 +19,7 @@ _FILTERS = ("capitalize", "default", "length", "lower", "replace", "title", "tri
 
 
 def replaced(text: str, old: str, new: str, place: object = "replace") -> str:
-    """Measured first, since a chain of replacements can grow without bound."""
+    """Do `str.replace`, checking the result's length first: chained replacements grow exponentially."""
     limits.check_length(len(text) + text.count(old) * (len(new) - len(old)), place)
     return text.replace(old, new)
 
@@ -34,7 +34,10 @@ def _compile(template: str) -> Template:
 
 
 def fill(template: str, fields: Mapping[str, str]) -> str:
-    """Each input is a variable; `row["Ticket text"]` reaches one whose name is not a word."""
+    """Render a template with each field as a variable.
+
+    A field whose name is not an identifier is available as `row["Ticket text"]`.
+    """
     try:
         return _compile(template).render({"row": fields, **fields})
     except (TemplateError, ArithmeticError, AssertionError, AttributeError, TypeError, ValueError) as error:
@@ -42,6 +45,7 @@ def fill(template: str, fields: Mapping[str, str]) -> str:
 
 
 def check_template(template: str, inputs: Sequence[str], optional: Sequence[str]) -> None:
+    """Raise ValueError unless the template uses only allowed syntax and shows every required input."""
     try:
         tree = _ENVIRONMENT.parse(template)
         if not all(map(_is_allowed, tree.find_all(nodes.Node))):
@@ -57,13 +61,13 @@ def check_template(template: str, inputs: Sequence[str], optional: Sequence[str]
     if not used:
         raise ValueError("template: it shows no input. Write an input in double braces, as in {{ text }}")
     # An input that is embedded but not shown would let a row be its own demonstration.
-    full = dict.fromkeys(inputs, "first")
+    fields = dict.fromkeys(inputs, "first")
     for name in inputs:
-        if name not in optional and fill(template, full) == fill(template, full | {name: "second"}):
+        if name not in optional and fill(template, fields) == fill(template, fields | {name: "second"}):
             raise ValueError(
                 f"template: it never shows the input {name!r}. Show it, or remove it from inputs"
             )
 
 
 def _is_allowed(node: nodes.Node) -> bool:
-    return isinstance(node, _ALLOWED) and (not isinstance(node, nodes.Filter) or node.name in _FILTERS)
+    return isinstance(node, _ALLOWED_NODES) and (not isinstance(node, nodes.Filter) or node.name in _FILTERS)
