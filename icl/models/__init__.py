@@ -1,1 +1,1 @@
-"""Engines: the ways to run a language model."""
+"""Engines, which run a language model locally or through a server."""

@@ -1,4 +1,4 @@
-"""Where PyTorch runs."""
+"""Chooses the PyTorch device, and frees its memory."""
 
 import gc
 
@@ -8,6 +8,7 @@ from icl.core.errors import IclError
 
 
 def find_device(name: str | None) -> torch.device:
+    """Return the named device, or by default the accelerator if there is one and otherwise the CPU."""
     available = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
     if name is None:
         return available
@@ -18,6 +19,6 @@ def find_device(name: str | None) -> torch.device:
 
 
 def free_memory() -> None:
-    """So that the next model finds the GPU empty."""
+    """Release unused memory, so that the next model has the whole GPU."""
     gc.collect()
     torch.cuda.empty_cache()

@@ -1,4 +1,4 @@
-"""Token counts without a tokenizer."""
+"""Estimates token counts when no tokenizer is available."""
 
 import math
 import re
@@ -6,31 +6,38 @@ from collections.abc import Callable, Sequence
 
 from icl.core.records import Prompt
 
-# What a chat template may add: role markers, and a default system prompt.
+# The tokens that a chat template may add: role markers per message, and a default system prompt.
 PER_MESSAGE, PER_CHAT = 6, 40
 
 _PIECES = re.compile(r" ?([A-Z]?[a-z]{1,12}(?![A-Za-z]))| ?([A-Za-z]+)|(.)", re.DOTALL)
 
 
 def estimate_tokens(prompt: Prompt | Sequence[int]) -> int:
-    """Cautious: a token for 4 letters of a word, 1.5 of an odd run of letters, or one other byte."""
+    """Estimate the tokens of a prompt, erring on the high side.
 
-    def in_text(text: str) -> int:
+    It counts one token per 4 letters of an ordinary word, per 1.5 letters of any other run of letters, and
+    per byte of everything else.
+    """
+
+    def count_text(text: str) -> int:
         return sum(
             math.ceil(len(word) / 4 + len(letters) / 1.5) + len(other.encode())
             for word, letters, other in _PIECES.findall(text)
         )
 
-    return with_chat_overhead(prompt, in_text)
+    return with_chat_overhead(prompt, count_text)
 
 
 def most_tokens(prompt: Prompt | Sequence[int]) -> int:
-    """A bound: no tokenizer makes more tokens than there are bytes."""
+    """Return an upper bound on the tokens of a prompt: no tokenizer makes more tokens than bytes."""
     return with_chat_overhead(prompt, lambda text: len(text.encode()))
 
 
-def with_chat_overhead(prompt: Prompt | Sequence[int], in_text: Callable[[str], int]) -> int:
+def with_chat_overhead(prompt: Prompt | Sequence[int], count_text: Callable[[str], int]) -> int:
+    """Count a prompt with `count_text`, adding an allowance for a start token or a chat template."""
     if isinstance(prompt, str):
-        return 1 + in_text(prompt)
+        return 1 + count_text(prompt)
     messages = [item for item in prompt if isinstance(item, dict)]
-    return PER_CHAT + sum(PER_MESSAGE + in_text(m["content"]) for m in messages) if messages else len(prompt)
+    if not messages:  # The prompt is token ids.
+        return len(prompt)
+    return PER_CHAT + sum(PER_MESSAGE + count_text(message["content"]) for message in messages)

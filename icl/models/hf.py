@@ -1,4 +1,4 @@
-"""The `hf:` engine: any causal language model that transformers loads."""
+"""The `hf:` engine, which runs any causal language model that transformers can load."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -18,6 +18,8 @@ from icl.models.local import Dtype, LocalEngine
 
 
 class TransformersEngine(LocalEngine):
+    """Runs a causal language model in this process, with transformers."""
+
     @validate_call
     def __init__(
         self,
@@ -68,7 +70,7 @@ class TransformersEngine(LocalEngine):
         if getattr(self._config, "activation_function", None) == "gelu_new":
             self._config.activation_function = "gelu_pytorch_tanh"
         try:
-            model, report = AutoModelForCausalLM.from_pretrained(
+            model, loading_info = AutoModelForCausalLM.from_pretrained(
                 self.name,
                 config=self._config,
                 dtype=self._dtype,
@@ -76,9 +78,9 @@ class TransformersEngine(LocalEngine):
                 trust_remote_code=self._trust_remote_code,
                 output_loading_info=True,
             )
-        except Exception as error:  # Each format of weights has errors of its own.
+        except Exception as error:  # Each weight format raises its own types of error.
             raise IclError(f"{self.name} cannot be loaded: {first_line(error)}") from None
-        if missing := report["missing_keys"]:
+        if missing := loading_info["missing_keys"]:
             raise IclError(f"{self.name} lacks weights that a language model needs, such as {min(missing)}.")
         model.generation_config = plain_generation_config(model, self._tokenizer)
         return model.to(find_device(self._device)).eval()

@@ -1,4 +1,4 @@
-"""Greedy or beam generation for a batch of prompts."""
+"""Greedy and beam-search generation for the `hf:` engine."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,11 +12,14 @@ from icl.models.tokenizer import Tokenizer
 
 
 def plain_generation_config(model: Any, tokenizer: Tokenizer) -> Any:
-    """Only the checkpoint's end tokens: its sampling and penalties would blur a comparison."""
+    """Return a generation config that keeps only the checkpoint's end-of-sequence tokens.
+
+    Its sampling settings and penalties are dropped, since they would confound comparisons.
+    """
     declared = model.generation_config.eos_token_id
-    ends = [*(declared if isinstance(declared, list) else [declared]), tokenizer.inner.eos_token_id]
-    ends = sorted({token for token in ends if token is not None})
-    return GenerationConfig(eos_token_id=ends or None, pad_token_id=ends[0] if ends else 0)
+    eos_ids = [*(declared if isinstance(declared, list) else [declared]), tokenizer.inner.eos_token_id]
+    eos_ids = sorted({token for token in eos_ids if token is not None})
+    return GenerationConfig(eos_token_id=eos_ids or None, pad_token_id=eos_ids[0] if eos_ids else 0)
 
 
 @torch.inference_mode()
@@ -28,21 +31,22 @@ def generate_batch(
     stop: Sequence[str],
     beams: int,
 ) -> list[Generation]:
+    """Generate a continuation of each tokenized prompt, in one left-padded batch."""
     width = max(map(len, contexts))
-    padding = model.generation_config.pad_token_id
-    ends = model.generation_config.eos_token_id or []
+    pad_id = model.generation_config.pad_token_id
+    eos_ids = model.generation_config.eos_token_id or []
 
     def has_ended(tokens: list[int]) -> bool:
-        return tokens[-1] in ends or any(string in tokenizer.decode(tokens) for string in stop)
+        return tokens[-1] in eos_ids or any(string in tokenizer.decode(tokens) for string in stop)
 
     def stop_criterion(sequences: torch.Tensor, scores: object, **_: object) -> torch.Tensor:
         return torch.tensor(list(map(has_ended, sequences[:, width:].tolist())), device=sequences.device)
 
-    def left_padded(rows: Sequence[list[int]], filler: int) -> torch.Tensor:
-        return torch.tensor([[filler] * (width - len(row)) + row for row in rows], device=model.device)
+    def left_padded(rows: Sequence[list[int]], value: int) -> torch.Tensor:
+        return torch.tensor([[value] * (width - len(row)) + row for row in rows], device=model.device)
 
     output = model.generate(
-        input_ids=left_padded(contexts, padding),
+        input_ids=left_padded(contexts, pad_id),
         attention_mask=left_padded([[1] * len(context) for context in contexts], 0),
         max_new_tokens=max_new_tokens,
         do_sample=False,

@@ -1,4 +1,4 @@
-"""What the engines that load a Hugging Face checkpoint in this process share."""
+"""The base class of the engines that load a Hugging Face checkpoint in this process."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -15,7 +15,7 @@ _WINDOW_SETTINGS = ("max_position_embeddings", "n_positions", "max_seq_len", "se
 
 
 class LocalEngine(Engine):
-    """Reads the tokenizer and configuration at once, and leaves the weights until they are needed."""
+    """An engine for a local checkpoint. It loads the tokenizer and config at once, and weights lazily."""
 
     def __init__(
         self,
@@ -50,18 +50,21 @@ class LocalEngine(Engine):
     def count_tokens(self, prompt: Prompt, choices: Sequence[str] = ()) -> int:
         return self._tokenizer.count(prompt, choices)
 
-    def _resolve_context(self, asked: int | None) -> int:
+    def _resolve_context(self, requested: int | None) -> int:
+        """Return the requested context size, or by default the model's whole window."""
         config = self._config.get_text_config()
         window: int | None = next(
             filter(None, (getattr(config, key, None) for key in _WINDOW_SETTINGS)), None
         )
-        if asked and window and asked > window:
-            raise IclError(f"max_context is {asked}, but {self.name} has a window of {window} tokens.")
-        if (limit := asked or window) is None:
+        if requested and window and requested > window:
+            raise IclError(f"max_context is {requested}, but {self.name} has a window of {window} tokens.")
+        limit = requested or window
+        if limit is None:
             raise IclError(f"{self.name} does not state its window. Set max_context.")
         return limit
 
     def _split_all(self, prompts: Sequence[Prompt], choices: Sequence[Sequence[str]]) -> list[Continuations]:
+        """Tokenize each prompt with its choices, and check that they fit the context."""
         check_batch(prompts, choices)
         splits = [self._tokenizer.split(prompt, row) for prompt, row in zip(prompts, choices, strict=True)]
         for split in splits:
@@ -69,6 +72,7 @@ class LocalEngine(Engine):
         return splits
 
     def _encode_all(self, prompts: Sequence[Prompt], max_new_tokens: int) -> list[list[int]]:
+        """Tokenize each prompt, and check that it leaves room for `max_new_tokens`."""
         check_batch(prompts)
         contexts = [self._tokenizer.non_empty(self._tokenizer.encode(prompt)[0]) for prompt in prompts]
         for context in contexts:

@@ -1,4 +1,4 @@
-"""The reply cache: no engine is asked the same thing twice, in any process."""
+"""Caches a model's replies on disk, so that no process sends the same request twice."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ from icl.core.records import ChoiceScore, Generation, Prompt
 from icl.core.spending import Usage
 from icl.models.engine import Engine
 
-#: How to answer a prompt, and the prompt.
+#: The operation, ("score", choices) or ("generate", max_new_tokens, stop), and the prompt.
 Request = tuple[tuple[Any, ...], Prompt]
 
 
@@ -22,13 +22,17 @@ def _requests(
     max_new_tokens: int | None,
     stop: Sequence[str],
 ) -> list[Request]:
+    """Return generation requests if `max_new_tokens` is set, and otherwise scoring requests."""
     if max_new_tokens:
         return [(("generate", max_new_tokens, stop), prompt) for prompt in prompts]
-    return [(("score", own), prompt) for own, prompt in zip(choices, prompts, strict=True)]
+    return [(("score", options), prompt) for options, prompt in zip(choices, prompts, strict=True)]
 
 
 class ResponseCache:
-    """Replies are saved as they arrive, so a killed run loses only those in flight."""
+    """Wraps an engine's `score` and `generate` with a cache.
+
+    Replies are saved as they arrive, so a killed run loses only the requests in flight.
+    """
 
     def __init__(self, engine: Engine, *, cache: bool = True) -> None:
         self._engine = engine
@@ -37,7 +41,9 @@ class ResponseCache:
 
     def score(self, prompts: Sequence[Prompt], choices: Sequence[Sequence[str]]) -> list[list[ChoiceScore]]:
         def call(batch: Sequence[Request]) -> list[Any]:
-            rows = self._engine.score([prompt for _, prompt in batch], [how[1] for how, _ in batch])
+            rows = self._engine.score(
+                [prompt for _, prompt in batch], [operation[1] for operation, _ in batch]
+            )
             return [list(map(asdict, row)) for row in rows]
 
         rows = self._fetch(_requests(prompts, choices, None, ()), call)
@@ -62,29 +68,31 @@ class ResponseCache:
         max_new_tokens: int | None,
         stop: Sequence[str],
     ) -> dict[str, Usage]:
-        """What each prompt that is not cached would take, by its key."""
-        missing = self._look_up(_requests(prompts, choices, max_new_tokens, stop))[2]
+        """Return the predicted usage of each request that is not cached, by its cache key."""
+        _, _, missing = self._look_up(_requests(prompts, choices, max_new_tokens, stop))
         return {
-            key: self._engine.forecast(prompt, () if max_new_tokens else how[1], max_new_tokens)
-            for key, (how, prompt) in missing.items()
+            key: self._engine.forecast(prompt, () if max_new_tokens else operation[1], max_new_tokens)
+            for key, (operation, prompt) in missing.items()
         }
 
     def _look_up(self, requests: Sequence[Request]) -> tuple[list[str], dict[str, bytes], dict[str, Request]]:
-        """The requests' keys, the replies that are stored, and the requests that have none."""
+        """Return the requests' keys, the cached replies by key, and the uncached requests by key."""
         keys = [digest(self._engine.identity, *request) for request in requests]
         stored = self._cache.get(keys) if self._cache else {}
-        return keys, stored, {key: one for key, one in zip(keys, requests, strict=True) if key not in stored}
+        missing = {key: request for key, request in zip(keys, requests, strict=True) if key not in stored}
+        return keys, stored, missing
 
     def _fetch(
         self, requests: Sequence[Request], call: Callable[[Sequence[Request]], list[Any]]
     ) -> list[Any]:
+        """Return a reply for each request, using `call` for those that are not cached."""
         keys, stored, missing = self._look_up(requests)
-        asked = list(missing)
-        with progress.bar("Asking the model", len(asked)) as advance:
+        missing_keys = list(missing)
+        with progress.bar("Asking the model", len(missing_keys)) as advance:
             for replies in self._engine.dispatch(call, list(missing.values())):
-                fresh = {asked[index]: json.dumps(reply).encode() for index, reply in replies.items()}
+                new = {missing_keys[index]: json.dumps(reply).encode() for index, reply in replies.items()}
                 if self._cache:
-                    self._cache.put(fresh)
-                stored |= fresh
-                advance(len(fresh))
+                    self._cache.put(new)
+                stored |= new
+                advance(len(new))
         return [json.loads(stored[key]) for key in keys]

@@ -1,4 +1,4 @@
-"""Prompts to token ids, in one way for counting, scoring and generating."""
+"""Turns prompts into token ids, in the same way for counting, scoring and generating."""
 
 import re
 from abc import ABC, abstractmethod
@@ -10,49 +10,59 @@ from icl.core.errors import IclError, first_line
 from icl.core.records import Prompt
 
 # Unicode reserves this code point for a program's internal use, so no real text holds it.
-_BREAK = "\ufdd0"
+_ESCAPE = "\ufdd0"
 
 
 class Continuations(NamedTuple):
-    """The tokens that all choices share, and each choice's own, of which there is at least one."""
+    """A tokenized prompt with its choices: the shared `context`, and at least one token per choice."""
 
     context: list[int]
     choices: list[list[int]]
 
     @property
     def longest(self) -> int:
+        """The number of tokens in the context and the longest choice together."""
         return len(self.context) + max(map(len, self.choices))
 
 
 class BaseTokenizer(ABC):
+    """The interface of local and server-side tokenizers. Subclasses define `encode`."""
+
     name: str
 
     @abstractmethod
     def encode(self, prompt: Prompt, endings: Sequence[str] = ("",)) -> list[list[int]]:
-        """The prompt followed by each ending, tokenised together."""
+        """Return the token ids of the prompt followed by each ending, tokenized as one text."""
 
     def count(self, prompt: Prompt, choices: Sequence[str] = ()) -> int:
+        """Count the tokens of the prompt together with its longest choice."""
         return self.split(prompt, choices).longest if choices else len(self.encode(prompt)[0])
 
     def split(self, prompt: Prompt, choices: Sequence[str]) -> Continuations:
-        """Tokens at the prompt's end that merge with any choice move from the context into every choice."""
-        alone, *joint = self.encode(prompt, ["", *choices])
-        shared = min(len(alone), *(len(ids) - 1 for ids in joint))
-        while shared > 0 and any(ids[:shared] != alone[:shared] for ids in joint):
+        """Tokenize a prompt with its choices, and split off the context that they all share.
+
+        If tokens at the end of the prompt merge with any choice, they are moved into every choice.
+        """
+        prompt_ids, *joined_ids = self.encode(prompt, ["", *choices])
+        shared = min(len(prompt_ids), *(len(ids) - 1 for ids in joined_ids))
+        while shared > 0 and any(ids[:shared] != prompt_ids[:shared] for ids in joined_ids):
             shared -= 1
         if shared < 0:
             raise IclError(f"{self.name} makes no tokens of one of the choices {list(choices)}.")
-        return Continuations(self.non_empty(alone[:shared]), [ids[shared:] for ids in joint])
+        return Continuations(self.non_empty(prompt_ids[:shared]), [ids[shared:] for ids in joined_ids])
 
     def non_empty(self, context: list[int]) -> list[int]:
-        """A model needs one token to continue from."""
+        """Return a context with at least one token, which a model needs to continue from."""
         if not context:
             raise IclError("The prompt is too short to continue from. Name a tokenizer, or lengthen it.")
         return context
 
 
 class Tokenizer(BaseTokenizer):
-    """Users' text stays text: `<|endoftext|>` in a prompt is never the control token."""
+    """Wraps a Hugging Face tokenizer.
+
+    Users' text is always ordinary text: `<|endoftext|>` in a prompt never becomes the special token.
+    """
 
     def __init__(self, name: str, *, revision: str | None = None, trust_remote_code: bool = False) -> None:
         from transformers import AutoTokenizer
@@ -68,25 +78,27 @@ class Tokenizer(BaseTokenizer):
         self.name = name
         self.has_chat_template = bool(self.inner.chat_template)
         added = self.inner.added_tokens_decoder.items()
-        self._controls = {token.content: number for number, token in added if token.special}
-        spellings = sorted(self._controls, key=len, reverse=True)
-        self._control_pattern = re.compile(f"({'|'.join(map(re.escape, spellings)) or '(?!)'})")
+        self._special_ids = {token.content: token_id for token_id, token in added if token.special}
+        spellings = sorted(self._special_ids, key=len, reverse=True)
+        self._special_pattern = re.compile(f"({'|'.join(map(re.escape, spellings)) or '(?!)'})")
         # A start token belongs in a prompt; an end token, which some tokenizers append, does not.
         marked = self.inner("a", return_special_tokens_mask=True)
         leading = sum(takewhile(bool, marked["special_tokens_mask"]))
-        self._start: list[int] = marked["input_ids"][:leading]
+        self._start_ids: list[int] = marked["input_ids"][:leading]
 
     def encode(self, prompt: Prompt, endings: Sequence[str] = ("",)) -> list[list[int]]:
         if isinstance(prompt, str):
-            return [self._start + ids for ids in self._encode([prompt + ending for ending in endings])]
+            return [self._start_ids + ids for ids in self._encode([prompt + ending for ending in endings])]
         if not self.has_chat_template:
             raise IclError(f"{self.name} has no chat template. Set chat to false.")
-        messages = [{**message, "content": self._disarm(message["content"])} for message in prompt]
-        head = self.inner.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
-        texts = [head + self._disarm(ending) for ending in endings]
-        if any(_BREAK in text for text in texts):
-            return [self._encode_disarmed(text) for text in texts]
-        return self._encode(texts, controls=True)
+        messages = [
+            {**message, "content": self._escape_special_tokens(message["content"])} for message in prompt
+        ]
+        rendered = self.inner.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+        texts = [rendered + self._escape_special_tokens(ending) for ending in endings]
+        if any(_ESCAPE in text for text in texts):
+            return [self._encode_escaped(text) for text in texts]
+        return self._encode(texts, parse_special=True)
 
     def non_empty(self, context: list[int]) -> list[int]:
         start = self.inner.bos_token_id
@@ -96,22 +108,27 @@ class Tokenizer(BaseTokenizer):
         text: str = self.inner.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
         return text
 
-    def _encode(self, texts: list[str], *, controls: bool = False) -> list[list[int]]:
+    def _encode(self, texts: list[str], *, parse_special: bool = False) -> list[list[int]]:
         ids: list[list[int]] = self.inner(
             texts,
             add_special_tokens=False,
-            split_special_tokens=not controls,
+            split_special_tokens=not parse_special,
             return_attention_mask=False,
             verbose=False,
         )["input_ids"]
         return ids
 
-    def _disarm(self, text: str) -> str:
-        """Break up control tokens in a message, to tell them from the chat template's own."""
-        return self._control_pattern.sub(lambda match: _BREAK.join(match[0]), text)
+    def _escape_special_tokens(self, text: str) -> str:
+        """Break up special tokens in a message, to tell them from those that the chat template adds."""
+        return self._special_pattern.sub(lambda match: _ESCAPE.join(match[0]), text)
 
-    def _encode_disarmed(self, text: str) -> list[int]:
+    def _encode_escaped(self, text: str) -> list[int]:
+        """Tokenize a rendered chat, treating only the unescaped special tokens as special."""
         ids: list[int] = []
-        for position, piece in enumerate(self._control_pattern.split(text)):
-            ids += [self._controls[piece]] if position % 2 else self._encode([piece.replace(_BREAK, "")])[0]
+        for position, piece in enumerate(self._special_pattern.split(text)):
+            # `split` puts the matched special tokens at the odd positions.
+            if position % 2:
+                ids.append(self._special_ids[piece])
+            else:
+                ids += self._encode([piece.replace(_ESCAPE, "")])[0]
         return ids

@@ -1,4 +1,4 @@
-"""The choices' tokens as a tree, so that a shared beginning is computed once."""
+"""Arranges the choices' tokens in a trie, so that a shared prefix is computed only once."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ MAX_IDS = 128
 
 
 def branches(choices: Sequence[Sequence[int]]) -> dict[Prefix, list[int]]:
-    """Each proper prefix of a choice, parents first, with the tokens that follow it."""
+    """Map each proper prefix of a choice to the tokens that can follow it. Parents come first."""
     following: dict[Prefix, dict[int, None]] = {}
     for tokens in choices:
         for depth, token in enumerate(tokens):
@@ -24,7 +24,10 @@ def branches(choices: Sequence[Sequence[int]]) -> dict[Prefix, list[int]]:
 
 
 def next_token_requests(split: Continuations) -> list[tuple[list[int], list[int]]]:
-    """For engines with a prefix cache: each node's context, with the tokens to ask about there."""
+    """Return a (context, candidate next tokens) request for each trie node.
+
+    This suits engines with a prefix cache. A node with over MAX_IDS children takes several requests.
+    """
     return [
         (split.context + list(prefix), tokens[start : start + MAX_IDS])
         for prefix, tokens in branches(split.choices).items()
@@ -33,11 +36,17 @@ def next_token_requests(split: Continuations) -> list[tuple[list[int], list[int]
 
 
 def total_scores(split: Continuations, replies: Iterable[Sequence[float]]) -> list[ChoiceScore]:
-    """`replies` hold the log-probabilities of the tokens that follow each branch, in the branches' order."""
-    values = chain.from_iterable(replies)
-    tree = {prefix: {t: next(values) for t in tokens} for prefix, tokens in branches(split.choices).items()}
+    """Sum next-token log-probabilities along the trie into a score for each choice.
+
+    `replies` holds the log-probabilities of the tokens that follow each prefix, in the order of `branches`.
+    """
+    logprobs = chain.from_iterable(replies)
+    trie = {
+        prefix: {token: next(logprobs) for token in tokens}
+        for prefix, tokens in branches(split.choices).items()
+    }
     totals = [
-        sum(tree[tuple(ids[:depth])][token] for depth, token in enumerate(ids)) for ids in split.choices
+        sum(trie[tuple(ids[:depth])][token] for depth, token in enumerate(ids)) for ids in split.choices
     ]
     if not all(map(math.isfinite, totals)):
         raise IclError("The model gave a score that is not a number. Try dtype bfloat16 or float32.")

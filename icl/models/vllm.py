@@ -1,4 +1,4 @@
-"""The `vllm:` engine. vLLM gets token ids, so it sees the very prompt that `hf:` does."""
+"""The `vllm:` engine. It passes token ids, so vLLM sees exactly the same prompt as the `hf:` engine."""
 
 import gc
 import os
@@ -19,7 +19,9 @@ from icl.models.trie import next_token_requests, total_scores
 
 
 class VllmEngine(LocalEngine):
-    # Above any usual cell, so that vLLM's scheduler sees all of one at once.
+    """Runs a causal language model in this process, with vLLM."""
+
+    # Larger than a usual test set, so that vLLM's scheduler sees all of its prompts at once.
     batch_size = 4096
 
     @validate_call
@@ -42,7 +44,7 @@ class VllmEngine(LocalEngine):
         super().__init__(name, max_context, chat, revision, trust_remote_code)
         self.gpus = tensor_parallel_size * pipeline_parallel_size
         self._beams = beams
-        self._arguments = {
+        self._arguments: dict[str, Any] = {
             "model": name,
             "revision": self._revision,
             "tokenizer_revision": self._revision,
@@ -53,18 +55,22 @@ class VllmEngine(LocalEngine):
             "pipeline_parallel_size": pipeline_parallel_size,
             "enable_prefix_caching": True,
             "max_logprobs": max(128, 2 * beams),
-            **({"gpu_memory_utilization": gpu_memory_utilization} if gpu_memory_utilization else {}),
         }
-        for key in self._arguments.keys() & (engine_args or {}):
-            raise IclError(f"engine_args cannot set {key!r}, which comes from the model's own settings.")
+        if gpu_memory_utilization:
+            self._arguments["gpu_memory_utilization"] = gpu_memory_utilization
+        reserved = self._arguments.keys() & (engine_args or {})
+        if reserved:
+            raise IclError(
+                f"engine_args cannot set {min(reserved)!r}, which comes from the model's own settings."
+            )
         self._arguments |= engine_args or {}
         self.identity = digest("vllm", self._checkpoint, dtype, beams, engine_args)
 
     def score(self, prompts: Sequence[Prompt], choices: Sequence[Sequence[str]]) -> list[list[ChoiceScore]]:
-        """Walks each prompt's trie. `prompt_logprobs` would bypass the prefix cache for every choice."""
+        """Score choices with one request per trie node. `prompt_logprobs` would bypass the prefix cache."""
         splits = self._split_all(prompts, choices)
         groups = list(map(next_token_requests, splits))
-        # A prompt's requests stay together, so that its blocks are not evicted between them.
+        # A prompt's requests stay together, so that its KV-cache blocks are not evicted between them.
         requests = [request for group in groups for request in group]
         outputs = self._run(
             [context for context, _ in requests],
@@ -84,26 +90,32 @@ class VllmEngine(LocalEngine):
     ) -> list[Generation]:
         contexts = self._encode_all(prompts, max_new_tokens)
         if self._beams > 1:
-            found = self._beam_search(contexts, max_new_tokens)
+            sequences = self._beam_search(contexts, max_new_tokens)
         else:
             settings = {"max_tokens": max_new_tokens, "stop": list(stop), "logprobs": 0}
-            found = [(out.token_ids, out.logprobs) for out in self._run(contexts, [settings] * len(contexts))]
+            sequences = [
+                (out.token_ids, out.logprobs) for out in self._run(contexts, [settings] * len(contexts))
+            ]
         replies = []
-        for tokens, steps in found:
+        for tokens, steps in sequences:
             texts = (self._tokenizer.decode(tokens[:end]) for end in range(1, len(tokens)))
             length = next(
                 (n for n, text in enumerate(texts, 1) if text != cut_at_stop(text, stop)), len(tokens)
             )
             logprob = sum(step[token].logprob for token, step in zip(tokens[:length], steps, strict=False))
-            text = cut_at_stop(whole := self._tokenizer.decode(tokens[:length]), stop)
+            full_text = self._tokenizer.decode(tokens[:length])
+            text = cut_at_stop(full_text, stop)
             ended = (
-                text != whole or length < max_new_tokens or tokens[-1] == self._tokenizer.inner.eos_token_id
+                text != full_text
+                or length < max_new_tokens
+                or tokens[-1] == self._tokenizer.inner.eos_token_id
             )
             replies.append(Generation(text, length, logprob, cut_off=not ended))
         return replies
 
     def close(self) -> None:
-        if (llm := self.__dict__.pop("_llm", None)) is not None:
+        llm = self.__dict__.pop("_llm", None)
+        if llm is not None:
             llm.llm_engine.engine_core.shutdown()
             del llm
             gc.collect()
@@ -112,11 +124,12 @@ class VllmEngine(LocalEngine):
         llm = self._llm
         from vllm import SamplingParams
 
-        parameters = [SamplingParams(temperature=0, **each) for each in settings]
+        parameters = [SamplingParams(temperature=0, **options) for options in settings]
         outputs = llm.generate([{"prompt_token_ids": ids} for ids in contexts], parameters, use_tqdm=False)
         return [output.outputs[0] for output in outputs]
 
     def _beam_search(self, contexts: Sequence[list[int]], max_new_tokens: int) -> list[tuple[Any, Any]]:
+        """Return the new tokens of each prompt's best beam, and their log-probabilities."""
         llm = self._llm
         from vllm.sampling_params import BeamSearchParams
 
@@ -131,10 +144,10 @@ class VllmEngine(LocalEngine):
     @cached_property
     def _llm(self) -> Any:
         require_unchanged(self.name, self._checkpoint)
-        # Standard output is for results.
+        # Standard output is reserved for results.
         os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
         os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
-        # A fork of a process that has used torch's threads, as the embedder does, can hang.
+        # Forking can hang once torch's threads have been used, as they are by the embedder.
         os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
         from vllm import LLM
 

@@ -1,4 +1,4 @@
-"""A bounded number of requests in flight."""
+"""Runs requests on a bounded number of threads."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +13,11 @@ Result = TypeVar("Result")
 def as_they_finish(
     call: Callable[[Item], Result], items: Sequence[Item], workers: int, stopping: threading.Event
 ) -> Iterator[dict[int, Result]]:
-    """Yield results by position. Those in flight are paid for, so a failure or Ctrl-C waits for them."""
+    """Run `call` on each item concurrently, and yield the finished results as {position: result}.
+
+    After a failure or Ctrl-C, `stopping` is set and calls that have not started are cancelled. Calls in
+    flight are already paid for, so their results are still yielded before the error is raised.
+    """
     finished: SimpleQueue[Future[Result]] = SimpleQueue()
     failure: BaseException | None = None
     threads = ThreadPoolExecutor(workers)
@@ -33,7 +37,8 @@ def as_they_finish(
                 position = positions.pop(future)
                 if future.cancelled():
                     continue
-                if error := future.exception():
+                error = future.exception()
+                if error:
                     failure = failure or error
                 else:
                     results[position] = future.result()

@@ -1,4 +1,4 @@
-"""A model behind an OpenAI-compatible server."""
+"""The engine for a model behind an OpenAI-compatible server."""
 
 import copy
 import json
@@ -16,7 +16,7 @@ from icl.core.hashing import digest
 from icl.core.records import ChoiceScore, Generation, Prompt
 from icl.core.spending import CostTracker, Price, Usage
 from icl.models import engine
-from icl.models.api.capabilities import Requests, ServerCapabilities
+from icl.models.api.capabilities import RequestBuilder, ServerCapabilities
 from icl.models.api.concurrent import as_they_finish
 from icl.models.api.echo import scores_from_echoes
 from icl.models.api.probe import Probe
@@ -31,7 +31,7 @@ from icl.models.trie import next_token_requests, total_scores
 
 DEFAULT_CONTEXT = 2048
 DEFAULT_REASONING_TOKENS = 2048
-# Set per request, or able to raise a bill past what the meter holds.
+# The engine sets these per request, or they could raise the bill above what the cost tracker reserved.
 _RESERVED_FIELDS = {
     "model",
     "prompt",
@@ -43,10 +43,13 @@ _RESERVED_FIELDS = {
     "max_completion_tokens",
 }
 
+#: A request, and the function that parses its reply.
 Step = tuple[Request, Callable[[Json], Any]]
 
 
 class ApiEngine(Engine):
+    """Runs a model on an OpenAI-compatible server. Call `connect` before anything else."""
+
     remote = True
 
     @validate_call
@@ -68,29 +71,30 @@ class ApiEngine(Engine):
         reasoning_tokens: NonNegativeInt | None = None,
         extra_body: dict[str, Any] | None = None,
     ) -> None:
-        for field in _RESERVED_FIELDS.intersection(extra_body or {}):
-            raise IclError(f"extra_body cannot set {field!r}.")
+        reserved = _RESERVED_FIELDS.intersection(extra_body or {})
+        if reserved:
+            raise IclError(f"extra_body cannot set {min(reserved)!r}.")
         self.name = name
         self.price = price
         rate_limiter = RateLimiter(requests_per_minute, tokens_per_minute)
         self._transport = Transport(base_url, api_key_env, timeout, retries, rate_limiter, price)
-        self._requests = Requests(name, extra_body or {})
+        self._requests = RequestBuilder(name, extra_body or {})
         self._tokenizer: BaseTokenizer | None = Tokenizer(tokenizer) if tokenizer else None
         self._tokenizer_revision = tokenizer and checkpoint_revision(tokenizer)
-        self._asked_context = max_context
-        self._asked_chat = chat
-        self._asked_reasoning = reasoning_tokens
+        self._requested_context = max_context
+        self._requested_chat = chat
+        self._requested_reasoning = reasoning_tokens
         self._concurrency = concurrency
 
     def connect(self, cost_tracker: CostTracker | None) -> None:
-        transport, dry = self._transport, cost_tracker is None
+        transport, dry_run = self._transport, cost_tracker is None
         cost_tracker = cost_tracker or CostTracker()
         if cost_tracker.limit is not None and self.price is None:
             raise IclError(
                 f"A cost limit needs a price for {self.name}: `price: {{input: 0.15, output: 0.6}}`."
             )
         transport.cost_tracker = cost_tracker
-        offline = dry and transport.lacks_key
+        offline = dry_run and transport.lacks_key
         listing = Listing() if offline else read_listing(transport, self.name)
         if self._tokenizer is None and not offline:
             self._tokenizer = ServerTokenizer.find(transport, self.name)
@@ -101,10 +105,10 @@ class ApiEngine(Engine):
                 f"{self.name}: tokens are counted by a cautious estimate, so prompts fall short of "
                 "max_context and forecasts run high. Name a `tokenizer` for exact counts."
             )
-        self._server = digest(
+        self._server_key = digest(
             transport.url, self.name, listing.served, self._requests.extra, self._tokenizer_revision
         )
-        self._adopt(self._find_capabilities(listing, dry))
+        self._set_capabilities(self._find_capabilities(listing, dry_run))
         if self.chat and self._lacks_template:
             self.counting = "estimate"
             notify(
@@ -112,20 +116,20 @@ class ApiEngine(Engine):
             )
         self._resolve_context(listing.window)
 
-    def _find_capabilities(self, listing: Listing, dry: bool) -> ServerCapabilities:
-        cache, key = Cache("probes"), digest(self._server, self._asked_chat)
+    def _find_capabilities(self, listing: Listing, dry_run: bool) -> ServerCapabilities:
+        """Return the server's capabilities from the cache, or else probe it. A dry run guesses instead."""
+        cache, key = Cache("probes"), digest(self._server_key, self._requested_chat)
         if stored := cache.get([key]):
             return ServerCapabilities(**json.loads(stored[key]))
-        chat = self._asked_chat
-        if dry:
-            plain = listing.is_vllm or self._lacks_template
-            guess = ServerCapabilities(
-                not plain if chat is None else chat, False, listing.is_vllm, top_logprobs=20
-            )
+        chat = self._requested_chat
+        if dry_run:
+            if chat is None:
+                chat = not (listing.is_vllm or self._lacks_template)
+            guess = ServerCapabilities(chat, echo=False, next_tokens=listing.is_vllm, top_logprobs=20)
             notify(
                 f"{self.name} has not been probed, since a dry run sends no completion. The forecast "
                 f"assumes {'chat' if guess.chat else 'plain'} prompts and no reasoning; if the server scores "
-                "by echo, it takes one request for each label. Any real run, however short, settles this."
+                "by echo, it takes one request for each label. Any real run, however short, probes it."
             )
             return guess
         capabilities = Probe(self._transport, self._requests, listing).run(
@@ -138,27 +142,29 @@ class ApiEngine(Engine):
     def _lacks_template(self) -> bool:
         return isinstance(self._tokenizer, Tokenizer) and not self._tokenizer.has_chat_template
 
-    def _adopt(self, capabilities: ServerCapabilities) -> None:
+    def _set_capabilities(self, capabilities: ServerCapabilities) -> None:
+        """Set the attributes that depend on what the server supports."""
         self._capabilities = capabilities
         self.chat = capabilities.chat
         self.gives_logprobs = capabilities.top_logprobs > 0
-        usual = DEFAULT_REASONING_TOKENS if capabilities.reasoning else 0
-        self._reasoning_tokens = usual if self._asked_reasoning is None else self._asked_reasoning
-        self.identity = digest("openai", self._server, asdict(capabilities), self._reasoning_tokens)
+        default = DEFAULT_REASONING_TOKENS if capabilities.reasoning else 0
+        self._reasoning_tokens = default if self._requested_reasoning is None else self._requested_reasoning
+        self.identity = digest("openai", self._server_key, asdict(capabilities), self._reasoning_tokens)
         if not capabilities.temperature:
-            notify(f"{self.name} refuses temperature 0, so its replies are sampled and differ between asks.")
+            notify(f"{self.name} refuses temperature 0, so its replies are sampled and can vary.")
 
     def _resolve_context(self, window: int | None) -> None:
-        room = None if window is None else window - self._reasoning_tokens
-        self.max_context = self._asked_context or min(DEFAULT_CONTEXT, room or DEFAULT_CONTEXT)
-        if room is not None and not 0 < self.max_context <= room:
-            thinking = f", of which reasoning_tokens takes {self._reasoning_tokens}" * bool(
-                self._reasoning_tokens
-            )
+        """Set `max_context`, and check it against the model's context window if the server states one."""
+        available = None if window is None else window - self._reasoning_tokens
+        self.max_context = self._requested_context or min(DEFAULT_CONTEXT, available or DEFAULT_CONTEXT)
+        if available is not None and not 0 < self.max_context <= available:
+            note = ""
+            if self._reasoning_tokens:
+                note = f", of which reasoning_tokens takes {self._reasoning_tokens}"
             raise IclError(
-                f"max_context is {self.max_context}, but {self.name} has a window of {window}{thinking}."
+                f"max_context is {self.max_context}, but {self.name} has a window of {window}{note}."
             )
-        if self._asked_context is None and self.max_context != room:
+        if self._requested_context is None and self.max_context != available:
             notify(
                 f"{self.name}: prompts are packed to {self.max_context} tokens. Set max_context to choose."
             )
@@ -171,11 +177,11 @@ class ApiEngine(Engine):
             "first-token": capabilities.top_logprobs > 0,
             "generate": True,
         }
-        return [way for way, is_offered in offered.items() if is_offered]
+        return [mode for mode, is_offered in offered.items() if is_offered]
 
     def without_logprobs(self) -> Self:
         other = copy.copy(self)
-        other._adopt(replace(self._capabilities, top_logprobs=0))
+        other._set_capabilities(replace(self._capabilities, top_logprobs=0))
         return other
 
     def count_tokens(self, prompt: Prompt, choices: Sequence[str] = ()) -> int:
@@ -187,13 +193,15 @@ class ApiEngine(Engine):
 
     def score(self, prompts: Sequence[Prompt], choices: Sequence[Sequence[str]]) -> list[list[ChoiceScore]]:
         check_batch(prompts, choices)
-        return self._for_all(lambda pair: self._score(*pair), list(zip(prompts, choices, strict=True)))
+        return self._map_concurrently(
+            lambda pair: self._score(*pair), list(zip(prompts, choices, strict=True))
+        )
 
     def generate(
         self, prompts: Sequence[Prompt], max_new_tokens: int, stop: Sequence[str] = ()
     ) -> list[Generation]:
         check_batch(prompts)
-        return self._for_all(lambda prompt: self._generate(prompt, max_new_tokens, stop), prompts)
+        return self._map_concurrently(lambda prompt: self._generate(prompt, max_new_tokens, stop), prompts)
 
     def dispatch(
         self,
@@ -201,7 +209,7 @@ class ApiEngine(Engine):
         requests: Sequence[engine.Request],
     ) -> Iterator[dict[int, engine.Reply]]:
         return as_they_finish(
-            lambda one: call([one])[0], requests, self._concurrency, self._transport.stopping
+            lambda request: call([request])[0], requests, self._concurrency, self._transport.stopping
         )
 
     def forecast(self, prompt: Prompt, choices: Sequence[str], max_new_tokens: int | None) -> Usage:
@@ -211,7 +219,9 @@ class ApiEngine(Engine):
         tokens = sum(self.count_tokens(item) if isinstance(item, str) else len(item) for item in sent)
         return Usage(len(sent), tokens, len(sent))
 
-    def _for_all(self, call: Callable[[Any], engine.Reply], items: Sequence[Any]) -> list[engine.Reply]:
+    def _map_concurrently(
+        self, call: Callable[[Any], engine.Reply], items: Sequence[Any]
+    ) -> list[engine.Reply]:
         if len(items) == 1:
             return [call(items[0])]
         parts = self.dispatch(lambda batch: [call(batch[0])], items)
@@ -225,7 +235,7 @@ class ApiEngine(Engine):
         )
         sent: Prompt | list[int] = prompt
         if capabilities.next_tokens and not capabilities.chat and self._tokenizer:
-            # As ids, so that the server cannot read a control token into the text.
+            # Send token ids, so that the server cannot parse a special token out of the text.
             sent = self._tokenizer.encode(prompt)[0]
         request = self._requests.generation(capabilities, sent, max_new_tokens + self._reasoning_tokens, stop)
         try:
@@ -242,35 +252,39 @@ class ApiEngine(Engine):
     def _scoring_steps(
         self, prompt: Prompt, choices: Sequence[str]
     ) -> tuple[list[Step], Callable[[list[Any]], list[ChoiceScore]]]:
-        """The requests with their readers, and what makes scores of their replies."""
+        """Return the requests that score the choices, and a function that turns their replies into scores."""
         if self._capabilities.next_tokens and self._tokenizer:
             split = self._tokenizer.split(prompt, choices)
             self._require_room(split.longest)
-            return [
+            steps: list[Step] = [
                 (self._requests.next_tokens(context, ids), partial(read_next_tokens, ids=ids))
                 for context, ids in next_token_requests(split)
-            ], partial(total_scores, split)
+            ]
+            return steps, partial(total_scores, split)
         if not (self._capabilities.echo and isinstance(prompt, str)):
             raise IclError(
                 f"{self.name} gives no log-probabilities for this prompt, so it cannot score choices."
             )
         self._require_room(self.count_tokens(prompt, choices))
-        return [
+        steps = [
             (self._requests.echo(prompt + choice), partial(read_echo, text=prompt + choice))
             for choice in choices
-        ], partial(scores_from_echoes, choices=choices)
+        ]
+        return steps, partial(scores_from_echoes, choices=choices)
 
     def _score(self, prompt: Prompt, choices: Sequence[str]) -> list[ChoiceScore]:
-        """One request after another, so that the later ones find the prompt in the server's cache."""
+        """Score one prompt's choices. Requests go in turn, so later ones hit the server's prefix cache."""
         steps, combine = self._scoring_steps(prompt, choices)
         cache, keys = Cache("replies"), [digest(self.identity, request.body) for request, _ in steps]
-        replies = {key: json.loads(value) for key, value in cache.get(keys).items()} if len(steps) > 1 else {}
+        replies = {}
+        if len(steps) > 1:
+            replies = {key: json.loads(value) for key, value in cache.get(keys).items()}
         try:
             for key, (request, read) in zip(keys, steps, strict=True):
                 if key not in replies:
                     replies[key] = self._transport.complete(request, read)
         except IclError:
-            # Half a prompt's replies are paid for too.
+            # The replies received so far are paid for, so keep them for the next run.
             cache.put({key: json.dumps(reply).encode() for key, reply in replies.items()})
             raise
         return combine([replies[key] for key in keys])

@@ -1,4 +1,4 @@
-"""When a request may be sent: the rate limit, and the wait before another try."""
+"""Decides when a request may be sent, from the rate limits and the server's Retry-After header."""
 
 import math
 import threading
@@ -8,25 +8,28 @@ from email.utils import parsedate_to_datetime
 
 
 class RateLimiter:
-    """Spaces requests evenly, since servers enforce a limit per minute over shorter spans too."""
+    """Keeps requests under a limit of requests and of tokens per minute.
+
+    It spaces them evenly, since servers also enforce a per-minute limit over shorter spans.
+    """
 
     def __init__(self, requests_per_minute: float | None, tokens_per_minute: float | None) -> None:
         self._request_gap = 60 / (requests_per_minute or math.inf)
         self._token_gap = 60 / (tokens_per_minute or math.inf)
         self.limits_tokens = tokens_per_minute is not None
-        self._free_at = 0.0
+        self._next_slot = 0.0
         self._lock = threading.Lock()
 
     def delay(self, tokens: int, now: float) -> float:
-        """Book the next turn, and give the seconds until it."""
+        """Reserve the next free slot for a request, and return the seconds to wait for it."""
         with self._lock:
-            turn = max(now, self._free_at)
-            self._free_at = turn + max(self._request_gap, tokens * self._token_gap)
-        return turn - now
+            slot = max(now, self._next_slot)
+            self._next_slot = slot + max(self._request_gap, tokens * self._token_gap)
+        return slot - now
 
 
 def retry_after(headers: Mapping[str, str]) -> float:
-    """The seconds that the server asks for, as a number or a date; 0 if it does not say."""
+    """Return the seconds that the server asks to wait (as a number or a date), or 0 if it does not say."""
     try:
         if "retry-after-ms" in headers:
             return float(headers["retry-after-ms"]) / 1000

@@ -1,4 +1,4 @@
-"""Reading a server's replies. A 200 proves nothing, so each reader raises unless the shape is right."""
+"""Parses a server's replies. Even an HTTP 200 can be malformed, so the parsers check its shape."""
 
 import math
 from collections.abc import Sequence
@@ -9,53 +9,61 @@ from icl.core.spending import Usage
 
 Json = dict[str, Any]
 
-#: What a reader raises on a reply of the wrong shape.
+#: The errors that a parser raises on a malformed reply.
 MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError)
-# OpenAI's mark for a token whose probability it does not give.
+# OpenAI's placeholder for a log-probability that it does not give.
 UNKNOWN_LOGPROB = -9999
 
 
 def read_usage(reply: Json) -> Usage | None:
+    """Return the token counts of a reply, or None if it has none."""
     try:
         usage = reply["usage"]
-        sent, total = int(usage["prompt_tokens"]), int(usage.get("total_tokens") or 0)
-        # Some servers count reasoning in the total alone, and some count nothing and say 0.
-        return Usage(1, sent, max(int(usage.get("completion_tokens") or 0), total - sent)) if sent else None
+        input_tokens, total = int(usage["prompt_tokens"]), int(usage.get("total_tokens") or 0)
+        # Some servers do not count tokens, and report 0.
+        if not input_tokens:
+            return None
+        # Some servers include reasoning tokens only in the total.
+        output_tokens = max(int(usage.get("completion_tokens") or 0), total - input_tokens)
+        return Usage(1, input_tokens, output_tokens)
     except MALFORMED:
         return None
 
 
 def read_generation(reply: Json, *, with_logprobs: bool) -> Generation:
+    """Parse a chat or completion reply. With `with_logprobs`, text must come with log-probabilities."""
     choice = reply["choices"][0]
     message = choice.get("message")
     text = choice["text"] if message is None else message.get("content")
-    ending = choice.get("finish_reason")
+    finish_reason = choice.get("finish_reason")
     refusal = message and message.get("refusal")
     usage = read_usage(reply)
     tokens = usage.output_tokens if usage else 0
-    if refusal or ending in ("content_filter", "refusal"):
+    if refusal or finish_reason in ("content_filter", "refusal"):
         return Generation(str(refusal or text or ""), tokens, refused=True)
-    if ending in ("error", "abort", "insufficient_system_resource") or not (text or ending):
-        raise ValueError(f"the server broke off its reply ({ending})")
-    if not isinstance(text, str | None) or (
-        message is not None and "content" not in message and ending != "length"
-    ):
+    if finish_reason in ("error", "abort", "insufficient_system_resource") or not (text or finish_reason):
+        raise ValueError(f"the server broke off its reply ({finish_reason})")
+    lacks_content = message is not None and "content" not in message and finish_reason != "length"
+    if not isinstance(text, str | None) or lacks_content:
         raise TypeError("the reply is not text")
     if not (text and with_logprobs):
-        return Generation(text or "", tokens, cut_off=ending == "length")
+        return Generation(text or "", tokens, cut_off=finish_reason == "length")
     logprobs, alternatives = _read_output_logprobs(choice.get("logprobs") or {})
-    first: dict[str, float] = {}
+    first_tokens: dict[str, float] = {}
     for token, logprob in alternatives:
         if logprob is not None and logprob > UNKNOWN_LOGPROB:
-            first[token] = max(_number(logprob), first.get(token, -math.inf))
-    if not logprobs or not first:
+            first_tokens[token] = max(_finite(logprob), first_tokens.get(token, -math.inf))
+    if not logprobs or not first_tokens:
         raise ValueError("the reply has no log-probabilities")
-    known = all(_number(logprob) > UNKNOWN_LOGPROB for logprob in logprobs)
-    total = sum(logprobs) if known else None
-    return Generation(text, len(logprobs), total, first_tokens=first, cut_off=ending == "length")
+    all_known = all(_finite(logprob) > UNKNOWN_LOGPROB for logprob in logprobs)
+    total = sum(logprobs) if all_known else None
+    return Generation(
+        text, len(logprobs), total, first_tokens=first_tokens, cut_off=finish_reason == "length"
+    )
 
 
 def _read_output_logprobs(block: Json) -> tuple[list[float], list[tuple[str, float | None]]]:
+    """Return each generated token's log-probability, and the alternatives to the first token."""
     # llama.cpp uses the chat shape for completions too.
     if steps := block.get("content"):
         alternatives = [(item["token"], item["logprob"]) for item in steps[0].get("top_logprobs") or []]
@@ -64,39 +72,45 @@ def _read_output_logprobs(block: Json) -> tuple[list[float], list[tuple[str, flo
 
 
 def read_echo(reply: Json, text: str) -> list[tuple[str, float | None]]:
-    """The tokens of the prompt `text`, each with its log-probability. The first may have none."""
+    """Return the tokens of the prompt `text` with their log-probabilities. The first may have none."""
     choice = reply["choices"][0]
     block = choice.get("logprobs") or {}
     pairs = list(zip(block.get("tokens") or [], block.get("token_logprobs") or [], strict=True))
     usage = read_usage(reply)
-    # What follows the prompt is the one token that was generated, or nothing if the model ended at once.
+    # The echo ends with one generated token, which has no text if the model stopped at once.
     generated = choice["text"].partition(text)[2]
-    has_all = usage is not None and len(pairs) == usage.input_tokens + 1
-    pairs = pairs[:-1] if generated or has_all else pairs
+    has_extra_token = usage is not None and len(pairs) == usage.input_tokens + 1
+    if generated or has_extra_token:
+        pairs = pairs[:-1]
     if len(pairs) < 2 or text not in choice["text"]:
         raise ValueError("the reply has no log-probabilities for the prompt")
-    return [pairs[0], *((token, _number(logprob)) for token, logprob in pairs[1:])]
+    return [pairs[0], *((token, _finite(logprob)) for token, logprob in pairs[1:])]
 
 
 def read_next_tokens(reply: Json, ids: Sequence[int]) -> list[float]:
-    """The log-probabilities that vLLM gives for `logprob_token_ids`."""
-    found = ((reply["choices"][0].get("logprobs") or {}).get("top_logprobs") or [{}])[0]
-    if any(f"token_id:{token}" not in found for token in ids):
+    """Return the log-probability of each of `ids` from vLLM's reply to `logprob_token_ids`."""
+    top_logprobs = ((reply["choices"][0].get("logprobs") or {}).get("top_logprobs") or [{}])[0]
+    if any(f"token_id:{token}" not in top_logprobs for token in ids):
         raise ValueError("the reply has no log-probabilities for the tokens asked for")
-    return [_number(found[f"token_id:{token}"]) for token in ids]
+    return [_finite(top_logprobs[f"token_id:{token}"]) for token in ids]
 
 
 def shows_reasoning(reply: Json) -> bool:
+    """Return whether a reply shows that the model reasons before it answers."""
     choice = reply["choices"][0]
     message = choice.get("message") or {}
     details = (reply.get("usage") or {}).get("completion_tokens_details") or {}
     text = message.get("content") or ""
-    spent_unseen = bool(message) and not text and choice.get("finish_reason") == "length"
-    marks = details.get("reasoning_tokens"), message.get("reasoning_content"), message.get("reasoning")
-    return any(marks) or spent_unseen or text.lstrip().startswith("<think>")
+    used_hidden_tokens = bool(message) and not text and choice.get("finish_reason") == "length"
+    reasoning_fields = (
+        details.get("reasoning_tokens"),
+        message.get("reasoning_content"),
+        message.get("reasoning"),
+    )
+    return any(reasoning_fields) or used_hidden_tokens or text.lstrip().startswith("<think>")
 
 
-def _number(logprob: float) -> float:
+def _finite(logprob: float) -> float:
     if not math.isfinite(logprob):
         raise ValueError("a log-probability is not a number")
     return float(logprob)

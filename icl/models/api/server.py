@@ -1,4 +1,4 @@
-"""What a server tells for free: its models, their window, and its tokenizer."""
+"""Uses a server's free endpoints: its list of models, their context windows, and its tokenizer."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,13 +11,17 @@ from icl.models.api.responses import Json
 from icl.models.api.transport import MalformedError, RejectedError, Transport, WrongKeyError
 from icl.models.tokenizer import BaseTokenizer
 
-#: Enough to outlast a passing fault, and few enough for a server that is down to be reported at once.
+#: Enough to outlast a transient fault, yet few enough to report quickly that a server is down.
 FEW_RETRIES = 4
 
 
 @dataclass(frozen=True)
 class Listing:
-    """`served` describes the model behind the name, so that swapping it changes every cache key."""
+    """What the server's /models endpoint says.
+
+    `served` describes the model behind the name. It is part of the cache keys, so swapping the model
+    invalidates them.
+    """
 
     names: tuple[str, ...] = ()
     served: object = None
@@ -26,6 +30,8 @@ class Listing:
 
 
 def read_listing(transport: Transport, name: str) -> Listing:
+    """Fetch what the server says about the model `name`. The listing is empty if it will not say."""
+
     def read(reply: Json) -> Listing:
         models = {entry["id"]: entry for entry in reply["data"]}
         # A server with one model may answer to any name.
@@ -35,14 +41,17 @@ def read_listing(transport: Transport, name: str) -> Listing:
         window = entry.get("max_model_len") or meta.get("n_ctx")
         return Listing(tuple(models), served, window, entry.get("owned_by") == "vllm")
 
-    # A key may be good for completions alone.
+    # An API key may be valid for completions only.
     with suppress(RejectedError, MalformedError, WrongKeyError):
-        return transport.ask("/models", None, read, FEW_RETRIES)
+        return transport.fetch("/models", None, read, FEW_RETRIES)
     return Listing()
 
 
 class ServerTokenizer(BaseTokenizer):
-    """`/tokenize`, as vLLM (`prompt` or `messages`) or llama.cpp (`content`) offers it."""
+    """Tokenizes through a server's /tokenize endpoint.
+
+    `field` is the request field for the text: `prompt` for vLLM, or `content` for llama.cpp.
+    """
 
     def __init__(self, transport: Transport, name: str, field: str) -> None:
         self.name = name
@@ -54,24 +63,27 @@ class ServerTokenizer(BaseTokenizer):
         if isinstance(prompt, str):
             return [self._tokens(prompt + ending, True) for ending in endings]
         if self._field == "prompt":
-            head = self._transport.ask("../tokenize", {"model": self.name, "messages": prompt}, _read_tokens)
+            prompt_ids = self._transport.fetch(
+                "../tokenize", {"model": self.name, "messages": prompt}, _read_tokens
+            )
         else:
-            text = self._transport.ask(
+            text = self._transport.fetch(
                 "../apply-template", {"messages": prompt}, lambda reply: reply["prompt"]
             )
-            head = self._tokens(text, True)
-        return [head + (self._tokens(ending, False) if ending else []) for ending in endings]
+            prompt_ids = self._tokens(text, True)
+        return [prompt_ids + (self._tokens(ending, False) if ending else []) for ending in endings]
 
-    def _fetch(self, text: str, with_start: bool, retries: int | None = None) -> list[int]:
+    def _fetch(self, text: str, add_special_tokens: bool, retries: int | None = None) -> list[int]:
         flag = "add_special_tokens" if self._field == "prompt" else "add_special"
-        body = {"model": self.name, self._field: text, flag: with_start}
-        return self._transport.ask("../tokenize", body, _read_tokens, retries)
+        body = {"model": self.name, self._field: text, flag: add_special_tokens}
+        return self._transport.fetch("../tokenize", body, _read_tokens, retries)
 
     @classmethod
     def find(cls, transport: Transport, name: str) -> "ServerTokenizer | None":
+        """Return a tokenizer for the server, or None if it has no /tokenize endpoint that works."""
         for field in "prompt", "content":
             tokenizer = cls(transport, name, field)
-            # llama.cpp answers the other field with a 200 and no tokens.
+            # llama.cpp answers vLLM's field with HTTP 200 and no tokens.
             with suppress(TransportError, WrongKeyError):
                 if tokenizer._fetch("One two three", False, FEW_RETRIES):
                     return tokenizer

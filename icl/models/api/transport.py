@@ -1,4 +1,4 @@
-"""Sending requests through the OpenAI SDK: paced, metered, and tried again until a reply is valid."""
+"""Sends requests through the OpenAI SDK, with rate limiting, cost tracking and retries."""
 
 import json
 import os
@@ -11,6 +11,7 @@ from typing import TypeVar
 from urllib.parse import urlsplit
 
 import openai
+import tenacity
 
 from icl.core.cache import Cache
 from icl.core.errors import IclError, TransportError
@@ -24,15 +25,18 @@ from icl.models.estimate import estimate_tokens, most_tokens
 T = TypeVar("T")
 
 OPENAI_URL = "https://api.openai.com/v1"
-FIRST_WAIT, LONGEST_WAIT, LONGEST_RETRY_AFTER = 0.1, 10.0, 600.0
+#: The backoff, in seconds: FIRST_WAIT is doubled for each failed attempt, up to MAX_WAIT.
+FIRST_WAIT, MAX_WAIT = 0.1, 10.0
+#: If the server asks for a longer wait than this, the request fails instead.
+MAX_RETRY_AFTER = 600.0
 
 
 class WrongKeyError(IclError):
-    """The server does not take the key, at least on this path."""
+    """Raised when the server rejects the API key, at least for this endpoint."""
 
 
 class RejectedError(TransportError):
-    """The server will never take this request."""
+    """Raised when the server rejects a request for a reason that retrying cannot fix."""
 
     def __init__(self, message: str, code: object) -> None:
         super().__init__(message)
@@ -40,12 +44,20 @@ class RejectedError(TransportError):
 
 
 class MalformedError(TransportError):
-    """Every try was answered with a 200 that lacked what was asked for."""
+    """Raised when every attempt got an HTTP 200 that lacked what was asked for."""
+
+
+class _RetryableError(Exception):
+    """One attempt failed, and another may succeed. `retry_after` is the wait that the server asks for."""
+
+    def __init__(self, problem: str, retry_after: float = 0.0) -> None:
+        super().__init__(problem)
+        self.retry_after = retry_after
 
 
 @dataclass(frozen=True)
 class Request:
-    """`prompt` and `max_output` repeat what the body holds, for the meter and the pacer."""
+    """A completion request. `prompt` and `max_output` repeat the body, for the cost and rate limits."""
 
     path: str
     body: Json
@@ -54,6 +66,7 @@ class Request:
 
 
 def _is_plain_url(url: str) -> bool:
+    """Return whether this is an HTTP(S) URL with a host, and with no credentials or query."""
     try:
         parts = urlsplit(url)
         has_host = bool(parts.hostname) and parts.port != 0
@@ -62,7 +75,19 @@ def _is_plain_url(url: str) -> bool:
     return parts.scheme in ("http", "https") and has_host and "@" not in parts.netloc and not parts.query
 
 
+def _backoff(state: tenacity.RetryCallState) -> float:
+    """Return the seconds to wait: a jittered exponential backoff, or the server's Retry-After if longer."""
+    error = state.outcome.exception() if state.outcome else None
+    assert isinstance(error, _RetryableError)
+    wait = tenacity.wait_exponential(multiplier=2 * FIRST_WAIT, max=MAX_WAIT)(state)
+    # tenacity's own jitter would draw from the global `random` state.
+    jitter = generator(threading.get_ident(), state.attempt_number).uniform(0.5, 1)
+    return max(jitter * wait, error.retry_after)
+
+
 class Transport:
+    """The connection to one server, shared by all threads. Setting `stopping` interrupts their waits."""
+
     def __init__(
         self,
         base_url: str | None,
@@ -86,7 +111,7 @@ class Transport:
         if not (self._key.isascii() and self._key.isprintable()):
             raise IclError(f"{key_variable} holds a character that no key has. Set it again.")
         self.lacks_key = not self._key and self.url == OPENAI_URL
-        # Our own retries also cover replies that are broken or incomplete, which the SDK's do not.
+        # The SDK's retries are off, since they do not cover malformed or incomplete replies.
         self._client = openai.OpenAI(
             base_url=self.url, api_key=self._key or "none", timeout=timeout, max_retries=0
         )
@@ -98,104 +123,116 @@ class Transport:
         self.stopping = threading.Event()
 
     def complete(self, request: Request, read: Callable[[Json], T]) -> T:
-        # At hundreds of requests a second the interpreter sets the pace, so needless work is spared:
-        # an estimate that no limit reads, and the SDK's joining of addresses.
-        tokens = (
-            estimate_tokens(request.prompt) + request.max_output if self._rate_limiter.limits_tokens else 0
-        )
+        """Send a paid request, and return its reply as parsed by `read`. A malformed reply is retried."""
+        # At hundreds of requests a second Python is the bottleneck. So tokens are estimated only if a limit
+        # needs them, and the URL is joined here, which is faster than in the SDK.
+        tokens = 0
+        if self._rate_limiter.limits_tokens:
+            tokens = estimate_tokens(request.prompt) + request.max_output
         url = self.url + request.path
 
         def attempt() -> T:
             self._sleep(self._rate_limiter.delay(tokens, time.monotonic()))
-            with self._metered(request) as record:
+            with self._tracking_cost(request) as record:
                 reply = json.loads(self._client.post(url, body=request.body, cast_to=str))
                 record(reply)
             return read(reply)
 
         return self._retry(attempt, None)
 
-    def ask(self, path: str, body: Json | None, read: Callable[[Json], T], retries: int | None = None) -> T:
-        """A request that costs nothing. A path that starts with ../ lies beside /v1."""
+    def fetch(self, path: str, body: Json | None, read: Callable[[Json], T], retries: int | None = None) -> T:
+        """Send a free request: a POST of `body`, or else a GET. A path starting with ../ is beside /v1."""
         url = self.url.removesuffix("/v1") + path[2:] if path.startswith("../") else path
 
         def attempt() -> T:
-            client = self._client
-            return read(
-                json.loads(client.post(url, body=body, cast_to=str) if body else client.get(url, cast_to=str))
-            )
+            if body:
+                return read(json.loads(self._client.post(url, body=body, cast_to=str)))
+            return read(json.loads(self._client.get(url, cast_to=str)))
 
         return self._retry(attempt, retries)
 
     @contextmanager
-    def _metered(self, request: Request) -> Iterator[Callable[[Json], None]]:
-        visible = most_tokens(request.prompt)
-        most = (
-            self._price.of(Usage(1, visible + self._hidden_tokens, request.max_output)) if self._price else 0
-        )
+    def _tracking_cost(self, request: Request) -> Iterator[Callable[[Json], None]]:
+        """Reserve a request's maximum cost for the block, and yield a function that records its usage."""
+        prompt_tokens = most_tokens(request.prompt)
+        max_usage = Usage(1, prompt_tokens + self._hidden_tokens, request.max_output)
+        max_cost = self._price.of(max_usage) if self._price else 0
         usage: Usage | None = None
 
         def record(reply: Json) -> None:
             nonlocal usage
-            if usage := read_usage(reply):
+            usage = read_usage(reply)
+            if usage:
                 # A server may add a prompt of its own, and bill for it.
-                self._hidden_tokens = max(self._hidden_tokens, usage.input_tokens - visible)
+                self._hidden_tokens = max(self._hidden_tokens, usage.input_tokens - prompt_tokens)
 
-        self.cost_tracker.hold(most)
+        self.cost_tracker.reserve(max_cost)
         try:
             yield record
         except openai.APIStatusError:
+            # A request that gets an error status is not billed.
             usage = Usage()
             raise
         finally:
-            self.cost_tracker.settle(most, usage, self._price)
+            self.cost_tracker.settle(max_cost, usage, self._price)
 
     def _retry(self, attempt: Callable[[], T], retries: int | None) -> T:
+        """Call `attempt` until it succeeds. `retries` can lower the configured number of retries."""
         if self.lacks_key:
             raise IclError(f"Set {self._key_variable}, or give the base_url of a server that needs no key.")
         tries = 1 + (self._retries if retries is None else min(retries, self._retries))
         only_malformed = True
-        for number in range(1, tries + 1):
-            asked = 0.0
+
+        def checked_attempt() -> T:
+            nonlocal only_malformed
             try:
                 return attempt()
-            except IclError:
+            except IclError:  # It is a ValueError, which MALFORMED would catch.
                 raise
             except openai.APIStatusError as error:
-                problem, only_malformed = self._describe(error), False
-                asked = retry_after(error.response.headers)
+                only_malformed = False
+                raise self._status_error(error) from None
             except openai.APIConnectionError as error:
-                problem, only_malformed = self._redact(str(error.__cause__ or error)), False
+                only_malformed = False
+                raise _RetryableError(self._redact(str(error.__cause__ or error))) from None
             except MALFORMED as error:
-                problem = self._redact(
-                    str(error) if type(error) is ValueError else f"a wrong shape ({error!r})"
-                )
-            if asked > LONGEST_RETRY_AFTER:
-                raise TransportError(f"{self.url} asks for a wait of {asked:.0f} seconds: {problem}")
-            if number < tries:
-                jitter = generator(threading.get_ident(), number).uniform(0.5, 1)
-                self._sleep(max(jitter * min(FIRST_WAIT * 2 ** min(number, 20), LONGEST_WAIT), asked))
-        message = f"{self.url} gave no valid reply in {tries} tries. The last: {problem}"
+                problem = str(error) if type(error) is ValueError else f"a wrong shape ({error!r})"
+                raise _RetryableError(self._redact(problem)) from None
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(_RetryableError),
+            stop=tenacity.stop_after_attempt(tries),
+            wait=_backoff,
+            sleep=self._sleep,
+            reraise=True,
+        )
+        try:
+            return retrying(checked_attempt)
+        except _RetryableError as error:
+            message = f"{self.url} gave no valid reply in {tries} tries. The last: {error}"
         if only_malformed:
             probes = Cache("probes").path
             raise MalformedError(f"{message}. If the server has changed, delete {probes} to probe it again.")
         raise TransportError(message)
 
-    def _describe(self, error: openai.APIStatusError) -> str:
-        """What went wrong, if another try could mend it. Otherwise raises."""
+    def _status_error(self, error: openai.APIStatusError) -> Exception:
+        """Return the error to raise for an HTTP error status: a _RetryableError if retrying may help."""
         status = error.status_code
         detail = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
         problem = f"HTTP {status}: {self._redact(str(detail))}"
         if status == 401:
-            raise WrongKeyError(
-                f"{self.url} refused the API key in {self._key_variable}. {problem}"
-            ) from None
+            return WrongKeyError(f"{self.url} refused the API key in {self._key_variable}. {problem}")
         if status == 402 or error.code == "insufficient_quota":
-            raise IclError(f"The account at {self.url} is out of credit. {problem}") from None
+            return IclError(f"The account at {self.url} is out of credit. {problem}")
         if status == 501 or (status < 500 and status not in (408, 409, 429)):
-            raise RejectedError(f"{self.url} refused the request. {problem}", error.code) from None
-        return problem
+            return RejectedError(f"{self.url} refused the request. {problem}", error.code)
+        wait = retry_after(error.response.headers)
+        if wait > MAX_RETRY_AFTER:
+            return TransportError(f"{self.url} asks for a wait of {wait:.0f} seconds: {problem}")
+        return _RetryableError(problem, wait)
 
     def _redact(self, text: str) -> str:
+        """Remove the API key from a server's message, and shorten the message to one line."""
         return " ".join((text.replace(self._key, "[key]") if len(self._key) > 5 else text).split())[:300]
 
     def _sleep(self, seconds: float) -> None:
