@@ -7,7 +7,7 @@ import icl
 from icl.learners.base import LabelledSet
 from icl.learners.registry import load_learner
 from icl.retrieval.approximate import approximate_neighbours, best_search
-from icl.retrieval.geometry import unit
+from icl.retrieval.geometry import l2_normalize
 from icl.retrieval.graph import nearest_neighbours
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -44,6 +44,6 @@ def test_training_in_mixed_precision_fits_the_labels(tiny_masked, support, schem
 
 
 def test_the_graph_on_a_gpu_is_that_on_the_cpu():
-    vectors = unit(np.random.default_rng(0).standard_normal((5000, 64), dtype=np.float32))
+    vectors = l2_normalize(np.random.default_rng(0).standard_normal((5000, 64), dtype=np.float32))
     found = approximate_neighbours(vectors, 15, best_search())
     assert (found == nearest_neighbours(vectors, 15, np.arange(5000))).all(axis=1).mean() > 0.99

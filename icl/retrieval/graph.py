@@ -1,4 +1,4 @@
-"""The k-nearest-neighbour graph, in memory that grows with N and not with its square."""
+"""Builds the k-nearest-neighbour graph of a pool, in memory that is linear in its size."""
 
 import hashlib
 import os
@@ -23,6 +23,7 @@ Indices = NDArray[np.intp]
 
 #: A larger pool gets an approximate graph.
 EXACT_ROWS = 30_000
+#: The disk space for cached approximate graphs.
 CACHE_BYTES = 4 * 2**30
 COSINES_AT_ONCE = 2**25
 # Few enough similarities to stay in the processor's cache while they are ranked.
@@ -31,21 +32,22 @@ MAX_THREADS = 8
 
 
 def nearest_neighbours(vectors: Vectors, k: int, first_copy: Indices) -> NDArray[np.int32]:
-    """Row i holds the min(k, N - 1) points nearest to i, without i, in index order.
+    """Return each row's neighbours: row i has the min(k, N - 1) nearest rows other than i, in index order.
 
-    `first_copy[i]` is the first row with i's content.
+    `first_copy[i]` is the first row with the same content as row i.
     """
     if is_large(len(vectors)):
         return _cached_approximation(vectors, k)
-    return _exact(vectors, k, first_copy)
+    return _exact_neighbours(vectors, k, first_copy)
 
 
 def is_large(rows: int) -> bool:
-    """Whether comparing all pairs would take too long."""
+    """Return whether a pool is too large to compare all pairs of its rows."""
     return rows > EXACT_ROWS
 
 
 def _cached_approximation(vectors: Vectors, k: int) -> NDArray[np.int32]:
+    """Load the approximate graph from the cache folder, or build it and save it there."""
     content = hashlib.sha256(np.ascontiguousarray(vectors).data).hexdigest()
     key = digest(version("icl-kit"), content, vectors.shape, k, approximate.SEARCHED_ROWS)
     path = cache_folder() / "graphs" / f"{key}.npy"
@@ -53,15 +55,15 @@ def _cached_approximation(vectors: Vectors, k: int) -> NDArray[np.int32]:
         os.utime(path)
         return np.asarray(np.load(path, mmap_mode="r"))
     neighbours = approximate.approximate_neighbours(vectors, k, approximate.best_search())
-    # A full disk should not cost the work that is done.
-    with suppress(IclError), replacing(path) as draft, draft.open("wb") as file:
+    # If the disk is full, the graph is still returned.
+    with suppress(IclError), replacing(path) as temporary, temporary.open("wb") as file:
         np.save(file, neighbours)
     make_room(path, CACHE_BYTES)
     return neighbours
 
 
-def _exact(vectors: Vectors, k: int, first_copy: Indices) -> NDArray[np.int32]:
-    """Copies tie exactly, and ties go to the lower index."""
+def _exact_neighbours(vectors: Vectors, k: int, first_copy: Indices) -> NDArray[np.int32]:
+    """Compare all pairs, block by block. Duplicates tie exactly, and ties go to the lower index."""
     size = len(vectors)
     k = min(k, size - 1)
     neighbours = np.empty((size, k), dtype=np.int32)
@@ -81,7 +83,7 @@ def _exact(vectors: Vectors, k: int, first_copy: Indices) -> NDArray[np.int32]:
 
 
 def nearest_cosines(vectors: Vectors, targets: Vectors) -> Vectors:
-    """Each vector's largest cosine to a target."""
+    """Return each vector's largest cosine similarity to any target."""
     return np.concatenate(
         [(vectors[rows] @ targets.T).max(axis=1) for rows in blocks(len(vectors), len(targets))]
     )

@@ -1,4 +1,4 @@
-"""Demonstrations by falling cosine, from a FAISS index."""
+"""Ranks demonstrations by cosine similarity to a query, using a FAISS index."""
 
 from collections.abc import Iterator
 
@@ -8,10 +8,12 @@ from icl.retrieval.geometry import Vectors
 
 FIRST_FETCH = 64
 # Above the rounding error of a float32 inner product of unit vectors.
-ROUNDING = 1e-5
+ROUNDING_MARGIN = 1e-5
 
 
 class SimilarityIndex:
+    """An exact inner-product index over unit vectors."""
+
     def __init__(self, vectors: Vectors) -> None:
         import faiss
 
@@ -20,15 +22,17 @@ class SimilarityIndex:
         self._index.add(vectors)
 
     def ranked(self, query: Vectors) -> Iterator[int]:
-        """Every row, most similar first, fetched only as far as it is consumed. Ties go by index."""
+        """Yield every row, most similar first, searching lazily. Ties go to the lower index."""
         size = len(self._vectors)
-        given, fetch = 0, FIRST_FETCH
-        while given < size:
+        yielded, fetch = 0, FIRST_FETCH
+        while yielded < size:
             fetch = min(fetch, size)  # Beyond the size, FAISS pads with -1.
             rows = self._index.search(query[None], fetch)[1][0]
-            # FAISS orders ties as it likes, and rounds differently by position.
+            # Rank again in float64: FAISS orders ties arbitrarily, and its rounding depends on a row's
+            # position.
             cosines = (self._vectors[rows].astype(np.float64) * query).sum(axis=1)
             order = rows[np.lexsort((rows, -cosines))]
-            settled = size if fetch == size else int((cosines > cosines.min() + ROUNDING).sum())
-            yield from order[given:settled].tolist()
-            given, fetch = max(given, settled), fetch * 4
+            # Rows close to the lowest cosine may tie with unfetched rows, so they wait for the next fetch.
+            settled = size if fetch == size else int((cosines > cosines.min() + ROUNDING_MARGIN).sum())
+            yield from order[yielded:settled].tolist()
+            yielded, fetch = max(yielded, settled), fetch * 4

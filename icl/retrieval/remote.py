@@ -1,4 +1,4 @@
-"""Embedding on a Ray cluster. Texts and vectors travel with the tasks, so no disk is shared."""
+"""Embeds texts on a Ray cluster. Texts and vectors travel with the tasks, so no shared disk is needed."""
 
 from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import version
@@ -9,6 +9,8 @@ from icl.core.errors import IclError, first_line
 
 
 class _Worker:
+    """A Ray actor that holds the encoder."""
+
     def __init__(self, encode: Callable[[list[str]], Any]) -> None:
         self._encode = encode
 
@@ -18,12 +20,16 @@ class _Worker:
 
 
 def encode_on_ray(
-    address: str, encode: Callable[[list[str]], Any], own_class: type | None, shards: Sequence[list[str]]
+    address: str, encode: Callable[[list[str]], Any], custom_class: type | None, shards: Sequence[list[str]]
 ) -> Iterator[tuple[list[str], Any]]:
-    """Each shard with its vectors, as it is done. There is a worker for each GPU, or else for each CPU."""
+    """Yield each shard of texts with its vectors, in the order in which they finish.
+
+    There is one worker per GPU, or per CPU if the cluster has no GPU. `custom_class` is the user's embedder
+    class, if any, whose code is sent to the workers.
+    """
     with connected(address):
-        if own_class:
-            send_code(own_class)
+        if custom_class:
+            send_code(custom_class)
         resources = ray.cluster_resources()
         gpus = int(resources.get("GPU", 0))
         count = min(len(shards), max(1, gpus or int(resources.get("CPU", 0))))
@@ -38,7 +44,7 @@ def encode_on_ray(
             raise error.cause if isinstance(error.cause, IclError) else error from None
         except ray.exceptions.RayError as error:
             raise IclError(
-                f"Ray lost a worker {RETRIES + 1} times: {first_line(error)} Run again to go on from here."
+                f"Ray lost a worker {RETRIES + 1} times: {first_line(error)} Run again to resume."
             ) from None
         finally:
             for worker in workers:

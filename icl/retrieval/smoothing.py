@@ -1,4 +1,4 @@
-"""Moving vectors towards their neighbours in the pool, which brings out its clusters."""
+"""Smooths vectors by moving them towards their neighbours in the pool, which sharpens its clusters."""
 
 from collections.abc import Mapping
 from typing import Self
@@ -10,35 +10,48 @@ from scipy.sparse import csr_array
 from icl.core.arrays import allocate, blocks
 from icl.retrieval.geometry import Vectors, l2_normalize
 
-OWN_SHARE = 0.3
-NEIGHBOURS = 15
-#: In a small pool, fewer rows are of a row's own kind.
+#: The weight of a vector itself. The rest goes to its neighbours.
+SELF_WEIGHT = 0.3
+MAX_NEIGHBOURS = 15
+#: A small pool gets fewer neighbours, since fewer of its rows share a row's class.
 ROWS_PER_NEIGHBOUR = 50
-#: A neighbour's weight rises from 0 to 1 over this much cosine, so that rounding and ties decide nothing.
+#: A neighbour's weight rises from 0 to 1 over this range of cosine, so rounding and ties change nothing.
 RAMP = 0.01
 
 
 def neighbour_count(rows: int) -> int:
-    return min(NEIGHBOURS, rows // ROWS_PER_NEIGHBOUR)
+    """Return the number of neighbours to smooth over in a pool of this size."""
+    return min(MAX_NEIGHBOURS, rows // ROWS_PER_NEIGHBOUR)
 
 
 def smooth_over_graph(vectors: Vectors, neighbours: NDArray[np.int32]) -> Vectors:
-    """Two rounds of z = unit(0.3 x + 0.7 unit(the sum of the neighbours' z)), from z = x."""
+    """Smooth a pool's vectors x over its neighbour graph.
+
+    Starting from z = x, it does two rounds of z = normalize(0.3 x + 0.7 normalize(sum of the neighbours' z)).
+    """
     (size, width), k, current = vectors.shape, neighbours.shape[1], vectors
     for _ in range(2):
-        following = allocate(size, width, np.float32)
+        updated = allocate(size, width, np.float32)
         for rows in blocks(size, width):
-            near = neighbours[rows]
-            marks = np.ones(near.size, dtype=np.float32), near.ravel(), np.arange(len(near) + 1) * k
-            following[rows] = _mix(
-                vectors[rows], l2_normalize(csr_array(marks, shape=(len(near), size)) @ current)
+            nearest = neighbours[rows]
+            adjacency = (
+                np.ones(nearest.size, dtype=np.float32),
+                nearest.ravel(),
+                np.arange(len(nearest) + 1) * k,
             )
-        current = following
+            updated[rows] = _mix(
+                vectors[rows], l2_normalize(csr_array(adjacency, shape=(len(nearest), size)) @ current)
+            )
+        current = updated
     return current
 
 
 class Smoother:
-    """The same two rounds for any vector, over anchors from the pool. `pulls` are their first round."""
+    """Applies the smoothing of `smooth_over_graph` to any vector, including one outside the pool.
+
+    Neighbours are found among `anchors`, a sample of the pool. `pulls` are the anchors after one round of
+    smoothing, so averaging them gives the second round.
+    """
 
     def __init__(self, anchors: Vectors, pulls: Vectors) -> None:
         self.arrays = {"anchors": anchors, "pulls": pulls}
@@ -46,10 +59,12 @@ class Smoother:
 
     @classmethod
     def over(cls, anchors: Vectors) -> Self:
+        """Build a smoother from the anchors alone."""
         return cls(anchors, cls(anchors, anchors)(anchors))
 
     @classmethod
     def stored(cls, arrays: Mapping[str, Vectors], width: int) -> Self:
+        """Rebuild a smoother from its saved `arrays`. Raise ValueError if they are not valid."""
         if arrays.keys() != {"anchors", "pulls"} or not all(
             array.shape[1:] == (width,) and len(array) == len(arrays["anchors"]) and np.isfinite(array).all()
             for array in arrays.values()
@@ -58,7 +73,10 @@ class Smoother:
         return cls(**arrays)
 
     def strength(self, labels: int) -> float:
-        """Once every neighbourhood can have a label of its own, smoothing only blurs."""
+        """Return how strongly to smooth, from 0 to 1, given the number of labels.
+
+        It fades to 0, since smoothing only blurs once every neighbourhood can have its own label.
+        """
         k = neighbour_count(len(self._anchors))
         return max(0.0, 1 - labels * k / len(self._anchors)) if k else 0.0
 
@@ -66,14 +84,14 @@ class Smoother:
         k, smoothed = neighbour_count(len(self._anchors)), np.empty_like(vectors)
         for rows in blocks(len(vectors), len(self._anchors)):
             cosines = vectors[rows] @ self._anchors.T
-            near = np.argpartition(cosines, -k - 1, axis=1)[:, -k - 1 :]
-            best = np.take_along_axis(cosines, near, axis=1)
-            weights = np.minimum((best - best[:, :1]) / RAMP, 1)
-            pulls = l2_normalize(np.einsum("ik,ikj->ij", weights, self._pulls[near]))
-            # Where all neighbours tie, their weights are mere rounding.
-            smoothed[rows] = _mix(vectors[rows], pulls * np.minimum(weights.sum(axis=1, keepdims=True), 1))
+            nearest = np.argpartition(cosines, -k - 1, axis=1)[:, -k - 1 :]
+            top_cosines = np.take_along_axis(cosines, nearest, axis=1)
+            weights = np.minimum((top_cosines - top_cosines[:, :1]) / RAMP, 1)
+            means = l2_normalize(np.einsum("ik,ikj->ij", weights, self._pulls[nearest]))
+            # If all neighbours tie, their weights are only rounding noise, so their effect is scaled down.
+            smoothed[rows] = _mix(vectors[rows], means * np.minimum(weights.sum(axis=1, keepdims=True), 1))
         return smoothed
 
 
-def _mix(own: Vectors, pull: Vectors) -> Vectors:
-    return l2_normalize(OWN_SHARE * own + (1 - OWN_SHARE) * pull)
+def _mix(vectors: Vectors, neighbour_means: Vectors) -> Vectors:
+    return l2_normalize(SELF_WEIGHT * vectors + (1 - SELF_WEIGHT) * neighbour_means)

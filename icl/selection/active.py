@@ -1,4 +1,4 @@
-"""What active-learning methods share: random labels first, then a batch for each newly trained model."""
+"""Base classes for active learning: label random rows first, then one batch per retrained model."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -30,16 +30,20 @@ _NEEDS: dict[Features, set[Need]] = {
 
 
 @dataclass(frozen=True)
-class Rows:
-    """Rows of the pool, with what is known of each."""
+class PoolRows:
+    """Some rows of the pool: their indices, the model's probabilities for them, and their features."""
 
-    numbers: Indices
+    indices: Indices
     probabilities: Probabilities
     features: Vectors
 
 
 class Active(Selector):
-    """A budget that ends inside a round gets the first picks of the whole batch, so all budgets agree."""
+    """An active-learning method that picks `initial` random rows, and then `batch` rows per round.
+
+    If the budget ends inside a round, it takes the first picks of the full batch, so the picks for a small
+    budget are a prefix of those for a larger one.
+    """
 
     needs_model = True
     nested = True
@@ -59,6 +63,7 @@ class Active(Selector):
 
     @property
     def rows_read(self) -> int:
+        """The most pool rows that the model scores in a round."""
         return max(self.most_rows_read, self.batch)
 
     def round_size(self, labelled: int) -> int:
@@ -66,49 +71,61 @@ class Active(Selector):
 
     @abstractmethod
     def next_batch(self, state: SelectionState) -> Indices:
-        """`batch` rows of the pool, or all that are left. The most wanted come first."""
+        """Return the next `batch` pool rows, best first, or all that are left."""
 
 
 class OnePass(Active):
-    """Chooses from one pass of the model over the pool."""
+    """An active-learning method that needs one pass of the model over the pool in each round."""
 
     @abstractmethod
-    def choose(self, candidates: Rows, labelled: Rows, size: int, rng: np.random.Generator) -> Indices:
-        """The positions of `size` candidates."""
+    def choose(
+        self, candidates: PoolRows, labelled: PoolRows, size: int, rng: np.random.Generator
+    ) -> Indices:
+        """Return the positions within `candidates` of `size` picks, best first."""
 
     def next_batch(self, state: SelectionState) -> Indices:
-        candidates, labelled = self._read(state)
-        if not len(candidates.numbers):
+        candidates, labelled = self._run_model(state)
+        if not len(candidates.indices):
             raise IclError("The model gave no probabilities for any row of the pool, so it cannot select.")
-        size = min(self.batch, len(candidates.numbers))
-        return candidates.numbers[self.choose(candidates, labelled, size, round_rng(state))]
+        size = min(self.batch, len(candidates.indices))
+        return candidates.indices[self.choose(candidates, labelled, size, round_rng(state))]
 
-    def _read(self, state: SelectionState) -> tuple[Rows, Rows]:
-        """A row that a language model gives no probabilities for, such as one too long, is passed over."""
+    def _run_model(self, state: SelectionState) -> tuple[PoolRows, PoolRows]:
+        """Return the candidates and the labelled rows, each with their probabilities and features.
+
+        A candidate that gets no probabilities, such as one too long for a language model, is left out.
+        """
         rows = state.sample(self.rows_read) if self.needs_model else np.flatnonzero(state.available)
-        numbers = np.concatenate([rows, sorted(state.labelled)]).astype(np.intp)
-        is_candidate = state.available[numbers]
-        asked = is_candidate | self._reads_labelled()
-        probabilities, features = np.zeros((len(numbers), 0)), state.pool.vectors[numbers]
+        indices = np.concatenate([rows, sorted(state.labelled)]).astype(np.intp)
+        is_candidate = state.available[indices]
+        to_score = is_candidate | self._needs_labelled_outputs()
+        probabilities, features = np.zeros((len(indices), 0)), state.pool.vectors[indices]
         if self.needs_model:
-            reading = state.model.read(state.labels, numbers[asked].tolist())
-            probabilities = np.full((len(numbers), reading.probabilities.shape[1]), np.nan)
-            probabilities[asked] = reading.probabilities
+            outputs = state.model.read(state.labels, indices[to_score].tolist())
+            probabilities = np.full((len(indices), outputs.probabilities.shape[1]), np.nan)
+            probabilities[to_score] = outputs.probabilities
             if self.features != "embedder":
-                own = reading.features if self.features == "model" else reading.first_token
-                assert own is not None
-                features = own
-        parts = is_candidate & ~np.isnan(probabilities).any(axis=1), ~is_candidate
-        candidates, labelled = (Rows(numbers[part], probabilities[part], features[part]) for part in parts)
-        return candidates, labelled
+                model_features = outputs.features if self.features == "model" else outputs.first_token
+                assert model_features is not None
+                features = model_features
 
-    def _reads_labelled(self) -> bool:
-        """Whether the model must read the labelled rows too."""
+        def subset(mask: NDArray[np.bool_]) -> PoolRows:
+            return PoolRows(indices[mask], probabilities[mask], features[mask])
+
+        has_probabilities = ~np.isnan(probabilities).any(axis=1)
+        return subset(is_candidate & has_probabilities), subset(~is_candidate)
+
+    def _needs_labelled_outputs(self) -> bool:
+        """Return whether the model must also run on the labelled rows."""
         return self.features != "embedder"
 
 
 class OnFeatures(OnePass):
-    """`features` are the model's own, its first token's state, or the embedder's vectors."""
+    """An active-learning method that works in a feature space.
+
+    `features` chooses the space: the model's features, its first token's hidden state, or the embedder's
+    vectors.
+    """
 
     @validate_call
     def __init__(
@@ -121,9 +138,10 @@ class OnFeatures(OnePass):
 
 
 def round_rng(state: SelectionState) -> np.random.Generator:
+    """Return the random generator for the current round."""
     return generator(state.seed, "round", len(state.labelled))
 
 
 def top(scores: Scores, size: int) -> Indices:
-    """The positions of the largest, in falling order. Ties go by index."""
+    """Return the positions of the `size` largest scores, largest first. Ties go to the lower index."""
     return np.argsort(-scores, kind="stable")[:size]

@@ -1,4 +1,4 @@
-"""AdaICL+ (Mavromatis et al., 2023): covering the points that a model is unsure of."""
+"""AdaICL+ (Mavromatis et al., 2023), which covers the points that a model is unsure of."""
 
 import math
 from collections.abc import Sequence
@@ -9,14 +9,17 @@ from pydantic import PositiveInt, validate_call
 from icl.selection.clustered import KMeans
 from icl.selection.loop import SelectionState, Selector
 from icl.selection.pool import Pool
-from icl.selection.votek import Tally
+from icl.selection.votek import VoteScores
 
-FIRST_PICKS = 10
+INITIAL_PICKS = 10
 RHO = 10
 
 
 class AdaIcl(Selector):
-    """Ten by k-means. Then, in two phases, the vote score among the less confident half of the pool."""
+    """Picks ten rows by k-means, and the rest by vote score in two equal phases.
+
+    In each phase, only the half of the pool that the model is least confident of votes and can be picked.
+    """
 
     needs_model = True
 
@@ -25,24 +28,26 @@ class AdaIcl(Selector):
         self.k = k
 
     def propose(self, state: SelectionState, count: int) -> Sequence[int]:
-        known = len(state.labelled)
-        start = min(known + count, FIRST_PICKS)
-        if known < start:
-            return KMeans().propose(state, start - known)
-        halfway = start + math.ceil((known + count - start) / 2)
-        count = halfway - known if known < halfway else count
+        labelled_count = len(state.labelled)
+        initial = min(labelled_count + count, INITIAL_PICKS)
+        if labelled_count < initial:
+            return KMeans().propose(state, initial - labelled_count)
+        halfway = initial + math.ceil((labelled_count + count - initial) / 2)
+        if labelled_count < halfway:
+            count = halfway - labelled_count
         ranked = state.by_rising_confidence(max(self.most_rows_read, count))
-        hard = np.sort(ranked[: max(count, len(ranked) // 2)])
+        uncertain = np.sort(ranked[: max(count, len(ranked) // 2)])
         pool, labelled = state.pool, np.array(state.labelled, dtype=np.intp)
         rows = np.arange(len(pool))
         if len(ranked) < state.available.sum():
-            # In the whole pool's graph, the rows of a sample would hardly ever be neighbours.
+            # The model scored only a sample. Build a graph of that sample, since in the graph of the whole
+            # pool its rows would rarely be neighbours.
             rows = np.union1d(ranked, labelled)
             pool = Pool(pool.vectors[rows], range(len(rows)), np.zeros_like(pool.mean))
-            hard, labelled = rows.searchsorted(hard), rows.searchsorted(labelled)
-        voters = np.flatnonzero(np.isin(pool.first_copy, hard))
-        tally = Tally(pool.graph(self.k), RHO, labelled.tolist(), voters)
+            uncertain, labelled = rows.searchsorted(uncertain), rows.searchsorted(labelled)
+        voters = np.flatnonzero(np.isin(pool.first_copy, uncertain))
+        votes = VoteScores(pool.graph(self.k), RHO, labelled.tolist(), voters)
         picks: list[int] = []
         for _ in range(count):
-            picks.append(tally.take_best(np.setdiff1d(hard, picks)))
+            picks.append(votes.take_best(np.setdiff1d(uncertain, picks)))
         return [int(rows[pick]) for pick in picks]

@@ -1,4 +1,4 @@
-"""The controls: random labels, and plain uncertainty sampling."""
+"""The baselines: random selection and least-confidence sampling."""
 
 from collections.abc import Sequence
 
@@ -10,6 +10,8 @@ from icl.selection.loop import SelectionState, Selector
 
 
 class Random(Selector):
+    """Picks uniformly at random among distinct texts."""
+
     nested = True
 
     def propose(self, state: SelectionState, count: int) -> Sequence[int]:
@@ -17,7 +19,10 @@ class Random(Selector):
 
 
 class LeastConfidence(Active):
-    """A confidence is all that it needs, so it works on generated outputs too."""
+    """Picks the rows that the model is least confident of.
+
+    It needs no class probabilities, so it also works for generated outputs.
+    """
 
     needs = frozenset()
 

@@ -1,4 +1,4 @@
-"""One point from each cluster of the pool: k-means, and TypiClust (Hacohen et al., 2022)."""
+"""Methods that pick one point per cluster of the pool: k-means and TypiClust (Hacohen et al., 2022)."""
 
 import heapq
 from collections.abc import Callable, Sequence
@@ -12,64 +12,69 @@ from icl.selection.active import Scores
 from icl.selection.clusters import distances_to_centre, k_means
 from icl.selection.loop import SelectionState, Selector
 
-MOST_CLUSTERS = 500
-LARGEST_IGNORED = 5
+MAX_CLUSTERS = 500
+SMALL_CLUSTER_SIZE = 5
 TYPICAL_NEIGHBOURS = 20
-# Distances that differ by less are equal but for rounding.
-DIGITS = 6
+# Distances are rounded to this many decimals, so that floating-point error does not decide ties.
+DISTANCE_DECIMALS = 6
 
 
 def pool_clusters(state: SelectionState, count: int) -> list[Indices]:
+    """Split the pool into up to `count` clusters by k-means, and return each one's rows, largest first."""
     vectors = state.pool.vectors
     return k_means(vectors, min(count, len(vectors)), generator(state.seed, "clusters"))
 
 
-def visit(
+def pick_from_clusters(
     clusters: Sequence[Indices], state: SelectionState, count: int, cost: Callable[[Vectors], Scores]
 ) -> list[int]:
-    """Up to `count` rows: each the cheapest that is left in the cluster with the fewest labels.
+    """Pick up to `count` rows, each from the cluster that has the fewest labels and picks so far.
 
-    Of such clusters the earlier one goes first.
+    Ties go to the earlier cluster. Within a cluster, the available row with the lowest `cost` is picked.
     """
     is_labelled = np.isin(np.arange(len(state.pool)), state.labelled)
-    queue = [(int(is_labelled[rows].sum()), number) for number, rows in enumerate(clusters)]
+    queue = [(int(is_labelled[rows].sum()), cluster) for cluster, rows in enumerate(clusters)]
     heapq.heapify(queue)
-    left: dict[int, list[int]] = {}
+    remaining: dict[int, list[int]] = {}
     picks: list[int] = []
     while queue and len(picks) < count:
-        labels, number = heapq.heappop(queue)
-        if number not in left:
-            rows = clusters[number]
-            ranked = rows[np.argsort(cost(state.pool.vectors[rows]).round(DIGITS), kind="stable")]
-            left[number] = ranked[state.available[ranked]][::-1].tolist()
-        if left[number]:
-            picks.append(left[number].pop())
-            heapq.heappush(queue, (labels + 1, number))
+        label_count, cluster = heapq.heappop(queue)
+        if cluster not in remaining:
+            rows = clusters[cluster]
+            ranked = rows[np.argsort(cost(state.pool.vectors[rows]).round(DISTANCE_DECIMALS), kind="stable")]
+            remaining[cluster] = ranked[state.available[ranked]][::-1].tolist()
+        if remaining[cluster]:
+            picks.append(remaining[cluster].pop())
+            heapq.heappush(queue, (label_count + 1, cluster))
     return picks
 
 
 class KMeans(Selector):
-    """A cluster for each label, old or new, and from those without one the point nearest to the centre."""
+    """Makes one cluster per label, existing or new, and picks the centres of those without a label."""
 
     def propose(self, state: SelectionState, count: int) -> Sequence[int]:
-        return visit(pool_clusters(state, len(state.labelled) + count), state, count, distances_to_centre)
+        return pick_from_clusters(
+            pool_clusters(state, len(state.labelled) + count), state, count, distances_to_centre
+        )
 
 
 class TypiClust(Selector):
-    """From each cluster, the point with the least mean distance to its nearest in that cluster."""
+    """Picks the densest point of each cluster: the one with the least mean distance to its neighbours."""
 
     def propose(self, state: SelectionState, count: int) -> Sequence[int]:
-        clusters = pool_clusters(state, min(len(state.labelled) + count, MOST_CLUSTERS))
-        large = [rows for rows in clusters if len(rows) > LARGEST_IGNORED]
-        picks = visit(large, state, count, _mean_neighbour_distances)
-        # The small ones serve only when the others have nothing left.
-        return picks + visit(clusters[len(large) :], state, count - len(picks), _mean_neighbour_distances)
+        clusters = pool_clusters(state, min(len(state.labelled) + count, MAX_CLUSTERS))
+        large = [rows for rows in clusters if len(rows) > SMALL_CLUSTER_SIZE]
+        picks = pick_from_clusters(large, state, count, _mean_neighbour_distances)
+        # Small clusters are used only when the large ones have no rows left.
+        return picks + pick_from_clusters(
+            clusters[len(large) :], state, count - len(picks), _mean_neighbour_distances
+        )
 
 
 def _mean_neighbour_distances(vectors: Vectors) -> Scores:
-    near = nearest_neighbours(vectors, TYPICAL_NEIGHBOURS, np.arange(len(vectors)))
+    neighbours = nearest_neighbours(vectors, TYPICAL_NEIGHBOURS, np.arange(len(vectors)))
     total = np.zeros(len(vectors))
-    for column in near.T:
+    for column in neighbours.T:
         total += np.linalg.norm(vectors - vectors[column], axis=1)
-    total /= max(1, near.shape[1])
+    total /= max(1, neighbours.shape[1])
     return total

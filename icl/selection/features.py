@@ -1,4 +1,4 @@
-"""Active learning in the model's feature space: core-set, BERT-KM, BADGE and CAL."""
+"""Active-learning methods that use the model's features: core-set, BERT-KM, BADGE and CAL."""
 
 import numpy as np
 from pydantic import PositiveInt, validate_call
@@ -7,15 +7,15 @@ from scipy.special import rel_entr
 from icl.core.errors import IclError
 from icl.retrieval.geometry import Vectors, l2_normalize
 from icl.retrieval.graph import Indices
-from icl.selection.active import BATCH, INITIAL, Features, OnFeatures, Rows, Scores, top
+from icl.selection.active import BATCH, INITIAL, Features, OnFeatures, PoolRows, Scores, top
 from icl.selection.clusters import distances_to_centre, k_means
 
-# Keeps a divergence finite where a learner gives a label no chance at all.
-LEAST_PROBABILITY = 1e-12
+# Keeps the KL divergence finite when a learner gives a label a probability of 0.
+MIN_PROBABILITY = 1e-12
 
 
 def nearest(vectors: Vectors, targets: Vectors, k: int) -> tuple[Scores, Indices]:
-    """The Euclidean distances and positions of each vector's nearest min(k, all) targets."""
+    """Return the Euclidean distances and positions of each vector's k nearest targets, or all if fewer."""
     from sklearn.neighbors import NearestNeighbors
 
     search = NearestNeighbors(n_neighbors=min(k, len(targets)), algorithm="brute").fit(targets)
@@ -24,11 +24,13 @@ def nearest(vectors: Vectors, targets: Vectors, k: int) -> tuple[Scores, Indices
 
 
 class CoreSet(OnFeatures):
-    """Repeatedly the point farthest from all that are labelled or picked."""
+    """Repeatedly picks the point farthest from all labelled and picked points."""
 
     needs = frozenset()
 
-    def choose(self, candidates: Rows, labelled: Rows, size: int, rng: np.random.Generator) -> Indices:
+    def choose(
+        self, candidates: PoolRows, labelled: PoolRows, size: int, rng: np.random.Generator
+    ) -> Indices:
         features, picks = candidates.features, []
         distances = nearest(features, labelled.features, 1)[0][:, 0]
         for _ in range(size):
@@ -39,33 +41,40 @@ class CoreSet(OnFeatures):
 
 
 class BertKMeans(OnFeatures):
-    """k-means on the normalised features, and the point of each cluster nearest to its centre."""
+    """Runs k-means on the normalised features, and picks the point nearest to each cluster's centre."""
 
     needs = frozenset()
 
-    def choose(self, candidates: Rows, labelled: Rows, size: int, rng: np.random.Generator) -> Indices:
+    def choose(
+        self, candidates: PoolRows, labelled: PoolRows, size: int, rng: np.random.Generator
+    ) -> Indices:
         vectors = l2_normalize(candidates.features)
         clusters = k_means(vectors, size, rng)
         return np.array([members[distances_to_centre(vectors[members]).argmin()] for members in clusters])
 
 
 class Badge(OnFeatures):
-    """k-means++ sampling of g = (p - onehot(argmax p)) x h, starting from the largest norm.
+    """Picks by k-means++ sampling of gradient embeddings, starting from the one with the largest norm.
 
-    Inner products of outer products factor, so no g is built.
+    A gradient embedding is the outer product of p - onehot(argmax p) and the features. Inner products of
+    outer products factorise, so the embeddings are never built.
     """
 
     needs_classes = True
 
-    def choose(self, candidates: Rows, labelled: Rows, size: int, rng: np.random.Generator) -> Indices:
+    def choose(
+        self, candidates: PoolRows, labelled: PoolRows, size: int, rng: np.random.Generator
+    ) -> Indices:
         features, errors = candidates.features.astype(np.float64), candidates.probabilities.copy()
         errors[np.arange(len(errors)), errors.argmax(axis=1)] -= 1
-        squares = np.einsum("ij,ij->i", errors, errors) * np.einsum("ij,ij->i", features, features)
-        picks, weights = [int(squares.argmax())], np.full(len(squares), np.inf)
+        squared_norms = np.einsum("ij,ij->i", errors, errors) * np.einsum("ij,ij->i", features, features)
+        picks, weights = [int(squared_norms.argmax())], np.full(len(squared_norms), np.inf)
         while len(picks) < size:
             last = picks[-1]
             products = (errors @ errors[last]) * (features @ features[last])
-            np.minimum(weights, np.maximum(squares + squares[last] - 2 * products, 0), out=weights)
+            np.minimum(
+                weights, np.maximum(squared_norms + squared_norms[last] - 2 * products, 0), out=weights
+            )
             weights[last] = 0
             if weights.any():
                 picks.append(int(rng.choice(len(weights), p=weights / weights.sum())))
@@ -75,7 +84,11 @@ class Badge(OnFeatures):
 
 
 class Contrastive(OnFeatures):
-    """The mean KL(p of the neighbour, p of the candidate) over its nearest labelled `neighbours`."""
+    """CAL: picks the candidates whose predictions differ most from those of nearby labelled points.
+
+    A candidate's score is the mean of KL(neighbour's p, candidate's p) over its nearest labelled
+    `neighbours`.
+    """
 
     needs_classes = True
 
@@ -91,16 +104,23 @@ class Contrastive(OnFeatures):
         super().__init__(initial=initial, batch=batch, features=features)
         self.neighbours = neighbours
 
-    def choose(self, candidates: Rows, labelled: Rows, size: int, rng: np.random.Generator) -> Indices:
-        known = ~np.isnan(labelled.probabilities).any(axis=1)
-        if not known.any():
+    def choose(
+        self, candidates: PoolRows, labelled: PoolRows, size: int, rng: np.random.Generator
+    ) -> Indices:
+        has_probabilities = ~np.isnan(labelled.probabilities).any(axis=1)
+        if not has_probabilities.any():
             raise IclError("The model gave no probabilities for any labelled row, so cal cannot select.")
-        _, near = nearest(
-            l2_normalize(candidates.features), l2_normalize(labelled.features[known]), self.neighbours
+        _, neighbours = nearest(
+            l2_normalize(candidates.features),
+            l2_normalize(labelled.features[has_probabilities]),
+            self.neighbours,
         )
-        own = np.maximum(candidates.probabilities, LEAST_PROBABILITY)
-        divergences = [rel_entr(labelled.probabilities[known][column], own).sum(axis=1) for column in near.T]
+        probabilities = np.maximum(candidates.probabilities, MIN_PROBABILITY)
+        divergences = [
+            rel_entr(labelled.probabilities[has_probabilities][column], probabilities).sum(axis=1)
+            for column in neighbours.T
+        ]
         return top(np.mean(divergences, axis=0), size)
 
-    def _reads_labelled(self) -> bool:
+    def _needs_labelled_outputs(self) -> bool:
         return True

@@ -1,4 +1,4 @@
-"""Lazy greedy choice, for gains that can only fall."""
+"""Lazy greedy maximisation, for marginal gains that can only decrease."""
 
 from collections.abc import Callable
 
@@ -11,20 +11,20 @@ Gains = NDArray[np.float64]
 
 
 def lazy_best(bounds: Gains, gains: Callable[[Indices], Gains], rows: Indices, tolerance: float) -> int:
-    """The one of `rows` (ascending) with the largest gain, computing as few gains as possible.
+    """Return the row with the largest gain, computing as few gains as possible.
 
-    `bounds` holds upper bounds on the gains, and is tightened in place. Gains within the relative
-    `tolerance` of the largest differ by rounding alone, so they tie, and the lowest row wins.
+    `rows` must be in ascending order. `bounds` holds upper bounds on the gains, and is tightened in place.
+    Gains within the relative `tolerance` of the largest count as tied, and the lowest row wins.
     """
     values = bounds[rows]
     stale = np.ones(len(rows), dtype=bool)
     best, batch = 0.0, 1
-    open_rows = np.array([values.argmax()])
-    while len(open_rows):
-        if len(open_rows) > batch:
-            open_rows = open_rows[np.argpartition(values[open_rows], -batch)[-batch:]]
-        values[open_rows] = bounds[rows[open_rows]] = gains(rows[open_rows])
-        stale[open_rows] = False
-        best, batch = max(best, values[open_rows].max()), batch * 4
-        open_rows = np.flatnonzero(stale & (values >= best * (1 - tolerance)))
+    pending = np.array([values.argmax()])
+    while len(pending):
+        if len(pending) > batch:
+            pending = pending[np.argpartition(values[pending], -batch)[-batch:]]
+        values[pending] = bounds[rows[pending]] = gains(rows[pending])
+        stale[pending] = False
+        best, batch = max(best, values[pending].max()), batch * 4
+        pending = np.flatnonzero(stale & (values >= best * (1 - tolerance)))
     return int(rows[np.argmax(values >= best * (1 - tolerance))])

@@ -1,4 +1,4 @@
-"""IDEAL (Zhang et al., 2024): the points from which influence spreads furthest over the neighbour graph."""
+"""IDEAL (Zhang et al., 2024), which picks the points whose influence spreads furthest over the graph."""
 
 from collections.abc import Sequence
 
@@ -11,10 +11,11 @@ from icl.selection.loop import SelectionState, Selector
 
 
 class Ideal(Selector):
-    """Greedily maximises the mean number of points that the labelled reach, over independent cascades.
+    """Greedily maximises the mean number of points reached from the labelled ones in independent cascades.
 
-    An edge to one of the `k` nearest is live with its cosine over the sum of the point's k cosines.
-    The live edges are drawn once, which makes this a coverage problem.
+    In each cascade, the edge to each of a point's `k` nearest neighbours is live with a probability of its
+    cosine divided by the sum of the k cosines. The live edges are drawn once, which makes this a maximum
+    coverage problem.
     """
 
     nested = True
@@ -27,12 +28,12 @@ class Ideal(Selector):
     def propose(self, state: SelectionState, count: int) -> Sequence[int]:
         reach = hstack(list(map(_reachable, self.live_edges(state))), format="csr", dtype=np.int64)
         reached_by = reach.T.tocsr()
-        gains, is_open = reach.sum(axis=1), np.ones(reach.shape[1], dtype=bool)
+        gains, uncovered = reach.sum(axis=1), np.ones(reach.shape[1], dtype=bool)
 
         def cover(row: int) -> None:
             reached = reach.indices[reach.indptr[row] : reach.indptr[row + 1]]
-            np.subtract.at(gains, reached_by[reached[is_open[reached]]].indices, 1)
-            is_open[reached] = False
+            np.subtract.at(gains, reached_by[reached[uncovered[reached]]].indices, 1)
+            uncovered[reached] = False
 
         for row in state.labelled:
             cover(row)
@@ -44,21 +45,23 @@ class Ideal(Selector):
         return picks
 
     def live_edges(self, state: SelectionState) -> list[csr_array]:
-        """A graph for each cascade."""
-        vectors, near = state.pool.vectors, state.pool.graph(self.k).votes_for
-        weights = np.zeros(near.shape)
-        for at, column in enumerate(near.T):
-            weights[:, at] = np.maximum(np.einsum("ij,ij->i", vectors, vectors[column]), 0)
+        """Draw the graph of live edges for each cascade."""
+        vectors, neighbours = state.pool.vectors, state.pool.graph(self.k).votes_for
+        weights = np.zeros(neighbours.shape)
+        for position, column in enumerate(neighbours.T):
+            weights[:, position] = np.maximum(np.einsum("ij,ij->i", vectors, vectors[column]), 0)
         rng, graphs = generator(state.seed, "cascades"), []
         for _ in range(self.cascades):
-            sources, places = np.nonzero(rng.random(near.shape) * weights.sum(axis=1)[:, None] < weights)
-            edges = np.ones(len(sources), dtype=bool), (sources, near[sources, places])
-            graphs.append(csr_array(edges, shape=(len(near), len(near))))
+            sources, positions = np.nonzero(
+                rng.random(neighbours.shape) * weights.sum(axis=1)[:, None] < weights
+            )
+            edges = np.ones(len(sources), dtype=bool), (sources, neighbours[sources, positions])
+            graphs.append(csr_array(edges, shape=(len(neighbours), len(neighbours))))
         return graphs
 
 
 def _reachable(edges: csr_array) -> csr_array:
-    """Row u marks u and all that a path leads to from it."""
+    """Return a matrix whose row u marks u and every node that can be reached from u."""
     reached = frontier = eye_array(edges.shape[0], dtype=bool, format="csr")
     while frontier.nnz:
         frontier = (frontier @ edges) > reached

@@ -1,4 +1,4 @@
-"""The PromptAL strategy (equations 5 to 9 of the paper), and Patron, whose calibration it shares."""
+"""The PromptAL query strategy (equations 5 to 9 of its paper), and Patron, which calibrates alike."""
 
 from typing import Annotated
 
@@ -8,7 +8,7 @@ from pydantic import Field, PositiveInt, validate_call
 from icl.learners.base import Probabilities
 from icl.retrieval.geometry import Vectors
 from icl.retrieval.graph import Indices, nearest_neighbours
-from icl.selection.active import BATCH, INITIAL, Features, OnePass, OnFeatures, Rows, Scores, top
+from icl.selection.active import BATCH, INITIAL, Features, OnePass, OnFeatures, PoolRows, Scores, top
 from icl.selection.clusters import distances_to_centre, k_means
 from icl.selection.features import nearest
 from icl.selection.uncertainty import entropy
@@ -19,7 +19,10 @@ Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 def calibrated(probabilities: Probabilities, support: int) -> Probabilities:
-    """p(y | x) / prior(y), normalised. The prior is the mean over each class's likeliest `support` rows."""
+    """Divide the probabilities by an estimated class prior, and normalise each row.
+
+    The prior is the mean over the support set: the `support` likeliest rows of each class.
+    """
     rows = np.unique([top(column, support) for column in probabilities.T])
     prior = probabilities[rows].mean(axis=0)
     ratios: Probabilities = probabilities / np.where(prior > 0, prior, 1)
@@ -27,10 +30,16 @@ def calibrated(probabilities: Probabilities, support: int) -> Probabilities:
     return ratios
 
 
-class PromptAL(OnFeatures):
-    """From each k-means++ cluster, the best S(x) = w U(x) + (1 - w) D(x).
+def _min_max_scale(scores: Scores) -> Scores:
+    scaled: Scores = (scores - scores.min()) / (np.ptp(scores) or 1)
+    return scaled
 
-    U is the calibrated entropy, and D the mean distance to the nearest labelled `neighbours`.
+
+class PromptAL(OnFeatures):
+    """Clusters the features, and picks from each cluster the best score w U(x) + (1 - w) D(x).
+
+    U is the entropy of the calibrated probabilities, D is the mean distance to the nearest labelled
+    `neighbours`, and w is `uncertainty_weight`.
     """
 
     needs_classes = True
@@ -58,25 +67,32 @@ class PromptAL(OnFeatures):
         self.support = support
         self.neighbours = neighbours
 
-    def choose(self, candidates: Rows, labelled: Rows, size: int, rng: np.random.Generator) -> Indices:
+    def choose(
+        self, candidates: PoolRows, labelled: PoolRows, size: int, rng: np.random.Generator
+    ) -> Indices:
         probabilities = candidates.probabilities
         uncertainty = entropy(calibrated(probabilities, self.support) if self.calibrate else probabilities)
         distance = nearest(candidates.features, labelled.features, self.neighbours)[0].mean(axis=1)
         if not self.cluster:
-            return top(self._joint(uncertainty, distance), size)
+            return top(self._joint_score(uncertainty, distance), size)
         clusters = k_means(candidates.features, size, rng)
-        return np.array([rows[self._joint(uncertainty[rows], distance[rows]).argmax()] for rows in clusters])
+        return np.array(
+            [rows[self._joint_score(uncertainty[rows], distance[rows]).argmax()] for rows in clusters]
+        )
 
-    def _joint(self, uncertainty: Scores, distance: Scores) -> Scores:
+    def _joint_score(self, uncertainty: Scores, distance: Scores) -> Scores:
         if self.scale:
-            uncertainty, distance = (
-                (part - part.min()) / (np.ptp(part) or 1) for part in (uncertainty, distance)
-            )
+            uncertainty, distance = _min_max_scale(uncertainty), _min_max_scale(distance)
         return self.uncertainty_weight * uncertainty + (1 - self.uncertainty_weight) * distance
 
 
 class Patron(OnePass):
-    """Calibrated entropy, spread among the embedder's vectors; a pick from each cluster; a rewrite."""
+    """Picks one uncertain, central point per cluster of the embedder's vectors, and keeps the picks apart.
+
+    Uncertainty is the calibrated entropy, propagated among neighbours with a kernel of scale `rho`. `beta`
+    weighs the distance to the cluster's centre. A rewrite step then makes each pick again, with a reward of
+    weight `gamma` for its squared distances (capped at `mu`) to labelled and picked points.
+    """
 
     needs_classes = True
 
@@ -97,25 +113,31 @@ class Patron(OnePass):
         super().__init__(initial=initial, batch=batch)
         self.rho, self.beta, self.gamma, self.mu = rho, beta, gamma, mu
 
-    def choose(self, candidates: Rows, labelled: Rows, size: int, rng: np.random.Generator) -> Indices:
+    def choose(
+        self, candidates: PoolRows, labelled: PoolRows, size: int, rng: np.random.Generator
+    ) -> Indices:
         vectors = candidates.features
-        spread = self._propagated(entropy(calibrated(candidates.probabilities, SUPPORT)), vectors)
+        uncertainty = self._propagate(entropy(calibrated(candidates.probabilities, SUPPORT)), vectors)
         clusters = k_means(vectors, size, rng)
-        merits = [spread[rows] - self.beta * distances_to_centre(vectors[rows]) for rows in clusters]
-        picks = np.array([rows[merit.argmax()] for rows, merit in zip(clusters, merits, strict=True)])
-        for number, (rows, merit) in enumerate(zip(clusters, merits, strict=True)):
-            others = np.concatenate([labelled.features, vectors[np.delete(picks, number)]])
-            apart = np.minimum(nearest(vectors[rows], others, self.REWRITE_NEIGHBOURS)[0] ** 2, self.mu)
-            picks[number] = rows[(merit + self.gamma * apart.mean(axis=1)).argmax()]
+        cluster_scores = [
+            uncertainty[rows] - self.beta * distances_to_centre(vectors[rows]) for rows in clusters
+        ]
+        picks = np.array(
+            [rows[scores.argmax()] for rows, scores in zip(clusters, cluster_scores, strict=True)]
+        )
+        for cluster, (rows, scores) in enumerate(zip(clusters, cluster_scores, strict=True)):
+            others = np.concatenate([labelled.features, vectors[np.delete(picks, cluster)]])
+            separation = np.minimum(nearest(vectors[rows], others, self.REWRITE_NEIGHBOURS)[0] ** 2, self.mu)
+            picks[cluster] = rows[(scores + self.gamma * separation.mean(axis=1)).argmax()]
         return picks
 
-    def _propagated(self, uncertainty: Scores, vectors: Vectors) -> Scores:
-        """The mean of u exp(-rho d^2) over a point and its nearest."""
-        near = nearest_neighbours(vectors, self.PROPAGATION_NEIGHBOURS, np.arange(len(vectors)))
+    def _propagate(self, uncertainty: Scores, vectors: Vectors) -> Scores:
+        """Average u exp(-rho d^2) over each point and its neighbours, for uncertainty u at distance d."""
+        neighbours = nearest_neighbours(vectors, self.PROPAGATION_NEIGHBOURS, np.arange(len(vectors)))
         total = uncertainty.copy()
-        for column in near.T:
+        for column in neighbours.T:
             total += uncertainty[column] * np.exp(
                 -self.rho * np.square(vectors - vectors[column]).sum(axis=1)
             )
-        total /= 1 + near.shape[1]
+        total /= 1 + neighbours.shape[1]
         return total

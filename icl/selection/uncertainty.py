@@ -1,4 +1,4 @@
-"""Active learning by the model's uncertainty alone."""
+"""Active-learning methods that use only the model's uncertainty: entropy and BALD."""
 
 from typing import Annotated
 
@@ -8,7 +8,7 @@ from scipy.special import entr
 
 from icl.learners.base import Probabilities
 from icl.retrieval.graph import Indices
-from icl.selection.active import BATCH, INITIAL, Active, OnePass, Rows, Scores, round_rng, top
+from icl.selection.active import BATCH, INITIAL, Active, OnePass, PoolRows, Scores, round_rng, top
 from icl.selection.loop import SelectionState
 
 
@@ -18,12 +18,19 @@ def entropy(probabilities: Probabilities) -> Scores:
 
 
 class Entropy(OnePass):
-    def choose(self, candidates: Rows, labelled: Rows, size: int, rng: np.random.Generator) -> Indices:
+    """Picks the rows whose predicted probabilities have the highest entropy."""
+
+    def choose(
+        self, candidates: PoolRows, labelled: PoolRows, size: int, rng: np.random.Generator
+    ) -> Indices:
         return top(entropy(candidates.probabilities), size)
 
 
 class Bald(Active):
-    """Over `passes` with dropout: the entropy of the mean, less the mean entropy."""
+    """Picks the rows on which `passes` runs of the model with dropout disagree most.
+
+    Disagreement is the entropy of the mean prediction minus the mean entropy of the predictions.
+    """
 
     needs = frozenset({"dropout passes"})
     usual_model = "finetune:"
@@ -41,7 +48,7 @@ class Bald(Active):
 
     def next_batch(self, state: SelectionState) -> Indices:
         rows = state.sample(self.rows_read)
-        readings = state.model.sample(state.labels, rows.tolist(), self.passes, round_rng(state))
-        samples = [reading.probabilities for reading in readings]
+        outputs = state.model.sample(state.labels, rows.tolist(), self.passes, round_rng(state))
+        samples = [output.probabilities for output in outputs]
         disagreement = entropy(np.mean(samples, axis=0)) - np.mean(list(map(entropy, samples)), axis=0)
         return rows[top(disagreement, self.batch)]

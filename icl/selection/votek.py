@@ -1,4 +1,4 @@
-"""Vote-k (Su et al., 2022): many votes, from points that no label is near yet."""
+"""Vote-k (Su et al., 2022), which picks points with many votes from neighbours far from any label."""
 
 import math
 from collections.abc import Sequence
@@ -14,15 +14,16 @@ from icl.selection.loop import SelectionState, Selector
 from icl.selection.pool import VoteGraph
 
 VOTES = 150
-TIE = 1e-12
-# Wider than the rounding error of a subtraction, so that a lowered bound is still a bound.
-SLACK = 1e-13
+TIE_TOLERANCE = 1e-12
+# Larger than the rounding error of a subtraction, so that an updated upper bound stays valid.
+BOUND_SLACK = 1e-13
 
 
-class Tally:
-    """score(u) = sum of rho^-c(v) over u's unlabelled voters v.
+class VoteScores:
+    """Tracks each point's vote score as points are picked.
 
-    c(v) counts the labelled points that v votes for. Without `voters`, all points vote.
+    The score of u is the sum of rho^-c(v) over the unlabelled points v that vote for u. The coverage c(v) is
+    the number of labelled points that v votes for. If `voters` is given, only those points vote.
     """
 
     def __init__(
@@ -31,40 +32,41 @@ class Tally:
         self._graph = graph
         self._rho = rho
         # A labelled voter has c = infinity, and so no weight.
-        self._covered = np.full(len(graph.votes_for), np.inf)
-        self._covered[slice(None) if voters is None else voters] = 0
+        self._coverage = np.full(len(graph.votes_for), np.inf)
+        self._coverage[slice(None) if voters is None else voters] = 0
         for row in labelled:
-            self._covered[graph.voters_of(row)] += 1
-        self._covered[list(labelled)] = np.inf
+            self._coverage[graph.voters_of(row)] += 1
+        self._coverage[list(labelled)] = np.inf
         self._rescale()
 
     def take_best(self, rows: Indices) -> int:
-        if self._covered.min() > self._floor:
+        """Return the one of `rows` with the highest score, and update the scores as if it were labelled."""
+        if self._coverage.min() > self._min_coverage:
             self._rescale()
-        best = lazy_best(self._bounds, self._scores, rows, TIE)
+        best = lazy_best(self._bounds, self._scores, rows, TIE_TOLERANCE)
         changed = np.append(self._graph.voters_of(best), best)
-        self._covered[changed] += 1
-        self._covered[best] = np.inf
-        weights = self._rho ** (self._floor - self._covered[changed])
+        self._coverage[changed] += 1
+        self._coverage[best] = np.inf
+        weights = self._rho ** (self._min_coverage - self._coverage[changed])
         targets = self._graph.votes_for[changed]
         lost = np.repeat(self._weights[changed] - weights, targets.shape[1])
-        self._bounds *= 1 + SLACK
+        self._bounds *= 1 + BOUND_SLACK
         self._bounds -= np.bincount(targets.ravel(), lost, len(self._bounds))
         self._weights[changed] = weights
         return best
 
     def _rescale(self) -> None:
-        """Weights are relative to the least covered voter, so that they never all underflow."""
-        self._floor = self._covered.min()
-        self._weights = self._rho ** (self._floor - self._covered)
-        self._bounds = self._graph.received(self._weights) * (1 + SLACK)
+        """Recompute the weights relative to the least covered voter, so that they never all underflow."""
+        self._min_coverage = self._coverage.min()
+        self._weights = self._rho ** (self._min_coverage - self._coverage)
+        self._bounds = self._graph.received(self._weights) * (1 + BOUND_SLACK)
 
     def _scores(self, rows: Indices) -> Gains:
         return np.array([self._weights[self._graph.voters_of(row)].sum() for row in rows.tolist()])
 
 
 class FastVoteK(Selector):
-    """Repeatedly the best vote score."""
+    """Repeatedly picks the point with the highest vote score. It needs no model."""
 
     nested = True
 
@@ -74,26 +76,31 @@ class FastVoteK(Selector):
         self.rho = rho
 
     def propose(self, state: SelectionState, count: int) -> Sequence[int]:
-        tally = self._tally(state)
+        votes = self._vote_scores(state)
         available = state.available.copy()
         picks = []
         for _ in range(count):
-            picks.append(tally.take_best(np.flatnonzero(available)))
+            picks.append(votes.take_best(np.flatnonzero(available)))
             available[picks[-1]] = False
         return picks
 
-    def _tally(self, state: SelectionState) -> Tally:
+    def _vote_scores(self, state: SelectionState) -> VoteScores:
         size = len(state.pool)
         if self.k > size / 4:
             notify(
                 f"Each of the pool's {size} rows votes for {min(self.k, size - 1)} others, so votes say "
                 "little about where labels are missing. Set a smaller k, or use mfl."
             )
-        return Tally(state.pool.graph(self.k), self.rho, state.labelled)
+        return VoteScores(state.pool.graph(self.k), self.rho, state.labelled)
 
 
 class VoteK(FastVoteK):
-    """A tenth of the budget by vote score; the rest one from each bin of the model's confidence."""
+    """Picks by vote score first, and then across the range of the model's confidence.
+
+    The first stage is a tenth of the budget, and at least ten picks. The second drops the most confident
+    tenth of the pool, splits the rest into one confidence bin per pick, and takes each bin's highest vote
+    score.
+    """
 
     needs_model = True
     nested = False
@@ -105,5 +112,5 @@ class VoteK(FastVoteK):
             return super().propose(state, first_stage - len(state.labelled))
         ranked = state.by_rising_confidence(max(self.most_rows_read, count))
         kept = ranked[: max(count, len(ranked) - len(ranked) // 10)]
-        tally = self._tally(state)
-        return [tally.take_best(np.sort(rows)) for rows in np.array_split(kept, count)]
+        votes = self._vote_scores(state)
+        return [votes.take_best(np.sort(rows)) for rows in np.array_split(kept, count)]
