@@ -1,4 +1,4 @@
-"""A pretrained masked language model. Its tokenizer is read at once, and its weights when they are needed."""
+"""Loads a pretrained masked language model."""
 
 from typing import Any
 
@@ -7,11 +7,16 @@ from transformers import AutoConfig, AutoModelForMaskedLM, AutoTokenizer
 from icl.core.checkpoints import checkpoint_revision, hub_revision, require_unchanged
 from icl.core.errors import IclError, first_line
 
-#: RoBERTa and its kin keep this many positions for padding.
+#: RoBERTa-like models reserve this many position embeddings for padding.
 RESERVED_POSITIONS = 2
 
 
 class Backbone:
+    """A pretrained masked language model. Its config and tokenizer load at once, and its weights on demand.
+
+    `window` is the most tokens that it takes.
+    """
+
     def __init__(self, name: str, revision: str | None) -> None:
         self.name = name
         self.checkpoint = checkpoint_revision(name, revision)
@@ -27,19 +32,24 @@ class Backbone:
         if self.tokenizer.mask_token_id is None or len(self.tokenizer) <= len(self.tokenizer.all_special_ids):
             raise IclError(f"{name} has no tokenizer with a mask token.")
         positions = getattr(self.config, "max_position_embeddings", None)
-        stated: int = self.tokenizer.model_max_length
-        self.window = stated if not positions or stated <= positions else positions - RESERVED_POSITIONS
+        tokenizer_limit: int = self.tokenizer.model_max_length
+        self.window = (
+            tokenizer_limit
+            if not positions or tokenizer_limit <= positions
+            else positions - RESERVED_POSITIONS
+        )
 
     def load(self, *, with_head: bool) -> Any:
-        """The model with its vocabulary head, or the encoder alone."""
+        """Load the weights, and return the model with its vocabulary head or the encoder alone."""
         require_unchanged(self.name, self.checkpoint)
         try:
-            model, report = AutoModelForMaskedLM.from_pretrained(
+            model, loading_info = AutoModelForMaskedLM.from_pretrained(
                 self.name, dtype="float32", output_loading_info=True, **self._source
             )
-        except Exception as error:  # Each format of weights has errors of its own.
+        except Exception as error:  # Each weight format raises its own types of error.
             raise IclError(f"{self.name} cannot be loaded: {first_line(error)}") from None
-        needed = "" if with_head else f"{model.base_model_prefix}."
-        if missing := [key for key in report["missing_keys"] if key.startswith(needed)]:
+        prefix = "" if with_head else f"{model.base_model_prefix}."
+        missing = [key for key in loading_info["missing_keys"] if key.startswith(prefix)]
+        if missing:
             raise IclError(f"{self.name} lacks weights that this learner needs, such as {min(missing)}.")
         return model if with_head else model.base_model

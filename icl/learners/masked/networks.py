@@ -1,4 +1,4 @@
-"""A backbone with a new head, or predicting a label's word at the mask."""
+"""The networks that are fine-tuned: a classification head, or a cloze model that predicts label words."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -9,14 +9,18 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from icl.learners.masked.inputs import Encoded, Tokens
-from icl.learners.masked.soft_prompt import INITIAL_SPREAD, SoftPrompt
+from icl.learners.masked.soft_prompt import INIT_STD, SoftPrompt
 from icl.learners.masked.unpadding import skipping_padding
 
 HEAD_DROPOUT = 0.1
 
 
 class Outputs(NamedTuple):
-    """The first `answers` logits are those of the labels or choices. The loss is taken over all."""
+    """The result of a forward pass.
+
+    The first `answers` columns of `logits` belong to the labels or choices. The loss is taken over all
+    columns.
+    """
 
     logits: Tensor
     answers: int
@@ -25,7 +29,7 @@ class Outputs(NamedTuple):
 
 
 class Network(nn.Module):
-    """`encoder` is PromptAL's E: frozen, and without dropout."""
+    """The base class of both networks. `encoder` is PromptAL's E, which is frozen and uses no dropout."""
 
     def __init__(self, model: Any, encoder: Any = None) -> None:
         super().__init__()
@@ -39,19 +43,21 @@ class Network(nn.Module):
         return self
 
     def contexts(self, batch: Sequence[Encoded]) -> Tensor:
-        """E(x), which has no columns without an encoder."""
+        """Return the encoding E(x) of each input. Without an encoder, the result has no columns."""
         if self.encoder is None:
             return torch.zeros(len(batch), 0, device=self.model.device)
         states: Tensor = self.encoder(**self.padded([item.plain[0] for item in batch])).last_hidden_state
         return states[:, 0].float().clone()
 
     def full_precision(self) -> torch.autocast:
-        """For heads. Logits in 16 bits move in steps of up to an eighth, and so would tie."""
+        """Turn autocast off, for a head. 16-bit logits move in steps of up to 1/8, and so would tie."""
         return torch.autocast(self.model.device.type, enabled=False)
 
     def padded(self, rows: Sequence[Tokens]) -> dict[str, Tensor]:
-        def pad(values: Sequence[Sequence[int]], filler: int = 0) -> Tensor:
-            return pad_sequence(list(map(torch.tensor, values)), True, filler).to(self.model.device)
+        """Pad the rows into a batch of the model's inputs."""
+
+        def pad(values: Sequence[Sequence[int]], padding_value: int = 0) -> Tensor:
+            return pad_sequence(list(map(torch.tensor, values)), True, padding_value).to(self.model.device)
 
         columns = {
             "input_ids": pad([row.ids for row in rows], self.model.config.pad_token_id or 0),
@@ -63,16 +69,21 @@ class Network(nn.Module):
 
 
 class Classifier(Network):
-    """RoBERTa's head on the first token. With no `classes`, it gives each choice a score."""
+    """A backbone with RoBERTa's classification head on the first token.
+
+    If `classes` is 0, the task is multiple choice, and the head gives each choice one score.
+    """
 
     def __init__(self, model: Any, classes: int) -> None:
         super().__init__(model)
         width = model.config.hidden_size
-        hidden, last = nn.Linear(width, width), nn.Linear(width, classes or 1)
-        for layer in hidden, last:
-            nn.init.normal_(layer.weight, std=INITIAL_SPREAD)
+        hidden, output_layer = nn.Linear(width, width), nn.Linear(width, classes or 1)
+        for layer in hidden, output_layer:
+            nn.init.normal_(layer.weight, std=INIT_STD)
             nn.init.zeros_(layer.bias)
-        self.head = nn.Sequential(nn.Dropout(HEAD_DROPOUT), hidden, nn.Tanh(), nn.Dropout(HEAD_DROPOUT), last)
+        self.head = nn.Sequential(
+            nn.Dropout(HEAD_DROPOUT), hidden, nn.Tanh(), nn.Dropout(HEAD_DROPOUT), output_layer
+        )
 
     def forward(self, batch: Sequence[Encoded], contexts: Tensor) -> Outputs:
         sizes = [len(item.plain) for item in batch]
@@ -87,32 +98,40 @@ class Classifier(Network):
 
 
 class Verbaliser(nn.Module):
-    """From the vocabulary's logits to those of the labels, followed by those of all other tokens.
+    """Maps vocabulary logits to label logits, followed by the logits of all other tokens.
 
-    A word of several tokens gets their mean, plus a learned term, without which "card fee" could never
-    beat both "card" and "fee".
+    A label word of several tokens gets the mean of their logits plus a learned term. Without that term, "card
+    fee" could never beat both "card" and "fee".
     """
 
-    pieces: Tensor
-    shares: Tensor
-    is_long: Tensor
+    token_ids: Tensor
+    token_weights: Tensor
+    is_multi_token: Tensor
 
     def __init__(self, words: Sequence[Sequence[int]], width: int) -> None:
         super().__init__()
-        pieces = sorted({token for word in words for token in word})
-        shares = [[word.count(token) / len(word) for word in words] for token in pieces]
-        self.register_buffer("pieces", torch.tensor(pieces), persistent=False)
-        self.register_buffer("shares", torch.tensor(shares), persistent=False)
-        self.register_buffer("is_long", torch.tensor([len(word) > 1 for word in words]), persistent=False)
+        token_ids = sorted({token for word in words for token in word})
+        token_weights = [[word.count(token) / len(word) for word in words] for token in token_ids]
+        self.register_buffer("token_ids", torch.tensor(token_ids), persistent=False)
+        self.register_buffer("token_weights", torch.tensor(token_weights), persistent=False)
+        self.register_buffer(
+            "is_multi_token", torch.tensor([len(word) > 1 for word in words]), persistent=False
+        )
         self.offsets = nn.Parameter(torch.zeros(width, len(words)))
 
-    def forward(self, vocabulary: Tensor, states: Tensor) -> Tensor:
-        labels = vocabulary[:, self.pieces] @ self.shares + states @ self.offsets * self.is_long
-        return torch.cat([labels, vocabulary.index_fill(1, self.pieces, -torch.inf)], dim=1)
+    def forward(self, vocabulary_logits: Tensor, states: Tensor) -> Tensor:
+        labels = (
+            vocabulary_logits[:, self.token_ids] @ self.token_weights
+            + states @ self.offsets * self.is_multi_token
+        )
+        return torch.cat([labels, vocabulary_logits.index_fill(1, self.token_ids, -torch.inf)], dim=1)
 
 
 class Cloze(Network):
-    """p(y | x) = p(mask = word of y | first token, soft prompt, text with a mask): equations 3 and 4."""
+    """Classifies by predicting a label's word at the mask token (PromptAL's equations 3 and 4).
+
+    The input is the first token, then the soft prompt if there is one, then the text with its mask.
+    """
 
     def __init__(
         self,
@@ -130,25 +149,31 @@ class Cloze(Network):
         inputs = self.padded(rows)
         masks = torch.tensor([row.mask_at for row in rows], device=self.model.device)
         if self.prompt is not None:
-            text, seen = self.model.get_input_embeddings()(inputs["input_ids"]), inputs["attention_mask"]
+            text, attention_mask = (
+                self.model.get_input_embeddings()(inputs["input_ids"]),
+                inputs["attention_mask"],
+            )
             prompt = self.prompt(contexts)
             masks += prompt.shape[1] * (masks > 0)
             inputs = {
                 "inputs_embeds": torch.cat([text[:, :1], prompt, text[:, 1:]], dim=1),
-                "attention_mask": nn.functional.pad(seen, (prompt.shape[1], 0), value=1),
+                "attention_mask": nn.functional.pad(attention_mask, (prompt.shape[1], 0), value=1),
             }
-        kept: list[Tensor] = []
+        captured: list[Tensor] = []
 
         def keep_mask_only(module: nn.Module, arguments: object, output: Any) -> None:
-            """Architectures name their vocabulary heads differently, but all feed them this output."""
-            states = output.last_hidden_state.float()
-            kept.extend([states[torch.arange(len(rows)), masks], states[:, 0].clone()])
-            output["last_hidden_state"] = kept[0][:, None]
-            this_pass.enter_context(self.full_precision())
+            """Pass only the mask's hidden state to the vocabulary head.
 
-        with ExitStack() as this_pass:
-            this_pass.enter_context(self.model.base_model.register_forward_hook(keep_mask_only))
-            this_pass.enter_context(skipping_padding(self.model.base_model, inputs["attention_mask"]))
-            vocabulary = self.model(**inputs).logits[:, 0]
-            logits = self.verbaliser(vocabulary, kept[0])
-        return Outputs(logits, len(self.verbaliser.is_long), *kept)
+            This hooks the encoder's output, since each architecture names its head differently.
+            """
+            states = output.last_hidden_state.float()
+            captured.extend([states[torch.arange(len(rows)), masks], states[:, 0].clone()])
+            output["last_hidden_state"] = captured[0][:, None]
+            stack.enter_context(self.full_precision())
+
+        with ExitStack() as stack:
+            stack.enter_context(self.model.base_model.register_forward_hook(keep_mask_only))
+            stack.enter_context(skipping_padding(self.model.base_model, inputs["attention_mask"]))
+            vocabulary_logits = self.model(**inputs).logits[:, 0]
+            logits = self.verbaliser(vocabulary_logits, captured[0])
+        return Outputs(logits, len(self.verbaliser.is_multi_token), *captured)

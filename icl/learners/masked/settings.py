@@ -1,4 +1,4 @@
-"""What a `finetune:` or `promptal:` entry can set. The defaults are those of the PromptAL paper."""
+"""The settings of `finetune:` and `promptal:` models. The defaults are those of the PromptAL paper."""
 
 from typing import Annotated, Literal, Self
 
@@ -6,7 +6,11 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, 
 
 
 class FineTuning(BaseModel):
-    """`template` is false for none, true for the task's own, or a text with the inputs and {{ mask }}."""
+    """The settings of a `finetune:` model.
+
+    `template` is false for a classification head, true to predict at a mask in the task's own template, or a
+    template text with the inputs and {{ mask }}.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
@@ -29,6 +33,7 @@ class FineTuning(BaseModel):
 
     @property
     def soft_tokens(self) -> int:
+        """The number of positions that the soft prompt takes in the input."""
         return 0
 
     @model_validator(mode="after")
@@ -39,6 +44,8 @@ class FineTuning(BaseModel):
 
 
 class SoftPrompting(FineTuning):
+    """The settings of a `promptal:` model, which adds a soft prompt to fine-tuning."""
+
     min_steps: NonNegativeInt = 0
     template: Annotated[bool | str, Field(union_mode="left_to_right")] = True
     task_tokens: NonNegativeInt = 4
@@ -54,11 +61,13 @@ class SoftPrompting(FineTuning):
 
     @property
     def soft_tokens(self) -> int:
-        return self.task_tokens + self.sample_tokens * (self.fusion == "attention")
+        if self.fusion == "attention":
+            return self.task_tokens + self.sample_tokens
+        return self.task_tokens
 
     @model_validator(mode="after")
     def _check_prompt(self) -> Self:
-        if not self.task_tokens + self.sample_tokens:
+        if not self.task_tokens and not self.sample_tokens:
             raise ValueError("with neither task_tokens nor sample_tokens, use finetune: with a template")
         if self.fusion != "attention" and not (
             self.task_tokens and self.sample_tokens in (1, self.task_tokens)
