@@ -36,13 +36,14 @@ def gap(sets, one, other):
         gaps = scores[one] - scores[other]
         rows = gaps.shape[1]
         weights = np.vstack([np.ones(rows), rng.multinomial(rows, np.full(rows, 1 / rows), 1000)])
-        parts.append(VarianceComponents.measure(gaps @ weights.T / rows, rows))
+        parts.append(VarianceComponents.estimate(gaps @ weights.T / rows, rows))
     variances = (
-        np.sum([(part.of_rows, part.of_seeds, part.joint) for part in parts], axis=0) / len(parts) ** 2
+        np.sum([(part.between_units, part.between_seeds, part.interaction) for part in parts], axis=0)
+        / len(parts) ** 2
     )
     # The noisiest set may outweigh the rest, so the degrees of freedom are Satterthwaite's.
-    of_seeds = np.array([part.of_seeds for part in parts])
-    freedom = of_seeds.sum() ** 2 / (of_seeds**2).sum() * (parts[0].seeds - 1)
+    between_seeds = np.array([part.between_seeds for part in parts])
+    freedom = between_seeds.sum() ** 2 / (between_seeds**2).sum() * (parts[0].seeds - 1)
     margin = VarianceComponents(*variances, freedom + 1, sum(part.units for part in parts)).margin()
     mean = np.mean([(scores[one] - scores[other]).mean() for scores in sets])
     return f"{mean:+.1f} ({mean - margin:+.1f} to {mean + margin:+.1f})"

@@ -74,9 +74,11 @@ def test_many_equal_methods_seldom_give_a_finding():
 def test_what_is_said_to_settle_a_gap_mostly_does():
     large = simulate(np.random.default_rng(1), {("random", 18): 0.6, ("new", 18): 0.6}, seeds=40)
     control, method = (np.array(list(one.values["accuracy"].values())) for one in large.values())
-    noise = VarianceComponents.measure(method - control, 256)
-    three = VarianceComponents(noise.of_rows, noise.of_seeds * 40 / 3, noise.joint * 40 / 3, 3, 256)
-    seeds, times = three.needed_to_find(0.05, 0.05)
+    forty = VarianceComponents.estimate(method - control, 256)
+    three = VarianceComponents(
+        forty.between_units, forty.between_seeds * 40 / 3, forty.interaction * 40 / 3, 3, 256
+    )
+    seeds, times = three.size_to_detect(0.05, 0.05)
     found = [
         row["verdict"] == "better" for row in trials(0.05, 60, seeds=seeds, sample=plain_sample(256 * times))
     ]

@@ -1,94 +1,129 @@
-"""95% intervals, and tests that agree with them."""
+"""95% confidence intervals, and significance tests that agree with them."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri, stdtrit
 
 ALPHA = 0.05
-#: With fewer units than this, resampling them says too little about the noise.
-FEWEST_UNITS = 10
-_MORE_SEEDS = (3, 4, 5, 6, 8, 10, 15, 20, 30, 50, 100)
-_MORE_ROWS = (1, 2, 4, 8, 16, 32, 64)
+#: With fewer test units than this, the bootstrap says too little about the variance.
+MIN_UNITS = 10
+_SEED_COUNTS = (3, 4, 5, 6, 8, 10, 15, 20, 30, 50, 100)
+_ROW_MULTIPLES = (1, 2, 4, 8, 16, 32, 64)
 _POWER = 0.8
 
 
 def wilson_interval(share: float, trials: int, alpha: float = ALPHA) -> tuple[float, float]:
-    """For a mean of scores between 0 and 1, such as ROUGE, it errs on the wide side."""
+    """The Wilson score interval of a proportion.
+
+    For a mean of scores between 0 and 1, such as ROUGE, it errs on the wide side.
+    """
     spread = ndtri(1 - alpha / 2) ** 2 / trials
     margin = math.sqrt(spread * max(share * (1 - share), 0) + spread**2 / 4)
     low, high = ((share + spread / 2 + side * margin) / (1 + spread) for side in (-1, 1))
     return max(float(low), 0.0), min(float(high), 1.0)
 
 
+class StudySize(NamedTuple):
+    """A number of seeds, and a multiple of the present number of test rows."""
+
+    seeds: int
+    row_multiple: int
+
+
 @dataclass(frozen=True)
 class VarianceComponents:
-    """The variance of a mean over seeds and test units, which are crossed, in its three parts.
+    """The variance of a mean score when every seed is scored on the same test units, in three parts.
 
-    `of_rows` stays however many seeds are run, `of_seeds` however many rows, and `joint` falls with both.
+    A unit is what is sampled whole: a row, a dialogue or a reviewer.
     """
 
-    of_rows: float
-    of_seeds: float
-    joint: float
+    #: Falls only with more test units.
+    between_units: float
+    #: Falls only with more seeds.
+    between_seeds: float
+    #: Falls with more of either.
+    interaction: float
     seeds: int
     units: int
 
     @classmethod
-    def measure(cls, values: NDArray[np.float64], units: int, least: float = 0) -> Self | None:
-        """`values[s, 0]` is seed s's value, and `values[s, 1:]` the same on resamples of the units.
+    def estimate(cls, values: NDArray[np.float64], units: int, min_margin: float = 0) -> Self | None:
+        """Estimate the parts from a bootstrap over units, or give None if seeds or units are too few.
 
-        The margin is about `least` or more: resamples of a coarse score can all agree by chance.
+        `values[s, 0]` is seed s's score on the test sample, and `values[s, 1:]` its scores on the resamples.
+        The margin will be about `min_margin` or more, since resamples of a coarse score can agree by chance.
         """
         seeds, observed = len(values), values[:, :1]
         resampled = values[:, 1:][:, np.isfinite(values[:, 1:]).all(axis=0)]
-        if seeds < 2 or units < FEWEST_UNITS or resampled.shape[1] < 2:
+        if seeds < 2 or units < MIN_UNITS or resampled.shape[1] < 2:
             return None
         # Resampling n units understates their variance by (n - 1) / n.
-        unbiased = units / (units - 1)
-        over_rows = float(resampled.mean(axis=0).var(ddof=1)) * unbiased
-        joint = float((resampled - observed).var(axis=0, ddof=1).mean()) / seeds * unbiased
+        correction = units / (units - 1)
+        over_units = float(resampled.mean(axis=0).var(ddof=1)) * correction
         over_seeds = float(observed.var(ddof=1)) / seeds
-        joint = min(joint, over_rows)
-        # A few seeds often agree by chance, which does not show that seeds have no effect.
-        of_seeds = max(over_seeds - joint, joint / (2 * seeds))
-        return cls(max(over_rows, least**2 / 4) - joint, of_seeds, joint, seeds, units)
+        interaction = float((resampled - observed).var(axis=0, ddof=1).mean()) / seeds * correction
+        interaction = min(interaction, over_units)
+        between_units = max(over_units, min_margin**2 / 4) - interaction
+        # Never zero: a few seeds often agree by chance, which does not show that seeds have no effect.
+        between_seeds = max(over_seeds - interaction, interaction / (2 * seeds))
+        return cls(between_units, between_seeds, interaction, seeds, units)
+
+    @property
+    def total(self) -> float:
+        return self.between_units + self.between_seeds + self.interaction
 
     def margin(self, alpha: float = ALPHA) -> float:
-        """Each part is widened by the t quantile of its own degrees of freedom: few for the seeds' part."""
-        for_rows, for_seeds = stdtrit([self.units - 1, self.seeds - 1], 1 - alpha / 2)
-        return math.sqrt(for_rows**2 * (self.of_rows + self.joint) + for_seeds**2 * self.of_seeds)
+        """Half the width of the interval. Each part gets the t quantile of its own degrees of freedom."""
+        t_units, t_seeds = stdtrit([self.units - 1, self.seeds - 1], 1 - alpha / 2)
+        return math.sqrt(
+            t_units**2 * (self.between_units + self.interaction) + t_seeds**2 * self.between_seeds
+        )
+
+    def seed_margin(self) -> float:
+        """The margin that the variance between seeds would give alone."""
+        return replace(self, between_units=0, interaction=0).margin()
 
     def p_value(self, difference: float) -> float:
-        """The alpha at which the interval just reaches 0."""
+        """The two-sided p-value of a difference: the alpha at which its interval just reaches 0."""
         from scipy.optimize import brentq
 
-        least = 1e-12
-        if abs(difference) < least:
+        tiny = 1e-12
+        if abs(difference) < tiny:
             return 1.0
-        if self.margin(least) <= abs(difference):
+        if self.margin(tiny) <= abs(difference):
             return 0.0
-        return math.exp(brentq(lambda log: self.margin(math.exp(log)) - abs(difference), math.log(least), 0))
+        return math.exp(brentq(lambda log: self.margin(math.exp(log)) - abs(difference), math.log(tiny), 0))
 
-    def needed_to_find(self, difference: float, alpha: float) -> tuple[int, int] | None:
-        """The cheapest seeds, and multiple of the rows, that would find it four times in five."""
-        options = product([self.seeds, *(more for more in _MORE_SEEDS if more > self.seeds)], _MORE_ROWS)
-        for seeds, times in sorted(options, key=lambda option: (math.prod(option), option[1]))[1:]:
-            shrink = self.seeds / seeds
-            parts = self.of_rows / times, self.of_seeds * shrink, self.joint * shrink / times
-            margin = VarianceComponents(*parts, seeds, self.units * times).margin(alpha)
-            if margin + ndtri(_POWER) * math.sqrt(sum(parts)) <= abs(difference):
-                return seeds, times
+    def size_to_detect(self, difference: float, alpha: float) -> StudySize | None:
+        """The cheapest larger study that has 80% power to detect a difference, if one is within reach."""
+        seed_counts = [self.seeds, *(count for count in _SEED_COUNTS if count > self.seeds)]
+        sizes = [StudySize(*size) for size in product(seed_counts, _ROW_MULTIPLES)]
+        _present, *larger = sorted(sizes, key=lambda size: (math.prod(size), size.row_multiple))
+        for size in larger:
+            variance = self._at_size(size)
+            if variance.margin(alpha) + ndtri(_POWER) * math.sqrt(variance.total) <= abs(difference):
+                return size
         return None
+
+    def _at_size(self, size: StudySize) -> "VarianceComponents":
+        seed_ratio = self.seeds / size.seeds
+        return VarianceComponents(
+            between_units=self.between_units / size.row_multiple,
+            between_seeds=self.between_seeds * seed_ratio,
+            interaction=self.interaction * seed_ratio / size.row_multiple,
+            seeds=size.seeds,
+            units=self.units * size.row_multiple,
+        )
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Adjusted so that the chance of any false finding among them is alpha at most."""
+    """Holm's adjusted p-values, which keep the chance of any false finding among them at alpha or less."""
     order = np.argsort(p_values, kind="stable")
     adjusted = np.empty(len(order))
     adjusted[order] = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(order), 0, -1))

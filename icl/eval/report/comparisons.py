@@ -114,7 +114,7 @@ def _judge(family: Sequence[_Gap], metric: Metric) -> None:
         if gap.noise and p >= ALPHA:
             # A gap near 0 can never be confirmed, but a larger one can be ruled out.
             target = max(abs(difference), gap.noise.margin() / 3)
-            if needed := gap.noise.needed_to_find(target, ALPHA / len(family)):
+            if needed := gap.noise.size_to_detect(target, ALPHA / len(family)):
                 row.update(
                     gap_to_settle=target, seeds_to_settle=needed[0], rows_to_settle=needed[1] * row["n"]
                 )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from icl.eval.report.comparisons import BETTER, INCONCLUSIVE, MEAN, WORSE
 from icl.eval.report.scoring import Metric, Record
-from icl.metrics.intervals import FEWEST_UNITS
+from icl.metrics.intervals import MIN_UNITS
 
 
 def conclude(
@@ -125,7 +125,7 @@ def _to_settle(row: Record, metric: Metric) -> str:
     if row["seeds"] < 2:
         return "One seed cannot show the noise between seeds, so run three or more."
     if row["low"] is None:
-        return f"An interval needs at least {FEWEST_UNITS} test rows, dialogues or other units."
+        return f"An interval needs at least {MIN_UNITS} test rows, dialogues or other units."
     if not row["seeds_to_settle"]:
         return "It would take over 100 seeds to narrow that much further."
     needed = f"{row['seeds_to_settle']} seeds and {row['rows_to_settle']:,} test rows"

@@ -1,6 +1,6 @@
 """The seeds of one configuration, together."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +38,7 @@ class Series:
         """Of this series' scores, or of their gaps to another's."""
         sample = self.sample
         if metric.identity:
-            return VarianceComponents.measure(values, sample.units)
+            return VarianceComponents.estimate(values, sample.units)
         # The rule of three. A worst group or a percentile also rests on the few rows of one group or unit.
         units, least = sample.units, 3 / sample.units
         if metric.name.startswith(WORST_GROUP):
@@ -46,7 +46,7 @@ class Series:
         elif metric.name.startswith(P10):
             scored = sample.unit_rows[sample.unit_rows >= sample.smallest]
             units, least = len(scored), 1 / float(np.median(scored))
-        return VarianceComponents.measure(values, units, least)
+        return VarianceComponents.estimate(values, units, least)
 
     def _interval(self, metric: Metric, values: Values) -> tuple[float, float] | tuple[None, None]:
         mean = float(values[:, 0].mean())
@@ -57,7 +57,7 @@ class Series:
         if metric.identity:
             return mean - below, mean + above
         if metric.name.startswith(WORST_GROUP):
-            of_seeds = replace(noise, of_rows=0, joint=0).margin()
+            of_seeds = noise.seed_margin()
             below, above = np.hypot(
                 np.mean(list(map(self._worst_bounds, self.groups)), axis=0) - mean, of_seeds
             )
