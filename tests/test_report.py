@@ -9,6 +9,7 @@ from functools import partial
 from html.parser import HTMLParser
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -22,6 +23,7 @@ from sklearn.metrics import f1_score
 import icl
 from icl.core.records import Prediction
 from icl.eval.diagnostics import Diagnostics
+from icl.eval.report.markup import to_latex, to_markdown
 from icl.eval.report.tables import Table
 from icl.selection.pool import TextPool
 
@@ -42,6 +44,18 @@ class Page(HTMLParser):
 
     def handle_data(self, data):
         self.text += data
+
+
+def unpadded(text):
+    return re.sub(" +", " ", text)
+
+
+def edited_run(target, edit):
+    """A copy of a small stored run, whose run.json went through `edit`."""
+    manifest = shutil.copytree(FORMAT_1, target / "run") / "run.json"
+    edit(content := json.loads(manifest.read_text()))
+    manifest.write_text(json.dumps(content))
+    return manifest.parent
 
 
 def browse(file, scratch):
@@ -118,14 +132,13 @@ def test_an_unfinished_run_says_what_is_missing(run):
         (lambda run: run["cells"][0].update(key="../../elsewhere"), "is not a key"),
         (lambda run: run.pop("metrics"), "is damaged"),
         (lambda run: run["cells"][0].update(model="other"), "is damaged"),
+        (lambda run: run["cells"][0].pop("seed"), "is damaged .*seed"),
+        (lambda run: run["study"].pop("embedder"), "is damaged .*embedder"),
     ],
 )
 def test_a_damaged_folder_gets_a_message(tmp_path, damage, message):
-    manifest = shutil.copytree(FORMAT_1, tmp_path / "run") / "run.json"
-    damage(content := json.loads(manifest.read_text()))
-    manifest.write_text(json.dumps(content))
     with pytest.raises(icl.IclError, match=message):
-        icl.report(manifest.parent)
+        icl.report(edited_run(tmp_path, damage))
 
 
 def test_frames_and_files_hold_the_same_rows(run):
@@ -139,16 +152,88 @@ def test_frames_and_files_hold_the_same_rows(run):
     assert gaps["mean"] == pytest.approx((gaps[6] + gaps[24]) / 2)
     assert float(read_csv(results.folder / "report/comparisons.csv")[0]["gap"]) == gaps[6]
     for name, between in ("tables.md", "|"), ("tables.tex", "&"):
-        assert (
-            f"mfl {between} 24 {between} {100 * means['mfl', 24]:.1f}"
-            in (results.folder / "report" / name).read_text()
-        )
+        text = unpadded((results.folder / "report" / name).read_text())
+        assert f"mfl {between} 24 {between} {100 * means['mfl', 24]:.1f}" in text
 
 
 def test_names_stay_text_in_markdown_and_latex():
-    table = Table("t", ["a"], [[r"[x]|<b>_ 5% \input{y}"]], 1)
-    assert r"| \[x\]\|\<b\>\_ 5% \\input{y} |" in table.markdown()
-    assert r"{[}x]\textbar{}\textless{}b\textgreater{}\_ 5\% \textbackslash{}input\{y\} \\" in table.latex()
+    name = r"[x]|<b>_ 5% *\input{y}"
+    table = Table(name, [name], [[name]], 1)
+    assert to_markdown(table).count(r"\[x\]\|\<b\>\_ 5% \*\\input{y}") == 3
+    escaped = r"{[}x]\textbar{}\ensuremath{<}b\ensuremath{>}\_ 5\% {*}\textbackslash{}input\{y\}"
+    assert to_latex(table).count(escaped) == 3
+
+
+def test_markdown_and_latex_keep_each_row_and_its_numbers_as_written():
+    table = Table("t", ["name", "gap"], [["007", "+1.0"], ["1e3", "2.50"], ["\x01", "3"], ["4\n5", ""]], 1)
+    _, _, header, rule, *rows = unpadded(to_markdown(table)).splitlines()
+    assert (header, re.sub("-+", "-", rule)) == ("| name | gap |", "|:-|-:|")
+    assert rows == ["| 007 | +1.0 |", "| 1e3 | 2.50 |", "| \ufffd | 3 |", "| 4 5 | |"]
+    assert "\\begin{tabular}{lr}\n\\toprule\n name & gap \\\\\n\\midrule\n 007 & +1.0 \\\\\n" in unpadded(
+        to_latex(table)
+    )
+
+
+def test_the_public_tables_are_plain_dicts_with_the_columns_of_their_files(tmp_path):
+    results = icl.report(shutil.copytree(FORMAT_1, tmp_path / "run"))
+    for table in "cells", "scores", "comparisons":
+        rows = getattr(results, table)
+        assert list(rows[0]) == list(read_csv(results.folder / "report" / f"{table}.csv")[0])
+        assert json.loads(json.dumps(rows)) == rows
+
+
+def test_the_repr_of_results_is_a_summary(tmp_path):
+    folder = shutil.copytree(FORMAT_1, tmp_path / "run")
+    next((folder / "cells").iterdir()).unlink()
+    results = icl.report(folder)
+    assert repr(results) == f"Results(folder='{folder}', cells_done=4/5, conclusion={results.conclusion!r})"
+
+
+def test_a_notebook_shows_the_conclusion_tables_and_warnings(tmp_path):
+    folder = shutil.copytree(FORMAT_1, tmp_path / "run")
+    min((folder / "cells").iterdir()).unlink()
+    results = icl.report(folder)
+    page = Page(results._repr_html_())
+    assert page.tags.count("table") == 2
+    mean, gap = results.scores[0]["mean"], results.comparisons[0]["gap"]
+    for text in results.conclusion, f"zero-shot0{100 * mean:.1f}", f"mfl4{100 * gap:+.1f}":
+        assert text in page.text
+    assert "1 of 5 cells are not finished" in page.text
+
+
+def test_a_notebook_shows_hostile_names_as_text(tmp_path):
+    def rename(run):
+        run["tests"] = {f"set {HOSTILE}": run["tests"]["test"]}
+        run["models"] = {
+            f"model {HOSTILE}": model | {"pipeline": ["blend"]} for model in run["models"].values()
+        }
+        run["metrics"][1]["name"] = f"metric {HOSTILE}"
+        for cell in run["cells"]:
+            cell.update(test_set=f"set {HOSTILE}", model=f"model {HOSTILE}")
+            cell["method"] = cell["method"].replace("mfl", f"method {HOSTILE}")
+
+    results = icl.report(edited_run(tmp_path / "<script>", rename))
+    page = Page(results._repr_html_())
+    assert not {"script", "img"} & set(page.tags)
+    names = [f"{kind} {HOSTILE}" for kind in ("set", "metric")]
+    for text in *names, results.conclusion, results.warnings[0], str(results.folder):
+        assert "<script>" in text
+        assert text in page.text
+
+
+def test_each_retrieval_mode_has_a_line_style_of_its_own(tmp_path):
+    modes = ["similar", "random", "fixed", "zero-shot", *(f"new{number}" for number in range(8))]
+
+    def repeat_for_each_mode(run):
+        cells = [cell for cell in run["cells"] if cell["method"] == "mfl"]
+        run["cells"] = [cell | {"retrieval": mode} for mode in modes for cell in cells]
+
+    (plot,) = icl.report(edited_run(tmp_path, repeat_for_each_mode)).folder.glob("report/plots/*.svg")
+    lines = ElementTree.parse(plot).findall(".//*[@id='legend_1']/*/{*}path")
+    dashes = [re.findall("dasharray: ([^;]+)", line.get("style")) for line in lines]
+    assert len(dashes) == len(set(map(tuple, dashes))) == len(modes)
+    # Matplotlib's solid, dashed and dotted lines.
+    assert dashes[:3] == [[], ["5.55,2.4"], ["1.5,2.475"]]
 
 
 def test_diagnostics_follow_their_formulas(embedder, support):

@@ -1,6 +1,7 @@
 """Intervals and verdicts, where the truth is known."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,10 +10,10 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from icl.data.sampling import shuffled_units, weighted_sample
-from icl.eval.report.comparisons import compare
-from icl.eval.report.conclusion import conclude, conclude_on_models
-from icl.eval.report.scoring import Metric
-from icl.eval.report.series import Series, Setting
+from icl.eval.report.comparisons import compare_methods
+from icl.eval.report.conclusion import conclude_on_methods, conclude_on_models
+from icl.eval.report.records import Metric, ModelGap, Setting
+from icl.eval.report.series import Series
 from icl.metrics import scores
 from icl.metrics.intervals import VarianceComponents, holm, wilson_interval
 from icl.metrics.sample import Sample
@@ -37,15 +38,15 @@ def simulate(rng, chances, *, seed_sd=0.02, seeds=3, sample=ROWS):
         series[setting] = Series(setting, sample, budget, {"accuracy": {}})
         for seed in range(seeds):
             fresh, keeps = rng.random((2, sample.units))[:, sample.unit_of]
-            earned = np.where(keeps < 0.5, difficulty, fresh) < chance + rng.normal(0, seed_sd)
-            series[setting].values["accuracy"][seed] = scores.mean(sample, earned.astype(float))
+            right = np.where(keeps < 0.5, difficulty, fresh) < chance + rng.normal(0, seed_sd)
+            series[setting].values["accuracy"][seed] = scores.mean(sample, right.astype(float))
     return series
 
 
 def trials(gain, count=400, **options):
     rng = np.random.default_rng(0)
     chances = {("random", 18): 0.6, ("new", 18): 0.6 + gain}
-    return [compare(simulate(rng, chances, **options), "random", ACCURACY)[0] for _ in range(count)]
+    return [compare_methods(simulate(rng, chances, **options), "random", ACCURACY)[0] for _ in range(count)]
 
 
 @pytest.mark.parametrize(
@@ -54,33 +55,33 @@ def trials(gain, count=400, **options):
     ids=["rows only", "seeds by 2", "seeds by 8", "dialogues"],
 )
 def test_equal_methods_are_seldom_called_different(options):
-    assert np.mean([row["verdict"] != "inconclusive" for row in trials(0, **options)]) <= 0.08
+    assert np.mean([row.verdict != "inconclusive" for row in trials(0, **options)]) <= 0.08
 
 
 def test_a_gain_of_ten_points_is_covered_and_mostly_found():
     rows = trials(0.1)
-    assert np.mean([row["low"] <= 0.1 <= row["high"] for row in rows]) >= 0.9
-    assert np.mean([row["verdict"] == "better" for row in rows]) >= 0.6
-    assert all((row["verdict"] == "better") == (row["low"] > 0) for row in rows)
+    assert np.mean([row.low <= 0.1 <= row.high for row in rows]) >= 0.9
+    assert np.mean([row.verdict == "better" for row in rows]) >= 0.6
+    assert all((row.verdict == "better") == (row.low > 0) for row in rows)
 
 
 def test_many_equal_methods_seldom_give_a_finding():
     rng, chances = np.random.default_rng(0), {(method, 18): 0.6 for method in ("random", *"abcdefgh")}
-    runs = [compare(simulate(rng, chances, seed_sd=0.05), "random", ACCURACY) for _ in range(100)]
-    assert np.mean([any(row["verdict"] != "inconclusive" for row in rows) for rows in runs]) <= 0.08
-    assert np.mean([any(row["low"] * row["high"] > 0 for row in rows) for rows in runs]) > 0.1
+    runs = [compare_methods(simulate(rng, chances, seed_sd=0.05), "random", ACCURACY) for _ in range(100)]
+    assert np.mean([any(row.verdict != "inconclusive" for row in rows) for rows in runs]) <= 0.08
+    assert np.mean([any(row.low * row.high > 0 for row in rows) for rows in runs]) > 0.1
 
 
 def test_what_is_said_to_settle_a_gap_mostly_does():
     large = simulate(np.random.default_rng(1), {("random", 18): 0.6, ("new", 18): 0.6}, seeds=40)
-    control, method = (np.array(list(one.values["accuracy"].values())) for one in large.values())
+    control, method = (np.array(list(entry.values["accuracy"].values())) for entry in large.values())
     forty = VarianceComponents.estimate(method - control, 256)
     three = VarianceComponents(
         forty.between_units, forty.between_seeds * 40 / 3, forty.interaction * 40 / 3, 3, 256
     )
     seeds, times = three.size_to_detect(0.05, 0.05)
     found = [
-        row["verdict"] == "better" for row in trials(0.05, 60, seeds=seeds, sample=plain_sample(256 * times))
+        row.verdict == "better" for row in trials(0.05, 60, seeds=seeds, sample=plain_sample(256 * times))
     ]
     assert 0.65 <= np.mean(found) <= 0.98
 
@@ -117,22 +118,24 @@ def test_the_conclusion_says_what_the_rows_do(new, seeds, lower_is_better, expec
     metric = Metric("accuracy", lower_is_better=lower_is_better)
     chances = {("random", 18): 0.3, ("random", 100): 0.5, ("new", 18): new[0], ("new", 100): new[1]}
     series = simulate(np.random.default_rng(0), chances, seeds=seeds)
-    summaries = [one.summary(metric) for one in series.values()]
-    assert re.search(expected, conclude(summaries, compare(series, "random", metric), metric, False))
+    summaries = [entry.score(metric) for entry in series.values()]
+    assert re.search(
+        expected, conclude_on_methods(summaries, compare_methods(series, "random", metric), metric, "random")
+    )
 
 
 def test_a_missing_seed_is_left_out_on_both_sides():
     series = simulate(np.random.default_rng(0), {("random", 18): 0.5, ("new", 18): 0.6}, seed_sd=0.1)
-    control, method = (one.values["accuracy"] for one in series.values())
+    control, method = (entry.values["accuracy"] for entry in series.values())
     del method[1]
-    (row,) = compare(series, "random", ACCURACY)
+    (row,) = compare_methods(series, "random", ACCURACY)
     gaps = [method[seed][0] - control[seed][0] for seed in (0, 2)]
-    assert (row["seeds"], row["gap"], row["worst_seed"]) == pytest.approx((2, np.mean(gaps), min(gaps)))
+    assert (row.seeds, row.gap, row.worst_seed) == pytest.approx((2, np.mean(gaps), min(gaps)))
 
 
 def test_a_perfect_score_still_has_an_interval():
     (series,) = simulate(np.random.default_rng(0), {("random", 18): 2}).values()
-    assert series.summary(ACCURACY)["low"] == pytest.approx(1 - 3 / 256, abs=1e-3)
+    assert series.score(ACCURACY).low == pytest.approx(1 - 3 / 256, abs=1e-3)
 
 
 def test_rare_groups_get_their_rows_and_the_weighted_mean_stays_true():
@@ -167,11 +170,11 @@ def test_a_sample_keeps_units_whole(rows, size, per_group):
 def test_a_loss_under_shift_is_named_beside_a_gain():
     rng, series = np.random.default_rng(0), {}
     for name, chance in ("seen", 0.7), ("shifted", 0.1):
-        for one in simulate(rng, {("random", 18): 0.5, ("new", 18): chance}, seeds=6).values():
-            one.setting = one.setting._replace(test_set=name)
-            series[one.setting] = one
-    summaries = [one.summary(ACCURACY) for one in series.values()]
-    text = conclude(summaries, compare(series, "random", ACCURACY), ACCURACY, False)
+        for entry in simulate(rng, {("random", 18): 0.5, ("new", 18): chance}, seeds=6).values():
+            setting = replace(entry.setting, test_set=name)
+            series[setting] = replace(entry, setting=setting)
+    summaries = [entry.score(ACCURACY) for entry in series.values()]
+    text = conclude_on_methods(summaries, compare_methods(series, "random", ACCURACY), ACCURACY, "random")
     assert re.search(r"^new beats .* 'seen'.* 1 is worse on 'shifted': new loses to random by [34]", text)
 
 
@@ -184,12 +187,12 @@ def test_the_worst_of_many_equal_groups_is_covered_and_gives_few_findings(groups
         series = {}
         for method in "random", "new":
             # All seeds agree, which is the hard case.
-            earned, setting = (rng.random(rows) < 0.6).astype(float), Setting("test", "model", "", method, 18)
-            values = {metric.name: dict.fromkeys(range(3), scores.worst_group(sample, earned))}
-            series[setting] = Series(setting, sample, 18, values, [scores.by_group(sample, earned)[0]] * 3)
-        summary = series[setting].summary(metric)
-        covered.append(summary["low"] <= 0.6 <= summary["high"])
-        found.append(compare(series, "random", metric)[0]["verdict"] != "inconclusive")
+            right, setting = (rng.random(rows) < 0.6).astype(float), Setting("test", "model", "", method, 18)
+            values = {metric.name: dict.fromkeys(range(3), scores.worst_group(sample, right))}
+            series[setting] = Series(setting, sample, 18, values, [scores.by_group(sample, right)[0]] * 3)
+        summary = series[setting].score(metric)
+        covered.append(summary.low <= 0.6 <= summary.high)
+        found.append(compare_methods(series, "random", metric)[0].verdict != "inconclusive")
     assert np.mean(covered) >= 0.9
     assert np.mean(found) <= 0.08
 
@@ -202,10 +205,12 @@ def test_wilsons_interval_is_scipys(right):
 
 
 def test_the_conclusion_names_the_largest_gap_between_models_that_is_real():
-    shared = {"metric": "accuracy", "overall": True, "against": "knn", "method": "auto", "budget": 18}
-    shared |= {"retrieval": "", "test_set": "test"}
-    real = shared | {"model": "linear", "gap": -0.1, "low": -0.2, "high": -0.0004, "verdict": "worse"}
-    noisy = shared | {"model": "gpt", "gap": 0.3, "low": -0.1, "high": 0.7, "verdict": "inconclusive"}
+    def model_gap(model, gap, low, high, verdict):
+        setting = Setting("test", model, "", "auto", 18)
+        return ModelGap(setting, "knn", "accuracy", gap, low, high, gap, None, verdict, True, 3, 256)
+
+    real = model_gap("linear", -0.1, -0.2, -0.0004, "worse")
+    noisy = model_gap("gpt", 0.3, -0.1, 0.7, "inconclusive")
     assert conclude_on_models([real, noisy], [real, noisy], ACCURACY) == (
         "The models differ in 1 of 2 comparisons with knn, most for auto with linear: -10.0 points of "
         "accuracy (at 18 labels; 95% interval -20.0 to -0.0)."

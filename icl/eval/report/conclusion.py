@@ -1,132 +1,189 @@
-"""What a study shows, in a sentence or two."""
+"""Says what a study shows, in a sentence or two."""
 
 from collections import Counter
 from collections.abc import Sequence
 
-from icl.eval.report.comparisons import BETTER, INCONCLUSIVE, MEAN, WORSE
-from icl.eval.report.scoring import Metric, Record
+from icl.eval.report.grouping import group_by
+from icl.eval.report.records import (
+    BETTER,
+    INCONCLUSIVE,
+    MEAN,
+    WORSE,
+    Comparison,
+    Gap,
+    Metric,
+    ModelGap,
+    Score,
+    Setting,
+)
 from icl.metrics.intervals import MIN_UNITS
 
 
-def conclude(
-    scores: Sequence[Record], comparisons: Sequence[Record], metric: Metric, unfinished: bool
+def conclude_on_methods(
+    scores: Sequence[Score],
+    comparisons: Sequence[Comparison],
+    metric: Metric,
+    baseline: str,
+    *,
+    unfinished: bool = False,
 ) -> str:
-    scores, comparisons = (
-        [row for row in rows if row["metric"] == metric.name] for rows in (scores, comparisons)
-    )
+    """How the methods did against the baseline: the largest conclusive gap, or what would settle one."""
+    scores = [row for row in scores if row.metric == metric.name]
+    comparisons = [row for row in comparisons if row.metric == metric.name]
     if not scores:
         return (
             "No cell is finished yet." if unfinished else f"The test rows are too few to give {metric.name}."
         )
-    sign = -1 if metric.lower_is_better else 1
-    overall = [row for row in comparisons if row["overall"]]
+    overall = [row for row in comparisons if row.overall]
     if not overall:
-        best = max(scores, key=lambda row: sign * row["mean"])
-        text = (
-            f"Nothing is compared with random. The best {metric.name} is {metric.show(best['mean'])}, "
-            f"by {best['method']} at {best['labels']} labels {_where(best, scores)}."
-        )
-    elif decided := [row for row in overall if row["verdict"] != INCONCLUSIVE]:
-        lead = max(decided, key=lambda row: (row["verdict"] == BETTER, abs(row["gap"])))
-        own = _by_budget(lead, comparisons)
-        text = f"{_finding(lead, scores, metric)} {_interval(lead, metric)}"
-        text += f"{_exceptions(lead, own) or _saving(own)}."
-        losses = [row for row in decided if row["verdict"] == WORSE != lead["verdict"]]
-        loss = max(losses, key=lambda row: abs(row["gap"]), default=None)
-        if len(overall) > 1:
-            text += f" Of {len(overall)} comparisons with random, {_tally(overall)}"
-            text += f": {_finding(loss, scores, metric)}." if loss else "."
+        text = f"Nothing is compared with {baseline}. {_best_score(scores, metric)}"
+    elif any(row.verdict != INCONCLUSIVE for row in overall):
+        text = _conclusive(scores, comparisons, metric, baseline)
     else:
-        hinted = [row for row in overall if _exceptions(row, _by_budget(row, comparisons))]
-        lead = max(hinted or overall, key=lambda row: abs(row["gap"]))
-        amount = f"{metric.show(lead['gap'], signed=True)} {_units(metric)}"
-        among = f", one of {len(overall)} such gaps," * (len(overall) > 1)
-        gap = f"{lead['method']} against random {_where(lead, scores)}{among} is {amount}"
-        exceptions = _exceptions(lead, _by_budget(lead, comparisons))
-        text = f"Inconclusive: {gap} {_interval(lead, metric)}{exceptions}. {_to_settle(lead, metric)}"
-    return "So far, in an unfinished run: " * unfinished + text
+        text = _inconclusive(scores, comparisons, metric, baseline)
+    return f"So far, in an unfinished run: {text}" if unfinished else text
 
 
-def conclude_on_models(scores: Sequence[Record], model_gaps: Sequence[Record], metric: Metric) -> str:
-    """Empty in a study of one model."""
-    if not (overall := [row for row in model_gaps if row["overall"] and row["metric"] == metric.name]):
+def conclude_on_models(scores: Sequence[Score], model_gaps: Sequence[ModelGap], metric: Metric) -> str:
+    """How the models did against the first: the largest conclusive gap. Empty in a study of one model."""
+    overall = [row for row in model_gaps if row.overall and row.metric == metric.name]
+    if not overall:
         return ""
-    lead = max(overall, key=lambda row: (row["verdict"] != INCONCLUSIVE, abs(row["gap"])))
-    if lead["verdict"] == INCONCLUSIVE:
-        return f"Over the budgets, no model's gap to {lead['against']} is conclusive."
-    decided = sum(row["verdict"] != INCONCLUSIVE for row in overall)
+    conclusive = [row for row in overall if row.verdict != INCONCLUSIVE]
+    if not conclusive:
+        return f"Over the budgets, no model's gap to {overall[0].against} is conclusive."
+    lead = max(conclusive, key=lambda row: abs(row.gap))
     return (
-        f"The models differ in {decided} of {len(overall)} comparisons with {lead['against']}, most for "
-        f"{lead['method']} {_where(lead, scores)}: {metric.show(lead['gap'], signed=True)} {_units(metric)} "
+        f"The models differ in {len(conclusive)} of {len(overall)} comparisons with {lead.against}, most for "
+        f"{lead.setting.method} {_context(lead.setting, scores)}: {_amount(lead.gap, metric, signed=True)} "
         f"{_interval(lead, metric)}."
     )
 
 
-def _units(metric: Metric) -> str:
-    return f"in {metric.name}" if metric.identity else f"points of {metric.name}"
-
-
-def _where(row: Record, scores: Sequence[Record]) -> str:
-    """Only what tells it from the other rows."""
-    modes, test_sets = ({other[key] for other in scores} - {""} for key in ("retrieval", "test_set"))
-    retrieval = f" and {row['retrieval']} retrieval" if len(modes) > 1 and row["retrieval"] else ""
-    return f"with {row['model']}{retrieval}" + f" on the test set {row['test_set']!r}" * (len(test_sets) > 1)
-
-
-def _interval(row: Record, metric: Metric) -> str:
-    budget = "mean of the budgets" if row["budget"] == MEAN else f"at {row['budget']} labels"
-    if row["low"] is None:
-        return f"({budget})"
-    low, high = (metric.show(row[end], signed=True) for end in ("low", "high"))
-    corrected = row["verdict"] == INCONCLUSIVE and row["low"] * row["high"] > 0
-    return f"({budget}; 95% interval {low} to {high}{', before correcting for the others' * corrected})"
-
-
-def _finding(row: Record, scores: Sequence[Record], metric: Metric) -> str:
-    verb = "beats" if row["verdict"] == BETTER else "loses to"
-    amount = f"{metric.show(abs(row['gap']))} {_units(metric)}"
-    return f"{row['method']} {verb} random by {amount} {_where(row, scores)}"
-
-
-def _by_budget(lead: Record, comparisons: Sequence[Record]) -> list[Record]:
-    same = ("test_set", "model", "retrieval", "method")
-    return [
-        row for row in comparisons if row["budget"] != MEAN and all(row[key] == lead[key] for key in same)
-    ]
-
-
-def _exceptions(lead: Record, by_budget: Sequence[Record]) -> str:
-    """A mean can hide a budget that goes another way."""
-    others = [row for row in by_budget if row["verdict"] not in (INCONCLUSIVE, lead["verdict"])]
-    listed = " and ".join(f"{row['verdict']} at {row['budget']}" for row in others)
-    return f", though budget by budget it is {listed} labels" * bool(others)
-
-
-def _saving(by_budget: Sequence[Record]) -> str:
-    saving = [row for row in by_budget if row["verdict"] == BETTER and row["labels_saved"] > 0]
-    if not (best := max(saving, key=lambda row: row["labels_saved"], default=None)):
-        return ""
-    needed = f"{best['random_needs']} {best['random_labels']}"
-    return f", and random needs {needed} labels to match its {best['budget']}"
-
-
-def _tally(overall: Sequence[Record]) -> str:
-    by_test_set: dict[str, Counter[str]] = {}
-    for row in overall:
-        by_test_set.setdefault(row["test_set"], Counter())[row["verdict"]] += 1
-    return "; ".join(
-        " and ".join(f"{n} {'is' if n == 1 else 'are'} {verdict}" for verdict, n in sorted(counts.items()))
-        + f" on {name!r}" * (len(by_test_set) > 1)
-        for name, counts in by_test_set.items()
+def _best_score(scores: Sequence[Score], metric: Metric) -> str:
+    best = max(scores, key=lambda row: -row.mean if metric.lower_is_better else row.mean)
+    return (
+        f"The best {metric.name} is {metric.format(best.mean)}, "
+        f"by {best.setting.method} at {best.labels} labels {_context(best.setting, scores)}."
     )
 
 
-def _to_settle(row: Record, metric: Metric) -> str:
-    if row["seeds"] < 2:
+def _conclusive(
+    scores: Sequence[Score], comparisons: Sequence[Comparison], metric: Metric, baseline: str
+) -> str:
+    """Leads with the largest gain, or failing that the largest loss. A gain never hides a loss."""
+
+    def finding(row: Comparison) -> str:
+        verb = "beats" if row.verdict == BETTER else "loses to"
+        amount = _amount(abs(row.gap), metric)
+        return f"{row.setting.method} {verb} {baseline} by {amount} {_context(row.setting, scores)}"
+
+    overall = [row for row in comparisons if row.overall]
+    gains = [row for row in overall if row.verdict == BETTER]
+    losses = [row for row in overall if row.verdict == WORSE]
+    lead = max(gains or losses, key=lambda row: abs(row.gap))
+    remark = _exceptions(lead, comparisons) or _saving(lead, comparisons, baseline)
+    text = f"{finding(lead)} {_interval(lead, metric)}{remark}."
+    if len(overall) == 1:
+        return text
+    text += f" Of {len(overall)} comparisons with {baseline}, {_tally(overall)}"
+    if gains and losses:
+        text += f": {finding(max(losses, key=lambda row: abs(row.gap)))}"
+    return f"{text}."
+
+
+def _inconclusive(
+    scores: Sequence[Score], comparisons: Sequence[Comparison], metric: Metric, baseline: str
+) -> str:
+    """Leads with the largest gap, preferring one that is conclusive at some budget."""
+    overall = [row for row in comparisons if row.overall]
+    with_exceptions = [row for row in overall if _exceptions(row, comparisons)]
+    lead = max(with_exceptions or overall, key=lambda row: abs(row.gap))
+    subject = f"{lead.setting.method} against {baseline} {_context(lead.setting, scores)}"
+    if len(overall) > 1:
+        subject += f", one of {len(overall)} such gaps,"
+    return (
+        f"Inconclusive: {subject} is {_amount(lead.gap, metric, signed=True)} {_interval(lead, metric)}"
+        f"{_exceptions(lead, comparisons)}. {_how_to_settle(lead, metric)}"
+    )
+
+
+def _amount(gap: float, metric: Metric, *, signed: bool = False) -> str:
+    number = metric.format(gap, signed=signed)
+    return f"{number} in {metric.name}" if metric.is_external else f"{number} points of {metric.name}"
+
+
+def _context(setting: Setting, scores: Sequence[Score]) -> str:
+    """Names the model, and the retrieval mode and test set only where the study has several."""
+    text = f"with {setting.model}"
+    if setting.retrieval and len({row.setting.retrieval for row in scores} - {""}) > 1:
+        text += f" and {setting.retrieval} retrieval"
+    if len({row.setting.test_set for row in scores} - {""}) > 1:
+        text += f" on the test set {setting.test_set!r}"
+    return text
+
+
+def _interval(row: Gap, metric: Metric) -> str:
+    text = "mean of the budgets" if row.setting.budget == MEAN else f"at {row.setting.budget} labels"
+    if row.low is not None and row.high is not None:
+        low, high = metric.format(row.low, signed=True), metric.format(row.high, signed=True)
+        text += f"; 95% interval {low} to {high}"
+        excludes_zero = row.low * row.high > 0
+        if excludes_zero and row.verdict == INCONCLUSIVE:
+            text += ", before correcting for the others"
+    return f"({text})"
+
+
+def _each_budget(lead: Comparison, comparisons: Sequence[Comparison]) -> list[Comparison]:
+    """The comparisons at each budget of the lead's learning curve."""
+    curve = lead.setting.across_budgets()
+    return [
+        row for row in comparisons if row.setting.budget != MEAN and row.setting.across_budgets() == curve
+    ]
+
+
+def _exceptions(lead: Comparison, comparisons: Sequence[Comparison]) -> str:
+    """A clause on the budgets whose conclusive verdict differs from the lead's, which a mean would hide."""
+    differing = [
+        row for row in _each_budget(lead, comparisons) if row.verdict not in (INCONCLUSIVE, lead.verdict)
+    ]
+    if not differing:
+        return ""
+    listed = " and ".join(f"{row.verdict} at {row.setting.budget}" for row in differing)
+    return f", though budget by budget it is {listed} labels"
+
+
+def _saving(lead: Comparison, comparisons: Sequence[Comparison], baseline: str) -> str:
+    """A clause on the budget at which the lead conclusively saves the most labels, if there is one."""
+
+    def saved(row: Comparison) -> int:
+        return row.labels_saved or 0
+
+    saving = [row for row in _each_budget(lead, comparisons) if row.verdict == BETTER and saved(row) > 0]
+    if not saving:
+        return ""
+    best = max(saving, key=saved)
+    needed = f"{best.random_needs} {best.random_labels}"
+    return f", and {baseline} needs {needed} labels to match its {best.setting.budget}"
+
+
+def _tally(overall: Sequence[Comparison]) -> str:
+    """Counts the verdicts on each test set, as in "2 are better and 1 is worse"."""
+    by_test_set = group_by(overall, lambda row: row.setting.test_set)
+    parts = []
+    for test_set, rows in by_test_set.items():
+        counts = sorted(Counter(row.verdict for row in rows).items())
+        part = " and ".join(f"{count} {'is' if count == 1 else 'are'} {verdict}" for verdict, count in counts)
+        parts.append(f"{part} on {test_set!r}" if len(by_test_set) > 1 else part)
+    return "; ".join(parts)
+
+
+def _how_to_settle(row: Comparison, metric: Metric) -> str:
+    if row.seeds < 2:
         return "One seed cannot show the noise between seeds, so run three or more."
-    if row["low"] is None:
+    if row.low is None:
         return f"An interval needs at least {MIN_UNITS} test rows, dialogues or other units."
-    if not row["seeds_to_settle"]:
+    if not row.seeds_to_settle:
         return "It would take over 100 seeds to narrow that much further."
-    needed = f"{row['seeds_to_settle']} seeds and {row['rows_to_settle']:,} test rows"
-    return f"About {needed} would settle whether the gap is as large as {metric.show(row['gap_to_settle'])}."
+    needed = f"{row.seeds_to_settle} seeds and {row.rows_to_settle:,} test rows"
+    return f"About {needed} would settle whether the gap is as large as {metric.format(row.gap_to_settle)}."

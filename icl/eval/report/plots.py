@@ -1,22 +1,25 @@
-"""Score against budget, for each model and for all together."""
+"""Plots score against budget, for each model and for all models together."""
 
 import io
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.typing import ColorType, LineStyleType
 
-from icl.eval.report.results import Results
-from icl.eval.report.scoring import Metric, Record
+from icl.eval.report.grouping import group_by
+from icl.eval.report.records import Analysis, Metric, Score
 from icl.eval.study import ALL_LABELS, ZERO_SHOT
 
-_STYLE = {
+MAX_TICK_LABELS = 12
+
+_RC_PARAMS: dict[Any, Any] = {
     "text.parse_math": False,
     "svg.fonttype": "none",
     "svg.hashsalt": "icl-kit",
@@ -25,127 +28,200 @@ _STYLE = {
     "axes.spines.right": False,
 }
 _MARKERS = "osD^vP*X"
-_LINES = "-", "--", ":", "-."
-MOST_TICKS = 12
-_DASHES = {"random": "--", "fixed": ":", ZERO_SHOT: ":", ALL_LABELS: "-."}
+_METHOD_LINES = "-", "--", ":", "-."
+#: The retrieval modes that look the same in every report. The empty name is no retrieval.
+_RETRIEVAL_LINES: dict[str, LineStyleType] = {"": "-", "similar": "-", "random": "--", "fixed": ":"}
+_REFERENCE_LINES: dict[str, LineStyleType] = {ZERO_SHOT: ":", ALL_LABELS: "-."}
+_DARK_GREY, _LIGHT_GREY = "0.35", "0.7"
+_DEFAULT_COLOURS = 10
 
 
 @dataclass(frozen=True)
 class Plot:
-    """`name` is safe in a file's name. `files` holds the picture by its ending."""
+    """A finished plot."""
 
+    #: Safe as a file's name.
     name: str
     title: str
+    #: The picture, by file extension.
     files: dict[str, bytes]
 
 
-def draw_plots(results: Results) -> list[Plot]:
-    metric, plots = results.metrics[0], []
-    rows = [row for row in results.scores if row["metric"] == metric.name]
-    methods = list(dict.fromkeys(row["method"] for row in rows if row["budget"] not in (0, "all")))
-    test_sets = list(dict.fromkeys(row["test_set"] for row in rows))
-    parts = [
-        (
-            model,
-            test_set,
-            [row for row in rows if (row["test_set"], row["model"]) == (test_set, model)],
-            _draw_model,
-        )
-        for test_set, model in dict.fromkeys((row["test_set"], row["model"]) for row in rows)
-    ]
-    for test_set in test_sets:
-        own = [row for row in rows if row["test_set"] == test_set and row["method"] in methods]
-        if len({row["model"] for row in own}) > 1:
-            parts.append(("all models", test_set, own, _draw_models))
-    for number, (subject, test_set, own, draw) in enumerate(parts, 1):
-        title = subject + f", test set {test_set!r}" * (len(test_sets) > 1)
-        # Its warnings are about glyphs that its font lacks, which a browser has.
-        with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
+@dataclass(frozen=True)
+class _Style:
+    """What all plots of a report share, so that they can be compared by eye."""
+
+    metric: Metric
+    #: The methods that have a curve. A method's position decides its colour and marker.
+    methods: list[str]
+    retrieval_lines: Mapping[str, LineStyleType]
+    y_limits: tuple[float, float]
+
+
+def draw_plots(analysis: Analysis) -> list[Plot]:
+    """A plot for each test set and model, then one for each test set that has several models."""
+    metric = analysis.main_metric
+    scores = [row for row in analysis.scores if row.metric == metric.name]
+    if not scores:
+        return []
+    style = _Style(
+        metric,
+        methods=list(dict.fromkeys(row.setting.method for row in scores if row.setting.has_selection)),
+        retrieval_lines=retrieval_line_styles(row.setting.retrieval for row in scores),
+        y_limits=_y_limits(scores, metric),
+    )
+    by_model = group_by(scores, lambda row: (row.setting.test_set, row.setting.model))
+    by_test_set = group_by(scores, lambda row: row.setting.test_set)
+    panels = [(model, test_set, rows, _draw_one_model) for (test_set, model), rows in by_model.items()]
+    for test_set, rows in by_test_set.items():
+        on_curves = [row for row in rows if row.setting.method in style.methods]
+        if len({row.setting.model for row in on_curves}) > 1:
+            panels.append(("all models", test_set, on_curves, _draw_all_models))
+
+    plots = []
+    for number, (subject, test_set, rows, draw) in enumerate(panels, 1):
+        title = f"{subject}, test set {test_set!r}" if len(by_test_set) > 1 else subject
+        # Matplotlib warns of glyphs that its font lacks, but a browser has them.
+        with matplotlib.rc_context(_RC_PARAMS), warnings.catch_warnings(action="ignore"):
             figure = Figure(figsize=(5.2, 4.0), layout="constrained")
             axes = figure.subplots()
-            draw(axes, own, methods, metric)
-            axes.set(
-                title=title, xlabel="labels", ylabel=metric.title, xscale="log", ylim=_limits(rows, metric)
-            )
-            _mark_budgets(axes, sorted({row["labels"] for row in own if row["method"] in methods}))
-            files = {"svg": _saved(figure, "svg", "Date"), "pdf": _saved(figure, "pdf", "CreationDate")}
+            draw(axes, rows, style)
+            axes.set(title=title, xlabel="labels", ylabel=metric.title, xscale="log", ylim=style.y_limits)
+            _mark_budgets(axes, sorted({row.labels for row in rows if row.setting.method in style.methods}))
+            files = {"svg": _save(figure, "svg", "Date"), "pdf": _save(figure, "pdf", "CreationDate")}
         plots.append(Plot(f"{number:02}-{re.sub('[^A-Za-z0-9]+', '-', title)[:80].strip('-')}", title, files))
     return plots
 
 
-def _limits(rows: Sequence[Record], metric: Metric) -> list[float]:
-    """The same on every plot, so that they can be compared by eye."""
-    values = [value for key in ("mean", "low", "high") for value in _scaled(rows, key, metric)]
+def retrieval_line_styles(modes: Iterable[str]) -> dict[str, LineStyleType]:
+    """A different line style for each retrieval mode.
+
+    A mode without a fixed style gets a dash and one to three dots. The dash grows with every third such mode.
+    """
+    styles = dict(_RETRIEVAL_LINES)
+    for number, mode in enumerate(dict.fromkeys(mode for mode in modes if mode not in _RETRIEVAL_LINES)):
+        dash, dots = 3 + 4 * (number // 3), 1 + number % 3
+        styles[mode] = (0, (dash, 1.2, *(1, 1.2) * dots))
+    return styles
+
+
+def _y_values(row: Score, metric: Metric) -> tuple[float, float, float]:
+    """The mean, low and high on the plot's scale. Without an interval, all three are the mean."""
+    scale = 1 if metric.is_external else 100
+    low, high = (row.mean if end is None else end for end in (row.low, row.high))
+    return row.mean * scale, low * scale, high * scale
+
+
+def _y_limits(scores: Sequence[Score], metric: Metric) -> tuple[float, float]:
+    values = [value for row in scores for value in _y_values(row, metric)]
     margin = (max(values) - min(values)) / 20 or 1
-    return [min(values) - margin, max(values) + margin]
+    return min(values) - margin, max(values) + margin
 
 
-def _scaled(rows: Sequence[Record], key: str, metric: Metric) -> list[float]:
-    return [(row["mean"] if row[key] is None else row[key]) * (1 if metric.identity else 100) for row in rows]
-
-
-def _draw_model(axes: Axes, rows: Sequence[Record], methods: list[str], metric: Metric) -> None:
-    several_modes = len({row["retrieval"] for row in rows} - {""}) > 1
+def _draw_one_model(axes: Axes, scores: Sequence[Score], style: _Style) -> None:
+    """A colour for each method, and a line style for each retrieval mode."""
+    modes = {row.setting.retrieval for row in scores} - {""}
     handles, names = [], []
-    for method, mode in dict.fromkeys((row["method"], row["retrieval"]) for row in rows):
-        own = sorted(
-            (r for r in rows if (r["method"], r["retrieval"]) == (method, mode)), key=lambda r: r["labels"]
-        )
-        means, lows, highs = (_scaled(own, key, metric) for key in ("mean", "low", "high"))
-        if method in methods:
-            number, budgets = methods.index(method), [row["labels"] for row in own]
-            colour, marker = f"C{number}", _MARKERS[number % len(_MARKERS)]
-            line = axes.plot(budgets, means, _DASHES.get(mode, "-"), color=colour, marker=marker)[0]
-            if len(own) > 1:
-                axes.fill_between(budgets, lows, highs, color=colour, alpha=0.14, linewidth=0)
-            else:
-                axes.vlines(budgets, lows, highs, color=colour, alpha=0.25, linewidth=12)
-        else:
-            line = axes.axhline(
-                means[0], color="0.7" if mode in _DASHES else "0.35", linestyle=_DASHES[method]
-            )
-        handles.append(line)
-        names.append(method + f", {mode}" * bool(several_modes and mode))
-    _add_legend(axes, handles, names, 2 if several_modes else 3)
+    curves = group_by(scores, lambda row: (row.setting.method, row.setting.retrieval))
+    for (method, mode), curve in curves.items():
+        curve.sort(key=lambda row: row.labels)
+        draw = _draw_curve if method in style.methods else _draw_reference
+        handles.append(draw(axes, curve, style))
+        names.append(f"{method}, {mode}" if mode and len(modes) > 1 else method)
+    has_long_patterns = not modes.issubset(_RETRIEVAL_LINES)
+    _add_legend(axes, handles, names, columns=2 if len(modes) > 1 else 3, long_handles=has_long_patterns)
 
 
-def _draw_models(axes: Axes, rows: Sequence[Record], methods: list[str], metric: Metric) -> None:
-    """A colour for each model, and a marker for each method. Bands would hide one another."""
-    several_modes = len({row["retrieval"] for row in rows} - {""}) > 1
-    models = list(dict.fromkeys((row["model"], row["retrieval"]) for row in rows))
-    styles = {
-        method: (_MARKERS[at % len(_MARKERS)], _LINES[(at + at // len(_MARKERS)) % len(_LINES)])
-        for at, method in enumerate(methods)
-    }
-    for (number, model), (method, (marker, line)) in product(enumerate(models), styles.items()):
-        own = [row for row in rows if (row["model"], row["retrieval"], row["method"]) == (*model, method)]
-        own.sort(key=lambda row: row["labels"])
-        axes.plot([row["labels"] for row in own], _scaled(own, "mean", metric), f"C{number}{marker}{line}")
-    handles = [Line2D([], [], color=f"C{number}", linewidth=4) for number in range(len(models))]
-    handles += [axes.plot([], [], marker + line, color="0.35")[0] for marker, line in styles.values()]
-    names = [model + f", {mode}" * bool(several_modes and mode) for model, mode in models]
-    _add_legend(axes, handles, [*names, *methods], 2 if max(map(len, names)) > 16 else 3)
+def _draw_curve(axes: Axes, curve: Sequence[Score], style: _Style) -> Line2D:
+    """A method's means, with their intervals as a band, or as a bar if there is one budget."""
+    setting = curve[0].setting
+    number = style.methods.index(setting.method)
+    colour, marker = f"C{number}", _MARKERS[number % len(_MARKERS)]
+    budgets = [row.labels for row in curve]
+    means, lows, highs = zip(*(_y_values(row, style.metric) for row in curve), strict=True)
+    line_style = style.retrieval_lines[setting.retrieval]
+    (line,) = axes.plot(budgets, means, linestyle=line_style, color=colour, marker=marker)
+    if len(curve) > 1:
+        axes.fill_between(budgets, lows, highs, color=colour, alpha=0.14, linewidth=0)
+    else:
+        axes.vlines(budgets, lows, highs, color=colour, alpha=0.25, linewidth=12)
+    return line
 
 
-def _add_legend(axes: Axes, handles: Sequence[Line2D], names: Sequence[str], columns: int) -> None:
-    axes.figure.legend(handles, names, loc="outside lower center", ncols=columns, frameon=False)
+def _draw_reference(axes: Axes, scores: Sequence[Score], style: _Style) -> Line2D:
+    """A level grey line for the score with no labels, or with all of them."""
+    setting = scores[0].setting
+    mean, _, _ = _y_values(scores[0], style.metric)
+    if setting.retrieval in _RETRIEVAL_LINES:
+        line_style = _REFERENCE_LINES[setting.method]
+    else:
+        line_style = style.retrieval_lines[setting.retrieval]
+    colour = _DARK_GREY if setting.retrieval in ("", "similar") else _LIGHT_GREY
+    return axes.axhline(mean, color=colour, linestyle=line_style)
+
+
+def _draw_all_models(axes: Axes, scores: Sequence[Score], style: _Style) -> None:
+    """A colour for each model and retrieval mode, and a marker and line style for each method.
+
+    It has no bands, since they would hide one another.
+    """
+    has_several_modes = len({row.setting.retrieval for row in scores} - {""}) > 1
+    by_model = group_by(scores, lambda row: (row.setting.model, row.setting.retrieval))
+    colours = _distinct_colours(len(by_model))
+    formats = {method: _method_format(number) for number, method in enumerate(style.methods)}
+    for colour, rows in zip(colours, by_model.values(), strict=True):
+        for method, line_format in formats.items():
+            curve = sorted((row for row in rows if row.setting.method == method), key=lambda row: row.labels)
+            means = [mean for mean, _, _ in (_y_values(row, style.metric) for row in curve)]
+            axes.plot([row.labels for row in curve], means, line_format, color=colour)
+    handles = [Line2D([], [], color=colour, linewidth=4) for colour in colours]
+    handles += [axes.plot([], [], line_format, color=_DARK_GREY)[0] for line_format in formats.values()]
+    names = [f"{model}, {mode}" if mode and has_several_modes else model for model, mode in by_model]
+    _add_legend(axes, handles, [*names, *style.methods], columns=2 if max(map(len, names)) > 16 else 3)
+
+
+def _method_format(number: int) -> str:
+    """A marker and a line style. When the markers repeat, they meet other line styles."""
+    repeat, marker = divmod(number, len(_MARKERS))
+    return _MARKERS[marker] + _METHOD_LINES[(number + repeat) % len(_METHOD_LINES)]
+
+
+def _distinct_colours(count: int) -> list[ColorType]:
+    """Matplotlib's default colours, or an even spread of hues where those would repeat."""
+    if count <= _DEFAULT_COLOURS:
+        return [f"C{number}" for number in range(count)]
+    return [matplotlib.colormaps["turbo"](number / (count - 1)) for number in range(count)]
+
+
+def _add_legend(
+    axes: Axes, handles: Sequence[Line2D], names: Sequence[str], *, columns: int, long_handles: bool = False
+) -> None:
+    length = 5 if long_handles else None
+    axes.figure.legend(
+        handles, names, loc="outside lower center", ncols=columns, frameon=False, handlelength=length
+    )
 
 
 def _mark_budgets(axes: Axes, budgets: Sequence[int]) -> None:
-    """The ends of many rounds crowd together on a log scale, so not each gets its number."""
-    names, last = [], 0.0
+    """Put a tick at each budget. Many budgets crowd together on a log scale, so only some get a number."""
+    labels, last_labelled = [], 0
     for budget in budgets:
-        fits = budget >= last * (budgets[-1] / budgets[0]) ** (1 / MOST_TICKS)
-        names.append(str(budget) * fits)
-        last = budget if fits else last
-    axes.set_xticks(budgets, names)
+        min_ratio = (budgets[-1] / budgets[0]) ** (1 / MAX_TICK_LABELS)
+        if budget >= last_labelled * min_ratio:
+            labels.append(str(budget))
+            last_labelled = budget
+        else:
+            labels.append("")
+    axes.set_xticks(budgets, labels)
     axes.minorticks_off()
     axes.grid(axis="y", color="0.92")
     axes.set_axisbelow(True)
 
 
-def _saved(figure: Figure, ending: str, date_field: str) -> bytes:
-    figure.savefig(buffer := io.BytesIO(), format=ending, metadata={date_field: None})
-    # The layout is settled, and costs as much as the drawing.
+def _save(figure: Figure, extension: str, date_field: str) -> bytes:
+    """The figure as a file. It has no date, so the same run always gives the same bytes."""
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format=extension, metadata={date_field: None})
+    # The layout is now settled, and redoing it for the next format costs as much as the drawing.
     figure.set_layout_engine("none")
     return buffer.getvalue()

@@ -1,97 +1,105 @@
-"""A cell's scores and counts, recomputed from its stored rows."""
+"""Computes a cell's scores and counts from its stored predictions."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from icl.core.errors import IclError
-from icl.eval.folder import RunFolder
+from icl.core.spending import Price, Usage
+from icl.eval.report.records import CellSummary, Metric, PredictionCounts
+from icl.eval.report.stored import PlannedCell, StoredCell, StoredPrediction, StoredRun
 from icl.metrics import scores
 from icl.metrics.matching import example_score
-from icl.metrics.sample import Sample, Values
+from icl.metrics.sample import Values
 from icl.tasks.task import Task
-
-Record = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Metric:
-    """An outside metric has an `identity`. The others are fractions, and are shown as points out of 100."""
+class ScoredCell:
+    """A finished cell's scores, without its predictions."""
 
-    name: str
-    identity: str = ""
-    lower_is_better: bool = False
-
-    def show(self, value: float | None, *, signed: bool = False) -> str:
-        sign = "+" * signed
-        if value is None:
-            return ""
-        # The sign of a small gap counts, and that of a rounding error does not.
-        value = round(value, 12) + 0.0
-        return f"{value:{sign}.4g}" if self.identity else f"{100 * value:{sign}.1f}"
-
-    @property
-    def title(self) -> str:
-        return self.name if self.identity else f"{self.name.replace('_', ' ')} %"
+    summary: CellSummary
+    #: By metric: the score on the test sample, then on each resample. Lacks metrics that the rows can't give.
+    values: Mapping[str, Values]
+    group_scores: Values
+    takes_whole_pool: bool
+    initial: bool
 
 
-class Scorer:
-    def __init__(self, folder: RunFolder, manifest: Mapping[str, Any]) -> None:
-        self._folder = folder
-        self.task = Task.model_validate(manifest["task"])
-        self.metrics = [Metric(**described) for described in manifest["metrics"]]
-        self.tests: dict[str, list[Record]] = {}
-        self.samples: dict[str, Sample] = {}
-        for name, key in manifest["tests"].items():
-            groups, self.tests[name] = folder.test(key)
-            parts = ([row[part] for row in self.tests[name]] for part in ("unit", "weight", "groups"))
-            self.samples[name] = Sample(
-                next(parts), next(parts), next(parts), groups, manifest["study"]["smallest_group"]
+def score_cell(run: StoredRun, cell: PlannedCell) -> ScoredCell:
+    stored, sample = run.cell(cell), run.tests[cell.name.test_set].sample
+    predictions = stored.predictions
+    per_example = example_scores(run.manifest.task, predictions)
+
+    def compute(metric: Metric) -> Values:
+        if metric.is_external:
+            return np.array(run.external_scores(cell, metric) or [None], float)
+        if metric.name == scores.MACRO_F1:
+            return scores.macro_f1(
+                sample, [row.output for row in predictions], [row.gold for row in predictions]
             )
+        if metric.name.startswith(scores.WORST_GROUP):
+            return scores.worst_group(sample, per_example)
+        if metric.name.startswith(scores.P10):
+            return scores.tenth_percentile(sample, per_example)
+        return scores.mean(sample, per_example)
 
-    def credits(self, rows: Sequence[Record]) -> Values:
-        if self.task.output_as == "sql":
-            return np.array([float(row["correct"]) for row in rows])
-        return np.array(
-            [example_score(self.task.matcher, row["output"], self.task.accepted(row["gold"])) for row in rows]
-        )
-
-    def score(self, cell: Mapping[str, Any], rows: Sequence[Record]) -> tuple[dict[str, Values], Values]:
-        """The metrics that these rows can give, and each group's score."""
-        if [row["id"] for row in rows] != [row["id"] for row in self.tests[cell["test_set"]]]:
-            raise IclError(
-                f"The cell {cell['key']} of {self._folder.path} lacks rows. Delete it, and run again."
-            )
-        sample, earned = self.samples[cell["test_set"]], self.credits(rows)
-        found = {}
-        for metric in self.metrics:
-            if metric.identity:
-                values = np.array(self._folder.outside_scores(cell["key"], metric.identity) or [None], float)
-            elif metric.name == scores.MACRO_F1:
-                values = scores.macro_f1(
-                    sample, [row["output"] for row in rows], [row["gold"] for row in rows]
-                )
-            elif metric.name.startswith(scores.WORST_GROUP):
-                values = scores.worst_group(sample, earned)
-            elif metric.name.startswith(scores.P10):
-                values = scores.tenth_percentile(sample, earned)
-            else:
-                values = scores.mean(sample, earned)
-            if not np.isnan(values[0]):
-                found[metric.name] = values
-        return found, scores.by_group(sample, earned)[0]
+    by_metric = {metric.name: compute(metric) for metric in run.manifest.metrics}
+    return ScoredCell(
+        summary=_summarize(run, cell, stored),
+        values={name: values for name, values in by_metric.items() if not np.isnan(values[0])},
+        group_scores=scores.by_group(sample, per_example)[0],
+        takes_whole_pool=stored.labels == stored.pool,
+        initial=cell.initial,
+    )
 
 
-def count(rows: Sequence[Record], *, expects_shots: bool) -> dict[str, float]:
-    statuses = Counter(row["status"] for row in rows)
-    shots = [len(row["demonstration_ids"]) for row in rows]
-    return {
-        "n": len(rows),
-        "mean_shots": round(sum(shots) / len(rows), 2) if expects_shots else 0,
-        "no_shots": shots.count(0) - statuses["too_long"] if expects_shots else 0,
-        **{status: statuses[status] for status in ("invalid", "refused", "too_long")},
-        **{key: sum(row[key] for row in rows) for key in ("shortened", "cut_off")},
-    }
+def example_scores(task: Task, predictions: Sequence[StoredPrediction]) -> Values:
+    """Each prediction's score, from 0 (wrong) to 1 (right)."""
+    if task.output_as == "sql":
+        return np.array([row.stored_score for row in predictions])
+    return np.array([example_score(task.matcher, row.output, task.accepted(row.gold)) for row in predictions])
+
+
+def _summarize(run: StoredRun, cell: PlannedCell, stored: StoredCell) -> CellSummary:
+    model = run.manifest.models[cell.name.model]
+    return CellSummary(
+        name=cell.name,
+        labels=stored.labels,
+        counts=_count(stored.predictions, expects_shots=bool(cell.name.retrieval)),
+        test_rows_in_pool=stored.test_rows_in_pool,
+        requests=stored.requests,
+        input_tokens=stored.input_tokens,
+        output_tokens=stored.output_tokens,
+        cost=_cost(stored, model.price),
+        seconds=stored.seconds,
+        selection=stored.selection,
+        scoring=model.scoring,
+        key=cell.key,
+        against_pool=stored.against_pool,
+    )
+
+
+def _cost(cell: StoredCell, price: Price | None) -> float | None:
+    if price is None:
+        return None
+    if cell.input_tokens is None or cell.output_tokens is None:
+        raise ValueError("a cell of a priced model has no token counts")
+    return price.of(Usage(input_tokens=cell.input_tokens, output_tokens=cell.output_tokens))
+
+
+def _count(predictions: Sequence[StoredPrediction], *, expects_shots: bool) -> PredictionCounts:
+    statuses = Counter(row.status for row in predictions)
+    shots = [len(row.demonstration_ids) for row in predictions]
+    return PredictionCounts(
+        n=len(predictions),
+        mean_shots=round(sum(shots) / len(predictions), 2) if expects_shots else 0,
+        # An over-long query has no demonstrations either, but has a count of its own.
+        no_shots=shots.count(0) - statuses["too_long"] if expects_shots else 0,
+        invalid=statuses["invalid"],
+        refused=statuses["refused"],
+        too_long=statuses["too_long"],
+        shortened=sum(row.shortened for row in predictions),
+        cut_off=sum(row.cut_off for row in predictions),
+    )

@@ -1,191 +1,199 @@
-"""The report's tables as text, for the terminal, the page, Markdown and LaTeX alike."""
+"""Lays the report's records out as tables of text, for the terminal, HTML, Markdown and LaTeX alike."""
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import mean
 
-from icl.eval.report.results import ANALYSES, DIAGNOSTICS, Results
-from icl.eval.report.scoring import Metric, Record
-from icl.eval.report.series import Setting
+from icl.eval.report.columns import as_row, column_names
+from icl.eval.report.grouping import group_by
+from icl.eval.report.records import (
+    Analysis,
+    Gap,
+    GroupScore,
+    Metric,
+    PoolDiagnostics,
+    Score,
+    SelectionDiagnostics,
+    Setting,
+)
 
-GROUPS_SHOWN = 40
-Column = Callable[[Record], object]
+MAX_GROUPS = 40
+
+# For each table of cells: the columns that it may show, and their decimal places.
+_SELECTION_COLUMNS = dict.fromkeys(column_names(SelectionDiagnostics), 3) | {"classes": 1}
+_POOL_COLUMNS = dict.fromkeys(column_names(PoolDiagnostics), 3) | {"imbalance": 1}
+_USAGE_COLUMNS = {
+    **dict.fromkeys(("mean_shots", "invalid", "refused", "too_long", "shortened", "cut_off"), 1),
+    "input_tokens": 0,
+    "output_tokens": 0,
+    "cost": 4,
+    "seconds": 1,
+}
 
 
 @dataclass(frozen=True)
 class Table:
-    """The first `names` columns hold names, and the others numbers."""
+    """A table whose entries are formatted, but not escaped."""
 
     title: str
     header: list[str]
     rows: list[list[str]]
-    names: int
-
-    def markdown(self) -> str:
-        def plain(text: str) -> str:
-            return re.sub(r"[\\`*\[\]<>|$&~]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))
-
-        rule = ["---"] * self.names + ["--:"] * (len(self.header) - self.names)
-        lines = [map(plain, self.header), rule, *(map(plain, row) for row in self.rows)]
-        return f"## {plain(self.title)}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
-
-    def latex(self) -> str:
-        """It needs the package booktabs."""
-        header, *rows = (" & ".join(map(_latex, line)) + r" \\" for line in [self.header, *self.rows])
-        alignment = "l" * self.names + "r" * (len(self.header) - self.names)
-        opening = [
-            r"\begin{table}",
-            rf"\caption{{{_latex(self.title)}}}",
-            rf"\begin{{tabular}}{{{alignment}}}",
-        ]
-        body = [r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
-        return "\n".join([*opening, *body, r"\end{tabular}", r"\end{table}", ""])
+    #: How many of the first columns hold names, and align left. The others align right.
+    name_columns: int
 
 
-def _latex(text: str) -> str:
-    words = {
-        "\\": "backslash",
-        "~": "asciitilde",
-        "^": "asciicircum",
-        "<": "less",
-        ">": "greater",
-        "|": "bar",
-    }
-    signs = {sign: rf"\text{word}{{}}" for sign, word in words.items()} | {
-        sign: f"\\{sign}" for sign in "&%$#_{}"
-    }
-    # At the start of a row, these two would be read as arguments of the line break.
-    return " ".join(text.split()).translate(str.maketrans(signs | {"[": "{[}", "*": "{*}"}))
+@dataclass(frozen=True)
+class _Line:
+    """A setting's entries in a table, by heading."""
+
+    setting: Setting
+    test_rows: int
+    entries: Mapping[str, str]
 
 
-def _table(title: str, rows: Sequence[Record], columns: dict[str, Column]) -> list[Table]:
-    """One for each test set. A model's name stands once, and retrieval only where there are several."""
-    names = ["model", *["retrieval"] * (len({row["retrieval"] for row in rows} - {""}) > 1), "method"]
-    tables = []
-    for test_set in dict.fromkeys(row["test_set"] for row in rows):
-        own = [row for row in rows if row["test_set"] == test_set]
-        lines = [
-            [*(row[name] for name in names), *(str(show(row)) for show in columns.values())] for row in own
-        ]
-        for line, row, above in zip(lines[1:], own[1:], own, strict=False):
-            line[0] *= row["model"] != above["model"]
-        tables.append(
-            Table(
-                f"{title} (test set {test_set!r}, {own[0]['n']} rows)", [*names, *columns], lines, len(names)
-            )
-        )
-    return tables
-
-
-def _interval(metric: Metric, *, signed: bool) -> Column:
-    def show(row: Record) -> str:
-        ends = (metric.show(row[end], signed=signed) for end in ("low", "high"))
-        return "" if row["low"] is None else " to ".join(ends)
-
-    return show
-
-
-def _setting(row: Record) -> Setting:
-    return Setting(*(row[key] for key in Setting._fields))
-
-
-def score_tables(results: Results) -> list[Table]:
-    first, *others = results.metrics
-    means = {(_setting(row), row["metric"]): row["mean"] for row in results.scores}
-
-    def mean_of(metric: Metric) -> Column:
-        return lambda row: metric.show(means.get((_setting(row), metric.name)))
-
-    columns: dict[str, Column] = {
-        "labels": lambda row: row["labels"],
-        first.title: mean_of(first),
-        "95% interval": _interval(first, signed=False),
-        "worst seed": lambda row: first.show(row["worst_seed"]) * (row["seeds"] > 1),
-        **{metric.title: mean_of(metric) for metric in others},
-    }
-    if results.missing:
-        columns["seeds"] = lambda row: row["seeds"]
-    return _table("Scores", [row for row in results.scores if row["metric"] == first.name], columns)
-
-
-def comparison_tables(results: Results, metric: Metric) -> list[Table]:
-    def needs(row: Record) -> str:
-        return f"{row['random_needs']} {row['random_labels']}" if row["random_needs"] else ""
-
-    rows = [row for row in results.comparisons if row["metric"] == metric.name]
-    columns = _gap_columns(metric) | {"labels that random needs": needs}
-    return _table(f"Against random, in {metric.name}", rows, columns)
-
-
-def model_tables(results: Results) -> list[Table]:
-    metric = results.metrics[0]
-    rows = [row for row in results.model_gaps if row["metric"] == metric.name]
-    return (
-        _table(f"Against {rows[0]['against']}, in {metric.name}", rows, _gap_columns(metric)) if rows else []
-    )
-
-
-def _gap_columns(metric: Metric) -> dict[str, Column]:
-    return {
-        "labels": lambda row: row["budget"],
-        "gap": lambda row: metric.show(row["gap"], signed=True),
-        "95% interval": _interval(metric, signed=True),
-        "worst seed": lambda row: metric.show(row["worst_seed"], signed=True),
-        "verdict": lambda row: row["verdict"],
-    }
-
-
-def group_tables(results: Results) -> list[Table]:
-    """For each model, a row for each group, the hardest first."""
-    parts: dict[tuple[str, ...], dict[str, list[Record]]] = {}
-    for row in results.groups:
-        parts.setdefault(_setting(row)[:3], {}).setdefault(row["group"], []).append(row)
-    tables = []
-    for part, groups in parts.items():
-        ranked = sorted(
-            groups.values(), key=lambda own: mean(2 if r["value"] is None else r["value"] for r in own)
-        )
-        header = ["group", "rows", *(f"{row['method']} {row['budget']}" for row in ranked[0])]
-        lines = [
-            [
-                own[0]["group"],
-                str(own[0]["n"]),
-                *(Metric("").show(row["value"]) or "too small" for row in own),
-            ]
-            for own in ranked[:GROUPS_SHOWN]
-        ]
-        cut = f" (the hardest {GROUPS_SHOWN} of {len(groups)})" * (len(groups) > GROUPS_SHOWN)
-        tables.append(Table(f"Groups: {', '.join(filter(None, part))}{cut}", header, lines, 1))
-    return tables
-
-
-def cell_tables(results: Results) -> list[Table]:
-    """What the selections look like, and what the cells took. Each is a mean over the seeds."""
-    seeds: dict[Setting, list[Record]] = {}
-    for cell in results.cells:
-        seeds.setdefault(_setting(cell), []).append(cell)
-
-    def averaged(key: str, digits: int) -> Column:
-        def show(row: Record) -> str:
-            values = [cell[key] for cell in seeds[_setting(row)] if cell[key] is not None]
-            return f"{mean(values):,.{digits}f}" if values else ""
-
-        return show
-
-    def table(title: str, rows: list[Record], digits: dict[str, int]) -> list[Table]:
-        shown = {key: places for key, places in digits.items() if any(cell[key] for cell in results.cells)}
-        columns = {
-            key.replace("_", " "): averaged(key, places) for key, places in ({"labels": 0} | shown).items()
-        }
-        return _table(title, rows, columns)
-
-    firsts = [cells[0] for cells in seeds.values()]
-    selected = [row for row in firsts if row["budget"] not in (0, "all")]
-    analysed = [row for row in selected if row["label_divergence"] is not None]
-    counts = dict.fromkeys(("mean_shots", "invalid", "refused", "too_long", "shortened", "cut_off"), 1)
+def all_tables(analysis: Analysis) -> list[Table]:
     return [
-        *table("Selections", selected, dict.fromkeys(DIAGNOSTICS, 3) | {"classes": 1}),
-        *table("Selections against the pool", analysed, dict.fromkeys(ANALYSES, 3) | {"imbalance": 1}),
-        *table("Cells", firsts, counts | {"input_tokens": 0, "output_tokens": 0, "cost": 4, "seconds": 1}),
+        *score_tables(analysis),
+        *(table for metric in analysis.metrics for table in comparison_tables(analysis, metric)),
+        *model_tables(analysis),
+        *group_tables(analysis),
+        *cell_tables(analysis),
     ]
+
+
+def score_tables(analysis: Analysis) -> list[Table]:
+    """Each setting's main metric with its interval, and its means in the other metrics."""
+    main, *others = analysis.metrics
+    means = {(row.setting, row.metric): row.mean for row in analysis.scores}
+
+    def line(row: Score) -> _Line:
+        entries = {
+            "labels": str(row.labels),
+            main.title: main.format(row.mean),
+            "95% interval": _interval(row, main, signed=False),
+            "worst seed": main.format(row.worst_seed) if row.seeds > 1 else "",
+            **{metric.title: metric.format(means.get((row.setting, metric.name))) for metric in others},
+        }
+        if analysis.missing:
+            entries["seeds"] = str(row.seeds)
+        return _Line(row.setting, row.n, entries)
+
+    return _by_test_set("Scores", [line(row) for row in analysis.scores if row.metric == main.name])
+
+
+def comparison_tables(analysis: Analysis, metric: Metric) -> list[Table]:
+    """Each method's gap to the baseline."""
+    lines = []
+    for row in analysis.comparisons:
+        if row.metric == metric.name:
+            needed = f"{row.random_needs} {row.random_labels}" if row.random_needs else ""
+            entries = _gap_entries(row, metric) | {f"labels that {analysis.baseline} needs": needed}
+            lines.append(_Line(row.setting, row.n, entries))
+    return _by_test_set(f"Against {analysis.baseline}, in {metric.name}", lines)
+
+
+def model_tables(analysis: Analysis) -> list[Table]:
+    """Each model's gap to the first, in the main metric."""
+    metric = analysis.main_metric
+    rows = [row for row in analysis.model_gaps if row.metric == metric.name]
+    if not rows:
+        return []
+    lines = [_Line(row.setting, row.n, _gap_entries(row, metric)) for row in rows]
+    return _by_test_set(f"Against {rows[0].against}, in {metric.name}", lines)
+
+
+def group_tables(analysis: Analysis) -> list[Table]:
+    """A table for each test set, model and retrieval mode, with a row for each group, the hardest first."""
+    by_model = group_by(analysis.groups, lambda score: score.setting.across_methods())
+    return [_group_table(setting, scores) for setting, scores in by_model.items()]
+
+
+def cell_tables(analysis: Analysis) -> list[Table]:
+    """The selections' diagnostics, and the cells' counts and costs. Each entry is a mean over the seeds."""
+    by_setting = group_by(analysis.cells, lambda cell: cell.name.setting)
+    rows = {setting: [as_row(cell) for cell in cells] for setting, cells in by_setting.items()}
+
+    def seed_mean(setting: Setting, column: str, decimals: int) -> str:
+        values = [row[column] for row in rows[setting] if row[column] is not None]
+        return f"{mean(values):,.{decimals}f}" if values else ""
+
+    def tables(title: str, columns: Mapping[str, int], includes: Callable[[Setting], bool]) -> list[Table]:
+        # A column that is empty or zero in every cell would only take up room.
+        used = {"labels": 0} | {
+            column: decimals
+            for column, decimals in columns.items()
+            if any(row[column] for seeds in rows.values() for row in seeds)
+        }
+        lines = []
+        for setting in filter(includes, by_setting):
+            entries = {
+                column.replace("_", " "): seed_mean(setting, column, decimals)
+                for column, decimals in used.items()
+            }
+            lines.append(_Line(setting, by_setting[setting][0].counts.n, entries))
+        return _by_test_set(title, lines)
+
+    def has_pool_diagnostics(setting: Setting) -> bool:
+        return setting.has_selection and by_setting[setting][0].against_pool.label_divergence is not None
+
+    return [
+        *tables("Selections", _SELECTION_COLUMNS, lambda setting: setting.has_selection),
+        *tables("Selections against the pool", _POOL_COLUMNS, has_pool_diagnostics),
+        *tables("Cells", _USAGE_COLUMNS, lambda setting: True),
+    ]
+
+
+def _by_test_set(title: str, lines: Sequence[_Line]) -> list[Table]:
+    """A table for each test set. It names retrieval modes only if there are several."""
+    has_several_modes = len({line.setting.retrieval for line in lines} - {""}) > 1
+    axes = ["model", "retrieval", "method"] if has_several_modes else ["model", "method"]
+    tables = []
+    for test_set, test_lines in group_by(lines, lambda line: line.setting.test_set).items():
+        rows, model_above = [], None
+        for line in test_lines:
+            names = as_row(line.setting)
+            if line.setting.model == model_above:
+                names["model"] = ""
+            model_above = line.setting.model
+            rows.append([*(names[axis] for axis in axes), *line.entries.values()])
+        first = test_lines[0]
+        full_title = f"{title} (test set {test_set!r}, {first.test_rows} rows)"
+        tables.append(Table(full_title, [*axes, *first.entries], rows, name_columns=len(axes)))
+    return tables
+
+
+def _interval(row: Score | Gap, metric: Metric, *, signed: bool) -> str:
+    if row.low is None:
+        return ""
+    return f"{metric.format(row.low, signed=signed)} to {metric.format(row.high, signed=signed)}"
+
+
+def _gap_entries(row: Gap, metric: Metric) -> dict[str, str]:
+    return {
+        "labels": str(row.setting.budget),
+        "gap": metric.format(row.gap, signed=True),
+        "95% interval": _interval(row, metric, signed=True),
+        "worst seed": metric.format(row.worst_seed, signed=True),
+        "verdict": row.verdict,
+    }
+
+
+def _group_table(setting: Setting, scores: Sequence[GroupScore]) -> Table:
+    """A row for each group, and a column for each method and budget."""
+
+    def mean_score(group: Sequence[GroupScore]) -> float:
+        # Above any score, so that groups too small to score come last.
+        return mean(2 if score.value is None else score.value for score in group)
+
+    groups = sorted(group_by(scores, lambda score: score.group).values(), key=mean_score)
+    # A group's score is a mean of per-example scores, and so a fraction whatever the study's metrics are.
+    as_points = Metric("group score").format
+    header = ["group", "rows", *(f"{score.setting.method} {score.setting.budget}" for score in groups[0])]
+    rows = [
+        [group[0].group, str(group[0].n), *(as_points(score.value) or "too small" for score in group)]
+        for group in groups[:MAX_GROUPS]
+    ]
+    title = f"Groups: {setting.title}"
+    if len(groups) > MAX_GROUPS:
+        title += f" (the hardest {MAX_GROUPS} of {len(groups)})"
+    return Table(title, header, rows, name_columns=1)

@@ -1,0 +1,46 @@
+"""Writes a table as Markdown or LaTeX, in which users' text stays text."""
+
+import re
+from collections.abc import Callable
+
+from tabulate import LATEX_ESCAPE_RULES, tabulate
+
+from icl.eval.report.tables import Table
+
+# What tabulate does not escape. A `|` prints as a dash in LaTeX's default font encoding, and at the start of
+# a row `[` and `*` would be read as arguments of the line break before it.
+_MORE_LATEX_ESCAPES = {"|": r"\textbar{}", "[": "{[}", "*": "{*}"}
+
+
+def to_markdown(table: Table) -> str:
+    return f"## {_escape_markdown(table.title)}\n\n{_tabulate(table, 'pipe', _escape_markdown)}\n"
+
+
+def to_latex(table: Table) -> str:
+    """A `table` environment, which needs the package booktabs."""
+    caption = _one_line(table.title).translate(str.maketrans(LATEX_ESCAPE_RULES))
+    tabular = _tabulate(table, "latex_booktabs", _one_line)
+    text = "\n".join([r"\begin{table}", rf"\caption{{{caption}}}", tabular, r"\end{table}", ""])
+    # Last, or tabulate would escape the escapes. The markup itself has none of these characters.
+    return text.translate(str.maketrans(_MORE_LATEX_ESCAPES))
+
+
+def _tabulate(table: Table, table_format: str, clean: Callable[[str], str]) -> str:
+    number_columns = len(table.header) - table.name_columns
+    return tabulate(
+        [[clean(entry) for entry in row] for row in table.rows],
+        headers=[clean(heading) for heading in table.header],
+        tablefmt=table_format,
+        colalign=["left"] * table.name_columns + ["right"] * number_columns,
+        disable_numparse=True,
+    )
+
+
+def _one_line(text: str) -> str:
+    """Without line breaks or control characters: tabulate turns a row that starts with U+0001 into a rule."""
+    return re.sub("[\x00-\x1f\x7f]", "\ufffd", " ".join(text.split()))
+
+
+def _escape_markdown(text: str) -> str:
+    """tabulate escapes nothing in Markdown. An underscore inside a word needs no escape."""
+    return re.sub(r"[\\`*\[\]<>|$&~]|\b_|_\b", r"\\\g<0>", _one_line(text))

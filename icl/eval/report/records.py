@@ -1,0 +1,262 @@
+"""The typed records that a report is made of.
+
+The fields of a table's record are that table's public columns, in order. A field that is itself a record
+stands for its own fields. So renaming or moving a field changes the CSV files and `icl.Results`.
+"""
+
+from dataclasses import dataclass, fields, replace
+from typing import Final, Literal
+
+from icl.eval.study import Budget
+from icl.metrics.savings import Bound
+
+#: Stands in for the budget where a row averages over the budgets.
+MEAN: Final = "mean"
+
+Verdict = Literal["better", "worse", "inconclusive"]
+BETTER: Final = "better"
+WORSE: Final = "worse"
+INCONCLUSIVE: Final = "inconclusive"
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A metric of the study. A built-in one is a fraction, and is shown as points out of 100."""
+
+    name: str
+    #: A digest of an external metric's code and settings. Empty for a built-in metric.
+    identity: str = ""
+    lower_is_better: bool = False
+
+    @property
+    def is_external(self) -> bool:
+        return bool(self.identity)
+
+    @property
+    def title(self) -> str:
+        return self.name if self.is_external else f"{self.name.replace('_', ' ')} %"
+
+    def format(self, value: float | None, *, signed: bool = False) -> str:
+        if value is None:
+            return ""
+        sign = "+" if signed else ""
+        # A small gap keeps its sign, but a rounding error must not show as -0.0.
+        value = round(value, 12) + 0.0
+        return f"{value:{sign}.4g}" if self.is_external else f"{100 * value:{sign}.1f}"
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One configuration of a study: a value on every axis but the seed."""
+
+    test_set: str
+    model: str
+    #: Empty where no demonstrations are retrieved.
+    retrieval: str
+    method: str
+    budget: Budget | Literal["mean"]
+
+    @property
+    def is_zero_shot(self) -> bool:
+        return self.budget == 0
+
+    @property
+    def has_selection(self) -> bool:
+        """Whether a method picked the labels, which none does for zero-shot or for all labels."""
+        return self.budget not in (0, "all")
+
+    @property
+    def title(self) -> str:
+        """The names on its axes, without the budget."""
+        names = (getattr(self, axis.name) for axis in fields(self) if axis.name != "budget")
+        return ", ".join(name for name in names if name)
+
+    def across_budgets(self) -> "Setting":
+        """A key that is equal for settings that differ only in budget: the points of one learning curve."""
+        return replace(self, budget=MEAN)
+
+    def across_methods(self) -> "Setting":
+        """A key that is equal for settings that differ only in method and budget."""
+        return replace(self, method="", budget=MEAN)
+
+
+@dataclass(frozen=True)
+class CellName:
+    """What identifies a cell, which is one setting run with one seed."""
+
+    task: str
+    test_set: str
+    model: str
+    method: str
+    #: The model that the method asked while selecting, or empty.
+    selector_model: str
+    retrieval: str
+    budget: Budget
+    seed: int
+
+    @property
+    def setting(self) -> Setting:
+        return Setting(**{axis.name: getattr(self, axis.name) for axis in fields(Setting)})
+
+
+@dataclass(frozen=True)
+class CellScore:
+    """One metric of one cell, on `n` test rows."""
+
+    name: CellName
+    metric: str
+    value: float
+    n: int
+
+
+@dataclass(frozen=True)
+class PredictionCounts:
+    """A cell's `n` predictions: how many demonstrations they had, and how many met each problem."""
+
+    n: int
+    mean_shots: float
+    no_shots: int
+    invalid: int
+    refused: int
+    too_long: int
+    shortened: int
+    cut_off: int
+
+
+@dataclass(frozen=True)
+class SelectionDiagnostics:
+    """How varied the picked examples are. None where not measured; docs/report.md has the definitions."""
+
+    diversity: float | None = None
+    word_diversity: float | None = None
+    representativeness: float | None = None
+    classes: int | None = None
+    label_balance: float | None = None
+
+
+@dataclass(frozen=True)
+class PoolDiagnostics:
+    """How the picked examples compare with the pool, by the PromptAL paper's measures."""
+
+    imbalance: float | None = None
+    label_divergence: float | None = None
+    density: float | None = None
+    uncertainty: float | None = None
+    distribution_shift: float | None = None
+    model_shift: float | None = None
+
+
+@dataclass(frozen=True)
+class CellSummary:
+    """A finished cell's counts, cost and diagnostics. Only a language model has requests and tokens."""
+
+    name: CellName
+    labels: int
+    counts: PredictionCounts
+    test_rows_in_pool: int
+    requests: int | None
+    input_tokens: int | None
+    output_tokens: int | None
+    cost: float | None
+    seconds: float | None
+    selection: SelectionDiagnostics
+    #: The model's scoring mode.
+    scoring: str
+    key: str
+    against_pool: PoolDiagnostics
+
+
+@dataclass(frozen=True)
+class Score:
+    """A setting's mean score over its seeds, with the 95% interval where there is one."""
+
+    setting: Setting
+    labels: int
+    metric: str
+    mean: float
+    low: float | None
+    high: float | None
+    worst_seed: float
+    seeds: int
+    n: int
+
+
+@dataclass(frozen=True)
+class GroupScore:
+    """A setting's mean score on one group of `n` test rows. None if the group is too small to score."""
+
+    setting: Setting
+    group: str
+    value: float | None
+    n: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """A setting's paired gap to the baseline method."""
+
+    setting: Setting
+    metric: str
+    gap: float
+    low: float | None
+    high: float | None
+    worst_seed: float
+    #: After Holm's correction, unlike the interval.
+    p: float | None = None
+    verdict: Verdict = INCONCLUSIVE
+    #: Whether the conclusion rests on this row: it is the mean over the budgets, or there is no such mean.
+    overall: bool
+    #: The baseline needs ("about", 40) labels to reach this score. None in a mean over the budgets.
+    random_needs: Bound | None = None
+    random_labels: int | None = None
+    labels_saved: int | None = None
+    seeds: int
+    n: int
+    #: If it is inconclusive: a gap, and the seeds and test rows that would detect it.
+    gap_to_settle: float | None = None
+    seeds_to_settle: int | None = None
+    rows_to_settle: int | None = None
+
+
+@dataclass(frozen=True)
+class ModelGap:
+    """A setting's paired gap to the model `against`. The other fields are as in a `Comparison`."""
+
+    setting: Setting
+    against: str
+    metric: str
+    gap: float
+    low: float | None
+    high: float | None
+    worst_seed: float
+    p: float | None
+    verdict: Verdict
+    overall: bool
+    seeds: int
+    n: int
+
+
+Gap = Comparison | ModelGap
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """Everything that a report says about a run."""
+
+    metrics: list[Metric]
+    #: What the report calls the method that the others are compared with.
+    baseline: str
+    cell_scores: list[CellScore]
+    cells: list[CellSummary]
+    scores: list[Score]
+    comparisons: list[Comparison]
+    model_gaps: list[ModelGap]
+    groups: list[GroupScore]
+    missing: list[CellName]
+    warnings: list[str]
+    conclusion: str
+
+    @property
+    def main_metric(self) -> Metric:
+        """The metric of the plots and the conclusion."""
+        return self.metrics[0]

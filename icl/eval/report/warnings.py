@@ -1,0 +1,142 @@
+"""Finds what a reader should know before trusting a run's figures."""
+
+from collections.abc import Iterator, Sequence
+
+from icl.eval.report.grouping import group_by
+from icl.eval.report.records import CellSummary, Metric
+from icl.eval.report.scoring import ScoredCell
+from icl.eval.report.series import Series
+from icl.eval.report.stored import Manifest, StoredRun
+from icl.metrics.matching import is_mostly_latin
+
+#: By field of `PredictionCounts`, the end of the sentence "3 of 50 predictions ...".
+_PREDICTION_PROBLEMS = {
+    "invalid": "were invalid, and count as wrong",
+    "refused": "were refused, and count as wrong",
+    "too_long": "had a query that was too long for the context, and count as wrong",
+    "shortened": "had their query shortened to fit the context",
+    "cut_off": "were cut off by max_new_tokens",
+    "no_shots": "had no demonstration in the prompt, though there were labelled examples",
+}
+
+
+def find_warnings(run: StoredRun, cells: Sequence[ScoredCell], series: Sequence[Series]) -> list[str]:
+    """The report's warnings. `cells` are the finished ones."""
+    manifest, summaries = run.manifest, [cell.summary for cell in cells]
+    return [
+        *_mixed_scoring_modes(manifest),
+        *_inference_options(manifest),
+        *_old_meaning_of_auto(manifest),
+        *_prediction_problems(summaries),
+        *_small_groups(run),
+        *_missing_scores(manifest.metrics, cells),
+        *_test_rows_in_pool(run, summaries),
+        *_rouge_on_other_scripts(run),
+        *_metric_caveats(manifest.metrics, summaries),
+        *_budgets_that_take_the_pool(series),
+        *_methods_that_never_chose(series),
+        *_unfinished_cells(len(cells), len(manifest.cells)),
+    ]
+
+
+def _mixed_scoring_modes(manifest: Manifest) -> Iterator[str]:
+    modes = {name: model.scoring for name, model in manifest.evaluated_models.items() if model.scoring}
+    if len(set(modes.values())) > 1:
+        listed = ", ".join(f"{name} by {mode}" for name, mode in modes.items())
+        yield (
+            f"The models use different scoring modes ({listed}), which blurs a comparison between them. "
+            "Give each `scoring: generate` to compare like with like."
+        )
+
+
+def _inference_options(manifest: Manifest) -> Iterator[str]:
+    options = {name: model.options for name, model in manifest.evaluated_models.items() if model.options}
+    if options:
+        listed = "; ".join(f"{name}: {', '.join(turned_on)}" for name, turned_on in options.items())
+        yield (
+            f"Some models add to the plain recipe ({listed}), so a gap between models includes the effect "
+            "of these options."
+        )
+
+
+def _old_meaning_of_auto(manifest: Manifest) -> Iterator[str]:
+    if manifest.auto_was_fast_votek:
+        yield "In this run `auto` stands for fast-votek, which was the default when the run was made."
+
+
+def _prediction_problems(cells: Sequence[CellSummary]) -> Iterator[str]:
+    for model, model_cells in group_by(cells, lambda cell: cell.name.model).items():
+        total = sum(cell.counts.n for cell in model_cells)
+        for field, problem in _PREDICTION_PROBLEMS.items():
+            if count := sum(getattr(cell.counts, field) for cell in model_cells):
+                yield f"{model}: {count} of {total} predictions {problem}."
+
+
+def _small_groups(run: StoredRun) -> Iterator[str]:
+    task = run.manifest.task
+    for name, test in run.tests.items():
+        sample = test.sample
+        sizes_by_kind = {"groups": sample.group_rows}
+        if task.unit and not task.state:
+            sizes_by_kind[f"values of {task.unit}"] = sample.unit_rows
+        for kind, sizes in sizes_by_kind.items():
+            if small := int((sizes < sample.smallest).sum()):
+                yield (
+                    f"Test set {name!r}: {small} of {len(sizes)} {kind} are too small to score on their own "
+                    f"(under {sample.smallest} rows). They count in the average only."
+                )
+
+
+def _missing_scores(metrics: Sequence[Metric], cells: Sequence[ScoredCell]) -> Iterator[str]:
+    for metric in metrics:
+        if count := sum(metric.name not in cell.values for cell in cells):
+            yield f"{count} of {len(cells)} finished cells have no {metric.name}."
+
+
+def _test_rows_in_pool(run: StoredRun, cells: Sequence[CellSummary]) -> Iterator[str]:
+    for name, test in run.tests.items():
+        if shared := max((cell.test_rows_in_pool for cell in cells if cell.name.test_set == name), default=0):
+            yield (
+                f"Test set {name!r}: up to {shared} of {len(test.rows)} rows are also in a pool. "
+                "No row is ever used as its own demonstration."
+            )
+
+
+def _rouge_on_other_scripts(run: StoredRun) -> Iterator[str]:
+    task = run.manifest.task
+    texts = [text for test in run.tests.values() for row in test.rows for text in row.fields.values()]
+    if task.matching == "rouge_l" and not is_mostly_latin(texts):
+        yield "ROUGE-L drops every letter outside a to z, and so says little of texts like these."
+
+
+def _metric_caveats(metrics: Sequence[Metric], cells: Sequence[CellSummary]) -> Iterator[str]:
+    lacks_outputs = any(cell.counts.invalid or cell.counts.refused or cell.counts.too_long for cell in cells)
+    for metric in metrics:
+        if metric.lower_is_better:
+            yield f"In {metric.name}, lower is better."
+        if metric.is_external and lacks_outputs:
+            yield f"Some rows have no output. Check that {metric.name} counts those as wrong."
+
+
+def _budgets_that_take_the_pool(series: Sequence[Series]) -> Iterator[str]:
+    pool_sizes = {entry.setting.budget: entry.labels for entry in series if entry.takes_whole_pool}
+    for budget, size in pool_sizes.items():
+        if budget != "all":
+            yield f"The budget {budget} takes the whole pool of {size}, so methods are not compared at it."
+
+
+def _methods_that_never_chose(series: Sequence[Series]) -> Iterator[str]:
+    for method, method_series in group_by(series, lambda entry: entry.setting.method).items():
+        if all(entry.initial for entry in method_series):
+            yield (
+                f"{method} has only its random initial labels at these budgets. "
+                "Add a larger budget, or lower `initial`."
+            )
+
+
+def _unfinished_cells(finished: int, planned: int) -> Iterator[str]:
+    if finished < planned:
+        yield (
+            f"{planned - finished} of {planned} cells are not finished, and are left out of the results. "
+            "Run the study again to go on."
+        )
