@@ -4,11 +4,11 @@ import time
 
 import icl
 from icl.demo import STUDY
-from icl.eval.sampling import load_dataset
-from icl.eval.study import read_study
-from icl.learners.base import LabelledSet
+from icl.eval.stages.load import read_study
+from icl.eval.stages.sample import sample_dataset
+from icl.learners.labelled_set import LabelledSet
 from icl.retrieval.embedder import Embedder
-from icl.selection.pool import TextPool
+from icl.retrieval.pool import TextPool
 
 
 def measure(labelled, queries, max_context):
@@ -31,10 +31,10 @@ def measure(labelled, queries, max_context):
 
 
 if __name__ == "__main__":
-    study = read_study(STUDY)
-    data = load_dataset(study, STUDY.parent)
+    study = read_study(STUDY).study
+    data = sample_dataset(study, STUDY.parent)
     rows, queries = data.pools[0], data.tests["test"].queries
-    space = TextPool([row.example for row in rows], Embedder(study.embedder)).space
-    space.embed(queries)  # A study embeds its test rows once, for all cells.
-    measure(LabelledSet(data.task, space, rows[:100]), queries[:50], 256)
-    measure(LabelledSet(data.task, space, rows[:100]), queries[:15], 1024)
+    pool = TextPool([row.example for row in rows], Embedder(study.embedder))
+    pool.space.embed(queries)  # A study embeds its test rows once, for all cells.
+    measure(LabelledSet(data.task, pool, rows[:100]), queries[:50], 256)
+    measure(LabelledSet(data.task, pool, rows[:100]), queries[:15], 1024)

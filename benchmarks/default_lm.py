@@ -2,11 +2,11 @@
 
 from pipelines import MINILM, print_table, run_study
 
-from icl.bank.setup import MEASURED_BEST
+from icl.bank.creation import OPTIONS_FOR_CLASSES
 
 TASKS = ["trec", "ag_news", "yahoo_answers"]
 PLAIN = {"model": "hf:distilbert/distilgpt2", "max_context": 256, "as": "plain"}
-DEFAULT = PLAIN | MEASURED_BEST.turned_on | {"as": "default"}
+DEFAULT = PLAIN | OPTIONS_FOR_CLASSES.turned_on | {"as": "default"}
 # These ask for the same replies as DEFAULT, and find them in the cache.
 SMOOTH = PLAIN | {"smooth": True, "as": "smooth"}
 PARTS = [SMOOTH, SMOOTH | {"calibrate": True, "as": "calibrate"}, SMOOTH | {"blend": True, "as": "blend"}]

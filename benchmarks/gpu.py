@@ -9,7 +9,7 @@ from timing import median_seconds, print_ratios
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import icl
-from icl.tasks.task import load_task
+from icl.tasks.loading import load_task
 
 NAME = "HuggingFaceTB/SmolLM2-135M"
 CHOICES = [f" {label}" for label in load_task("dbpedia").labels]

@@ -13,15 +13,16 @@ from small_text import (
 from timing import median_seconds, print_ratios
 from transformers import AutoModel, AutoTokenizer
 
-from icl.eval.sampling import load_dataset
-from icl.eval.study import read_study
-from icl.learners.base import LabelledSet
-from icl.learners.registry import load_learner
+from icl.eval.stages.load import read_study
+from icl.eval.stages.sample import sample_dataset
+from icl.learners.labelled_set import LabelledSet
+from icl.learners.model_loading import load_learner
 from icl.retrieval.embedder import Embedder
+from icl.retrieval.pool import TextPool
 from icl.selection.acquisition import AcquisitionModel
-from icl.selection.loop import SelectionState, ask
-from icl.selection.pool import TextPool
+from icl.selection.loop import propose
 from icl.selection.registry import load_selector
+from icl.selection.state import SelectionState
 
 NAME = "distilbert/distilroberta-base"
 STUDY = Path(__file__).parent / "studies" / "promptal_small.yaml"
@@ -57,11 +58,11 @@ def small_text_round(tokenizer, texts, classes):
 
 
 def main():
-    study = read_study(STUDY)
-    dataset, tokenizer = load_dataset(study, STUDY.parent), AutoTokenizer.from_pretrained(NAME)
+    study = read_study(STUDY).study
+    dataset, tokenizer = sample_dataset(study, STUDY.parent), AutoTokenizer.from_pretrained(NAME)
     rows = dataset.pools[0]
     pool = TextPool([row.example for row in rows], Embedder(study.embedder))
-    labelled = LabelledSet(dataset.task, pool.space, rows[:LABELLED])
+    labelled = LabelledSet(dataset.task, pool, rows[:LABELLED])
     texts = [example.text for example in pool.examples]
     # The time of a pass does not depend on how long the model was trained.
     soft, head = (
@@ -72,21 +73,21 @@ def main():
 
     def our_round(method, learner):
         labels = {row: rows[row].output for row in range(LABELLED)}
-        state = SelectionState(pool, list(labels), labels, 0, AcquisitionModel(learner, pool, labelled))
-        return lambda: ask(load_selector(method), state, BATCH)
+        state = SelectionState(pool, list(labels), labels, 0, AcquisitionModel(learner, labelled))
+        return lambda: propose(load_selector(method), state, BATCH)
 
     prompts = [f"{tokenizer.mask_token * SOFT_TOKENS}Question: {text}\nAnswer type:<mask>." for text in texts]
     print("promptal:, which needs a pass of the previous model and one of the prompted model")
     contenders = {
         "bare passes": bare_passes(tokenizer, texts, prompts),
-        "probabilities and features": lambda: predictors[soft].read(pool.examples),
+        "probabilities and features": lambda: predictors[soft].model_outputs(pool.examples),
         "opening the model, and a promptal batch": our_round("promptal", soft),
     }
     print_ratios(median_seconds(contenders, REPEATS), "bare passes")
     print("finetune:")
     contenders = {
         "bare pass": bare_passes(tokenizer, texts),
-        "probabilities and features": lambda: predictors[head].read(pool.examples),
+        "probabilities and features": lambda: predictors[head].model_outputs(pool.examples),
         "opening the model, and an entropy batch": our_round("entropy", head),
         "small-text's entropy batch": small_text_round(tokenizer, texts, len(dataset.task.labels)),
     }

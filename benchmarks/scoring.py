@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import icl
 from icl.demo import STUDY
-from icl.tasks.task import load_task
+from icl.tasks.loading import load_task
 
 NAME = "openai-community/gpt2"
 

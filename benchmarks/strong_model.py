@@ -15,7 +15,7 @@ from sentence_transformers import SentenceTransformer
 
 import icl
 from icl.core.hashing import generator
-from icl.tasks.task import load_task
+from icl.tasks.loading import load_task
 
 #: How far the true class is raised, for an accuracy of 82% to 86%.
 MARGINS = {"trec": 2.35, "sst5": 2.25, "banking77": 3.55}

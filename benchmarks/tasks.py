@@ -7,13 +7,11 @@ import warnings
 from pathlib import Path
 
 import icl
-from icl.eval.sampling import load_dataset
-from icl.eval.study import read_study
-from icl.metrics.matching import example_score
-from icl.metrics.sql import Databases
+from icl.eval.stages.load import read_study
+from icl.eval.stages.sample import sample_dataset
 from icl.prompts.parsing import parse_reply
 from icl.prompts.render import Renderer
-from icl.tasks.task import built_in_tasks
+from icl.tasks.loading import built_in_tasks
 
 DATA = Path(__file__).absolute().parent / "data"
 MODEL = {"model": "hf:HuggingFaceTB/SmolLM2-135M", "max_context": 1024, "max_shots": 2}
@@ -31,19 +29,17 @@ def write_study(folder, name, **keys):
 
 
 def gold_score(study):
-    dataset = load_dataset(read_study(study), study.parent)
+    dataset = sample_dataset(read_study(study).study, study.parent)
     task, rows = dataset.task, dataset.tests["test"].rows
     renderer = Renderer(task, chat=True, generating=True)
-    databases = Databases(dataset.databases) if task.output_as == "sql" else None
     earned = 0
     for row in rows:
         # The reply is what a demonstration of this row shows.
         output = parse_reply(task, renderer.render([row], row.example)[1]["content"], row.example)
-        earned += (
-            databases.agree(output, row.output)
-            if databases
-            else example_score(task.matcher, output, task.accepted(row.output))
-        )
+        if dataset.verifier:
+            earned += dataset.verifier.agree(output, row.output)
+        else:
+            earned += task.example_scores([output], [row.output])[0]
     return earned / len(rows), len(rows)
 
 

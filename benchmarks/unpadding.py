@@ -14,7 +14,7 @@ from icl.learners.masked.backbone import Backbone
 from icl.learners.masked.runner import ModelRunner
 from icl.learners.masked.settings import FineTuning
 from icl.learners.masked.trainer import MaskedTrainer
-from icl.tasks.task import load_task
+from icl.tasks.loading import load_task
 
 NAME = "distilbert/distilroberta-base"
 STEPS, REPEATS = 8, 4
@@ -24,7 +24,7 @@ THRESHOLDS = {"without the hooks": 1, "with the hooks": unpadding.LEAST_PADDING}
 
 def measure(texts):
     task, settings = load_task(STUDY.parent / "support.yaml"), FineTuning(epochs=1, min_steps=0, device="cpu")
-    trainer = MaskedTrainer(Backbone(NAME, None), settings, task, "", 0)
+    trainer = MaskedTrainer(Backbone(NAME, None), settings, task, "")
     runner = ModelRunner(trainer.untrained(), torch.device("cpu"), mixed_precision=False)
     seconds = {name: [] for name in THRESHOLDS}
     # The contenders take turns on the same batches. The first turn is a warm-up.

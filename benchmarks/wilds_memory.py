@@ -16,10 +16,10 @@ COMMENTS = {"train": 269_038, "val": 45_180, "test": 133_782}
 REVIEWS = {0: 245_502, 1: 100_050, 2: 46_950, 3: 100_050, 4: 46_950, -1: 9_577_445}
 LOAD = """
 import sys, pathlib, icl.eval.runner
-from icl.eval.sampling import load_dataset
-from icl.eval.study import read_study
+from icl.eval.stages.sample import sample_dataset
+from icl.eval.stages.load import read_study
 path = pathlib.Path(sys.argv[1])
-load_dataset(read_study(path), path.parent)
+sample_dataset(read_study(path).study, path.parent)
 """
 
 

@@ -8,49 +8,68 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from icl.bank.bank import Bank as Bank
+    from icl.bank.records import Recorded as Recorded
+    from icl.bank.records import Round as Round
+    from icl.bank.status import Status as Status
     from icl.core.errors import IclError as IclError
     from icl.core.errors import Notice as Notice
     from icl.core.records import ChoiceScore as ChoiceScore
+    from icl.core.records import Demonstration as Demonstration
+    from icl.core.records import Example as Example
     from icl.core.records import Generation as Generation
     from icl.core.records import Prediction as Prediction
+    from icl.eval.forecast import Forecast as Forecast
     from icl.eval.forecast import forecast as forecast
+    from icl.eval.report.results import Results as Results
     from icl.eval.report.writing import report as report
     from icl.eval.runner import run as run
-    from icl.learners.base import Learner as Learner
-    from icl.learners.base import Predictor as Predictor
     from icl.learners.fewshot import FewShot as FewShot
+    from icl.learners.learner import Learner as Learner
+    from icl.learners.predictor import Predictor as Predictor
     from icl.models.engine import Engine as Engine
     from icl.models.registry import load_model as load_model
-    from icl.selection.loop import Selector as Selector
+    from icl.retrieval.retriever import Retriever as Retriever
     from icl.selection.select import select as select
+    from icl.selection.selector import Selector as Selector
+    from icl.selection.state import SelectionState as SelectionState
+    from icl.tasks.task import Task as Task
 
-_HOMES = {
+_MODULES = {
     "Bank": "bank.bank",
     "ChoiceScore": "core.records",
+    "Demonstration": "core.records",
     "Engine": "models.engine",
+    "Example": "core.records",
     "FewShot": "learners.fewshot",
+    "Forecast": "eval.forecast",
     "Generation": "core.records",
     "IclError": "core.errors",
-    "Learner": "learners.base",
+    "Learner": "learners.learner",
     "Notice": "core.errors",
     "Prediction": "core.records",
-    "Predictor": "learners.base",
-    "Selector": "selection.loop",
+    "Predictor": "learners.predictor",
+    "Recorded": "bank.records",
+    "Results": "eval.report.results",
+    "Retriever": "retrieval.retriever",
+    "Round": "bank.records",
+    "SelectionState": "selection.state",
+    "Selector": "selection.selector",
+    "Status": "bank.status",
+    "Task": "tasks.task",
     "forecast": "eval.forecast",
     "load_model": "models.registry",
     "report": "eval.report.writing",
     "run": "eval.runner",
     "select": "selection.select",
 }
-
-__all__ = list(_HOMES)
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'icl' has no attribute {name!r}")
-    return getattr(import_module(f"icl.{_HOMES[name]}"), name)
+    return getattr(import_module(f"icl.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return list(_HOMES)
+    return list(_MODULES)

@@ -23,7 +23,7 @@ from transformers import (
 import icl
 from icl.core.cache import Cache
 from icl.retrieval.embedder import Embedder
-from icl.tasks.task import load_task
+from icl.tasks.loading import load_task
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

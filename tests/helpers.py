@@ -15,8 +15,11 @@ import torch
 
 from icl.core.records import Demonstration, Example
 from icl.demo import STUDY
-from icl.learners.base import LabelledSet
-from icl.selection.pool import TextPool
+from icl.learners.labelled_set import LabelledSet
+from icl.retrieval.pool import TextPool
+from icl.selection.loop import selection_rounds
+from icl.selection.state import SelectionState
+from icl.tasks.reading import ExampleRow, LabelReader
 
 GPT2 = "openai-community/gpt2"
 DISTILGPT2 = "distilbert/distilgpt2"
@@ -42,7 +45,17 @@ def demonstrations(pairs):
 
 def labelled_set(task, pairs, embedder):
     shown = demonstrations(pairs)
-    return LabelledSet(task, TextPool([d.example for d in shown], embedder).space, shown)
+    return LabelledSet(task, TextPool([d.example for d in shown], embedder), shown)
+
+
+def run_selection(selector, pool, count, labelled=(), acquisition_model=None, gold_labels=None):
+    state = SelectionState(pool, labelled, {}, 0, acquisition_model)
+    return [row for rows in selection_rounds(selector, state, count, gold_labels=gold_labels) for row in rows]
+
+
+def read_label(task, cell, place, example=None):
+    row = ExampleRow(example or task.placeholder, place, {})
+    return LabelReader("rows.jsonl", task, task.output).read(cell, row)
 
 
 def plain_logprob(model, ids, start):

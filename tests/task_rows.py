@@ -6,7 +6,7 @@ import sqlite3
 from contextlib import closing
 
 import icl
-from icl.tasks.task import load_task
+from icl.tasks.loading import load_task
 
 ROWS = 12
 

@@ -96,13 +96,16 @@ def test_a_stopped_run_goes_on_from_its_last_round(active, monkeypatch, models_k
     whole = active(out="whole")
     shutil.rmtree(cache_folder() / "models")
     with monkeypatch.context() as patch:
-        patch.setattr(AcquisitionModel, "read", failing_at(12, AcquisitionModel.read))
+        patch.setattr(AcquisitionModel, "outputs", failing_at(12, AcquisitionModel.outputs))
         with pytest.raises(KeyboardInterrupt):
             active()
     assert [row["budget"] for row in accuracies(icl.report(whole.folder.with_name("out")))] == [8, 12]
     if not models_kept:
         shutil.rmtree(cache_folder() / "models")
-    trainings, passes = spy(monkeypatch, MaskedTrainer, "train"), spy(monkeypatch, AcquisitionModel, "read")
+    trainings, passes = (
+        spy(monkeypatch, MaskedTrainer, "train"),
+        spy(monkeypatch, AcquisitionModel, "outputs"),
+    )
     resumed = active()
     assert sizes(passes) == [12]
     assert sizes(trainings) == ([16] if models_kept else [8, 12, 16])
@@ -122,7 +125,7 @@ def failing_at(size, original):
 def test_a_budget_gets_the_same_result_whatever_the_other_budgets(active, monkeypatch):
     method = {"name": "promptal", "initial": 8, "batch": 4}
     alone = active(out="alone", methods=[method], active_learning=None, budgets=[14])
-    passes = spy(monkeypatch, AcquisitionModel, "read")
+    passes = spy(monkeypatch, AcquisitionModel, "outputs")
     longer = active(out="alone", methods=[method], active_learning=None, budgets=[14, 20])
     assert sizes(passes) == [12, 16]
     fresh = active(out="fresh", methods=[method], active_learning=None, budgets=[14, 20])
@@ -157,7 +160,7 @@ def test_a_longer_run_keeps_the_picks_that_stored_scores_rest_on(active, monkeyp
     first = picked(active(budgets=[budget], **keys), "entropy")
     # As if the model had been trained again, and had come out differently.
     monkeypatch.setattr(uncertainty, "entropy", lambda probabilities: probabilities.max(axis=1))
-    passes = spy(monkeypatch, AcquisitionModel, "read")
+    passes = spy(monkeypatch, AcquisitionModel, "outputs")
     assert picked(active(budgets=[budget, 20], **keys), "entropy")[:budget] == first
     assert sizes(passes) == [12, 16]
 
@@ -234,7 +237,7 @@ def test_a_learner_that_lacks_what_a_strategy_needs_is_refused_at_once(
 
 
 def test_one_model_selects_and_others_are_evaluated(active, trained, tiny, monkeypatch):
-    passes = spy(monkeypatch, AcquisitionModel, "read")
+    passes = spy(monkeypatch, AcquisitionModel, "outputs")
     results = active(
         methods=["random", "fast-votek", {"name": "promptal", "model": "promptal"}],
         models=[tiny(), trained("finetune"), trained()],

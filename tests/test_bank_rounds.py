@@ -55,7 +55,8 @@ def test_a_newer_pool_that_reuses_ids_keeps_every_label_with_its_text(bank, tmp_
     label_pending(bank)
     assert contents(bank)[:24] == before
     assert all(GOLD[text] == label for _, text, label in contents(bank))
-    assert np.allclose(bank.space.mean, bank.space.embedder.embed(TEXTS[100:160]).mean(axis=0), atol=1e-5)
+    space = bank.labelled_set().space
+    assert np.allclose(space.mean, space.embedder.embed(TEXTS[100:160]).mean(axis=0), atol=1e-5)
 
 
 def test_a_two_stage_method_waits_for_labels_and_then_picks_as_in_a_study(tmp_path, run):

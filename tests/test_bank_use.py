@@ -131,7 +131,7 @@ def test_exports(bank, tmp_path):
         sorted(state for _, state in graph.nodes(data="state") if state != "unlabelled")
         == ["holdout"] * 2 + ["labelled"] * 25
     )
-    vectors = bank.space.embed([bank.task.example(text) for text in list(GOLD)[:120]])
+    vectors = bank.labelled_set().space.embed([bank.task.example(text) for text in list(GOLD)[:120]])
     assert set(graph["m5"]) == {f"m{row}" for row in (vectors @ vectors[5]).argsort()[-4:-1]}
 
 

@@ -10,11 +10,12 @@ from helpers import DISTILROBERTA, run_icl, support_rows
 
 import icl
 from icl.demo import STUDY
-from icl.eval.plan import Plan
-from icl.eval.study import read_study
-from icl.learners.registry import backbone_of, load_learner
+from icl.eval.planning import make_plan
+from icl.eval.stages.load import read_study
+from icl.learners.model_loading import load_learner
+from icl.learners.registry import backbone_of
 from icl.selection.registry import load_selector
-from icl.tasks.task import load_task
+from icl.tasks.loading import load_task
 
 ROOT = Path(__file__).parent.parent
 STUDIES = "examples/*.yaml", "examples/p*/*.yaml", "benchmarks/studies/*.yaml"
@@ -71,7 +72,7 @@ def test_the_demo_is_a_valid_study_on_distinct_uneven_messages():
     sizes = Counter(label for _, label in rows)
     assert (len({text.casefold() for text, _ in rows}), len(sizes)) == (500, 8)
     assert max(sizes.values()) > 3 * min(sizes.values())
-    assert {cell.budget for cell in Plan(read_study(STUDY), STUDY.parent).cells} == {0, 18, "all"}
+    assert {cell.budget for cell in make_plan(read_study(STUDY)).cells} == {0, 18, "all"}
 
 
 @pytest.mark.parametrize(
@@ -80,7 +81,7 @@ def test_the_demo_is_a_valid_study_on_distinct_uneven_messages():
     ids=lambda path: path.name,
 )
 def test_shipped_study_files_are_valid(path):
-    study = read_study(path)
+    study = read_study(path).study
     assert study.data or load_task(study.task).data
     assert all(load_selector(entry.name, **entry.settings) for entry in study.methods)
     for entry in study.models:

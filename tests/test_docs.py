@@ -15,9 +15,11 @@ from typer.testing import CliRunner
 import icl
 from icl.cli.main import app
 from icl.core.yaml_reader import read_yaml
-from icl.eval.study import Study, read_study
+from icl.eval.stages.load import read_study
+from icl.eval.study import Study
 from icl.selection.registry import METHODS
-from icl.tasks.task import Task, load_task
+from icl.tasks.loading import load_task
+from icl.tasks.task import Task
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -109,7 +111,10 @@ def test_the_reference_names_all_that_is_public():
         "studies": Study.model_fields,
         "tasks": Task.model_fields,
         "methods": METHODS,
-        "python": [*icl.__all__, *(name for name in vars(icl.Bank) if name[0] != "_" and name != "space")],
+        "python": [
+            *icl.__all__,
+            *(name for name in vars(icl.Bank) if name[0] != "_" and name != "labelled_set"),
+        ],
     }
     for page, names in public.items():
         quoted = re.findall(r"`([^`\n]+)`", (ROOT / "docs" / f"{page}.md").read_text())

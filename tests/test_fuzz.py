@@ -19,12 +19,14 @@ from hypothesis import strategies as st
 
 import icl
 from icl.core.records import Generation
-from icl.eval.plan import Plan
-from icl.eval.study import Study, read_study
+from icl.eval.planning import make_plan
+from icl.eval.stages.load import read_study
+from icl.eval.study import Study
 from icl.learners.answers import from_first_token, from_reply
 from icl.prompts.parsing import parse_reply
 from icl.prompts.render import Renderer
-from icl.tasks.task import Task, load_task
+from icl.tasks.loading import load_task
+from icl.tasks.task import Task
 
 # ICL_FUZZ=20 makes a long search of it.
 TIMES = int(os.environ.get("ICL_FUZZ", "1"))
@@ -92,7 +94,7 @@ def test_any_reply_to_any_kind_of_task_can_be_stored(name):
         output, reply = made.output, made.reply
         f"{output}{reply}".encode()
         if task.choices:
-            assert output in (None, *task.options(task.placeholder))
+            assert output in (None, *task.output_type.choices(task.placeholder))
         elif task.state:
             assert output is None or all(isinstance(value, str) for value in json.loads(output).values())
         else:
@@ -222,7 +224,7 @@ YAML_PIECES += "!!bool ", "!!timestamp ", "!!binary ", "!!set ", "!!int ", "{{",
 def test_a_damaged_study_file_is_refused_or_can_be_stored(tmp_path, content):
     (path := tmp_path / "study.yaml").write_bytes(content)
     with suppress(icl.IclError):
-        stored = read_study(path).model_dump(mode="json", by_alias=True, exclude_unset=True)
+        stored = read_study(path).study.model_dump(mode="json", by_alias=True, exclude_unset=True)
         assert (
             Study.model_validate(stored).model_dump(mode="json", by_alias=True, exclude_unset=True) == stored
         )
@@ -248,7 +250,7 @@ def test_any_values_in_a_study_give_an_error_or_a_plan(write_study, tmp_path, em
         st.builds(lambda more: {"models": [{"model": "knn", **more}]}, entries),
         st.builds(lambda name, more: {"methods": [{"name": name, **more}]}, st.sampled_from(WORDS), entries),
     )
-    monkeypatch.setattr("icl.eval.plan.Embedder", lambda name: embedder)
+    monkeypatch.setattr("icl.eval.planning.Embedder", lambda name, folder: embedder)
 
     @settings(max_examples=300 * TIMES)
     @given(changes)
@@ -257,7 +259,7 @@ def test_any_values_in_a_study_give_an_error_or_a_plan(write_study, tmp_path, em
     @example({"models": [{"model": "knn", "c": {1: 0, "a": 0}, "self": 1}]})
     def check(keys):
         with suppress(icl.IclError):
-            plan = Plan(read_study(write_study(**keys)), tmp_path)
+            plan = make_plan(read_study(write_study(**keys)))
             assert {cell.model.label for cell in plan.cells} == {entry.label for entry in plan.study.models}
 
     check()

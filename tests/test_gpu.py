@@ -4,8 +4,8 @@ import torch
 from helpers import GPT2, demonstrations, support_rows
 
 import icl
-from icl.learners.base import LabelledSet
-from icl.learners.registry import load_learner
+from icl.learners.labelled_set import LabelledSet
+from icl.learners.model_loading import load_learner
 from icl.retrieval.approximate import approximate_neighbours, best_search
 from icl.retrieval.geometry import l2_normalize
 from icl.retrieval.graph import nearest_neighbours

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from test_selection import candidates, cosines, naive_votes, pools, toy_confidence, with_toy_model
 
 import icl
+from icl.retrieval.pool import Pool
 from icl.selection.clustered import pool_clusters
 from icl.selection.ideal import Ideal
-from icl.selection.loop import SelectionState
-from icl.selection.pool import Pool
+from icl.selection.state import SelectionState
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 

@@ -27,7 +27,7 @@ resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 import icl
 from icl.core.files import stored_bytes
 from icl.data.tables import read_rows
-from icl.eval.study import read_study
+from icl.eval.stages.load import read_study
 from icl.tasks.task import load_task
 
 READERS = {

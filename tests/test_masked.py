@@ -15,7 +15,7 @@ from transformers import AutoTokenizer
 
 import icl
 from icl.core.records import Demonstration, Example
-from icl.learners.base import LabelledSet
+from icl.learners.labelled_set import LabelledSet
 from icl.learners.masked import unpadding
 from icl.learners.masked.backbone import Backbone
 from icl.learners.masked.networks import Cloze, Verbaliser
@@ -23,8 +23,9 @@ from icl.learners.masked.runner import ModelRunner
 from icl.learners.masked.settings import FineTuning, SoftPrompting
 from icl.learners.masked.soft_prompt import SoftPrompt
 from icl.learners.masked.trainer import MaskedTrainer
-from icl.learners.registry import load_learner
-from icl.tasks.task import Task, load_task
+from icl.learners.model_loading import load_learner
+from icl.tasks.loading import load_task
+from icl.tasks.task import Task
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 
@@ -34,7 +35,7 @@ QUICK = {"learning_rate": 0.005, "min_steps": 60}
 
 
 def trainer_of(name, settings, task=TASK):
-    return MaskedTrainer(Backbone(str(name), None), settings, task, "", 0)
+    return MaskedTrainer(Backbone(str(name), None), settings, task, "")
 
 
 def encode(trainer, texts=TEXTS):
@@ -254,7 +255,7 @@ def test_the_head_takes_pairs_and_any_number_of_choices(tiny_masked, kind):
         shown.append(Demonstration(Example("", fields), "money money"))
     predictor = fit(f"finetune:{tiny_masked(kind)}", shown[:30], choices, **QUICK)
     assert accuracy(predictor, shown[30:]) == 1
-    probabilities = predictor.read([one.example for one in shown[:2]]).probabilities
+    probabilities = predictor.model_outputs([one.example for one in shown[:2]]).probabilities
     assert (probabilities > 0).sum(axis=1).tolist() == [2, 3]
     assert probabilities.sum(axis=1) == pytest.approx(1)
 
@@ -300,17 +301,19 @@ def test_a_scored_row_is_never_answered_by_a_model_that_trained_on_it(tiny_maske
 def test_dropout_passes_differ_and_leave_the_model_as_it_was(tiny_masked, monkeypatch):
     predictor = fit(f"promptal:{tiny_masked()}", keywords(), epochs=1)
     queries = list(map(TASK.example, TEXTS))
-    before = predictor.read(queries).probabilities
+    before = predictor.model_outputs(queries).probabilities
 
     def passes():
-        return np.array([one.probabilities for one in predictor.sample(queries, 3, np.random.default_rng(0))])
+        return np.array(
+            [one.probabilities for one in predictor.dropout_outputs(queries, 3, np.random.default_rng(0))]
+        )
 
     encoded = spy(monkeypatch, Cloze, "contexts")
     sampled = passes()
     assert len(encoded) == 1
     assert sampled.std(axis=0).min() > 0
     assert (sampled == passes()).all()
-    assert (predictor.read(queries).probabilities == before).all()
+    assert (predictor.model_outputs(queries).probabilities == before).all()
 
 
 @pytest.fixture(scope="module", params=[DISTILROBERTA, MINILM])
@@ -328,7 +331,7 @@ WORDS = st.lists(
 def test_text_stays_text_and_is_shortened_before_the_cue(backbone, first, second, repeats, limit):
     task, tokenizer = load_task("rte"), backbone.tokenizer
     example = Example("", {"sentence1": " ".join(first * repeats), "sentence2": " ".join(second)})
-    inputs = MaskedTrainer(backbone, SoftPrompting(max_context=limit), task, "", 0).inputs
+    inputs = MaskedTrainer(backbone, SoftPrompting(max_context=limit), task, "").inputs
     item = inputs.encode(example)
     ids = item.cloze.ids
     assert [at for at, token in enumerate(ids) if token == tokenizer.mask_token_id] == [item.cloze.mask_at]
@@ -347,7 +350,7 @@ def test_a_template_may_put_the_mask_first_and_a_short_input_stays_whole():
     backbone = Backbone(DISTILROBERTA, None)
     settings = FineTuning(template="{{ mask }} News: {{ sentence2 }} | {{ sentence1 }}", max_context=16)
     example = Example("", {"sentence1": "one two " * 50, "sentence2": "Short claim"})
-    ids = MaskedTrainer(backbone, settings, load_task("rte"), "", 0).inputs.encode(example).cloze.ids
+    ids = MaskedTrainer(backbone, settings, load_task("rte"), "").inputs.encode(example).cloze.ids
     assert backbone.tokenizer.decode(ids) == "<s><mask> News: Short claim |" + " one two" * 4 + "</s>"
 
 

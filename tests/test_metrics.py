@@ -1,5 +1,6 @@
 """Each metric beside an outside implementation, or on cases worked by hand."""
 
+import json
 import sqlite3
 from contextlib import closing
 
@@ -11,7 +12,6 @@ from sklearn.metrics import accuracy_score, f1_score
 
 import icl
 from icl.metrics import scores, sql
-from icl.metrics.matching import example_score
 from icl.metrics.sample import Sample
 
 
@@ -72,7 +72,8 @@ def test_a_group_or_reviewer_that_is_too_small_is_not_scored_as_zero():
     ],
 )
 def test_worked_cases(matcher, output, accepted, expected):
-    assert example_score(matcher, output, accepted) == pytest.approx(expected)
+    task = icl.Task(output_as="answers", matching=matcher)
+    assert task.example_scores([output], [json.dumps(accepted)]) == [pytest.approx(expected)]
 
 
 @pytest.fixture

@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 from sklearn.metrics.pairwise import cosine_similarity
 
 import icl
-from icl.learners.adjustment import Adjustment, matching_weights
-from icl.learners.base import classify
 from icl.learners.embedding import NearestNeighbours
-from icl.learners.inference_options import PLAIN, InferenceOptions
+from icl.learners.inference_options import ALL_OFF, InferenceOptions
+from icl.learners.predictor import predict_heaviest
+from icl.learners.wrappers import adjusted, matching_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 
@@ -64,7 +64,7 @@ def test_a_bias_is_removed_and_unequal_classes_are_kept():
 
 
 def test_calibrate_goes_half_way_to_the_vote_on_the_pools_inputs(model, labelled):
-    inputs, plain = labelled.space.pool.inputs, model().fit(labelled)
+    inputs, plain = labelled.pool.calibration_inputs, model().fit(labelled)
     votes = table(NearestNeighbours().fit(labelled), inputs).mean(axis=0)
     own = table(plain, inputs, leave_out_same=True) + 1e-4
     weights = matching_weights(own, (normalised(14 * votes + 1) + normalised(own.mean(axis=0))) / 2)
@@ -76,12 +76,13 @@ def test_calibrate_goes_half_way_to_the_vote_on_the_pools_inputs(model, labelled
 def calibrated(labelled, probabilities_of):
     """Around a model that gives these probabilities for a text, or refuses it."""
 
-    def ask(queries, left_out):
-        rows = (probabilities_of(query.text) for query in queries)
-        refusal = icl.Prediction(None, "refused")
-        return [refusal if row is None else classify(labelled.task.labels, row) for row in rows]
+    class Given(icl.Predictor):
+        def answer(self, queries, left_out):
+            rows = (probabilities_of(query.text) for query in queries)
+            refusal = icl.Prediction(None, "refused")
+            return [refusal if row is None else predict_heaviest(self.task.labels, row) for row in rows]
 
-    return Adjustment(labelled, InferenceOptions(calibrate=True), ask)
+    return adjusted(Given(labelled), labelled, InferenceOptions(calibrate=True)).answer
 
 
 def test_a_class_that_a_server_never_lists_does_not_take_over(labelled):
@@ -94,7 +95,7 @@ def test_a_class_that_a_server_never_lists_does_not_take_over(labelled):
 def test_refused_inputs_are_left_out_of_the_target_too(labelled):
     voter = NearestNeighbours().fit(labelled)
     first = next(iter(labelled.task.labels))
-    kept = [one for one in labelled.space.pool.inputs if GOLD[one.text] == first]
+    kept = [one for one in labelled.pool.calibration_inputs if GOLD[one.text] == first]
     adjust = calibrated(labelled, lambda text: np.ones(8) if GOLD[text] == first else None)
     with pytest.warns(icl.Notice, match=f"for {len(kept)} of calibrate's 64"):
         found = list(adjust(kept[:1], [None])[0].probabilities.values())
@@ -113,7 +114,7 @@ def test_calibrate_never_uses_a_rows_own_label(model, labelled):
 
 
 def test_without_labels_calibrate_evens_the_classes_and_blend_does_nothing(model, labelled):
-    empty, inputs = replace(labelled, demonstrations=[]), labelled.space.pool.inputs
+    empty, inputs = replace(labelled, demonstrations=[]), labelled.pool.calibration_inputs
     means = table(model(calibrate=True).fit(empty), inputs).mean(axis=0)
     assert means == pytest.approx(1 / len(means), abs=0.01)
     assert table(model(blend=True).fit(empty)) == pytest.approx(table(model().fit(empty)))
@@ -221,7 +222,7 @@ def test_a_format_2_bank_keeps_its_pipeline_and_its_answers_without_its_pool(tmp
 
 
 def test_a_bank_of_free_text_stays_plain(tmp_path):
-    assert make_bank(tmp_path, labels=None).pipeline == PLAIN
+    assert make_bank(tmp_path, labels=None).pipeline == ALL_OFF
 
 
 @pytest.mark.parametrize(("pattern", "setting"), [("anchors-*", "smooth"), ("inputs-*", "calibrate")])

@@ -111,7 +111,7 @@ class Numbers:
 def test_a_pool_is_embedded_by_the_workers_even_if_one_is_killed(tmp_path, monkeypatch, empty_cache):
     (tmp_path / "my_encoder.py").write_text(ENCODER)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr("icl.retrieval.embedder.MOST_LOCAL_TEXTS", 10)
+    monkeypatch.setattr("icl.retrieval.embedder.MAX_LOCAL_TEXTS", 10)
     monkeypatch.setattr("icl.retrieval.embedder.TEXTS_PER_RAY_SHARD", 20)
     texts = list(map(str, range(200)))
     picks = icl.select(texts, 8, "mfl", embedder="my_encoder:Numbers", ray="auto")

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import icl
 from icl.core import arrays
 from icl.core.cache import cache_folder
-from icl.learners.base import Predictor
+from icl.learners.predictor import Predictor
 from icl.retrieval import approximate, embedder, graph
 from icl.retrieval.approximate import approximate_neighbours, cpu_search, torch_search
 from icl.retrieval.embedder import Embedder

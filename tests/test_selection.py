@@ -4,16 +4,15 @@ from math import ceil
 
 import numpy as np
 import pytest
-from helpers import MINILM, support_rows
+from helpers import MINILM, run_selection, support_rows
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics.pairwise import cosine_similarity
 
 import icl
 from icl.retrieval import graph
+from icl.retrieval.pool import Pool
 from icl.selection import coverage
-from icl.selection.loop import Oracle, run_selection
-from icl.selection.pool import Pool
 from icl.selection.registry import load_selector
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
@@ -100,7 +99,7 @@ def toy_confidence(row, labelled):
 
 def with_toy_model(method, vectors, count, **settings):
     """Returns the picks, and the labels that the model was shown at each call."""
-    oracle, shown = Oracle([f"label {row}" for row in range(len(vectors))]), []
+    gold, shown = [f"label {row}" for row in range(len(vectors))], []
 
     def acquisition_model(labels, rows):
         shown.append(dict(labels))
@@ -108,9 +107,9 @@ def with_toy_model(method, vectors, count, **settings):
 
     selector = load_selector(method, **settings)
     picks = run_selection(
-        selector, Pool.of_vectors(vectors), count, oracle=oracle, acquisition_model=acquisition_model
+        selector, Pool.of_vectors(vectors), count, gold_labels=gold, acquisition_model=acquisition_model
     )
-    assert list(oracle.revealed) == picks
+    assert all(list(labels) == picks[: len(labels)] for labels in shown)
     return picks, shown
 
 

@@ -10,7 +10,7 @@ from helpers import DEMO, all_rows, support_rows
 import icl
 from icl.data import wilds
 from icl.data.tables import read_rows
-from icl.tasks.task import load_task
+from icl.tasks.loading import load_task
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 

@@ -9,7 +9,7 @@ from helpers import MINILM, run_icl
 from sentence_transformers import SentenceTransformer
 
 import icl
-from icl.tasks.task import load_task
+from icl.tasks.loading import load_task
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

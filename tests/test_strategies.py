@@ -4,18 +4,20 @@ import math
 
 import numpy as np
 import pytest
+from helpers import run_selection
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import pairwise_distances
 
 import icl
-from icl.learners.base import ModelOutputs
+from icl.learners.predictor import ModelOutputs
+from icl.retrieval.pool import Pool
 from icl.selection.active import round_rng
 from icl.selection.clusters import k_means
-from icl.selection.loop import Oracle, SelectionState, ask, run_selection
-from icl.selection.pool import Pool
+from icl.selection.loop import propose
 from icl.selection.promptal import calibrated
 from icl.selection.registry import load_selector
+from icl.selection.state import SelectionState
 
 ON_ONE_PASS = ["promptal", "entropy", "coreset", "bert-km", "badge", "cal", "patron"]
 LABELLED, BATCH = 12, 6
@@ -34,14 +36,16 @@ class Table:
         self.rest = [row for row in range(size) if row not in self.known]
         self.state = SelectionState(self.pool, self.known, dict.fromkeys(self.known, "a"), seed, self)
 
-    def read(self, labels, rows):
+    def outputs(self, labels, rows):
         return ModelOutputs(self.p[rows], self.h[rows], self.first[rows])
 
-    def sample(self, labels, rows, passes, rng):
+    def dropout_outputs(self, labels, rows, passes, rng):
         return (ModelOutputs(table[rows]) for table in self.passes[:passes])
 
     def picks(self, method, count=BATCH, **settings):
-        return ask(load_selector(method, initial=len(self.known), batch=BATCH, **settings), self.state, count)
+        return propose(
+            load_selector(method, initial=len(self.known), batch=BATCH, **settings), self.state, count
+        )
 
     def clusters(self, vectors):
         found = k_means(vectors[self.rest], BATCH, round_rng(self.state))
@@ -202,7 +206,7 @@ def test_smaller_budgets_are_prefixes_that_start_with_randoms_labels(method):
     table = Table(0)
 
     def picks(selector, count):
-        return run_selection(selector, table.pool, count, oracle=Oracle(["a"] * 90), acquisition_model=table)
+        return run_selection(selector, table.pool, count, gold_labels=["a"] * 90, acquisition_model=table)
 
     selector = load_selector(method, initial=5, batch=BATCH)
     longest = picks(selector, 20)

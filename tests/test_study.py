@@ -10,9 +10,10 @@ from helpers import DEMO, accuracies, icl_command, read_csv, selections, spy, st
 from transformers import AutoModelForCausalLM
 
 import icl
-from icl.core.user_code import class_identity
+from icl.core.identity import class_identity
 from icl.eval import worker
-from icl.selection import pool
+from icl.eval.stages import select
+from icl.retrieval import pool
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 
@@ -27,7 +28,7 @@ class Unsure(icl.Learner):
 def test_the_grid_shares_its_work(run, tiny, monkeypatch):
     loads = spy(monkeypatch, AutoModelForCausalLM, "from_pretrained")
     graphs = spy(monkeypatch, pool, "nearest_neighbours")
-    loops = spy(monkeypatch, worker, "selection_rounds")
+    loops = spy(monkeypatch, select, "selection_rounds")
     results = run(
         methods=["random", "fast-votek", "votek"],
         budgets=[0, 6, 12, "all"],
@@ -108,7 +109,7 @@ def test_a_killed_run_ends_like_an_unbroken_one(write_study, tiny, tmp_path):
 def test_a_finished_run_does_nothing_again_even_after_a_move(run, tmp_path, monkeypatch):
     before = run().rows
     (tmp_path / "out").rename(tmp_path / "moved")
-    monkeypatch.setattr(worker.Worker, "evaluate", None)
+    monkeypatch.setattr(worker, "fit_and_predict", None)
     assert run("moved").rows == before
 
 

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 from bank_helpers import write_table
-from helpers import GPT2, MINILM, all_rows, plain_logprob
+from helpers import GPT2, MINILM, all_rows, plain_logprob, read_label
 from task_rows import ROWS, write_rows
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -15,7 +15,8 @@ import icl
 from icl.core.records import Demonstration
 from icl.prompts.parsing import parse_reply
 from icl.prompts.render import Renderer
-from icl.tasks.task import Task, built_in_tasks, load_task
+from icl.tasks.loading import built_in_tasks, load_task
+from icl.tasks.task import Task
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 
@@ -119,9 +120,9 @@ QUIZ = {"name": "quiz", "inputs": ["q", "a", "b", "c"], "choices": ["a", "b", "c
 def test_the_right_choice_is_read_only_as_the_task_says(given_as, cell, output):
     task = Task(**QUIZ, output_as=given_as)
     question = task.example({"q": "?", "a": "1", "b": "0", "c": ""})
-    assert task.read_output(cell, "here", question) == output
+    assert read_label(task, cell, "here", question) == output
     with pytest.raises(icl.IclError, match=f"here: '2' is not the {given_as} of a choice"):
-        task.read_output("2", "here", question)
+        read_label(task, "2", "here", question)
     assert [parse_reply(task, reply, question) for reply in ("(B)", "Answer: A", "C", "A or B")] == [
         "0",
         "1",
@@ -141,7 +142,7 @@ def test_the_right_choice_is_read_only_as_the_task_says(given_as, cell, output):
 )
 def test_an_output_of_the_wrong_form_is_named(name, cell, message):
     with pytest.raises(icl.IclError, match=f"line 3: .*{message}"):
-        load_task(name).read_output(cell, "line 3")
+        read_label(load_task(name), cell, "line 3")
 
 
 def test_a_bank_of_multiple_choice_questions(tmp_path, tiny):
@@ -176,8 +177,8 @@ def test_a_reply_is_read_without_its_wrapping(name, reply, output):
 
 
 def test_a_gold_output_keeps_its_meaning():
-    assert Task(name="t", labels=["yes", "no"], threshold=0.5).read_output("yes", "here") == "yes"
+    assert read_label(Task(name="t", labels=["yes", "no"], threshold=0.5), "yes", "here") == "yes"
     question = Task(**QUIZ).example({"q": "?", "a": "CO", "b": "Co", "c": ""})
-    assert Task(**QUIZ).read_output("CO", "here", question) == "CO"
+    assert read_label(Task(**QUIZ), "CO", "here", question) == "CO"
     cells = {"[1969]": '["1969"]', "[sic] it": '["[sic] it"]'}
-    assert {cell: load_task("nq").read_output(cell, "here") for cell in cells} == cells
+    assert {cell: read_label(load_task("nq"), cell, "here") for cell in cells} == cells

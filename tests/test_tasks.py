@@ -1,10 +1,11 @@
 import pytest
-from helpers import demonstrations
+from helpers import demonstrations, read_label
 
 import icl
 from icl.prompts.parsing import parse_reply
 from icl.prompts.render import Renderer
-from icl.tasks.task import Task, load_task
+from icl.tasks.loading import load_task
+from icl.tasks.task import Task
 
 
 def task_from(tmp_path, text):
@@ -26,21 +27,21 @@ def task_from(tmp_path, text):
     ],
 )
 def test_a_cell_names_a_label_by_position_name_or_word(name, cell, label):
-    assert load_task(name).read_output(cell, "here") == label
+    assert read_label(load_task(name), cell, "here") == label
 
 
 def test_yaml_labels_stay_the_strings_they_are(tmp_path):
     task = task_from(tmp_path, "labels: [yes, no, NA, None, null, 007, 1.0, 1]")
     labels = ["yes", "no", "NA", "None", "null", "007", "1.0", "1"]
     assert list(task.labels) == labels
-    assert [task.read_output(label, "here") for label in labels] == labels
+    assert [read_label(task, label, "here") for label in labels] == labels
 
 
 def test_numbers_are_not_positions_when_labels_are_numbers():
     task = Task(name="stars", labels=["1", "2", "3"])
-    assert task.read_output("1", "here") == "1"
+    assert read_label(task, "1", "here") == "1"
     with pytest.raises(icl.IclError, match="line 4: '0' is not a label"):
-        task.read_output("0", "line 4")
+        read_label(task, "0", "line 4")
 
 
 def test_a_misspelt_label_gets_a_suggestion(support):

@@ -12,7 +12,7 @@ from helpers import SMOL, all_rows, serving
 
 import icl
 from icl.prompts.render import Renderer
-from icl.tasks.task import load_task
+from icl.tasks.loading import load_task
 
 HAS_VLLM = importlib.util.find_spec("vllm") is not None
 needs_vllm = pytest.mark.skipif(not HAS_VLLM, reason="vLLM is not installed")

@@ -1,89 +1,171 @@
-"""`icl.Bank`: each verb of the command line as a call."""
+"""`icl.Bank`: each command on a bank as a Python call."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
-from icl.bank import export, label_studio, rounds
+from icl.bank import export
 from icl.bank.checkpoint_store import BankCheckpoints
-from icl.bank.label_import import PROBLEMS_SHOWN, join
+from icl.bank.creation import bank_task, create_bank, replace_pool, require_unused
+from icl.bank.events import Reopen
+from icl.bank.label_sources import as_text, by_id, read_submissions
 from icl.bank.plot_pool import plot_pool
-from icl.bank.pool import has_pool, load_pool
+from icl.bank.pool_import import import_pool
 from icl.bank.predicting import prediction_rows, read_queries
-from icl.bank.prompter import Nearest, Prompter
-from icl.bank.setup import bank_task, create_bank, replace_pool
-from icl.bank.sheets import Entry, read_sheet
+from icl.bank.prompter import Prompter
+from icl.bank.recording import record_submissions, task_with_classes
+from icl.bank.records import Recorded, Round
+from icl.bank.rounds import HOLDOUT, HoldoutSelector, RoundRequest, load_selecting_learner, run_round
+from icl.bank.sheets import Submission
 from icl.bank.status import Status, bank_status
-from icl.bank.store import Answer, Recorded, Round, Store, protect
-from icl.bank.vectors import bank_space, open_embedder, serving_space
-from icl.core.errors import IclError, notify, suggest
+from icl.bank.store import BankStore
+from icl.bank.stored_embedder import open_embedder
+from icl.bank.stored_pool import ServingPool, StoredPool
+from icl.core.errors import IclError, notify
 from icl.core.files import user_path
+from icl.core.notebook import RecordList, html_table
 from icl.core.records import Demonstration, Example
-from icl.data.writers import TABLE_FORMATS
-from icl.learners.base import LabelledSet, Predictor, Query
+from icl.core.registry import name_of
+from icl.core.values import is_integer, plain_numbers
+from icl.data.tables import Source, is_path
 from icl.learners.inference_options import InferenceOptions
-from icl.learners.registry import load_learner
-from icl.retrieval.embedder import DEFAULT_EMBEDDER, Embedder
-from icl.retrieval.space import EmbeddingSpace
-from icl.selection.loop import is_integer
+from icl.learners.labelled_set import LabelledSet
+from icl.learners.model_loading import ModelSource, load_learner
+from icl.learners.predictor import Predictor
+from icl.learners.prompt_builder import prepare_retriever
+from icl.retrieval.embedder import Embedder
+from icl.retrieval.encoders import DEFAULT_EMBEDDER, EncoderSpec
+from icl.retrieval.registry import DEFAULT_RETRIEVER, RetrieverSpec, load_retriever
+from icl.retrieval.retriever import PreparedRetriever
 from icl.selection.registry import load_selector
-from icl.tasks.task import Task
-
-EXPORT_FORMATS = (*TABLE_FORMATS, "label-studio", "graphml")
+from icl.selection.selector import Selector
+from icl.tasks.loading import TaskSource
+from icl.tasks.reading import Queries, as_examples
+from icl.tasks.task import Query, Task
 
 
 class Bank:
-    """Labels with their texts, in a folder. It shows what others have written as of its own last write."""
+    """A folder of labelled examples, with the pool that they are picked from.
 
-    def __init__(self, path: str | Path, *, embedder: str | None = None) -> None:
+    Make one with `Bank.create`, or open one with `Bank.open`. Several processes can write to one bank. A
+    `Bank` sees what the others wrote when it next writes itself.
+
+    Example:
+        >>> texts = ["Where is my parcel?", "My order is late", "I was charged twice", "Refund my card"]
+        >>> bank = icl.Bank.create("shop", texts, labels=["delivery", "billing"], embedder=MINILM)
+        >>> bank.add("Where is my parcel?", "delivery").added + bank.add("Refund my card", "billing").added
+        2
+        >>> bank.predictor().predict(["Has my package been sent?"])[0].output
+        'delivery'
+    """
+
+    def __init__(self, path: str | Path, *, embedder: EncoderSpec | None = None) -> None:
         self.path = user_path(path).absolute()
-        self._store = Store(self.path)
-        self._chosen_embedder = embedder
-
-    @classmethod
-    def open(cls, path: str | Path, *, embedder: str | None = None) -> Self:
-        """`embedder` is needed only where the bank's own is a Python class, or a folder that has moved."""
-        return cls(path, embedder=embedder)
+        self._store = BankStore(self.path)
+        self._given_embedder = embedder
 
     @classmethod
     def create(
         cls,
         path: str | Path,
-        pool: str | Path,
+        pool: Source,
         *,
-        task: str | Path | None = None,
+        task: TaskSource | None = None,
         text: str | Sequence[str] | None = None,
-        labels: Sequence[str] | None = None,
+        labels: Iterable[str] | None = None,
         id_column: str | None = None,
         label_column: str | None = None,
-        embedder: str = DEFAULT_EMBEDDER,
+        embedder: EncoderSpec = DEFAULT_EMBEDDER,
         ray: str | None = None,
     ) -> Self:
-        """Give a `task`, or the `text` columns with `labels`. With `label_column=""`, no label is read.
+        """Creates a bank, and embeds its pool. This is `icl init`.
 
-        `ray` is the address of a cluster to embed the pool on.
+        Args:
+            path: The bank's folder. It must be new or empty.
+            pool: The unlabelled rows: a file, `hf:ID`, a DataFrame, a `datasets.Dataset`, or a list of texts
+                or of dicts.
+            task: A built-in task's name, a task file, a dict of its keys, or an `icl.Task`. Leave it out to
+                give `text` and `labels` instead.
+            text: The input column, or several. For a pool in memory it defaults to "text".
+            labels: The classes. Without them, outputs are free text.
+            id_column: The column of ids. By default `id` if it is usable, or else made from the texts.
+            label_column: The column of labels that the pool already has, or "" to read none. By default the
+                task's output column is read if it is only partly filled.
+            embedder: A sentence-transformers model's id or folder, `my_module:MyClass`, or any object with a
+                method `encode(texts)`. A class or an object must be given again to `Bank.open`.
+            ray: The address of a Ray cluster to embed the pool on.
+
+        Returns:
+            The open bank.
+
+        Raises:
+            IclError: If the folder is in use, the pool lacks a column or has an unknown label, or the
+                embedder fails.
+
+        Example:
+            >>> import pandas
+            >>> frame = pandas.DataFrame({"body": ["Where is it?", "Refund me"], "label": ["delivery", None]})
+            >>> icl.Bank.create("inbox", frame, text="body", labels=["delivery", "billing"], embedder=MINILM)
+            Bank('...inbox': 1 labelled, 0 pending, a pool of 2)
         """
-        chosen = bank_task(task, text, labels)
-        create_bank(user_path(path), str(pool), chosen, id_column, label_column, embedder, ray)
+        if task is None and text is None and not is_path(pool):
+            text = "text"
+        resolved_task, folder = bank_task(task, text, labels), user_path(path)
+        require_unused(folder)
+        imported = import_pool(pool, resolved_task, id_column, label_column)
+        create_bank(folder, resolved_task, imported, Embedder(embedder).on_ray(ray))
         return cls(path, embedder=embedder)
+
+    @classmethod
+    def open(cls, path: str | Path, *, embedder: EncoderSpec | None = None) -> Self:
+        """Opens a bank.
+
+        Args:
+            path: The bank's folder.
+            embedder: The bank's own embedder. It is needed only if that is a Python class or object, or a
+                folder that has moved, and only by the calls that embed. They check that it is the same.
+
+        Returns:
+            The bank.
+
+        Raises:
+            IclError: If the folder is not a bank, is damaged, or has a newer format.
+
+        Example:
+            >>> icl.Bank.open("tickets")
+            Bank('...tickets': ... labelled, 0 pending, a pool of ...)
+        """
+        return cls(path, embedder=embedder)
+
+    def __repr__(self) -> str:
+        counts = (
+            f"{len(self.demonstrations)} labelled, {len(self.pending)} pending, a pool of {self.pool_size:,}"
+        )
+        return f"Bank({str(self.path)!r}: {counts})"
+
+    def _repr_html_(self) -> str:
+        return html_table([demo.as_row() for demo in self.demonstrations], repr(self))
 
     @property
     def task(self) -> Task:
+        """The bank's `icl.Task`."""
         return self._store.task
 
     @property
-    def demonstrations(self) -> list[Demonstration]:
-        """The labelled examples, without the hold-out."""
-        return self._store.labelled()
+    def demonstrations(self) -> RecordList[Demonstration]:
+        """The labelled examples, without the hold-out, as a list. Its `to_frame()` gives a DataFrame."""
+        return RecordList(self._store.state.labelled())
 
     @property
-    def pending(self) -> list[Example]:
-        """The examples that were offered, and are neither labelled nor skipped."""
-        return self._store.pending()
+    def pending(self) -> RecordList[Example]:
+        """The examples that were offered, and are neither labelled nor skipped, as such a list."""
+        return RecordList(self._store.state.pending())
 
     @property
     def pool_size(self) -> int:
+        """The number of rows in the pool."""
         return self._store.manifest.pool.rows
 
     @property
@@ -91,114 +173,256 @@ class Bank:
         """The bank's defaults for `smooth`, `calibrate` and `blend`."""
         return self._store.manifest.pipeline
 
-    @cached_property
-    def space(self) -> EmbeddingSpace:
-        return serving_space(self._store, self._embedder)
-
     def select(
         self,
         n: int,
-        method: str = "auto",
+        method: str | Selector = "auto",
         *,
-        model: str | None = None,
+        model: ModelSource | None = None,
         model_settings: Mapping[str, Any] | None = None,
-        pool: str | Path | None = None,
+        pool: Source | None = None,
         seed: int = 0,
         holdout: bool = False,
         ray: str | None = None,
         **settings: Any,
     ) -> Round:
-        """Offer up to `n` more examples, and write their sheet. `settings` are the method's."""
+        """Picks the next examples to label, and writes their sheet. This is `icl select`.
+
+        Args:
+            n: How many examples to pick.
+            method: A method's name, `my_module:MyClass`, or an `icl.Selector`.
+            model: For a method that asks a model: its spec, or an `icl.Learner`. By default the method's own
+                choice, which for most is "knn".
+            model_settings: The settings of that spec.
+            pool: A newer pool, in any form that `create` takes. It replaces the old one, and the labels stay.
+            seed: The seed of the method's random draws, and of its model's training.
+            holdout: Whether to draw a random sample for `status` to estimate accuracy on.
+            ray: The address of a Ray cluster to embed the pool on.
+            **settings: The method's settings, such as `k=50`.
+
+        Returns:
+            The `icl.Round`. A method that works in stages may offer fewer than `n` examples.
+
+        Raises:
+            IclError: If a setting is wrong, if no text is left to pick, or if the method needs labels that
+                are still pending.
+
+        Example:
+            >>> bank = icl.Bank.open("tickets")
+            >>> bank.select(4, "mfl").examples == bank.pending
+            True
+        """
         if holdout and (method not in ("auto", "random") or settings):
             raise IclError("A hold-out is always drawn at random. Leave the method and its settings out.")
         if not (is_integer(n) and n > 0 and is_integer(seed)):
             raise IclError(f"n must be a whole number above 0, and the seed whole. Got {n!r} and {seed!r}.")
-        selector = rounds.Holdout() if holdout else load_selector(method, **settings)
-        method, store = rounds.HOLDOUT if holdout else method, self._store
-        with store.locked("select"):
-            self._forget()
-            learner = rounds.selecting_learner(store, method, selector, model, dict(model_settings or {}))
-            embedder = self._embedder.on(ray)
+        request = RoundRequest(
+            count=int(n),
+            selector=HoldoutSelector() if holdout else load_selector(method, **settings),
+            method=HOLDOUT if holdout else name_of(method),
+            settings=plain_numbers(settings),
+            model=model,
+            model_settings=model_settings or {},
+            seed=int(seed),
+        )
+        with self._store.locked("select"):
+            self._forget_labels()
+            learner = load_selecting_learner(self._store, request)
+            embedder = self._embedder.on_ray(ray)
             if pool is not None:
-                replace_pool(store, str(pool), embedder)
-            picks, remaining = rounds.choose(store, embedder, n, method, selector, learner, seed)
-            facts = {"method": method, "settings": settings, "model": model, "seed": int(seed)}
-            return rounds.offer(store, picks, holdout=holdout, remaining=remaining, **facts)
+                replace_pool(self._store, pool, embedder)
+            return run_round(self._store, StoredPool(self._store, embedder), request, learner)
 
-    def label(self, labels: Mapping[str, str] | str | Path, *, new_classes: Sequence[str] = ()) -> Recorded:
-        """Record labels by id, or those in a sheet or a Label Studio export: all of them, or none."""
-        if isinstance(labels, Mapping):
-            _require_text(*labels, *labels.values())
-            return self._record(
-                [Entry(f"id {key!r}", key, {}, label, exact=True) for key, label in labels.items()],
-                new_classes,
-            )
-        path = user_path(labels)
-        read = label_studio.read_export if label_studio.is_export(path) else read_sheet
-        if not (entries := list(read(path, self._store.task_with(new_classes)))):
-            notify(f"{path} has nothing under the name `label`. Was it filled in, and saved?")
-        before = {
-            demo.example.key: demo for held in (False, True) for demo in self._store.labelled(holdout=held)
-        }
-        recorded = self._record(entries, new_classes)
-        # An old sheet, read again, takes back the corrections made since.
-        if replaced := [
-            f"{demo.example.id} from {demo.output!r:.40} to {now or 'a skip'!r:.40}"
-            for key, demo in before.items()
-            if (now := self._store.answers[key].label) != demo.output
-        ]:
-            notify(f"{len(replaced)} earlier labels were replaced: {'; '.join(replaced[:PROBLEMS_SHOWN])}.")
-        return recorded
+    def label(self, labels: Any, *, new_classes: Sequence[str] = ()) -> Recorded:
+        """Records labels: all of them, or none if any is wrong. This is `icl label --from`.
+
+        Args:
+            labels: One of these:
+
+                - The path of a sheet, or of a Label Studio export.
+                - A mapping from ids to labels.
+                - A DataFrame, `datasets.Dataset` or list of dicts, with the column `label`, and `id` or the
+                  inputs. Rows without a label are passed over.
+                - A list with a label, or None, for each of `pending` in order.
+            new_classes: Classes to add to the task.
+
+        Returns:
+            An `icl.Recorded`, which counts what changed.
+
+        Raises:
+            IclError: If a label is not a class, or an id is unknown or is not that of its text.
+
+        Example:
+            >>> bank = icl.Bank.open("tickets")
+            >>> sheet = bank.select(2).to_frame()
+            >>> sheet["label"] = ["billing", "skip"]
+            >>> bank.label(sheet)
+            Recorded(added=1, corrected=0, skipped=1, unchanged=0)
+        """
+        store = self._store
+        task = task_with_classes(store.task, new_classes)
+        submissions = read_submissions(labels, task, store.manifest.pool, store.state.pending())
+        # A mapping is a deliberate correction, but an old table may undo later ones by accident.
+        return self._record(submissions, new_classes, report_replaced=not isinstance(labels, Mapping))
 
     def add(self, query: Query, label: str) -> Recorded:
-        """Record a label for any text, in the pool or not."""
-        _require_text(label)
+        """Records a label for any text, whether or not it is in the pool.
+
+        Args:
+            query: The text, or a mapping of the task's inputs.
+            label: Its label.
+
+        Returns:
+            An `icl.Recorded`.
+
+        Raises:
+            IclError: If the text is empty, or the label is not a class.
+
+        Example:
+            >>> icl.Bank.open("tickets").add("I forgot my PIN", "login").added
+            1
+        """
         fields = dict(self.task.example(query).fields)
-        return self._record([Entry("The example", "", fields, label, exact=True)])
+        return self._record([Submission("The example", "", fields, as_text(label), exact=True)])
 
     def skip(self, example_id: str) -> Recorded:
-        """It is not offered again. A label that it had is withdrawn."""
-        _require_text(example_id)
-        return self._record([Entry(f"id {example_id!r}", example_id, {}, "", skipped=True, exact=True)])
+        """Skips an example, so that it is not offered again. A label that it had is withdrawn.
+
+        Args:
+            example_id: The example's id.
+
+        Returns:
+            An `icl.Recorded`.
+
+        Raises:
+            IclError: If the bank has no such id.
+
+        Example:
+            >>> bank = icl.Bank.open("tickets")
+            >>> bank.skip(bank.select(1).examples[0].id).skipped
+            1
+        """
+        return self._record([by_id(example_id, "")._replace(skipped=True)])
 
     def reopen(self, example_id: str) -> Recorded:
-        """Take back a label or a skip, so that the example is pending."""
-        _require_text(example_id)
-        with self._store.locked():
-            self._forget()
-            answers = [Answer(example, None) for example in self._store.known() if example.id == example_id]
-            if not answers:
-                raise IclError(f"The bank has no answer for the id {example_id!r}.")
-            return self._store.record(answers)
+        """Takes back an example's label or skip, so that it is pending.
 
-    def status(self, model: str | None = None, **settings: Any) -> Status:
-        """With a labelled hold-out, it estimates the accuracy of `model`, by default knn."""
-        store, learner = self._store, None
-        if model and not store.labelled(holdout=True):
+        Args:
+            example_id: The example's id.
+
+        Returns:
+            An `icl.Recorded`.
+
+        Raises:
+            IclError: If the bank has neither offered the example nor an answer for it.
+
+        Example:
+            >>> bank = icl.Bank.open("tickets")
+            >>> example = bank.demonstrations[0].example
+            >>> bank.reopen(example.id).corrected, bank.pending == [example]
+            (1, True)
+        """
+        with self._store.locked():
+            self._forget_labels()
+            examples = [example for example in self._store.state.known() if example.id == as_text(example_id)]
+            if not examples:
+                raise IclError(f"The bank has no answer for the id {example_id!r}.")
+            return self._store.record([Reopen(examples[0])])
+
+    def status(self, model: ModelSource | None = None, **settings: Any) -> Status:
+        """Measures whether the labels are enough. This is `icl status`.
+
+        Args:
+            model: The model to score on the hold-out: its spec, or an `icl.Learner`. By default "knn", if the
+                task has classes.
+            **settings: The settings of that spec.
+
+        Returns:
+            An `icl.Status`. It has an `estimate` only if the bank has a labelled hold-out.
+
+        Raises:
+            IclError: If the model cannot be loaded, or cannot do the task.
+
+        Example:
+            >>> icl.Bank.open("tickets").status("linear").estimate["metric"]
+            'accuracy'
+        """
+        has_holdout = bool(self._store.state.labelled(holdout=True))
+        if model and not has_holdout:
             notify("There is no estimate without a labelled hold-out. Draw one with `icl select --holdout`.")
-        elif store.labelled(holdout=True) and (model or (self.task.labels and self.demonstrations)):
-            learner = load_learner(model := model or "knn", **settings)
-        return bank_status(store, bank_space(store, self._embedder), model, learner)
+        if not model and self.task.output_type.has_classes and self.demonstrations:
+            model = "knn"
+        learner = load_learner(model, **settings) if model and has_holdout else None
+        return bank_status(self._store, self._stored_pool(), name_of(model), learner)
 
     def picture(self, path: str | Path | None = None) -> Path | None:
-        """Draw the pool with the picks marked, by default as pool.png in the bank. None without a pool."""
-        if not has_pool(self._store):
+        """Plots the pool on its first two principal components, with the picks marked.
+
+        Args:
+            path: The image file. By default pool.png in the bank's folder.
+
+        Returns:
+            The file's path, or None if the bank's copy of the pool was deleted.
+
+        Raises:
+            IclError: If the file cannot be written.
+
+        Example:
+            >>> icl.Bank.open("tickets").picture().name
+            'pool.png'
+        """
+        if not (pool := self._stored_pool()).has_rows:
             return None
         target = self.path / "pool.png" if path is None else user_path(path)
-        plot_pool(self._store, bank_space(self._store, self._embedder), target)
+        plot_pool(pool, self._store.state, target)
         return target
 
-    def predictor(self, model: str = "knn", **settings: Any) -> Predictor:
-        """What a study would measure for this model spec, fitted to the labels as they are now."""
+    def predictor(self, model: ModelSource = "knn", **settings: Any) -> Predictor:
+        """Fits a model to the labels as they are now.
+
+        Args:
+            model: A spec such as "knn", "finetune:" or "hf:ID", or an `icl.Learner` or `icl.Engine`.
+            **settings: The settings of that spec.
+
+        Returns:
+            An `icl.Predictor`. Later labels do not change it.
+
+        Raises:
+            IclError: If the model cannot be loaded, or cannot do the task.
+
+        Example:
+            >>> predictor = icl.Bank.open("tickets").predictor("knn", temperature=0.05)
+            >>> predictor.predict(["I cannot log in"])[0].output
+            'login'
+        """
         learner = load_learner(model, **settings)
         learner.check(self.task)
-        return learner.fit(self._labelled())
+        return learner.fit(self._labelled_set_with_notice())
 
     def predict_rows(
-        self, source: str | Path, model: str = "knn", *, show_prompt: bool = False, **settings: Any
+        self, source: Source, model: ModelSource = "knn", *, show_prompt: bool = False, **settings: Any
     ) -> Iterator[dict[str, Any]]:
-        """A row for each row of a table, as they are predicted."""
-        queries = read_queries(str(source), self.task, self._store.manifest.pool.id_column)
+        """Predicts for a table of any length, row by row. This is `icl predict` on a file.
+
+        Args:
+            source: The queries, in any form that `create` takes for a pool.
+            model: A spec, or an `icl.Learner` or `icl.Engine`.
+            show_prompt: Whether to add each row's `prompt`.
+            **settings: The settings of that spec.
+
+        Returns:
+            An iterator of dicts, with the `id`, the inputs, `output`, `status`, `probability`,
+            `probabilities` and `demonstration_ids`.
+
+        Raises:
+            IclError: If the model cannot be loaded, or, while iterating, if a row cannot be read.
+
+        Example:
+            >>> rows = icl.Bank.open("tickets").predict_rows([{"id": "q1", "text": "I cannot log in"}])
+            >>> [(row["id"], row["output"]) for row in rows]
+            [('q1', 'login')]
+        """
+        queries = read_queries(source, self.task, self._store.manifest.pool.id_column)
         return prediction_rows(self.predictor(model, **settings), queries, show_prompt)
 
     def prompter(
@@ -208,76 +432,169 @@ class Bank:
         tokenizer: str | None = None,
         max_shots: int | None = None,
         max_new_tokens: int | None = None,
+        retrieval: RetrieverSpec = DEFAULT_RETRIEVER,
     ) -> Prompter:
-        """Gives packed text or chat messages for any client, and reads its replies."""
-        return Prompter(self._labelled(), max_context, tokenizer, max_shots, max_new_tokens)
+        """Gives a builder of prompts, for a model that you call yourself.
 
-    def nearest(self, queries: Iterable[Query], k: int = 4) -> list[list[Demonstration]]:
-        """For each query, its `k` most similar demonstrations, the most similar last."""
+        Args:
+            max_context: The most tokens of a prompt together with its reply.
+            tokenizer: The hub id or folder of the model's tokenizer. Without one, tokens are overestimated.
+            max_shots: The most demonstrations in a prompt. By default as many as fit.
+            max_new_tokens: The room to leave for the reply. By default the task's.
+            retrieval: What ranks the demonstrations, as for `icl.FewShot`.
+
+        Returns:
+            A prompter, with `text(query)`, `messages(query)` and `parse(reply, query)`.
+
+        Raises:
+            IclError: If a setting is wrong, or the tokenizer cannot be loaded.
+
+        Example:
+            >>> prompter = icl.Bank.open("tickets").prompter(max_context=1000, max_shots=2)
+            >>> len(prompter.messages("Where is my parcel?"))
+            5
+        """
+        return Prompter(
+            self._labelled_set_with_notice(), max_context, tokenizer, max_shots, max_new_tokens, retrieval
+        )
+
+    def nearest(
+        self, queries: Queries, k: int = 4, *, retrieval: RetrieverSpec = DEFAULT_RETRIEVER
+    ) -> list[list[Demonstration]]:
+        """Retrieves demonstrations for each query.
+
+        Args:
+            queries: A list of texts or of dicts, or a DataFrame or `datasets.Dataset` with the task's inputs.
+            k: How many demonstrations to give for each.
+            retrieval: What ranks the demonstrations, as for `icl.FewShot`. By default their similarity.
+
+        Returns:
+            For each query, up to `k` demonstrations in prompt order: the most similar is the last.
+
+        Raises:
+            IclError: If `k` is not a whole number, or a query lacks an input.
+
+        Example:
+            >>> icl.Bank.open("tickets").nearest(["I cannot log in"], k=2)[0][-1].output
+            'login'
+        """
         if not is_integer(k) or k < 0:
             raise IclError(f"k must be a whole number, 0 or more. Got {k!r}.")
-        return self._nearest(queries, k)
+        rankings = self._prepared_retriever(retrieval).retrieve(as_examples(self.task, queries))
+        return [list(islice(ranking, k))[::-1] for ranking in rankings]
 
     def export(self, path: str | Path, format: str, *, holdout: bool = False, k: int | None = None) -> int:
-        """Write the demonstrations, or the `holdout`. Returns the number of rows, tasks or nodes."""
-        if format not in EXPORT_FORMATS:
-            raise IclError(f"Unknown format {format!r}. {suggest(format, EXPORT_FORMATS)}")
-        if (holdout and format not in TABLE_FORMATS) or (k is not None and format != "graphml"):
-            raise IclError("holdout goes with jsonl, csv or parquet, and k with graphml.")
-        protect(self.path, target := user_path(path))
-        if (ending := target.suffix.lower()[1:]) != format and ending in (*TABLE_FORMATS, "xlsx", "graphml"):
-            raise IclError(f"{target} would hold {format}, and not what its name says. Use another ending.")
-        if target.name == self._store.manifest.pool.name and target.exists():
-            raise IclError(f"{target} has the name of the bank's pool, and would be lost. Use another name.")
+        """Writes the labels or the pool's graph to a file. This is `icl export`.
+
+        Args:
+            path: The file to write.
+            format: "jsonl", "csv" or "parquet" for the demonstrations; "label-studio" for the pending and
+                labelled examples as tasks; "graphml" for the vote graph.
+            holdout: Whether to write the hold-out in place of the demonstrations.
+            k: For "graphml", the number of edges from each text.
+
+        Returns:
+            The number of rows, tasks or nodes.
+
+        Raises:
+            IclError: If the arguments do not go together, or the file is one that the bank needs.
+
+        Example:
+            >>> bank = icl.Bank.open("tickets")
+            >>> bank.export("labels.jsonl", "jsonl") == len(bank.demonstrations)
+            True
+        """
+        target = user_path(path)
+        export.check_export(self._store, target, format, holdout, k)
         if format == "graphml":
             return export.write_graphml(self.graph(k), target)
         return export.write_labels(self._store, target, format, holdout)
 
     def to_dataset(self, *, holdout: bool = False) -> Any:
-        """A Hugging Face `Dataset`."""
+        """Gives the demonstrations as a Hugging Face data set.
+
+        Args:
+            holdout: Whether to give the hold-out instead.
+
+        Returns:
+            A `datasets.Dataset` with the id, the inputs and `label`, which for classes is a `ClassLabel`.
+
+        Example:
+            >>> icl.Bank.open("tickets").to_dataset().features["label"].names
+            ['delivery', 'billing', 'login']
+        """
         return export.as_dataset(self._store, holdout)
 
     def graph(self, k: int | None = None) -> Any:
-        """The pool's vote graph, as a `networkx.DiGraph`."""
-        return export.vote_graph(self._store, self._embedder, k)
+        """Gives the pool's vote graph, in which each text points to its nearest neighbours.
+
+        Args:
+            k: The number of edges from each text. By default 150, or fewer to keep to a million in all.
+
+        Returns:
+            A `networkx.DiGraph`. Nodes have `text`, `label` and `state`, and edges the cosine as `weight`.
+
+        Raises:
+            IclError: If the bank's copy of the pool was deleted.
+
+        Example:
+            >>> graph = icl.Bank.open("tickets").graph(k=3)
+            >>> graph.number_of_edges() == 3 * graph.number_of_nodes()
+            True
+        """
+        return export.vote_graph(self._store.state, self._stored_pool(), k)
+
+    def labelled_set(self) -> LabelledSet:
+        """What a learner's `fit` takes from a bank. It is not public."""
+        return LabelledSet(
+            self.task,
+            self._serving_pool,
+            self.demonstrations,
+            checkpoints=BankCheckpoints(self.path),
+            default_options=self.pipeline,
+        )
+
+    def _labelled_set_with_notice(self) -> LabelledSet:
+        if not self.demonstrations:
+            notify("The bank has no labels yet.")
+        return self.labelled_set()
 
     @cached_property
     def _embedder(self) -> Embedder:
-        return open_embedder(self._store, self._chosen_embedder)
+        return open_embedder(self._store, self._given_embedder)
+
+    def _stored_pool(self) -> StoredPool:
+        return StoredPool(self._store, self._embedder)
 
     @cached_property
-    def _nearest(self) -> Nearest:
-        return Nearest(self._labelled())
+    def _serving_pool(self) -> ServingPool:
+        return ServingPool(self._store, self._embedder)
 
-    def _labelled(self) -> LabelledSet:
-        if not self.demonstrations:
-            notify("The bank has no labels yet.")
-        return LabelledSet(
-            self.task,
-            self.space,
-            self.demonstrations,
-            checkpoints=BankCheckpoints(self.path),
-            pipeline=self.pipeline,
-        )
+    @cached_property
+    def _retrievers_by_name(self) -> dict[str, PreparedRetriever]:
+        return {}
 
-    def _forget(self) -> None:
-        for name in "space", "_nearest":
+    def _prepared_retriever(self, retrieval: RetrieverSpec) -> PreparedRetriever:
+        """One that is given by name keeps its index for later calls, since adapters ask query by query."""
+        if isinstance(retrieval, str) and retrieval in self._retrievers_by_name:
+            return self._retrievers_by_name[retrieval]
+        labelled = self._labelled_set_with_notice()
+        prepared = prepare_retriever(load_retriever(retrieval), labelled, smooth=self.pipeline.smooth)
+        if isinstance(retrieval, str):
+            self._retrievers_by_name[retrieval] = prepared
+        return prepared
+
+    def _forget_labels(self) -> None:
+        """Drops what was computed from the labels, which are about to change."""
+        for name in "_serving_pool", "_retrievers_by_name":
             self.__dict__.pop(name, None)
 
-    def _record(self, entries: Sequence[Entry], new_classes: Sequence[str] = ()) -> Recorded:
-        store = self._store
-        with store.locked():
-            self._forget()
-            task = store.task_with(new_classes)
-            answers = join(entries, task, store.known(), lambda: load_pool(store) if has_pool(store) else [])
-            if task.labels != store.task.labels:
-                store.update(task=task)
-                if task.instruction:
-                    notify("If the instruction in bank.json lists the classes, add the new one there too.")
-            return store.record(answers)
-
-
-def _require_text(*values: object) -> None:
-    for value in values:
-        if not isinstance(value, str):
-            raise IclError(f"Ids and labels are text. Got {value!r:.40}.")
+    def _record(
+        self,
+        submissions: Sequence[Submission],
+        new_classes: Sequence[str] = (),
+        *,
+        report_replaced: bool = False,
+    ) -> Recorded:
+        self._forget_labels()
+        return record_submissions(self._store, submissions, new_classes, report_replaced=report_replaced)

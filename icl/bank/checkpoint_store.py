@@ -1,4 +1,4 @@
-"""A bank's trained models: for each recipe, that of the present labels and the one that selected last."""
+"""Keeps a bank's trained models in its own folder, so that they travel with it."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,6 +12,11 @@ from icl.learners.checkpoint_store import CachedCheckpoints, Trainer, labels_dig
 
 
 class BankCheckpoints:
+    """For each recipe it keeps two models: that of the present labels, and the last one that selected.
+
+    PromptAL trains each model from the one that selected before it. `selecting` marks a model as that one.
+    """
+
     def __init__(self, bank: Path, *, selecting: bool = False) -> None:
         self._bank = bank
         self._selecting = selecting
@@ -24,17 +29,20 @@ class BankCheckpoints:
                 f"{self._bank / 'models'} leads out of the bank, so the trained model is kept in the cache."
             )
             return CachedCheckpoints().fetch(trainer, demonstrations)
-        path, mark = folder / f"{labels_digest(demonstrations)}.safetensors", folder / "selected.txt"
+        path = folder / f"{labels_digest(demonstrations)}.safetensors"
+        last_selected = folder / "selected.txt"
         stored = list(folder.glob("*.safetensors"))
-        marked = mark.read_bytes() if trainer.uses_previous and mark.is_file() else None
-        previous = next((file for file in stored if file.name.encode() == marked), None)
+        previous_name = (
+            last_selected.read_bytes() if trainer.uses_previous and last_selected.is_file() else None
+        )
+        previous = next((file for file in stored if file.name.encode() == previous_name), None)
         if path not in stored:
             if not self._is_writable():
                 notify(f"{self._bank} cannot be written, so the trained model is kept in the cache.")
                 return CachedCheckpoints().fetch(trainer, demonstrations)
             trainer.train(demonstrations, previous, path)
         if self._selecting:
-            write_atomic(mark, path.name)
+            write_atomic(last_selected, path.name)
             previous = None
         for outdated in set(stored) - {path, previous}:
             with suppress(OSError):

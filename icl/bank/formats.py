@@ -1,16 +1,17 @@
-"""What a bank's files hold."""
+"""The schemas of a bank's JSON files, and reading and writing them."""
 
 import json
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from icl.bank.events import Answer, Event, HoldOut, Label, Reopen, Skip
 from icl.core.errors import IclError, validating
-from icl.core.files import reading, stored_bytes
+from icl.core.files import reading, stored_bytes, write_json
 from icl.core.records import Example
-from icl.learners.inference_options import PLAIN, InferenceOptions
+from icl.learners.inference_options import ALL_OFF, InferenceOptions
 from icl.tasks.task import Task
 
 FORMAT = 2
@@ -30,7 +31,7 @@ class EmbedderRecord(_Stored):
 
 
 class PoolRecord(_Stored):
-    """`name` is the source's file name, for people. `digest` names the bank's own copy."""
+    """The pool's source and size. `name` is for people, and `digest` is in the names of the pool's files."""
 
     name: str
     digest: str = Field(pattern=r"^[0-9a-f]{12}$")
@@ -40,16 +41,18 @@ class PoolRecord(_Stored):
 
 
 class Manifest(_Stored):
-    """bank.json. Format 1 has no `pipeline`, and is plain."""
+    """bank.json. Format 1 has no `pipeline`, so all of those options are off."""
 
     format: int
     task: Task
     embedder: EmbedderRecord
     pool: PoolRecord
-    pipeline: InferenceOptions = PLAIN
+    pipeline: InferenceOptions = ALL_OFF
 
 
 class Item(_Stored):
+    """A stored example."""
+
     id: str
     fields: dict[str, str]
 
@@ -63,12 +66,25 @@ class Item(_Stored):
 
 
 class LogLine(Item):
-    """A line of labels.jsonl. Without a label it is a skip, or else takes back the text's earlier line."""
+    """A line of labels.jsonl: a label, a skip, or with neither, an answer that is taken back."""
 
     label: str | None
     skipped: bool = False
     holdout: bool = False
     time: str = Field(default_factory=_now)
+
+    @classmethod
+    def of(cls, answer: Answer, holdout: bool = False) -> Self:
+        example, label = answer.example, answer.label if isinstance(answer, Label) else None
+        skipped = isinstance(answer, Skip)
+        return cls(id=example.id, fields=dict(example.fields), label=label, skipped=skipped, holdout=holdout)
+
+    def events(self, task: Task, place: str) -> list[Event]:
+        example = self.example(task, place)
+        answer: Answer = Skip(example) if self.skipped else Reopen(example)
+        if self.label is not None:
+            answer = Label(example, self.label)
+        return [HoldOut(example), answer] if self.holdout else [answer]
 
 
 class RoundRecord(_Stored):
@@ -102,3 +118,11 @@ def read_stored(path: Path, kind: type[Stored]) -> Stored:
         )
     with validating(path):
         return kind.model_validate(content)
+
+
+def write_manifest(bank: Path, manifest: Manifest) -> None:
+    content = manifest.model_dump(mode="json", exclude={"task": {"data"}})
+    # A bank of format 1 stays as it is.
+    if "pipeline" not in manifest.model_fields_set:
+        del content["pipeline"]
+    write_json(bank / "bank.json", content)

@@ -1,4 +1,4 @@
-"""labels.jsonl: only ever appended to, and on the disk before a label is acknowledged."""
+"""Reads and appends to labels.jsonl. A label is on the disk before the call that records it returns."""
 
 import json
 import os
@@ -12,10 +12,10 @@ from icl.core.files import reading, stored_bytes, writing
 
 
 def read_log(path: Path) -> Iterator[tuple[str, LogLine]]:
-    """Each line with its place. A last line that a crash cut short was never acknowledged, and is ignored."""
+    """Each line with its place. A last line that a crash cut short is ignored: its call never returned."""
     with reading(path):
         content = stored_bytes(path)
-        lines = content[: _whole_length(content)].decode("utf-8-sig").split("\n")
+        lines = content[: _length_of_complete_lines(content)].decode("utf-8-sig").split("\n")
     for number, line in enumerate(lines, 1):
         if line.strip():
             place = f"{path}, line {number}"
@@ -24,12 +24,12 @@ def read_log(path: Path) -> Iterator[tuple[str, LogLine]]:
 
 
 def append_log(path: Path, lines: Sequence[LogLine]) -> None:
-    """The caller holds the bank's lock. If the write fails, the log is as it was."""
+    """Appends the lines, or none of them if the write fails. The caller holds the bank's lock."""
     records = (line.model_dump(exclude_defaults=True) | {"time": line.time} for line in lines)
     addition = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records).encode()
     with writing(path), path.open("r+b", buffering=0) as file:
         content = file.readall()
-        end = _whole_length(content)
+        end = _length_of_complete_lines(content)
         if content[end:].strip():
             notify(f"{path} ended in an unfinished line, which is dropped: {content[end:]!r:.200}")
         if not content.endswith(b"\n", 0, end) and end:
@@ -45,8 +45,8 @@ def append_log(path: Path, lines: Sequence[LogLine]) -> None:
             raise
 
 
-def _whole_length(content: bytes) -> int:
-    """An editor may save the last line without a line break, so that alone does not make it unfinished."""
+def _length_of_complete_lines(content: bytes) -> int:
+    """The last line is complete if it is valid JSON, since an editor may save it without a line break."""
     start = content.rfind(b"\n") + 1
     try:
         json.loads(content[start:])

@@ -1,64 +1,68 @@
-"""Predictions as rows, for a file of any length."""
+"""Predicts for a table of queries of any length, and gives each prediction as a row."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
 from icl.core.errors import IclError, notify
-from icl.core.records import Example
-from icl.data.tables import read_rows
-from icl.learners.base import Predictor
-from icl.learners.fewshot import FewShotPredictor
+from icl.core.records import Example, Prediction
+from icl.data.tables import Source
+from icl.learners.predictor import Predictor
 from icl.prompts.render import as_text
+from icl.tasks.reading import read_examples
 from icl.tasks.task import Task
 
 ROWS_AT_ONCE = 1024
-_CUTS = {
+#: By the flag of a prediction that each is about.
+_NOTICES = {
     "cut_off": "Outputs are cut off, the first at id {}. Allow more: --set max_new_tokens=N.",
     "shortened": "Queries are shortened to fit the context, the first at id {}.",
 }
+_OUTPUT_COLUMNS = ("output", "status", "probability", "probabilities", "demonstration_ids", "prompt")
 
 
-def read_queries(source: str, task: Task, id_column: str | None) -> Iterator[Example]:
-    """A row without an id goes by its number."""
+def read_queries(source: Source, task: Task, id_column: str | None) -> Iterator[Example]:
+    """A row without an id gets its number, from 1."""
     id_column = id_column or "id"
-    for number, place, cells in read_rows(source, task.inputs, [id_column], split="test"):
-        yield Example(cells.get(id_column) or str(number), task.normalize_inputs(cells, place))
+    for example, _, cells in read_examples(source, task, optional=[id_column], split="test"):
+        yield Example(cells.get(id_column) or example.id, example.fields)
 
 
 def prediction_columns(task: Task, with_prompt: bool) -> dict[str, object]:
-    """Each column with a value of its type."""
-    own: dict[str, object] = {"output": "", "status": "", "probability": 0.0}
-    own["probabilities"] = dict.fromkeys(task.labels, 0.0) or ""
-    own |= {"demonstration_ids": [""], **({"prompt": ""} if with_prompt else {})}
-    return {"id": "", **{_input_column(name): "" for name in task.inputs}, **own}
-
-
-def _input_column(name: str) -> str:
-    taken = name in ("output", "status", "probability", "probabilities", "demonstration_ids", "prompt")
-    return f"input_{name}" if taken else name
+    """Each column of `prediction_rows` with a sample value, from which Parquet takes its type."""
+    columns: dict[str, object] = {"id": "", **{_input_column(name): "" for name in task.inputs}}
+    columns |= {"output": "", "status": "", "probability": 0.0}
+    columns |= {"probabilities": dict.fromkeys(task.labels, 0.0) or "", "demonstration_ids": [""]}
+    return columns | {"prompt": ""} if with_prompt else columns
 
 
 def prediction_rows(
     predictor: Predictor, queries: Iterable[Example], with_prompt: bool
 ) -> Iterator[dict[str, Any]]:
     """One row for each query, in order."""
-    if with_prompt and not isinstance(predictor, FewShotPredictor):
+    if with_prompt and not predictor.gives_prompts:
         raise IclError("Only a language model has a prompt to show.")
     stream = iter(queries)
-    untold = dict(_CUTS)
+    unsent_notices = dict(_NOTICES)
     while batch := list(islice(stream, ROWS_AT_ONCE)):
         for query, prediction in zip(batch, predictor.predict(batch), strict=True):
-            for cut in [cut for cut in untold if getattr(prediction, cut)]:
-                notify(untold.pop(cut).format(query.id))
-            probabilities = prediction.probabilities
-            yield {
-                "id": query.id,
-                **{_input_column(name): text for name, text in query.fields.items()},
-                "output": prediction.output,
-                "status": prediction.status,
-                "probability": probabilities.get(prediction.output or "") if probabilities else None,
-                "probabilities": probabilities if predictor.task.labels else None,
-                "demonstration_ids": list(prediction.demonstration_ids),
-                **({"prompt": prediction.prompt and as_text(prediction.prompt)} if with_prompt else {}),
-            }
+            for flag in [flag for flag in unsent_notices if getattr(prediction, flag)]:
+                notify(unsent_notices.pop(flag).format(query.id))
+            yield _as_row(query, prediction, predictor.task, with_prompt)
+
+
+def _as_row(query: Example, prediction: Prediction, task: Task, with_prompt: bool) -> dict[str, Any]:
+    row = {"id": query.id, **{_input_column(name): text for name, text in query.fields.items()}}
+    row |= prediction.as_row()
+    # The choices of a question differ from row to row, and so cannot be columns.
+    details: dict[str, Any] = {
+        "probabilities": prediction.probabilities if task.output_type.has_classes else None
+    }
+    details["demonstration_ids"] = list(prediction.demonstration_ids)
+    if with_prompt:
+        details["prompt"] = prediction.prompt and as_text(prediction.prompt)
+    return row | details
+
+
+def _input_column(name: str) -> str:
+    return f"input_{name}" if name in _OUTPUT_COLUMNS else name

@@ -1,21 +1,22 @@
-"""Packed prompts for a client of your own."""
+"""Builds packed prompts for a client of your own, and reads its replies."""
 
-from collections.abc import Iterable, Sequence
-from functools import cache
-from itertools import islice
+from collections.abc import Sequence
 
-from icl.core.records import Demonstration, Message, Prompt
-from icl.learners.base import Labelled, Query, as_examples
-from icl.learners.fewshot import FewShot, FewShotPredictor
+from icl.core.errors import ContextOverflowError, notify
+from icl.core.records import Message, Prompt
+from icl.learners.fewshot import FewShot
+from icl.learners.labelled_set import LabelledSet
+from icl.learners.prompt_builder import PromptBuilder
 from icl.models.engine import Engine
 from icl.models.estimate import estimate_tokens
 from icl.models.tokenizer import Tokenizer
 from icl.prompts.parsing import parse_reply
-from icl.retrieval.retriever import Retriever
+from icl.retrieval.registry import RetrieverSpec
+from icl.tasks.task import Query
 
 
 class _CountingEngine(Engine):
-    """An engine that only counts."""
+    """Stands in for the user's model. It counts tokens, and is never asked anything."""
 
     def __init__(self, max_context: int, chat: bool, tokenizer: Tokenizer | None) -> None:
         self.max_context = max_context
@@ -27,51 +28,116 @@ class _CountingEngine(Engine):
 
 
 class Prompter:
-    """Leaves `max_new_tokens` of `max_context` for the reply. Without a `tokenizer`, it counts cautiously."""
+    """Gives the prompts that `icl.FewShot` would send to a model that generates. `Bank.prompter` makes one.
+
+    Example:
+        >>> prompter = icl.Bank.open("tickets").prompter(max_shots=1)
+        >>> print(prompter.text("Where is my parcel?"))
+        Answer with one of these labels: delivery, billing, login.
+        <BLANKLINE>
+        Text: ...
+        Label: delivery
+        <BLANKLINE>
+        Text: Where is my parcel?
+        Label:
+    """
 
     def __init__(
         self,
-        labelled: Labelled,
+        labelled: LabelledSet,
         max_context: int,
         tokenizer: str | None,
         max_shots: int | None,
         max_new_tokens: int | None,
+        retrieval: RetrieverSpec,
     ) -> None:
-        self._task = labelled.task
+        self._labelled = labelled
         loaded = Tokenizer(tokenizer) if tokenizer else None
-
-        @cache
-        def predictor(chat: bool) -> FewShotPredictor:
-            engine = _CountingEngine(max_context, chat, loaded)
-            learner = FewShot(
-                engine, max_context=max_context, max_shots=max_shots, max_new_tokens=max_new_tokens
+        self._learners = {
+            chat: FewShot(
+                _CountingEngine(max_context, chat, loaded),
+                max_context=max_context,
+                max_shots=max_shots,
+                max_new_tokens=max_new_tokens,
+                retrieval=retrieval,
             )
-            return learner.fit(labelled)
-
-        self._predictor = predictor
+            for chat in (False, True)
+        }
+        self._builders: dict[bool, PromptBuilder] = {}
 
     def text(self, query: Query) -> str:
-        prompt = self._predictor(False).prompt(query)
+        """Builds a prompt for a model that continues text.
+
+        Args:
+            query: The text, or a mapping of the task's inputs.
+
+        Returns:
+            The instruction, the demonstrations that fit, and the query.
+
+        Raises:
+            IclError: If the query alone is too long for the context, and the task allows no `shorten`.
+
+        Example:
+            >>> icl.Bank.open("tickets").prompter().text("Where is my parcel?").splitlines()[-2:]
+            ['Text: Where is my parcel?', 'Label:']
+        """
+        prompt = self._build(query, chat=False)
         assert isinstance(prompt, str)
         return prompt
 
     def messages(self, query: Query) -> list[Message]:
-        prompt = self._predictor(True).prompt(query)
+        """Builds a prompt for a chat model.
+
+        Args:
+            query: The text, or a mapping of the task's inputs.
+
+        Returns:
+            Dicts with `role` and `content`: a user's and an assistant's turn for each demonstration that
+            fits, and then the query.
+
+        Raises:
+            IclError: If the query alone is too long for the context, and the task allows no `shorten`.
+
+        Example:
+            >>> messages = icl.Bank.open("tickets").prompter(max_shots=1).messages("Where is my parcel?")
+            >>> [message["role"] for message in messages]
+            ['user', 'assistant', 'user']
+        """
+        prompt = self._build(query, chat=True)
         assert isinstance(prompt, list)
         return prompt
 
     def parse(self, reply: str | None, query: Query | None = None) -> str | None:
-        """The output that a reply gives, or None if it is invalid. Choices and states need the `query`."""
-        return parse_reply(self._task, reply or "", None if query is None else self._task.example(query))
+        """Reads a model's reply.
 
+        Args:
+            reply: What the model wrote.
+            query: The query that it answers. Only multiple choice and dialogue states need it.
 
-class Nearest:
-    def __init__(self, labelled: Labelled) -> None:
-        self._task = labelled.task
-        self._demonstrations = labelled.demonstrations
-        space = labelled.space.smoothed(labelled.pipeline.smooth, len(self._demonstrations))
-        self._retriever = Retriever("similar", [one.example for one in self._demonstrations], space, 0)
+        Returns:
+            The output, or None if the reply gives none.
 
-    def __call__(self, queries: Iterable[Query], k: int) -> list[list[Demonstration]]:
-        orders = self._retriever.orders(as_examples(self._task, queries))
-        return [[self._demonstrations[row] for row in islice(order, k)][::-1] for order in orders]
+        Raises:
+            IclError: If the query is needed and is not given.
+
+        Example:
+            >>> icl.Bank.open("tickets").prompter().parse("**Delivery**.")
+            'delivery'
+        """
+        task = self._labelled.task
+        return parse_reply(task, reply or "", None if query is None else task.example(query))
+
+    def _build(self, query: Query, *, chat: bool) -> Prompt:
+        labelled, learner = self._labelled, self._learners[chat]
+        if chat not in self._builders:
+            packer, smooth = learner.prompting(labelled.task).packer, labelled.default_options.smooth
+            self._builders[chat] = PromptBuilder(learner.retriever, labelled, packer, smooth=smooth)
+        (packed,) = self._builders[chat].build([labelled.task.example(query)], [None])
+        context = f"the context of {learner.max_context} tokens"
+        if packed is None:
+            raise ContextOverflowError(f"The query alone is over {context}.")
+        if packed.shortened:
+            notify(f"The query's end was cut off to fit {context}.")
+        elif labelled.demonstrations and not packed.demonstrations and learner.max_shots != 0:
+            notify(f"No demonstration fits beside the query in {context}.")
+        return packed.prompt

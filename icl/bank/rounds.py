@@ -1,113 +1,112 @@
-"""Choosing the next examples to label, with the selectors that studies use."""
+"""Picks a bank's next round of examples to label, and writes its sheet."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from icl.bank.checkpoint_store import BankCheckpoints
 from icl.bank.formats import Item, RoundRecord
-from icl.bank.pool import load_pool
+from icl.bank.records import Round
 from icl.bank.sheets import write_sheet
-from icl.bank.store import Round, Store
-from icl.bank.vectors import bank_space, stored_mean
+from icl.bank.store import BankStore
+from icl.bank.stored_pool import StoredPool
 from icl.core.errors import IclError, notify
 from icl.core.files import write_json
 from icl.core.hashing import generator
-from icl.core.records import Example
-from icl.learners.base import LabelledSet, Learner
-from icl.learners.registry import backbone_of, load_learner
-from icl.retrieval.embedder import Embedder
-from icl.selection.acquisition import AcquisitionModel
-from icl.selection.loop import SelectionState, Selector, ask, capped, require_able
-from icl.selection.pool import TextPool
+from icl.core.registry import name_of
+from icl.learners.labelled_set import LabelledSet
+from icl.learners.learner import Learner
+from icl.learners.model_loading import ModelSource, load_learner
+from icl.learners.registry import backbone_of
+from icl.selection.loop import initial_state, selection_rounds
+from icl.selection.selector import Selector, require_compatible
+from icl.selection.state import SelectionState
 
 HOLDOUT = "hold-out"
 
 
-class Holdout(Selector):
-    """Uniform among the texts not yet offered, in an order that no `random` round shares."""
+class HoldoutSelector(Selector):
+    """Draws uniformly from the texts not yet offered, independently of the method `random`."""
 
     def propose(self, state: SelectionState, count: int) -> Sequence[int]:
-        draw = generator(state.seed, HOLDOUT, len(state.excluded)).permutation(state.available.nonzero()[0])
-        rows: list[int] = draw[:count].tolist()
+        order = generator(state.seed, HOLDOUT, len(state.excluded)).permutation(state.available.nonzero()[0])
+        rows: list[int] = order[:count].tolist()
         return rows
 
 
-def selecting_learner(
-    store: Store, method: str, selector: Selector, model: str | None, settings: dict[str, Any]
-) -> Learner | None:
-    if not selector.needs_model:
-        if model or settings:
+@dataclass(frozen=True)
+class RoundRequest:
+    """The arguments of one `Bank.select`. `method` is the selector's name, and `settings` are its own."""
+
+    count: int
+    selector: Selector
+    method: str
+    settings: Mapping[str, Any]
+    model: ModelSource | None
+    model_settings: Mapping[str, Any]
+    seed: int
+
+
+def load_selecting_learner(store: BankStore, request: RoundRequest) -> Learner | None:
+    """The learner that the method asks, or None if it asks none."""
+    method, model = request.method, request.model
+    if not request.selector.needs_model:
+        if model or request.model_settings:
             raise IclError(f"The method {method} uses no model. Leave the model and its settings out.")
         return None
-    if waiting := [example for example in store.pending() if example.key not in store.holdout_keys]:
+    if pending := store.state.pending(with_holdout=False):
         raise IclError(
-            f"{method} learns from the labels so far, and {len(waiting)} examples are still pending. "
+            f"{method} learns from the labels so far, and {len(pending)} examples are still pending. "
             "Label or skip these, then select again."
         )
     if model is None:
-        if not store.task.labels:
+        if not store.task.output_type.has_classes:
             raise IclError(f"{method} needs a language model. Name one with --model.")
-        model = selector.usual_model
+        model = request.selector.usual_model
         notify(f"{method} selects with {model}{backbone_of(model) or ''}. Use --model for another model.")
-    learner = load_learner(model, **settings)
+    learner = load_learner(model, **request.model_settings)
     learner.check(store.task)
-    require_able(selector, method, learner, model, store.task)
+    require_compatible(request.selector, method, learner, name_of(model), store.task)
     return learner
 
 
-def bank_pool(store: Store, embedder: Embedder) -> tuple[TextPool, dict[str, int]]:
-    """The pool, with the bank's examples that it lacks, and each text's first row."""
-    examples = load_pool(store)
-    keys = {example.key for example in examples}
-    examples += [example for example in store.known() if example.key not in keys]
-    rows = {example.key: row for row, example in reversed(list(enumerate(examples)))}
-    return TextPool(examples, embedder, stored_mean(store)), rows
-
-
-def choose(
-    store: Store,
-    embedder: Embedder,
-    count: int,
-    method: str,
-    selector: Selector,
-    learner: Learner | None,
-    seed: int,
-) -> tuple[list[Example], int]:
-    """The picks, and how many more the method makes once they are labelled.
-
-    Pending examples count as labelled, so that new picks keep away from them too.
-    """
-    pool, rows = bank_pool(store, embedder)
-    labels = {rows[demo.example.key]: demo.output for demo in store.labelled()}
-    pending = [rows[example.key] for example in store.pending() if example.key not in store.holdout_keys]
-    covered = dict.fromkeys([*labels, *pending])
-    excluded = [rows[example.key] for example in store.known() if rows[example.key] not in covered]
-    last = next((round for round in reversed(store.rounds) if not round.holdout), None)
-    resumed = bool(labels and last and last.method == method and last.remaining)
-    state = SelectionState(pool, list(covered), labels, seed, excluded=excluded, resumed=resumed)
-    if not state.available.any():
+def run_round(store: BankStore, pool: StoredPool, request: RoundRequest, learner: Learner | None) -> Round:
+    state = _selection_state(store, pool, request, learner)
+    available = int(state.available.sum())
+    if not available:
         raise IclError("Every text of the pool is labelled, pending or skipped. Add more with --pool.")
-    count = capped(count, state)
-    if learner:
-        setting = LabelledSet(
-            store.task,
-            bank_space(store, embedder),
-            (),
-            checkpoints=BankCheckpoints(store.path, selecting=True),
-        )
-        state = replace(state, acquisition_model=AcquisitionModel(learner, pool, setting))
-    picks = ask(selector, state, count)
-    return [pool.examples[row] for row in picks], count - len(picks)
-
-
-def offer(store: Store, examples: Sequence[Example], **facts: Any) -> Round:
-    """The sheet comes first: the round exists only once its record does."""
-    items = [Item(id=example.id, fields=dict(example.fields)) for example in examples]
-    record = RoundRecord(pool=store.manifest.pool.digest, items=items, **facts)
+    examples = [pool.examples[row] for row in next(selection_rounds(request.selector, state, request.count))]
+    record = RoundRecord(
+        method=request.method,
+        settings=dict(request.settings),
+        model=None if request.model is None else name_of(request.model),
+        seed=request.seed,
+        pool=store.manifest.pool.digest,
+        holdout=isinstance(request.selector, HoldoutSelector),
+        remaining=min(request.count, available) - len(examples),
+        items=[Item(id=example.id, fields=dict(example.fields)) for example in examples],
+    )
     with store.locked():
+        # The sheet comes first, since the round exists as soon as its record does.
         sheet = store.next_sheet()
         write_sheet(sheet, store.task, examples)
-        write_json(sheet.with_suffix(".json"), record.model_dump(mode="json"))
+        write_json(sheet.with_suffix(".json"), record.model_dump(mode="json", fallback=repr))
         store.refresh()
     return store.rounds[-1]
+
+
+def _selection_state(
+    store: BankStore, pool: StoredPool, request: RoundRequest, learner: Learner | None
+) -> SelectionState:
+    """Pending examples count as labelled, so that new picks keep away from them too."""
+    row_of = pool.row_by_text
+    labels = {row_of[demo.example.key]: demo.output for demo in store.state.labelled()}
+    pending = [row_of[example.key] for example in store.state.pending(with_holdout=False)]
+    covered = dict.fromkeys([*labels, *pending])
+    # What else the bank knows is skipped, or in the hold-out.
+    excluded = [row_of[example.key] for example in store.state.known() if row_of[example.key] not in covered]
+    last = next((earlier for earlier in reversed(store.rounds) if not earlier.holdout), None)
+    resumed = bool(labels and last and last.method == request.method and last.remaining)
+    template = LabelledSet(store.task, pool, (), request.seed, BankCheckpoints(store.path, selecting=True))
+    state = initial_state(template, learner)
+    return replace(state, labelled=list(covered), labels=labels, excluded=excluded, resumed=resumed)

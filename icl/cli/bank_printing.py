@@ -1,4 +1,4 @@
-"""A bank's status and predictions on standard output."""
+"""Prints a bank's status and predictions."""
 
 import json
 import sys
@@ -13,7 +13,7 @@ from rich.columns import Columns
 from rich.table import Table
 from rich.text import Text
 
-from icl.bank.status import NEAR, Status
+from icl.bank.status import NEAR_COSINE, Status
 from icl.cli.terminal import plain_console, printable
 from icl.core import progress
 from icl.core.errors import notify
@@ -41,7 +41,8 @@ def print_status(status: Status, picture: Path | None, as_json: bool) -> None:
         console.print(f"Classes with no example yet ({len(status.missing_classes)}): {listed}\n")
     if status.coverage:
         console.print(
-            f"{status.coverage['near']:.0%} of the pool lies near a labelled example (cosine {NEAR} or "
+            f"{status.coverage['near']:.0%} of the pool lies near a labelled example (cosine {NEAR_COSINE} "
+            "or "
             f"more). The mean cosine to the nearest is {status.coverage['mean_cosine']:.2f}.\n"
         )
     if status.disagreements:
@@ -56,13 +57,13 @@ def print_status(status: Status, picture: Path | None, as_json: bool) -> None:
                 *map(printable, (row["id"], row["text"][:100], row["label"], row["neighbours_say"]))
             )
         console.print(table)
-    console.print(_estimate(status))
+    console.print(_estimate_text(status))
     if picture:
         console.print(f"A picture of the pool: {picture}", soft_wrap=True)
 
 
-def _estimate(status: Status) -> str:
-    if not (found := status.estimate):
+def _estimate_text(status: Status) -> str:
+    if not (estimate := status.estimate):
         if status.holdout:
             return "No estimate yet: it needs demonstrations, and for free text a --model."
         return (
@@ -70,12 +71,14 @@ def _estimate(status: Status) -> str:
             "For one, label a hold-out: icl select BANK -n 100 --holdout"
         )
     text = (
-        f"Estimated {found['metric']} of {found['model']}: {found['value']:.1%} (95% interval "
-        f"{found['low']:.1%} to {found['high']:.1%}), on {found['n']} random hold-out rows."
+        f"Estimated {estimate['metric']} of {estimate['model']}: {estimate['value']:.1%} (95% interval "
+        f"{estimate['low']:.1%} to {estimate['high']:.1%}), on {estimate['n']} random hold-out rows."
     )
-    if found["unanswered"]:
-        text += f" {found['unanswered']} more are pending or skipped; if those are hard, this is too high."
-    return text + " They were drawn from an earlier pool." * bool(found["from_earlier_pool"])
+    if estimate["unanswered"]:
+        text += f" {estimate['unanswered']} more are pending or skipped; if those are hard, this is too high."
+    if estimate["from_earlier_pool"]:
+        text += " They were drawn from an earlier pool."
+    return text
 
 
 def print_prediction(row: dict[str, Any], as_json: bool) -> None:
@@ -94,7 +97,7 @@ def print_prediction(row: dict[str, Any], as_json: bool) -> None:
 def print_predictions(
     rows: Iterable[dict[str, Any]], columns: Mapping[str, object], out: Path | None, as_json: bool
 ) -> None:
-    """To `out`, or else to standard output as CSV or a JSON array."""
+    """Writes the rows to `out`, or else prints them as CSV or as a JSON array."""
     statuses: Counter[str] = Counter()
 
     def counted() -> Iterator[dict[str, Any]]:
@@ -114,5 +117,5 @@ def print_predictions(
         print("]" if statuses else "[]")
     else:
         stream_csv(sys.stdout, list(columns), counted())
-    if troubles := [f"{count} {status}" for status, count in statuses.items() if status != "ok"]:
-        notify(f"Some rows have no output: {', '.join(troubles)}.")
+    if failures := [f"{count} {status}" for status, count in statuses.items() if status != "ok"]:
+        notify(f"Some rows have no output: {', '.join(failures)}.")

@@ -24,7 +24,7 @@ from icl.cli.options import (
 from icl.core import progress
 
 
-def _report(as_json: bool, content: object, text: str) -> None:
+def _print_result(as_json: bool, content: object, text: str) -> None:
     print(json.dumps(content, default=str) if as_json else text)
 
 
@@ -57,7 +57,7 @@ def init(
         )
     rows, labelled = created.pool_size, len(created.demonstrations)
     hint = "" if labelled or ignore_labels or label_column else " (--label-column names a column of labels)"
-    _report(
+    _print_result(
         as_json,
         {"bank": bank, "pool": rows, "labelled": labelled},
         f"{bank} has a pool of {rows:,} rows, {labelled:,} of them labelled{hint}.\n"
@@ -105,7 +105,7 @@ def select(
         )
     content = {"round": picked.number, "method": picked.method, "sheet": sheet, "holdout": picked.holdout}
     ids = [example.id for example in picked.examples]
-    _report(as_json, content | {"ids": ids, "remaining": picked.remaining}, "\n".join(lines))
+    _print_result(as_json, content | {"ids": ids, "remaining": picked.remaining}, "\n".join(lines))
 
 
 def label(
@@ -125,7 +125,7 @@ def label(
     totals = {"labelled": len(opened.demonstrations), "pending": len(opened.pending)}
     changes = ", ".join(f"{count} {what}" for what, count in counts.items() if count or what == "added")
     text = f"{changes}. The bank has {totals['labelled']} demonstrations, and {totals['pending']} pending."
-    _report(as_json, counts | totals, text)
+    _print_result(as_json, counts | totals, text)
 
 
 def status(
@@ -148,12 +148,12 @@ def status(
     opened, picture = icl.Bank.open(bank, embedder=embedder), None
     options = settings(model_setting, max_context=max_context, max_shots=max_shots, base_url=base_url)
     with progress.displayed():
-        found = opened.status(model, **options)
+        bank_status = opened.status(model, **options)
         try:
             picture = opened.picture()
         except icl.IclError as error:
             notify(f"There is no picture. {error}")
-    print_status(found, picture, as_json)
+    print_status(bank_status, picture, as_json)
 
 
 def predict(
@@ -176,7 +176,7 @@ def predict(
 ) -> None:
     """Predict for one query or for a file of them."""
     from icl.bank.predicting import prediction_columns, prediction_rows
-    from icl.bank.store import protect
+    from icl.bank.store import refuse_overwriting
     from icl.cli.bank_printing import print_prediction, print_predictions
     from icl.core.records import Example
     from icl.data.writers import table_format
@@ -189,7 +189,7 @@ def predict(
         raise typer.BadParameter(f"Give --query once for each input, in this order: {', '.join(inputs)}.")
     if out:
         table_format(out)
-        protect(bank, out, Path(file or bank))
+        refuse_overwriting(bank, out, Path(file or bank))
     options = settings(model_setting, max_context=max_context, max_shots=max_shots, base_url=base_url)
     with progress.displayed():
         if query:
@@ -227,4 +227,4 @@ def export(
     if kind == "label-studio":
         content["config"] = config_file(out)
         text += f"\nIn Label Studio, paste {config_file(out)} as the labelling config, then import {out}."
-    _report(as_json, content, text)
+    _print_result(as_json, content, text)

@@ -4,8 +4,10 @@ import re
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from rich.columns import Columns
+from rich.console import Console
 from rich.text import Text
 
 from icl.bank.bank import Bank
@@ -14,114 +16,162 @@ from icl.core.errors import IclError, suggest
 from icl.core.records import Example, normalize_name
 
 #: With more classes than this, they are listed only on request.
-ALWAYS_LISTED = 12
-#: Fewer letters than this never choose a class on their own.
-SHORTEST_PART = 3
+MAX_CLASSES_LISTED = 12
+#: Fewer typed letters than this never choose a class on their own.
+MIN_TYPED_LETTERS = 3
 COMMANDS = ("skip", "undo", "quit", "list", "new")
 
 
+class _Action(NamedTuple):
+    """What a typed line asks for: one of `COMMANDS`, "label", or "" if it must be typed again."""
+
+    name: str = ""
+    argument: str = ""
+
+
 def label_in_terminal(bank: Bank) -> dict[str, int]:
-    return _Session(bank).run()
+    """Asks for each pending example's label. Returns how many were `added` and `skipped`."""
+    return _Labeller(bank).run()
 
 
-class _Session:
+class _TextInput:
+    """Reads what is typed as free text."""
+
+    instructions = "Type the output. Or /skip, /undo, /quit."
+    unknown_command = "No such command. For an output that starts with /, type //."
+
+    def __init__(self, bank: Bank, console: Console) -> None:
+        self._bank, self._console = bank, console
+
+    def show_options(self, *, requested: bool) -> None:
+        """Free text has none."""
+
+    def interpret(self, typed: str) -> _Action:
+        return self._slash_command(typed) or _Action("label", typed[1:] if typed.startswith("//") else typed)
+
+    def _slash_command(self, typed: str) -> _Action | None:
+        """None unless the line starts with a slash and a word. A command may be shortened, as in /s."""
+        word, _, rest = typed.partition(" ")
+        if not re.fullmatch("/[a-z]+", word, re.I):
+            return None
+        matches = [command for command in COMMANDS if command.startswith(word[1:].lower())]
+        if matches == ["new"] or (matches and not rest):
+            return _Action(matches[0], rest.strip())
+        self._console.print(self.unknown_command)
+        return _Action()
+
+
+class _ClassInput(_TextInput):
+    """Reads what is typed as a class: its name, its number in the last menu, or the starts of its words."""
+
+    instructions = "Type a class, or parts of its name. Or /skip, /undo, /list, /new CLASS, /quit."
+    unknown_command = "No such command."
+    _menu: Sequence[str] = ()
+
+    def show_options(self, *, requested: bool) -> None:
+        classes = list(self._bank.task.labels)
+        self._show_menu(classes if requested or len(classes) <= MAX_CLASSES_LISTED else ())
+
+    def interpret(self, typed: str) -> _Action:
+        task = self._bank.task
+        if label := task.output_type.find_class(typed):
+            return _Action("label", label)
+        if command := self._slash_command(typed):
+            return command
+        if not typed or typed.lower() in COMMANDS:
+            return _Action(typed.lower())
+        if typed.isdecimal() and self._has_numbered_menu and 0 < int(typed) <= len(self._menu):
+            return _Action("label", self._menu[int(typed) - 1])
+        matches = [label for label, word in task.labels.items() if _starts_words(typed, f"{label} {word}")]
+        if len(matches) == 1 and len(typed) >= MIN_TYPED_LETTERS:
+            return _Action("label", matches[0])
+        if matches:
+            self._show_menu(matches)
+        else:
+            self._console.print(
+                printable(f"No such class. {suggest(typed, task.labels)} To add it, type /new {typed}")
+            )
+        return _Action()
+
+    @property
+    def _has_numbered_menu(self) -> bool:
+        """Not if a class is itself a number, since a menu's numbers would be taken for it."""
+        return self._bank.task.output_type.is_class_position("0")
+
+    def _show_menu(self, classes: Sequence[str]) -> None:
+        self._menu = classes
+        entries = [
+            f"{n:2} {label}" if self._has_numbered_menu else label for n, label in enumerate(classes, 1)
+        ]
+        if entries:
+            self._console.print(
+                Columns([Text(printable(entry)) for entry in entries], padding=(0, 3), column_first=True)
+            )
+
+
+class _Labeller:
     def __init__(self, bank: Bank) -> None:
         self._bank = bank
         self._console = plain_console(stderr=True)
-        self._menu: Sequence[str] = ()
-        self._done: list[tuple[Example, str]] = []
+        self._input = (_ClassInput if bank.task.output_type.has_classes else _TextInput)(bank, self._console)
+        # Each answered example, with "added" or "skipped".
+        self._history: list[tuple[Example, str]] = []
 
     def run(self) -> dict[str, int]:
-        if not self._bank.pending:
-            self._say("Nothing is pending. Pick more with `icl select`.")
+        if self._bank.pending:
+            self._say(f"{self._input.instructions} Every answer is saved at once.")
         else:
-            how = "a class, or parts of its name" if self._bank.task.labels else "the output"
-            more = ", /list, /new CLASS" if self._bank.task.labels else ""
-            self._say(f"Type {how}. Or /skip, /undo{more}, /quit. Every answer is saved at once.")
-        again = None
+            self._say("Nothing is pending. Pick more with `icl select`.")
+        undone = None
         with suppress(EOFError, KeyboardInterrupt):
             while pending := self._bank.pending:
-                again = self._ask(again or pending[0], len(pending))
-        kinds = [kind for _, kind in self._done]
-        return {kind: kinds.count(kind) for kind in ("added", "skipped")}
+                undone = self._ask(undone or pending[0], len(pending))
+        outcomes = [outcome for _, outcome in self._history]
+        return {outcome: outcomes.count(outcome) for outcome in ("added", "skipped")}
 
     def _ask(self, example: Example, left: int) -> Example | None:
-        """Returns the example to ask next, if an undo says which."""
+        """Asks until the example is answered.
+
+        After an undo, returns the example whose answer was taken back.
+        """
         self._console.rule(f"{left} left")
         for name, text in example.fields.items():
             self._say(f"{name}: {text}" if len(example.fields) > 1 else text, style="bold")
-        labels = list(self._bank.task.labels)
-        self._offer(labels if len(labels) <= ALWAYS_LISTED else ())
+        self._input.show_options(requested=False)
         while True:
-            command, argument = self._interpret(self._read())
+            action, argument = self._input.interpret(self._read_line())
             try:
-                if command == "quit":
+                if action == "quit":
                     raise EOFError
-                if command == "undo" and self._done:
-                    self._bank.reopen(self._done[-1][0].id)
-                    return self._done.pop()[0]
-                if command == "skip":
+                if action == "undo" and self._history:
+                    self._bank.reopen(self._history[-1][0].id)
+                    return self._history.pop()[0]
+                if action == "skip":
                     self._bank.skip(example.id)
-                    self._done.append((example, "skipped"))
+                    self._history.append((example, "skipped"))
                     return None
-                if command in ("label", "new") and argument:
-                    self._bank.label({example.id: argument}, new_classes=[argument] * (command == "new"))
-                    self._done.append((example, "added"))
+                if action in ("label", "new") and argument:
+                    self._bank.label(
+                        {example.id: argument}, new_classes=[argument] if action == "new" else []
+                    )
+                    self._history.append((example, "added"))
                     self._say(f"Saved: {argument}", style="green")
                     return None
             except IclError as error:
                 self._say(f"Not saved. {error}", style="red")
                 continue
-            if command == "list":
-                self._offer(labels)
-            elif command in ("undo", "new"):
-                self._say("Nothing to undo." if command == "undo" else "Type /new and the class's name.")
+            if action == "list":
+                self._input.show_options(requested=True)
+            elif action in ("undo", "new"):
+                self._say("Nothing to undo." if action == "undo" else "Type /new and the class's name.")
 
-    def _read(self) -> str:
+    def _read_line(self) -> str:
         if sys.stdin.isatty() and sys.stdout.isatty():
             with suppress(ImportError):
                 import readline  # noqa: F401  Gives `input` line editing.
             return input("> ").strip()
         print("> ", end="", file=sys.stderr, flush=True)
         return input().strip()
-
-    def _interpret(self, typed: str) -> tuple[str, str]:
-        task = self._bank.task
-        if label := task.find_label(typed):
-            return "label", label
-        word, _, rest = typed.partition(" ")
-        if re.fullmatch("/[a-z]+", word, re.I):
-            full = [command for command in COMMANDS if command.startswith(word[1:].lower())]
-            if full and (full == ["new"] or not rest):
-                return full[0], rest.strip()
-            self._say("No such command." + " For an output that starts with /, type //." * (not task.labels))
-            return "", ""
-        if not task.labels or not typed:
-            return "label", typed[typed.startswith("//") :]
-        if typed.lower() in COMMANDS:
-            return typed.lower(), ""
-        if typed.isdecimal() and self._is_numbered() and 0 < int(typed) <= len(self._menu):
-            return "label", self._menu[int(typed) - 1]
-        matches = [label for label, word in task.labels.items() if _starts_words(typed, f"{label} {word}")]
-        if len(matches) == 1 and len(typed) >= SHORTEST_PART:
-            return "label", matches[0]
-        if matches:
-            self._offer(matches)
-        else:
-            self._say(f"No such class. {suggest(typed, task.labels)} To add it, type /new {typed}")
-        return "", ""
-
-    def _is_numbered(self) -> bool:
-        """Where a class is itself a number, a menu's numbers would be taken for it."""
-        return self._bank.task.is_position("0")
-
-    def _offer(self, labels: Sequence[str]) -> None:
-        self._menu = labels
-        entries = [f"{n:2} {label}" if self._is_numbered() else label for n, label in enumerate(labels, 1)]
-        if entries:
-            self._console.print(
-                Columns([Text(printable(entry)) for entry in entries], padding=(0, 3), column_first=True)
-            )
 
     def _say(self, text: str, style: str | None = None) -> None:
         self._console.print(printable(text), style=style)

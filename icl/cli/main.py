@@ -102,15 +102,16 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Predictions that are piped to a file are a table, whatever the locale.
         sys.stdout.reconfigure(encoding="utf-8", errors="replace", newline="")
-    said: set[str] = set()
+    printed_notes: set[str] = set()
 
-    def note(message: Warning | str, *_: object, **__: object) -> str:
+    def format_note(message: Warning | str, *_: object, **__: object) -> str:
         # Libraries reset Python's own memory of the warnings that it has shown.
-        is_new = str(message) not in said
-        said.add(str(message))
-        return printable(f"Note: {message}\n") * is_new
+        if str(message) in printed_notes:
+            return ""
+        printed_notes.add(str(message))
+        return printable(f"Note: {message}\n")
 
-    warnings.formatwarning = note
+    warnings.formatwarning = format_note
     try:
         app()
     except (ValueError, OSError) as error:

@@ -127,3 +127,9 @@ def write_atomic(path: Path, content: str | bytes) -> None:
 
 def write_json(path: Path, content: object) -> None:
     write_atomic(path, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
+
+
+def folder_or_name(name: str, base: Path) -> str:
+    """The absolute path of the folder `name`, taken from `base`. If there is none, the name, as a hub id."""
+    path = base / user_path(name)
+    return str(path.absolute()) if name and path.is_dir() else name

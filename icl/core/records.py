@@ -2,9 +2,9 @@
 
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 Status = Literal["ok", "invalid", "refused", "too_long", "error"]
 
@@ -18,29 +18,39 @@ Prompt = str | list[Message]
 
 
 def normalize_text(text: str) -> str:
-    """What two texts share when they count as the same: spacing and Unicode form are ignored."""
+    """The text with single spaces and in Unicode form NFC. Texts that are equal in this form are copies."""
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
-def replace_surrogates(text: str) -> str:
-    return text.encode(errors="replace").decode()
-
-
 def normalize_name(text: str) -> str:
-    """The same for names and labels, where letter case does not count either."""
+    """`normalize_text` in lower case, for comparing the names of columns and classes."""
     return normalize_text(text).casefold()
+
+
+def replace_surrogates(text: str) -> str:
+    """Replaces each lone surrogate (half of a character, which cannot be saved) with a question mark."""
+    return text.encode(errors="replace").decode()
 
 
 @dataclass(frozen=True)
 class Example:
-    """An input. It has no label, so nothing that holds one can leak a label."""
+    """One input of a task. It has no label, so passing it around cannot leak one.
+
+    Attributes:
+        id: The example's id in its bank or data set. It is empty for a query.
+        fields: The text of each input column.
+
+    Example:
+        >>> icl.Example("7", {"subject": "Late", "body": "Where is my parcel?"}).text
+        'Late\\nWhere is my parcel?'
+    """
 
     id: str
     fields: Mapping[str, str]
 
     @cached_property
     def text(self) -> str:
-        """What gets embedded."""
+        """The inputs, one to a line. This is what gets embedded."""
         return "\n".join(value for value in self.fields.values() if value)
 
     @cached_property
@@ -48,16 +58,52 @@ class Example:
         """Equal for examples with the same text, whatever their ids."""
         return "\n".join(map(normalize_text, self.fields.values()))
 
+    def as_row(self) -> dict[str, Any]:
+        return {"id": self.id, **self.fields}
+
 
 @dataclass(frozen=True)
 class Demonstration:
+    """An example with its label.
+
+    Attributes:
+        example: The input.
+        output: The label: a class, a choice or a text.
+
+    Example:
+        >>> icl.Demonstration(icl.Example("7", {"text": "Where is my parcel?"}), "delivery").output
+        'delivery'
+    """
+
     example: Example
     output: str
 
+    def as_row(self) -> dict[str, Any]:
+        return {**self.example.as_row(), "label": self.output}
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, repr=False)
 class Prediction:
-    """`output` is None unless `status` is "ok". `demonstration_ids` are in prompt order."""
+    """A model's answer to one query.
+
+    Attributes:
+        output: The predicted label. It is None unless `status` is "ok".
+        status: "ok", "invalid" (an empty query, or a reply that is no label), "refused", "too_long" or
+            "error".
+        probabilities: The probability of each class or choice, if the model gives them.
+        confidence: The log-probability of the output. For a language model it is the mean over the tokens.
+        demonstration_ids: The ids of the demonstrations that were used, in prompt order.
+        input_tokens: The length of the prompt.
+        output_tokens: The length of the reply.
+        shortened: Whether the query's end was cut off to fit the context.
+        cut_off: Whether a free-text reply was ended by `max_new_tokens`.
+        reply: A language model's reply as it came, if it generated one.
+        prompt: What a language model was sent: text, or chat messages.
+
+    Example:
+        >>> icl.Prediction("billing", probabilities={"billing": 0.75, "login": 0.25})
+        Prediction(output='billing', status='ok', probability=0.75)
+    """
 
     output: str | None
     status: Status = "ok"
@@ -69,12 +115,35 @@ class Prediction:
     shortened: bool = False
     cut_off: bool = False
     reply: str | None = None
-    prompt: Prompt | None = field(default=None, repr=False)
+    prompt: Prompt | None = None
+
+    def as_row(self) -> dict[str, Any]:
+        probability = self.probabilities.get(self.output or "") if self.probabilities else None
+        return {"output": self.output, "status": self.status, "probability": probability}
+
+    def __repr__(self) -> str:
+        parts = [f"output={self.output!r}", f"status={self.status!r}"]
+        if (probability := self.as_row()["probability"]) is not None:
+            parts.append(f"probability={probability:.3g}")
+        if self.reply is not None and self.status != "ok":
+            parts.append(f"reply={self.reply[:80]!r}")
+        parts += [f"{flag}=True" for flag in ("shortened", "cut_off") if getattr(self, flag)]
+        return f"Prediction({', '.join(parts)})"
 
 
 @dataclass(frozen=True)
 class ChoiceScore:
-    """The summed log-probability of a choice, and how many tokens it has."""
+    """How likely a language model finds one continuation of a prompt.
+
+    Attributes:
+        logprob: The log-probability, summed over the continuation's tokens.
+        tokens: How many tokens the continuation has.
+
+    Example:
+        >>> score = icl.ChoiceScore(logprob=-3.0, tokens=2)
+        >>> score.logprob / score.tokens
+        -1.5
+    """
 
     logprob: float
     tokens: int
@@ -82,9 +151,19 @@ class ChoiceScore:
 
 @dataclass(frozen=True)
 class Generation:
-    """A generated reply. `logprob` is summed over its `tokens`, and None where unknown.
+    """A reply that a language model generated.
 
-    `first_tokens` holds the log-probabilities of the likeliest first tokens, where a server gives them.
+    Attributes:
+        text: The reply, cut before the first stop string.
+        tokens: How many tokens were generated.
+        logprob: The log-probability, summed over those tokens, or None if it is unknown.
+        refused: Whether the model or a content filter declined to answer.
+        first_tokens: The log-probabilities of the likeliest first tokens, if a server gives them.
+        cut_off: Whether the limit on its length ended the reply.
+
+    Example:
+        >>> icl.Generation(" billing", tokens=1, logprob=-0.2).text
+        ' billing'
     """
 
     text: str
@@ -92,5 +171,4 @@ class Generation:
     logprob: float | None = None
     refused: bool = False
     first_tokens: Mapping[str, float] | None = None
-    #: Whether it was ended by the limit on its length.
     cut_off: bool = False

@@ -1,7 +1,6 @@
-"""Importing what a user names as `my_module:MyClass`, and telling when it has changed."""
+"""Imports what a user names as `my_module:MyClass`."""
 
 import importlib
-import inspect
 import pkgutil
 import re
 import sys
@@ -13,19 +12,19 @@ from pathlib import Path
 from typing import Any
 
 from icl.core.errors import IclError
-from icl.core.hashing import digest
 
 _folders: ContextVar[tuple[str, ...]] = ContextVar("folders", default=())
 
 
-def names_code(name: str) -> bool:
+def is_import_path(name: str) -> bool:
     return bool(re.fullmatch(r"\w[\w.]*:\w+", name))
 
 
 def import_named(name: str, kind: str, advice: str = "") -> Any:
+    """The class or function at an import path. `kind` and `advice` go into the error if there is none."""
     importlib.invalidate_caches()
     if PathFinder.find_spec(re.split("[.:]", name)[0], _folders.get()):
-        # Only now, or a library's optional import could run a stranger's file of that name.
+        # The folders join the path only now. Earlier, a library's optional import could run a file in them.
         sys.path.extend(folder for folder in _folders.get() if folder not in sys.path)
     try:
         return pkgutil.resolve_name(name)
@@ -35,50 +34,27 @@ def import_named(name: str, kind: str, advice: str = "") -> Any:
 
 @contextmanager
 def importable(*folders: Path) -> Iterator[None]:
-    """Let `my_module:MyClass` find modules in `folders`, without shadowing installed packages.
+    """Inside, `import_named` also finds modules in `folders`. Installed packages come first.
 
-    They are forgotten afterwards, so that the next study gets its own, as they are then.
+    Afterwards those modules are unloaded, so that the next study imports its own files, with any edits.
     """
     added = {str(folder) for folder in folders} - set(sys.path)
-    before = {name.partition(".")[0] for name in sys.modules}
+    loaded_before = _top_level_modules()
     token = _folders.set(tuple(map(str, folders)))
     try:
         yield
     finally:
         _folders.reset(token)
         sys.path[:] = [entry for entry in sys.path if entry not in added]
-        own = {
-            name
-            for name in {name.partition(".")[0] for name in sys.modules} - before
-            if (file := getattr(sys.modules.get(name), "__file__", None))
-            and any(Path(file) in (at / f"{name}.py", at / name / "__init__.py") for at in folders)
-        }
-        for name in [name for name in sys.modules if name.partition(".")[0] in own]:
+        users = {name for name in _top_level_modules() - loaded_before if _lies_in(name, folders)}
+        for name in [name for name in sys.modules if name.partition(".")[0] in users]:
             del sys.modules[name]
 
 
-def class_identity(cls: type) -> str:
-    """Names a class in cache keys. For a user's class it changes with the file, and with the loaded code."""
-    name = f"{cls.__module__}:{cls.__qualname__}"
-    if cls.__module__.startswith("icl."):
-        return name
-    module = sys.modules.get(cls.__module__)
-    source = Path(getattr(module, "__file__", None) or "")
-    # A notebook has no file, and a file may have been edited since it was imported.
-    members = vars(module).values() if module else ()
-    own = [item for item in members if inspect.isclass(item) or inspect.isfunction(item)]
-    loaded = [_behaviour(item) for item in [cls, *own] if item.__module__ == cls.__module__]
-    return f"{name}@{digest(source.read_bytes().hex() if source.is_file() else None, loaded)}"
+def _top_level_modules() -> set[str]:
+    return {name.partition(".")[0] for name in sys.modules}
 
 
-def _behaviour(item: object) -> object:
-    if inspect.isclass(item):
-        members = {key: getattr(value, "__func__", value) for key, value in vars(item).items()}
-        return {key: _behaviour(value) for key, value in members.items() if not inspect.isclass(value)}
-    if inspect.isfunction(item):
-        return _behaviour(inspect.unwrap(item).__code__), _behaviour(item.__defaults__)
-    if inspect.iscode(item):
-        return item.co_code.hex(), item.co_names, _behaviour(item.co_consts)
-    if isinstance(item, tuple):
-        return list(map(_behaviour, item))
-    return item if isinstance(item, str | int | float) else None
+def _lies_in(module: str, folders: tuple[Path, ...]) -> bool:
+    file = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+    return any(file in (folder / f"{module}.py", folder / module / "__init__.py") for folder in folders)

@@ -74,7 +74,7 @@ def _find_header(lines: Sequence[str], name: str, columns: Columns) -> tuple[int
     def header_score(candidate: tuple[int, str]) -> tuple[int, ...]:
         number, separator = candidate
         header = cells(number, separator)
-        return *columns.likeness(header), -number, len(header)
+        return *columns.header_score(header), -number, len(header)
 
     non_blank = [number for number, line in enumerate(lines) if line.strip()]
     number, separator = max(product(non_blank, SEPARATORS), key=header_score)

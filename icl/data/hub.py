@@ -1,6 +1,7 @@
-"""Hugging Face data sets: `hf:ID`, `hf:ID:SPLIT` or `hf:ID:CONFIG:SPLIT`."""
+"""Reads Hugging Face data sets: `hf:ID`, `hf:ID:SPLIT` or `hf:ID:CONFIG:SPLIT`, or one that is loaded."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from icl.core import limits
 from icl.core.errors import IclError, first_line
@@ -16,14 +17,21 @@ def read_hub(source: str, columns: Columns, default_split: str) -> Iterator[Row]
         dataset = datasets.load_dataset(name, *rest, split=split)
     except Exception as error:  # The library's errors share no base class.
         raise IclError(f"{source} (split {split!r}) cannot be loaded: {first_line(error)}") from None
+    for row in read_dataset(dataset, source, columns):
+        yield row._replace(place=f"{source}, {split} row {row.number}")
 
-    limits.check_rows(len(dataset), source)
+
+def read_dataset(dataset: Any, name: str, columns: Columns) -> Iterator[Row]:
+    """The rows of a `datasets.Dataset`. Its class columns are read by name."""
+    from datasets import ClassLabel
+
+    limits.check_rows(len(dataset), name)
     header = dataset.column_names
-    names = {column: header[at] for column, at in columns.locate(header, source).items()}
+    sources = {column: header[position] for column, position in columns.locate(header, name).items()}
     classes = {
-        column: feature.names
-        for column, feature in dataset.features.items()
-        if isinstance(feature, datasets.ClassLabel)
+        column: kind.names for column, kind in dataset.features.items() if isinstance(kind, ClassLabel)
     }
-    for number, record in enumerate(dataset.select_columns(list(dict.fromkeys(names.values()))), 1):
-        yield Row(number, f"{source}, {split} row {number}", typed_cells(record, names, classes))
+    # Without its format, which could turn the cells into tensors.
+    wanted = dataset.with_format(None).select_columns(list(dict.fromkeys(sources.values())))
+    for index, record in enumerate(wanted):
+        yield Row(index + 1, f"{name}[{index}]", typed_cells(record, sources, classes))

@@ -1,4 +1,4 @@
-"""What every reader shares: rows as text, and finding columns by name."""
+"""What every reader of tables shares: rows of text cells, and finding columns by name."""
 
 import json
 import math
@@ -6,14 +6,18 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from icl.core.errors import IclError, notify
+import numpy as np
+
+from icl.core.errors import IclError
 from icl.core.records import normalize_name
 
 HEADER_SEARCH_LINES = 30
+#: What the `datasets` library writes in a class column for a row without a label.
+NO_CLASS = -1
 
 
 class Row(NamedTuple):
-    """`place` says where the row stands, for messages. `cells` holds the wanted columns that exist."""
+    """One data row: its number from 1, its `place` for messages, and the wanted columns that exist."""
 
     number: int
     place: str
@@ -27,6 +31,7 @@ class Columns(NamedTuple):
     optional: Sequence[str] = ()
 
     def locate(self, header: Sequence[str], place: str) -> dict[str, int]:
+        """The position in the header of each wanted column that is there."""
         positions = {}
         for name in *self.required, *self.optional:
             matches = [i for i, column in enumerate(header) if column == name] or [
@@ -42,50 +47,68 @@ class Columns(NamedTuple):
         return positions
 
     def require_true_header(self, above: Sequence[str], header: Sequence[str], place: str) -> None:
-        """Where the real header lacks a column, a row whose cell spells that name must not pass for it."""
+        """Refuses a header that may be a data row, in which a cell happens to spell a column's name."""
         width, width_above = (sum(bool(cell.strip()) for cell in line) for line in (header, above))
-        if width_above >= width > max(1, sum(self.shown_by(header))):
+        if width_above >= width > max(1, sum(self.names_found(header))):
             raise IclError(
                 f"{place}: the columns ({', '.join(self.required)}) are named only here, below a line that "
                 "looks like a header or a row. Mend the header's names, or delete what stands above it."
             )
 
-    def shown_by(self, cells: Iterable[str]) -> tuple[int, int]:
-        """How many required and optional names a line holds. The header holds the most."""
+    def names_found(self, cells: Iterable[str]) -> tuple[int, int]:
+        """How many of the required and of the optional names a line holds."""
         keys = set(map(normalize_name, set(cells)))
         return len(keys & set(map(normalize_name, self.required))), len(
             keys & set(map(normalize_name, self.optional))
         )
 
-    def likeness(self, cells: Sequence[str]) -> tuple[int, ...]:
-        """To a header. Where no name is found, an error should list a full line, and not a title above it."""
-        shown = self.shown_by(cells)
-        return *shown, not any(shown) and len(cells) > 1 and all(cell.strip() for cell in cells)
+    def header_score(self, cells: Sequence[str]) -> tuple[int, ...]:
+        """How much a line looks like the header, as a key to sort by."""
+        counts = self.names_found(cells)
+        # If no line has a wanted name, the error should list a full line, and not a title above it.
+        is_full = len(cells) > 1 and all(cell.strip() for cell in cells)
+        return *counts, is_full and not any(counts)
 
 
-def report_empty(source: str, inputs: Sequence[str], kept: int, empty: Sequence[str]) -> None:
-    """`empty` holds the places of the rows that had no text."""
-    if not kept:
-        raise IclError(f"{source}: no row has any text in {', '.join(inputs)}.")
-    if empty:
-        notify(f"Rows with no text are left out: {len(empty)}, the first at {empty[0]}.")
+def is_missing(value: object) -> bool:
+    """Whether it stands for an empty cell: None, NaN, or pandas' NA or NaT."""
+    is_nan = isinstance(value, float | np.floating) and math.isnan(value)
+    return value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")
 
 
 def cell_text(value: object) -> str:
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    text = json.dumps(value, ensure_ascii=False) if isinstance(value, bool | list | dict) else str(value)
+    """A cell of any type as trimmed text. Lists, mappings and truth values become JSON."""
+    if isinstance(value, str):
+        text = str(value)
+    elif is_missing(value):
+        text = ""
+    elif isinstance(value, bytes):
+        # Bytes that are not UTF-8 become lone surrogates, which `limits.check_texts` refuses.
+        text = value.decode(errors="surrogateescape")
+    elif isinstance(value, bool | np.bool_ | list | tuple | dict | np.ndarray):
+        text = json.dumps(value, ensure_ascii=False, default=_json_value)
+    else:
+        text = str(value)
     return unicodedata.normalize("NFC", text).strip()
+
+
+def _json_value(value: object) -> object:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
 
 
 def typed_cells(
     record: Mapping[str, Any], sources: Mapping[str, str], classes: Mapping[str, list[str]]
 ) -> dict[str, str]:
-    """Numbered classes go by name, since the data may number them differently from the task."""
+    """A record's wanted cells as text. `sources` maps each wanted column to the record's name for it.
+
+    A column in `classes` holds class numbers. They become names, since the task may number them otherwise.
+    """
     cells = {}
     for column, source in sources.items():
         value, names = record[source], classes.get(source, [])
-        cells[column] = cell_text(
-            names[value] if isinstance(value, int) and 0 <= value < len(names) else value
-        )
+        if isinstance(value, int) and 0 <= value < len(names):
+            value = names[value]
+        elif names and value == NO_CLASS:
+            value = None
+        cells[column] = cell_text(value)
     return cells

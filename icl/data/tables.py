@@ -1,31 +1,54 @@
-"""One entry point for every source of rows: a file, by its ending, `hf:ID`, or a WILDS folder."""
+"""Reads rows from any source: a file, a hub data set, a WILDS folder, or a table in memory."""
 
 import json
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from icl.core import limits
 from icl.core.errors import IclError
 from icl.core.files import lines_of, reading, user_path
 from icl.data.delimited import read_delimited
 from icl.data.hub import read_hub
+from icl.data.objects import object_name, read_object
 from icl.data.parquet import read_parquet
 from icl.data.rows import Columns, Row, cell_text
 from icl.data.wilds import read_wilds
 from icl.data.workbook import read_workbook
 
+#: A file's path, `hf:ID`, `wilds:FOLDER`, or a table in memory such as a DataFrame or a list.
+Source = str | Path | Any
+
 
 def read_rows(
-    source: str, required: Sequence[str], optional: Sequence[str] = (), *, split: str = "train"
+    source: Source, required: Sequence[str], optional: Sequence[str] = (), *, split: str = "train"
 ) -> Iterator[Row]:
-    """Stream the named columns as text. `split` applies to a data set that names none."""
-    for row in _read(source, Columns(required, optional), split):
+    """Streams the named columns as text. `split` applies to a hub or WILDS data set that names none."""
+    columns = Columns(required, optional)
+    rows = _read_named(os.fspath(source), columns, split) if is_path(source) else read_object(source, columns)
+    for row in rows:
         limits.check_texts(row.cells.values(), row.place)
         yield row
 
 
-def _read(source: str, columns: Columns, split: str) -> Iterator[Row]:
+def is_path(source: Source) -> bool:
+    """Whether the source is given by name, and is not a table in memory."""
+    return isinstance(source, str | os.PathLike)
+
+
+def source_name(source: Source) -> str:
+    """What to call the source in a message."""
+    return os.fspath(source) if is_path(source) else object_name(source)
+
+
+def is_spreadsheet(source: Source) -> bool:
+    """Whether it is a file that spreadsheets open, whose cells may have a guard against formulas."""
+    name = source_name(source).lower().removesuffix(".gz")
+    return name.endswith((".csv", ".tsv", ".txt", ".xlsx"))
+
+
+def _read_named(source: str, columns: Columns, split: str) -> Iterator[Row]:
     path = user_path(source)
     name = path.name.lower()
     if source.startswith("hf:"):

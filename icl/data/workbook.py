@@ -78,15 +78,15 @@ def _find_table(book: Any, path: Path, columns: Columns) -> tuple[str, int, list
         lines = [list(map(_text, row)) for row in islice(_rows(sheet), HEADER_SEARCH_LINES)]
         non_blank = [index for index, line in enumerate(lines) if any(line)]
         if non_blank:
-            start = max(non_blank, key=lambda index: (columns.likeness(lines[index]), -index))
+            start = max(non_blank, key=lambda index: (columns.header_score(lines[index]), -index))
             tables.append((sheet.title, start, lines[start], lines[start - 1] if start else []))
     if not tables:
         raise IclError(f"{path}: the file is empty.")
-    complete = [table for table in tables if columns.shown_by(table[2])[0] == len(set(columns.required))]
+    complete = [table for table in tables if columns.names_found(table[2])[0] == len(set(columns.required))]
     if len(complete) > 1:
         titles = ", ".join(repr(title) for title, *_ in complete)
         raise IclError(f"{path}: several sheets have these columns ({titles}). Save the one you want alone.")
-    return max(tables, key=lambda table: columns.shown_by(table[2]))
+    return max(tables, key=lambda table: columns.names_found(table[2]))
 
 
 def _text(cell: Any) -> str:

@@ -1,10 +1,10 @@
-"""The names that a study file can use."""
+"""Lists the built-in methods, tasks, models and retrievers, for `icl list`."""
 
 from icl.learners.registry import LEARNERS
 from icl.models.registry import ENGINES
-from icl.retrieval.retriever import RETRIEVAL_MODES
+from icl.retrieval.registry import RETRIEVERS
 from icl.selection.registry import METHODS
-from icl.tasks.task import built_in_tasks, load_task
+from icl.tasks.loading import built_in_tasks, load_task
 
 
 def catalogue() -> dict[str, list[dict[str, str]]]:
@@ -13,7 +13,7 @@ def catalogue() -> dict[str, list[dict[str, str]]]:
         "methods": [(name, entry.description) for name, entry in METHODS.items()],
         "tasks": [(name, load_task(name).description) for name in built_in_tasks()],
         "models": [(name, entry.description) for name, entry in (engines | LEARNERS).items()],
-        "retrieval": list(RETRIEVAL_MODES.items()),
+        "retrieval": [(name, entry.description) for name, entry in RETRIEVERS.items()],
     }
     return {
         kind: [{"name": name, "description": description} for name, description in entries]

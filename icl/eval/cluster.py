@@ -1,4 +1,4 @@
-"""Jobs as Ray tasks. Rows and vectors travel with them and outcomes stream back, so no disk is shared."""
+"""Runs jobs as Ray tasks. The rows travel with a task and its outcomes stream back, so no disk is shared."""
 
 import math
 import warnings
@@ -12,9 +12,9 @@ from typing import Any
 from icl.core.cluster import RETRIES, connected, ray, require_release, send_code
 from icl.core.errors import IclError, Notice, first_line, notify
 from icl.eval.plan import Plan
-from icl.eval.sampling import Dataset
-from icl.eval.worker import Failed, Job, Outcome, Worker
-from icl.learners.fewshot import FewShot
+from icl.eval.stages.sample import Dataset
+from icl.eval.stages.store import Failed, Outcome
+from icl.eval.worker import Job, Worker
 from icl.retrieval.embedder import Embedder
 
 
@@ -22,7 +22,7 @@ from icl.retrieval.embedder import Embedder
 def on_cluster(
     address: str, plan: Plan, driver: Worker
 ) -> Iterator[Callable[[Sequence[Job]], Iterator[Outcome]]]:
-    """Yields what runs jobs."""
+    """Connects, and yields a function that runs jobs on the cluster."""
     with connected(address):
         yield _Cluster(plan, driver).run
 
@@ -34,17 +34,17 @@ class _Cluster:
 
     def run(self, jobs: Sequence[Job]) -> Iterator[Outcome]:
         # A server's model stays here, so that one process keeps its rate and cost limits and its key.
-        sent = [job for job in jobs if job.models[0].is_heavy]
+        remote_jobs = [job for job in jobs if job.models[0].is_heavy]
         streams: dict[Any, Job] = {}
         try:
-            for job in sent:
-                streams |= self._submit(job, len(sent))
+            for job in remote_jobs:
+                streams |= self._submit(job, len(remote_jobs))
             for job in jobs:
                 if not job.models[0].is_heavy:
                     for outcome in self._driver.run(job):
                         yield outcome
-                        yield from self._collect(streams, patience=0)
-            yield from self._collect(streams, patience=None)
+                        yield from self._collect(streams, timeout=0)
+            yield from self._collect(streams, timeout=None)
         finally:
             for stream in streams:
                 ray.cancel(stream)
@@ -54,27 +54,32 @@ class _Cluster:
         dataset = self._plan.dataset
         parts = [*dataset.pools.values(), *(test.rows for test in dataset.tests.values())]
         texts = [row.example.text for rows in parts for row in rows]
-        return ray.put((dataset, self._driver.embedder.portable(texts)))
+        return ray.put((dataset, self._driver.embedder.frozen(texts)))
 
-    def _submit(self, job: Job, competitors: int) -> dict[Any, Job]:
-        """One task for the model, or one for each share of its seeds if there is room for more copies."""
+    def _submit(self, job: Job, job_count: int) -> dict[Any, Job]:
+        """Starts one task for the job, or one for each share of its seeds if more copies have room."""
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        most = max(node.get("GPU", 0) for node in nodes)
+        largest_node = max(node.get("GPU", 0) for node in nodes)
         model = job.models[0]
-        gpus = model.gpus if model.gpus is not None else (model.learner.gpus or 0) if most else 0
-        if gpus > most:
-            notify(f"{model.label} waits for a node with {gpus:g} GPUs. The largest now has {most:g}.")
+        gpus = model.gpus
+        if gpus is None:
+            gpus = (model.learner.gpus or 0) if largest_node else 0
+        if gpus > largest_node:
+            notify(
+                f"{model.label} waits for a node with {gpus:g} GPUs. The largest now has {largest_node:g}."
+            )
         slots = sum(node.get("GPU", 0) // gpus if gpus else node.get("CPU", 0) for node in nodes)
         _send_users_classes(job)
         # A process for each task, so that its memory is returned.
         task = ray.remote(num_gpus=gpus, max_calls=1, max_retries=RETRIES)(_run_job)
         return {
             task.remote(version("icl-kit"), self._data, share): share
-            for share in _split_by_seed(job, max(1, math.ceil(slots / competitors)))
+            for share in _split_by_seed(job, max(1, math.ceil(slots / job_count)))
         }
 
-    def _collect(self, streams: dict[Any, Job], patience: float | None) -> Iterator[Outcome]:
-        while streams and (ready := ray.wait(list(streams), timeout=patience)[0]):
+    def _collect(self, streams: dict[Any, Job], timeout: float | None) -> Iterator[Outcome]:
+        """Yields the outcomes that arrive within the timeout, and removes the streams that end."""
+        while streams and (ready := ray.wait(list(streams), timeout=timeout)[0]):
             stream = ready[0]
             try:
                 outcome, notes = ray.get(next(stream))
@@ -100,18 +105,16 @@ def _run_job(release: str, data: tuple[Dataset, Embedder], job: Job) -> Iterator
             caught.clear()
 
 
-def _split_by_seed(job: Job, most: int) -> list[Job]:
+def _split_by_seed(job: Job, max_parts: int) -> list[Job]:
     seeds = sorted({cell.seed for cell in job.cells} | {selection.seed for selection in job.selections})
-    shares = [seeds[start::most] for start in range(min(most, len(seeds)))]
+    shares = [seeds[start::max_parts] for start in range(min(max_parts, len(seeds)))]
     # A cell needs only the key of its picks. The model that made them may hold an API key.
-    cells = [
-        replace(c, selection=c.selection and replace(c.selection, acquisition_model=None)) for c in job.cells
-    ]
+    cells = [replace(c, selection=c.selection and replace(c.selection, model=None)) for c in job.cells]
     return [
         Job(
             [selection for selection in job.selections if selection.seed in share],
             [cell for cell in cells if cell.seed in share],
-            job.picks,
+            job.stored_rounds,
         )
         for share in shares
     ]
@@ -119,7 +122,8 @@ def _split_by_seed(job: Job, most: int) -> list[Job]:
 
 def _send_users_classes(job: Job) -> None:
     learners = [model.learner for model in job.models]
-    engines = [learner.engine for learner in learners if isinstance(learner, FewShot)]
+    engines = [engine for learner in learners for engine in learner.prompted_engines()]
+    retrievers = [cell.retrieval.retriever for cell in job.cells if cell.retrieval]
     selections = [*job.selections, *(cell.selection for cell in job.cells if cell.selection)]
-    for part in *learners, *engines, *(selection.selector for selection in selections):
+    for part in *learners, *engines, *retrievers, *(selection.selector for selection in selections):
         send_code(type(part))

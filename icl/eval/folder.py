@@ -1,4 +1,4 @@
-"""The run folder. Each selection and each cell is one file, written whole and named by its key."""
+"""Reads and writes a run folder. Each selection and each cell is one file, which is named by its key."""
 
 import gzip
 import json
@@ -13,13 +13,16 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from icl.core.errors import IclError
-from icl.core.files import inside, stored_bytes, write_atomic, write_json
+from icl.core.files import inside, reading, stored_bytes, write_atomic, write_json
 from icl.core.hashing import digest
 from icl.core.records import Prediction, Prompt
 from icl.core.spending import CostTracker
 from icl.eval.manifest import FORMAT, describe
-from icl.eval.plan import Plan, Rounds, Selection
-from icl.eval.sampling import Rows, TestSet
+from icl.eval.plan import Cell, Plan, Rounds, Selection
+from icl.eval.stages.sample import Rows, TestSet
+
+#: Longer than the first line of any cell's file.
+SUMMARY_BYTES = 10_000
 
 
 class RunFolder:
@@ -29,7 +32,8 @@ class RunFolder:
 
     @contextmanager
     def started(self, plan: Plan) -> Iterator[None]:
-        """Hold the folder for one run, and record the plan. Cells of earlier plans stay, unlisted."""
+        """Locks the folder for one run, and records the plan. Cells of earlier plans stay, unlisted."""
+        # These refuse a link that leads out of the folder.
         for kind in "cells", "prompts", "rounds", "scores", "selections", "tests":
             inside(self.path, kind)
         try:
@@ -41,6 +45,7 @@ class RunFolder:
             raise IclError(f"{self.path}: cannot be the output folder: {error.strerror}.") from None
         with lock:
             if self._manifest.exists():
+                # It refuses a file that is not ours to overwrite.
                 self.manifest()
             samples = {name: self._save_test(test) for name, test in plan.dataset.tests.items()}
             write_json(self._manifest, describe(plan) | {"tests": samples})
@@ -60,30 +65,33 @@ class RunFolder:
         return content
 
     def record_spending(self, cost_tracker: CostTracker) -> None:
-        """One entry for each run that asked a server anything."""
+        """Adds this run's totals to spending.json, if it asked a server anything."""
         if cost_tracker.usage.requests or cost_tracker.unconfirmed:
             path = self.path / "spending.json"
             write_json(path, [*(self._load(path) if path.exists() else []), cost_tracker.summary()])
 
+    def has_picks(self, selection: Selection) -> bool:
+        return self._selection_file(selection).exists()
+
     def picks(self, selection: Selection) -> Rounds | None:
-        """None until the selection is finished."""
+        """The rounds of a finished selection, or None if it is not finished."""
         if not (path := self._selection_file(selection)).exists():
             return None
         stored = self._load(path)
         rows = [pick["row"] for pick in stored["picks"]]
         return [rows[start:end] for start, end in pairwise([0, *stored.get("rounds", [len(rows)])])]
 
-    def begun(self, selection: Selection) -> Rounds:
-        """The rounds of an unfinished selection, or of the same one to another budget."""
+    def stored_rounds(self, selection: Selection) -> Rounds:
+        """The rounds of an unfinished selection, or of the same one run to another budget."""
         path = self._rounds_file(selection)
         return list(self._load(path)) if path.exists() else []
 
-    def save_begun(self, selection: Selection, rounds: Rounds) -> None:
-        if sum(map(len, rounds)) > sum(map(len, self.begun(selection))):
+    def save_rounds(self, selection: Selection, rounds: Rounds) -> None:
+        if sum(map(len, rounds)) > sum(map(len, self.stored_rounds(selection))):
             write_atomic(self._rounds_file(selection), json.dumps(rounds))
 
-    def save_picks(self, selection: Selection, pool: Rows, rounds: Rounds, revealed: int) -> None:
-        described = [
+    def save_picks(self, selection: Selection, pool: Rows, rounds: Rounds) -> None:
+        picks = [
             {
                 "row": row,
                 "id": pool[row].example.id,
@@ -95,38 +103,48 @@ class RunFolder:
         content = {
             "method": selection.method,
             "seed": selection.seed,
-            "revealed": revealed,
+            "revealed": len(picks),
             "rounds": list(accumulate(map(len, rounds))),
-            "picks": described,
+            "picks": picks,
         }
         write_json(self._selection_file(selection), content)
 
     def has_cell(self, key: str) -> bool:
         return self._file("cells", key, ".jsonl").exists()
 
+    def is_finished(self, cell: Cell) -> bool:
+        """Whether the cell is stored, with the diagnostics if the study now wants them."""
+        if not self.has_cell(cell.key):
+            return False
+        with reading(path := self._file("cells", cell.key, ".jsonl")), path.open("rb") as file:
+            return not (cell.with_diagnostics and b'"without_diagnostics"' in file.readline(SUMMARY_BYTES))
+
     def cell(self, key: str) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-        """What is known of the cell as a whole, and its row for each test example."""
-        facts, *rows = self._load(self._file("cells", key, ".jsonl"), lines=True)
-        return facts, rows
+        """The cell's summary, and its row for each test example."""
+        summary, *rows = self._load(self._file("cells", key, ".jsonl"), lines=True)
+        return summary, rows
 
     def save_cell(
         self,
         key: str,
-        facts: dict[str, Any],
+        summary: dict[str, Any],
         test: Rows,
         predictions: Sequence[Prediction],
-        verdicts: Sequence[dict[str, bool]],
+        correct: Sequence[bool] | None,
     ) -> None:
+        """`correct` is given where the report could not judge the outputs itself, as with SQL."""
         rows = [
-            {"id": row.example.id, "gold": row.output, **asdict(prediction), **verdict}
-            for row, prediction, verdict in zip(test, predictions, verdicts, strict=True)
+            {"id": row.example.id, "gold": row.output, **asdict(prediction)}
+            for row, prediction in zip(test, predictions, strict=True)
         ]
+        for row, is_correct in zip(rows, correct or (), strict=False):
+            row["correct"] = is_correct
         if any(prompts := [row.pop("prompt") for row in rows]):
             write_atomic(
                 self._file("prompts", key, ".json.gz"), gzip.compress(json.dumps(prompts).encode(), mtime=0)
             )
         write_atomic(
-            self._file("cells", key, ".jsonl"), "".join(json.dumps(row) + "\n" for row in [facts, *rows])
+            self._file("cells", key, ".jsonl"), "".join(json.dumps(row) + "\n" for row in [summary, *rows])
         )
 
     def prompts(self, key: str) -> list[Prompt | None]:
@@ -134,11 +152,11 @@ class RunFolder:
         path = self._file("prompts", key, ".json.gz")
         return list(self._load(path)) if path.exists() else []
 
-    def outside_scores(self, key: str, metric: str) -> list[float | None] | None:
+    def external_scores(self, key: str, metric: str) -> list[float | None] | None:
         path = self._file("scores", key + metric, ".json")
         return list(self._load(path)) if path.exists() else None
 
-    def save_outside_scores(self, key: str, metric: str, values: Sequence[float | None]) -> None:
+    def save_external_scores(self, key: str, metric: str, values: Sequence[float | None]) -> None:
         write_atomic(self._file("scores", key + metric, ".json"), json.dumps(values))
 
     def test(self, key: str) -> tuple[list[str], list[dict[str, Any]]]:
@@ -161,7 +179,10 @@ class RunFolder:
         return self._file("selections", selection.key, ".json")
 
     def _rounds_file(self, selection: Selection) -> Path:
-        return self._file("rounds", selection.source if selection.selector.nested else selection.key, ".json")
+        # Nested picks are the same whatever the budget, so all budgets share one file.
+        return self._file(
+            "rounds", selection.source_key if selection.selector.nested else selection.key, ".json"
+        )
 
     def _file(self, kind: str, key: str, ending: str) -> Path:
         # A folder may be someone else's, and its keys must not lead out of it.

@@ -1,129 +1,142 @@
-"""A source's labelled rows. Their texts wait on the disk, since a study samples few of them."""
+"""Reads a study's labelled table. The texts wait on the disk, since a study samples only a few of them."""
 
 import json
-import math
 import sys
 from array import array
-from collections.abc import Hashable, Mapping
-from typing import BinaryIO
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import BinaryIO, Self
 
-from icl.core.errors import IclError, notify, suggest
+from icl.core.errors import IclError, located, suggest
 from icl.core.records import Demonstration, Example, normalize_name
-from icl.data.rows import report_empty
-from icl.data.tables import read_rows
-from icl.tasks.task import Task, fraction, without_decimals
+from icl.data.numbers import parse_fraction, parse_number, without_decimals
+from icl.data.tables import Source
+from icl.tasks.reading import ExampleRow, LabelReader, read_examples, require_separate_labels, without_empty
+from icl.tasks.task import Task
 
 #: As the column to split by, it stands for all of a task's identity columns.
 IDENTITIES = "identities"
+#: The group of the rows whose cell is empty.
 NO_VALUE = "(empty)"
 
 
-class Table:
-    """For each row: its `units` entry, its `turns` entry, the `groups` it lies in, and its `domains`.
+@dataclass(frozen=True)
+class SamplingColumns:
+    """The columns that decide how rows are sampled and grouped. A table that only gives pools needs none."""
 
-    `renamed` maps the task's column names to the file's.
+    unit: str | None = None
+    order: str | None = None
+    groups: str | None = None
+    identities: Sequence[str] = ()
+    split_by: str | None = None
+
+    @classmethod
+    def of(cls, task: Task, split_by: str | None = None) -> Self:
+        return cls(task.unit, task.order, task.groups, task.identities, split_by)
+
+    @property
+    def names(self) -> list[str]:
+        split_by = None if self.split_by == IDENTITIES else self.split_by
+        return [name for name in (self.unit, self.order, self.groups, *self.identities, split_by) if name]
+
+
+class LabelledTable:
+    """`table[row]` is a labelled example. Each of these lists has an entry for each row:
+
+    - `units`: its dialogue or author, or else its own number.
+    - `turns`: its place within that unit.
+    - `groups`: the groups that it is scored in.
+    - `domains`: the domains that it belongs to, of which a split may hold some out.
     """
 
-    def __init__(self, task: Task, renamed: Mapping[str, str], split_by: str | None, spool: BinaryIO) -> None:
-        self._task, self._split_by, self._spool = task, split_by, spool
-        by_column = None if split_by == IDENTITIES else split_by
-        extra = filter(None, [task.unit, task.order, task.groups, *task.identities, by_column])
-        self._columns = {name: renamed.get(name, name) for name in (*task.inputs, task.output, *extra)}
-        if normalize_name(output := self._columns[task.output]) in [
-            normalize_name(self._columns[n]) for n in task.inputs
-        ]:
-            raise IclError(f"data.columns: {output!r} is both an input and the output.")
+    def __init__(self, task: Task, columns: SamplingColumns, spool: BinaryIO) -> None:
+        self._task, self._columns, self._spool = task, columns, spool
         self._offsets = array("q")
-        self._spellings: dict[str, str] = {}
+        self._first_spellings: dict[str, str] = {}
         self.units: list[Hashable] = []
         self.turns = array("d")
         self.groups: list[tuple[str, ...]] = []
         self.domains: list[tuple[str, ...]] = []
-        #: Whether any label was given by its position.
-        self.numbered = False
 
     def __len__(self) -> int:
         return len(self._offsets)
 
     def __getitem__(self, row: int) -> Demonstration:
         self._spool.seek(self._offsets[row])
-        number, fields, output = json.loads(self._spool.readline())
-        return Demonstration(Example(str(number), fields), output)
+        example_id, fields, output = json.loads(self._spool.readline())
+        return Demonstration(Example(example_id, fields), output)
 
-    def read(self, source: str, split: str) -> None:
-        task, empty, clashes = self._task, [], []
-        outputs: dict[int, int] = {}
-        for number, place, found in read_rows(source, list(self._columns.values()), split=split):
-            cells = {name: found[column] for name, column in self._columns.items()}
-            example = Example("", task.normalize_inputs(cells, place))
-            if not example.text:
-                empty.append(place)
-                continue
-            output = task.read_output(cells[task.output], place, example)
-            self.numbered |= task.is_position(cells[task.output])
-            if outputs.setdefault(hash(example.key), hash(output)) != hash(output):
-                clashes.append(example.text[:60])
-            self._describe(cells, output, place)
+    def read(self, source: Source, renamed: Mapping[str, str], split: str, *, explain_numbers: bool) -> None:
+        """`renamed` maps the task's column names to the source's."""
+        task = self._task
+        label_column = renamed.get(task.output, task.output)
+        with located("data.columns"):
+            require_separate_labels(label_column, [renamed.get(name, name) for name in task.inputs])
+        labels = LabelReader(source, task, label_column)
+        rows = read_examples(source, task, [task.output, *self._columns.names], renamed=renamed, split=split)
+        for row in without_empty(rows, source, task):
+            label = labels.read(row.cells[task.output], row)
+            self._add_sampling_entries(row, label)
             self._offsets.append(self._spool.tell())
-            self._spool.write(json.dumps([number, example.fields, output]).encode() + b"\n")
-        report_empty(source, task.inputs, len(self), empty)
-        if clashes:
-            notify(
-                f"{source}: {len(clashes)} rows repeat an earlier text with another label, such as "
-                f"{clashes[0]!r}. In a pool, the copy that is drawn first counts."
-            )
+            self._spool.write(json.dumps([row.example.id, row.example.fields, label]).encode() + b"\n")
+        labels.report(explain_numbers=explain_numbers)
 
     def find_domain(self, name: str) -> str:
-        known = sorted({domain for own in self.domains for domain in own})
-        if not (
-            found := [d for d in known if d == name]
-            or [d for d in known if _category_key(d) == _category_key(name)]
-        ):
-            raise IclError(f"split.held_out: no row has {name!r}. {suggest(name, known)}")
-        return found[0]
+        """The table's own spelling of a domain that the user names."""
+        known = sorted({domain for domains in self.domains for domain in domains})
+        if name in known:
+            return name
+        for domain in known:
+            if _category_key(domain) == _category_key(name):
+                return domain
+        raise IclError(f"split.held_out: no row has {name!r}. {suggest(name, known)}")
 
-    def _describe(self, cells: Mapping[str, str], output: str, place: str) -> None:
-        task = self._task
-        if task.unit and not cells[task.unit]:
-            raise IclError(f"{place}: the column {task.unit!r} is empty. Fill it in, or remove the row.")
-        self.units.append(sys.intern(cells[task.unit]) if task.unit else len(self))
-        self.turns.append(_number(cells[task.order], task.order, place) if task.order else len(self))
-        present = tuple(name for name in task.identities if _is_true(cells[name], name, place))
-        groups = [identity_group(name, output) if task.labels else name for name in present]
-        groups += [self._category(cells[task.groups])] if task.groups else []
+    def _add_sampling_entries(self, row: ExampleRow, label: str) -> None:
+        columns, cells = self._columns, row.cells
+        if columns.unit and not cells[columns.unit]:
+            raise IclError(
+                f"{row.place}: the column {columns.unit!r} is empty. Fill it in, or remove the row."
+            )
+        # Interned, since millions of rows may share a few values.
+        self.units.append(sys.intern(cells[columns.unit]) if columns.unit else len(self))
+        self.turns.append(_number(row, columns.order) if columns.order else len(self))
+
+        identities = tuple(name for name in columns.identities if _is_true(row, name))
+        groups = [self._task.output_type.identity_group(name, label) for name in identities]
+        if columns.groups:
+            groups.append(self._category(cells[columns.groups]))
         self.groups.append(tuple(map(sys.intern, groups)))
-        if self._split_by == IDENTITIES:
-            self.domains.append(present)
-        elif self._split_by:
-            value = cells[self._split_by]
+
+        if columns.split_by == IDENTITIES:
+            self.domains.append(identities)
+        elif columns.split_by:
+            value = cells[columns.split_by]
             # Units are ids, whose letter case counts.
             self.domains.append(
-                (sys.intern(value) if self._split_by == task.unit else self._category(value),)
+                (sys.intern(value) if columns.split_by == columns.unit else self._category(value),)
             )
 
     def _category(self, cell: str) -> str:
-        """Its first spelling, so that `Mail` and `mail` are one, as are 2018 and 2018.0."""
-        return self._spellings.setdefault(_category_key(cell), cell or NO_VALUE)
+        """The value's first spelling, so that `Mail` and `mail` are one, as are 2018 and 2018.0."""
+        return self._first_spellings.setdefault(_category_key(cell), cell or NO_VALUE)
 
 
 def _category_key(cell: str) -> str:
     return without_decimals(normalize_name(cell))
 
 
-def identity_group(identity: str, label: str) -> str:
-    return f"{identity}, {label}"
+def _is_true(row: ExampleRow, column: str) -> bool:
+    cell = row.cells[column]
+    if (fraction := parse_fraction(cell or "0")) is None:
+        raise IclError(
+            f"{row.place}: the column {column!r} holds {cell!r:.40}, and not true, false or 0 to 1."
+        )
+    return fraction >= 0.5
 
 
-def _is_true(cell: str, column: str, place: str) -> bool:
-    if (share := fraction(cell or "0")) is None:
-        raise IclError(f"{place}: the column {column!r} holds {cell!r:.40}, and not true, false or 0 to 1.")
-    return share >= 0.5
-
-
-def _number(cell: str, column: str, place: str) -> float:
-    try:
-        if math.isfinite(value := float(cell)):
-            return value
-    except ValueError:
-        pass
-    raise IclError(f"{place}: the column {column!r} holds {cell!r:.40}, and not a number.")
+def _number(row: ExampleRow, column: str) -> float:
+    cell = row.cells[column]
+    # Without commas, since 1,000 may be one or a thousand.
+    if "," in cell or (value := parse_number(cell)) is None:
+        raise IclError(f"{row.place}: the column {column!r} holds {cell!r:.40}, and not a number.")
+    return value

@@ -1,4 +1,4 @@
-"""Test rows set aside from the training rows: at random, and by domain."""
+"""Sets test rows aside from the training rows: at random, and by domain."""
 
 import textwrap
 from collections import Counter
@@ -6,34 +6,36 @@ from collections.abc import Mapping, Sequence, Sized
 
 from icl.core.errors import IclError
 from icl.data.sampling import sample, shuffled_units, units_to_hold
-from icl.eval.labelled_table import Table
+from icl.eval.labelled_table import LabelledTable
 from icl.eval.study import Split
 
 RANDOM, DOMAIN = "random", "domain"
 
 
 def split_rows(
-    table: Table, split: Split, *, whole_units: bool
+    table: LabelledTable, split: Split, *, whole_units: bool
 ) -> tuple[list[int], dict[str, list[int]], list[str]]:
     """The rows that pools are drawn from, each test set's rows, and the domains that were held out.
 
     No pool holds a row of a held-out domain. With `whole_units`, no unit is cut in two either.
     """
-    rest, tests, held = list(range(len(table))), {}, []
+    remaining, tests = list(range(len(table))), {}
+    held_out: list[str] = []
     if split.by:
-        held = list(map(table.find_domain, split.held_out)) or _draw_domains(table, split.test_share)
-        unseen = set(held)
-        shifted = {row for row in rest if unseen.intersection(table.domains[row])}
+        held_out = list(map(table.find_domain, split.held_out)) or _draw_domains(table, split.test_share)
+        held_out_set = set(held_out)
+        shifted = {row for row in remaining if held_out_set.intersection(table.domains[row])}
         if whole_units:
-            touched = {table.units[row] for row in shifted}
-            shifted = {row for row in rest if table.units[row] in touched}
-        tests[DOMAIN], rest = sorted(shifted), [row for row in rest if row not in shifted]
-    units = shuffled_units(rest, table.units if whole_units else range(len(table)), "split")
-    cut = units_to_hold(units, split.test_share * len(rest))
-    if cut == len(units):
+            shifted_units = {table.units[row] for row in shifted}
+            shifted = {row for row in remaining if table.units[row] in shifted_units}
+        tests[DOMAIN], remaining = sorted(shifted), [row for row in remaining if row not in shifted]
+    units = shuffled_units(remaining, table.units if whole_units else range(len(table)), "split")
+    test_units = units_to_hold(units, split.test_share * len(remaining))
+    if test_units == len(units):
         raise IclError("split: it leaves no row for the pool. Hold out fewer domains, or lower test_share.")
-    random, pool = (sorted(row for unit in part for row in unit) for part in (units[:cut], units[cut:]))
-    return pool, {RANDOM: random, **tests}, held
+    random_rows = sorted(row for unit in units[:test_units] for row in unit)
+    pool_rows = sorted(row for unit in units[test_units:] for row in unit)
+    return pool_rows, {RANDOM: random_rows, **tests}, held_out
 
 
 def describe_split(split: Split, pool: Sized, tests: Mapping[str, Sized], held: Sequence[str]) -> str:
@@ -47,9 +49,9 @@ def describe_split(split: Split, pool: Sized, tests: Mapping[str, Sized], held: 
     return text
 
 
-def _draw_domains(table: Table, share: float) -> list[str]:
-    """At random, up to `share` of the rows. One that would take twice that is passed over."""
-    sizes = Counter(domain for own in table.domains for domain in own)
+def _draw_domains(table: LabelledTable, share: float) -> list[str]:
+    """Draws domains until they hold `share` of the rows. One that would pass twice that is skipped."""
+    sizes = Counter(domain for domains in table.domains for domain in domains)
     held, room = [], share * len(table)
     for name in sample(sorted(sizes), len(sizes), 0, "domains"):
         if room > 0 and sizes[name] <= room + share * len(table) and sizes[name] < len(table):

@@ -1,74 +1,95 @@
-"""From what a language model gave to a prediction, in each of the three ways of scoring."""
+"""Turns what a language model gave into a prediction. There is one function for each scoring mode."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from string import ascii_uppercase as LETTERS
 
 import numpy as np
 
-from icl.core.records import ChoiceScore, Example, Generation, Prediction, normalize_name, replace_surrogates
-from icl.learners.base import classify
+from icl.core.records import (
+    ChoiceScore,
+    Example,
+    Generation,
+    Prediction,
+    Status,
+    normalize_name,
+    replace_surrogates,
+)
+from icl.learners.predictor import predict_heaviest
 from icl.prompts.parsing import parse_reply
 from icl.tasks.task import Task
 
-# Shorter tokens, and these, start other words far more often than a label.
-SHORTEST_START = 3
+# Shorter tokens, and these words, start some other word far more often than they start a label.
+MIN_PREFIX_LENGTH = 3
 _COMMON_WORDS = {"the", "and", "not", "for", "you", "but", "are", "can"}
 # With less of the probability than this on labels, the model is doing something else, such as refusing.
-LEAST_SHARE = 0.1
+MIN_LABEL_MASS = 0.1
 
 
 def from_scores(
-    task: Task, query: Example, scores: Sequence[ChoiceScore], *, choices_end: bool
+    task: Task, query: Example, scores: Sequence[ChoiceScore], *, with_ending: bool
 ) -> Prediction:
-    """The highest mean token log-probability wins, and is the confidence."""
+    """Predicts the candidate with the highest mean token log-probability, which is also the confidence.
+
+    If the candidates were scored `with_ending`, their sums are compared instead: the ending's cost cancels
+    in sums, and in means it would favour long labels.
+    """
     means = np.array([score.logprob / score.tokens for score in scores])
-    # The cost of an ending cancels in sums. In means it would favour long labels.
-    merits = np.array([score.logprob for score in scores]) if choices_end else means
-    prediction = classify(task.outputs(query), np.exp(merits - merits.max()))
-    return replace(prediction, confidence=float(means[merits.argmax()]))
+    logits = np.array([score.logprob for score in scores]) if with_ending else means
+    prediction = predict_heaviest(task.output_type.candidates(query), np.exp(logits - logits.max()))
+    return replace(prediction, confidence=float(means[logits.argmax()]))
 
 
 def from_reply(task: Task, query: Example, reply: Generation) -> Prediction:
+    """Predicts the output that the reply's text gives."""
     text = replace_surrogates(reply.text)
     output = None if reply.refused else parse_reply(task, text, query)
+    status: Status = "ok" if output is not None else "invalid"
     return Prediction(
         output,
-        "refused" if reply.refused else "invalid" if output is None else "ok",
+        "refused" if reply.refused else status,
         confidence=reply.logprob / reply.tokens if reply.logprob is not None and reply.tokens else None,
         output_tokens=reply.tokens,
-        cut_off=reply.cut_off and not task.is_closed,
+        cut_off=reply.cut_off and not task.output_type.is_closed,
         reply=text,
     )
 
 
 def from_first_token(task: Task, query: Example, reply: Generation) -> Prediction:
-    """A label weighs as much as the first tokens that start it and no other.
+    """Predicts from the alternatives for the reply's first token.
 
-    Where the first token cannot decide (markup, a lead-in, labels that start alike), the reply's text does.
+    A candidate's weight is the probability of the tokens that start it and no other candidate. If that cannot
+    decide (after markup or a lead-in, or between labels that start alike), the reply's text does.
     """
-    parsed = from_reply(task, query, reply)
+    from_text = from_reply(task, query, reply)
     if not reply.first_tokens:
-        return parsed
-    labels = task.outputs(query)
-    words = [normalize_name(word) for word in task.labels.values() or LETTERS[: len(labels)]]
-    likeliest = max(reply.first_tokens, key=reply.first_tokens.__getitem__)
-    weights, undecided = np.zeros(len(words)), 0.0
+        return from_text
+    candidates = task.output_type.candidates(query)
+    words = list(map(normalize_name, task.output_type.verbalize_candidates(query, generating=True)))
+    top_token = max(reply.first_tokens, key=reply.first_tokens.__getitem__)
+    weights, ambiguous_mass = np.zeros(len(words)), 0.0
     for token, logprob in reply.first_tokens.items():
-        start = normalize_name(token)
-        begun = [position for position, word in enumerate(words) if start and word.startswith(start)]
-        confirmed = token == likeliest and parsed.output is not None
-        if confirmed and [labels[position] for position in begun] != [parsed.output]:
-            return parsed
-        telling = len(start) >= SHORTEST_START and start not in _COMMON_WORDS
-        if not (confirmed or telling or any(words[position].split()[0] == start for position in begun)):
+        prefix = normalize_name(token)
+        started = [position for position, word in enumerate(words) if prefix and word.startswith(prefix)]
+        if token == top_token and from_text.output is not None:
+            # The reply began with this token, so it must point to the label that the reply gives.
+            if [candidates[position] for position in started] != [from_text.output]:
+                return from_text
+        elif not _is_label_prefix(prefix, [words[position] for position in started]):
             continue
-        if len(begun) == 1:
-            weights[begun] += math.exp(logprob)
-        elif begun:
-            undecided += math.exp(logprob)
-    if weights.max() <= undecided or weights.sum() < LEAST_SHARE:
-        return parsed
-    chosen = classify(labels, weights)
-    return replace(chosen, confidence=math.log(weights.max()), output_tokens=reply.tokens, reply=parsed.reply)
+        if len(started) == 1:
+            weights[started] += math.exp(logprob)
+        elif started:
+            ambiguous_mass += math.exp(logprob)
+    if weights.max() <= ambiguous_mass or weights.sum() < MIN_LABEL_MASS:
+        return from_text
+    best = predict_heaviest(candidates, weights)
+    return replace(
+        best, confidence=math.log(weights.max()), output_tokens=reply.tokens, reply=from_text.reply
+    )
+
+
+def _is_label_prefix(prefix: str, started_words: Sequence[str]) -> bool:
+    """Whether the token is distinctive enough to count for the labels that it starts."""
+    is_distinctive = len(prefix) >= MIN_PREFIX_LENGTH and prefix not in _COMMON_WORDS
+    return is_distinctive or any(word.split()[0] == prefix for word in started_words)

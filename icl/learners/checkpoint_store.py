@@ -1,4 +1,4 @@
-"""Where trained models are kept, each under a key of all that it came from."""
+"""Where trained models are kept. Each file is named by a hash of all that the model was trained from."""
 
 import os
 from collections.abc import Sequence
@@ -15,8 +15,9 @@ CACHE_BYTES = 8 * 2**30
 
 
 class Trainer(Protocol):
-    #: All that a model depends on, apart from its labels and the previous round's model.
+    #: A hash of all that a model depends on, apart from its labels and the previous round's model.
     recipe: str
+    #: Whether training needs the model of the previous round of active learning, as PromptAL's does.
     uses_previous: bool
 
     def train(self, demonstrations: Sequence[Demonstration], previous: Path | None, target: Path) -> None: ...
@@ -24,7 +25,7 @@ class Trainer(Protocol):
 
 class CheckpointStore(Protocol):
     def fetch(self, trainer: Trainer, demonstrations: Sequence[Demonstration]) -> Path:
-        """The file of the model for these labels, which is trained if it is not there."""
+        """The file of the model for these labels. If there is none, the model is trained first."""
 
 
 def labels_digest(demonstrations: Sequence[Demonstration]) -> str:
@@ -33,24 +34,24 @@ def labels_digest(demonstrations: Sequence[Demonstration]) -> str:
 
 @dataclass(frozen=True)
 class CachedCheckpoints:
-    """`rounds` holds how many labels there were after each round in which this learner selected.
+    """Keeps models in the user's cache. When that is full, those used longest ago are deleted."""
 
-    The models that were used longest ago make room, and are trained again if they are needed.
-    """
-
-    rounds: Sequence[int] = ()
+    #: The number of labels after each round in which this learner selected.
+    round_ends: Sequence[int] = ()
 
     def fetch(self, trainer: Trainer, demonstrations: Sequence[Demonstration]) -> Path:
-        earlier = [size for size in self.rounds if trainer.uses_previous and size < len(demonstrations)]
-        sizes, key, paths = [*earlier, len(demonstrations)], "", []
+        # Each model in the chain is trained from the one before it, so its key includes that one's.
+        earlier = [size for size in self.round_ends if trainer.uses_previous and size < len(demonstrations)]
+        sizes, key, chain = [*earlier, len(demonstrations)], "", []
         for size in sizes:
             key = digest(trainer.recipe, labels_digest(demonstrations[:size]), key)
-            paths.append(cache_folder() / "models" / f"{key}.safetensors")
-        latest = max((step for step, path in enumerate(paths) if path.exists()), default=-1)
-        if latest >= 0:
+            chain.append(cache_folder() / "models" / f"{key}.safetensors")
+        last_stored = max((step for step, path in enumerate(chain) if path.exists()), default=-1)
+        if last_stored >= 0:
+            # Marks it as just used.
             with suppress(OSError):
-                os.utime(paths[latest])
-        for step in range(latest + 1, len(paths)):
-            trainer.train(demonstrations[: sizes[step]], paths[step - 1] if step else None, paths[step])
-            make_room(paths[step], CACHE_BYTES)
-        return paths[-1]
+                os.utime(chain[last_stored])
+        for step in range(last_stored + 1, len(chain)):
+            trainer.train(demonstrations[: sizes[step]], chain[step - 1] if step else None, chain[step])
+            make_room(chain[step], CACHE_BYTES)
+        return chain[-1]

@@ -1,4 +1,4 @@
-"""Learners on the embeddings alone: nearest neighbours and a linear probe."""
+"""Learners that use only the embeddings: nearest neighbours and a linear probe."""
 
 import warnings
 from collections.abc import Sequence
@@ -10,113 +10,116 @@ from pydantic import Field, validate_call
 
 from icl.core.errors import IclError
 from icl.core.records import Example, Prediction
-from icl.learners.base import Labelled, Learner, ModelOutputs, Need, Predictor, classify
-from icl.learners.inference_options import InferenceOptions, asked_for
+from icl.learners.inference_options import InferenceOptions
+from icl.learners.labelled_set import Labelled, as_labelled_set
+from icl.learners.learner import Capability, Learner
+from icl.learners.predictor import LeftOut, ModelOutputs, Predictor, predict_heaviest
 from icl.tasks.task import Task
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-
-#: All demonstrations vote, and a prediction names the nearest few.
-NAMED_VOTERS = 5
+#: All demonstrations vote, but a prediction lists only the nearest few.
+LISTED_NEIGHBOURS = 5
 
 
 class _EmbeddingLearner(Learner):
-    def gives(self, task: Task) -> set[Need]:
+    def gives(self, task: Task) -> set[Capability]:
         return {"probabilities", "features"}
 
 
 class NearestNeighbours(_EmbeddingLearner):
-    """Every demonstration votes for its label, with weight exp(cosine / temperature)."""
+    """`knn`: every demonstration votes for its label, with the weight exp(cosine / temperature)."""
 
     @validate_call
     def __init__(self, *, temperature: Positive = 0.07, smooth: bool | None = None) -> None:
-        self.inference_options = asked_for(smooth=smooth)
+        self.inference_options = InferenceOptions.from_settings(smooth=smooth)
         self.temperature = temperature
 
     def fit(self, labelled: Labelled) -> Predictor:
-        self.check(labelled.task)
-        return _Vote(labelled, self.inference_options, self.temperature)
+        return NeighboursPredictor(labelled, self)
 
 
 class LinearProbe(_EmbeddingLearner):
-    """Multinomial logistic regression. `c` is the inverse strength of its L2 penalty."""
+    """`linear`: multinomial logistic regression. `c` is the inverse strength of its L2 penalty."""
 
     @validate_call
     def __init__(self, *, c: Positive = 10.0, smooth: bool | None = None) -> None:
-        self.inference_options = asked_for(smooth=smooth)
+        self.inference_options = InferenceOptions.from_settings(smooth=smooth)
         self.c = c
 
     def fit(self, labelled: Labelled) -> Predictor:
-        self.check(labelled.task)
-        return _Regression(labelled, self.inference_options, self.c)
+        return LinearPredictor(labelled, self)
 
 
-class _OnEmbeddings(Predictor):
-    def __init__(self, labelled: Labelled, asked: InferenceOptions) -> None:
+class _EmbeddingPredictor(Predictor):
+    def __init__(self, labelled: Labelled, learner: Learner) -> None:
+        labelled = as_labelled_set(labelled)
+        learner.check(labelled.task)
         super().__init__(labelled)
-        self.space = self.space.smoothed(labelled.pipeline.overridden(asked).smooth, len(self.demonstrations))
         if not self.demonstrations:
             raise IclError("This learner needs at least one labelled example.")
-        number = {label: position for position, label in enumerate(self.task.labels)}
-        self._classes = np.array([number[demo.output] for demo in self.demonstrations])
+        if labelled.options(learner.inference_options).smooth:
+            self.space = labelled.pool.smoothed_space(len(self.demonstrations))
+        class_numbers = {label: number for number, label in enumerate(self.task.labels)}
+        self._classes = np.array([class_numbers[demo.output] for demo in self.demonstrations])
         self._vectors = self.space.embed([demo.example for demo in self.demonstrations]).astype(np.float64)
 
-    def read(self, queries: Sequence[Example]) -> ModelOutputs:
-        return replace(super().read(queries), features=self.space.embed(queries))
 
-
-class _Vote(_OnEmbeddings):
-    def __init__(self, labelled: Labelled, asked: InferenceOptions, temperature: float) -> None:
-        super().__init__(labelled, asked)
+class NeighboursPredictor(_EmbeddingPredictor):
+    def __init__(self, labelled: Labelled, learner: NearestNeighbours) -> None:
+        super().__init__(labelled, learner)
         # Smoothing spreads the cosines out.
-        self._temperature = temperature * (1 + self.space.smoothing)
+        self._temperature = learner.temperature * (1 + self.space.smoothing)
 
-    def answer(self, queries: Sequence[Example], left_out: Sequence[int | None]) -> list[Prediction]:
+    def answer(self, queries: Sequence[Example], left_out: LeftOut) -> list[Prediction]:
         predictions = []
-        for vector, own in zip(self.space.embed(queries), left_out, strict=True):
+        for vector, excluded in zip(self.space.embed(queries), left_out, strict=True):
             cosines = self._vectors @ vector
-            if own is not None:
-                cosines[own] = -np.inf
+            if excluded is not None:
+                cosines[excluded] = -np.inf
             weights = np.exp((cosines - cosines.max(initial=-1)) / self._temperature)
             votes = np.bincount(self._classes, weights, len(self.task.labels)).astype(np.float64)
-            nearest = np.argsort(-cosines, kind="stable")[:NAMED_VOTERS][::-1]
-            ids = tuple(self.demonstrations[row].example.id for row in nearest if row != own)
-            predictions.append(replace(classify(self.task.labels, votes), demonstration_ids=ids))
+            nearest = np.argsort(-cosines, kind="stable")[:LISTED_NEIGHBOURS][::-1]
+            ids = tuple(self.demonstrations[row].example.id for row in nearest if row != excluded)
+            predictions.append(replace(predict_heaviest(self.task.labels, votes), demonstration_ids=ids))
         return predictions
 
+    def model_outputs(self, queries: Sequence[Example]) -> ModelOutputs:
+        return replace(super().model_outputs(queries), features=self.space.embed(queries))
 
-class _Regression(_OnEmbeddings):
-    def __init__(self, labelled: Labelled, asked: InferenceOptions, c: float) -> None:
-        super().__init__(labelled, asked)
-        self._c = c
-        self._on_all = self._train(None)
 
-    def answer(self, queries: Sequence[Example], left_out: Sequence[int | None]) -> list[Prediction]:
+class LinearPredictor(_EmbeddingPredictor):
+    def __init__(self, labelled: Labelled, learner: LinearProbe) -> None:
+        super().__init__(labelled, learner)
+        self._c = learner.c
+        self._fitted_to_all = self._train(left_out=None)
+
+    def answer(self, queries: Sequence[Example], left_out: LeftOut) -> list[Prediction]:
         predictions = []
-        for vector, own in zip(self.space.embed(queries), left_out, strict=True):
-            seen, model = self._on_all if own is None else self._train(own)
+        for vector, excluded in zip(self.space.embed(queries), left_out, strict=True):
+            classes, model = self._fitted_to_all if excluded is None else self._train(excluded)
             weights = np.zeros(len(self.task.labels))
-            weights[seen] = 1 if model is None else model.predict_proba(vector[None].astype(np.float64))[0]
-            predictions.append(classify(self.task.labels, weights))
+            weights[classes] = 1 if model is None else model.predict_proba(vector[None].astype(np.float64))[0]
+            predictions.append(predict_heaviest(self.task.labels, weights))
         return predictions
 
-    def read(self, queries: Sequence[Example]) -> ModelOutputs:
-        """As with other trained models, a labelled row is read by the model that has seen it."""
-        return replace(self._tabulate(queries, self.predict(queries)), features=self.space.embed(queries))
+    def model_outputs(self, queries: Sequence[Example]) -> ModelOutputs:
+        """As with other trained models, a labelled row is predicted by the model that was trained on it."""
+        return ModelOutputs(
+            self._probability_matrix(queries, self.predict(queries)), self.space.embed(queries)
+        )
 
     def _train(self, left_out: int | None) -> tuple[Any, Any]:
-        """The classes seen, and their model. With one class there is nothing to fit."""
+        """The classes that have labels, and the model. That is None if there are fewer than two."""
         from sklearn.linear_model import LogisticRegression
 
         kept = np.arange(len(self._classes)) != left_out
-        seen = np.unique(self._classes[kept])
-        if len(seen) < 2:
-            return seen, None
+        classes = np.unique(self._classes[kept])
+        if len(classes) < 2:
+            return classes, None
+        # Weighing the rows by c is the same as the setting C, which scikit-learn 1.10 replaces.
+        weights = np.full(kept.sum(), self._c)
         with warnings.catch_warnings():
-            # Few labels in many classes are what this is for.
+            # It warns of few labels in many classes, which is what this is for.
             warnings.filterwarnings("ignore", "The number of unique classes")
-            # Weighing the rows by c is the same as the setting C, which scikit-learn 1.10 replaces.
-            weights = np.full(kept.sum(), self._c)
-            return seen, LogisticRegression(max_iter=1000).fit(
-                self._vectors[kept], self._classes[kept], weights
-            )
+            model = LogisticRegression(max_iter=1000).fit(self._vectors[kept], self._classes[kept], weights)
+        return classes, model

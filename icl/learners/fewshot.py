@@ -1,239 +1,206 @@
-"""In-context learning: retrieve, pack, ask the model."""
+"""`icl.FewShot`, the learner that prompts a language model with retrieved demonstrations."""
 
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, Literal, Self
 
-from pydantic import ConfigDict, NonNegativeInt, PositiveInt, validate_call
+from pydantic import BaseModel, NonNegativeInt, PositiveInt
 
-from icl.core.errors import ContextOverflowError, IclError, notify
-from icl.core.hashing import digest, generator
-from icl.core.records import Example, Prediction, Prompt
-from icl.core.spending import Usage
-from icl.learners.adjustment import Adjustment
-from icl.learners.answers import from_first_token, from_reply, from_scores
-from icl.learners.base import Labelled, Learner, Need, Predictor, Query
-from icl.learners.inference_options import Blend, asked_for
+from icl.core.errors import IclError, validating
+from icl.core.hashing import digest
+from icl.core.registry import name_of
+from icl.core.values import plain_numbers
+from icl.learners.fewshot_predictor import FewShotPredictor, Prompting
+from icl.learners.inference_options import InferenceOptions
+from icl.learners.labelled_set import Labelled, as_labelled_set
+from icl.learners.learner import Capability, Learner
+from icl.learners.predictor import Predictor
+from icl.learners.registry import learner_name
+from icl.learners.wrappers import adjusted
 from icl.models.engine import Engine, Scoring
 from icl.models.registry import load_model
 from icl.models.response_cache import ResponseCache
-from icl.prompts.packer import Packed, Packer
+from icl.prompts.packer import Packer
 from icl.prompts.render import Renderer
-from icl.retrieval.retriever import RetrievalMode, Retriever
+from icl.retrieval.registry import DEFAULT_RETRIEVER, RetrieverSpec, load_retriever
+from icl.retrieval.retriever import Retriever
 from icl.tasks.task import Task
 
 
-class FewShot(Learner):
-    """Prompts `model`, a spec such as "hf:openai-community/gpt2". Other settings go to its engine.
+class _Settings(BaseModel):
+    max_context: PositiveInt | None
+    max_shots: NonNegativeInt | None
+    max_new_tokens: PositiveInt | None
+    scoring: Literal["auto", Scoring]
+    seed: int
+    cache: bool
 
-    `smooth`, `calibrate` and `blend` default to what the bank says, and in a study to off.
+
+class FewShot(Learner):
+    """In-context learning: prompts a language model with the demonstrations that suit each query.
+
+    Args:
+        model: A language model's spec (`hf:ID`, `vllm:ID`, `openai:NAME` or `my_module:MyEngine`), or an
+            `icl.Engine`.
+        retrieval: What ranks the demonstrations: "similar", "random", "fixed", `my_module:MyRetriever`, a
+            dict of such a `name` and its settings, or an `icl.Retriever`.
+        max_context: The most tokens of a prompt together with its answer. By default the model's window.
+        max_shots: The most demonstrations in a prompt. By default as many as fit.
+        max_new_tokens: The longest reply. By default the task's.
+        scoring: How a class is chosen: "prompt-logprobs", "first-token" or "generate". "auto" takes the first
+            of these that the model offers.
+        smooth: Whether to move vectors towards their neighbours in the pool before retrieving.
+        calibrate: Whether to correct the model's bias towards some classes, which costs 64 more prompts.
+        blend: The share of `knn` in the probabilities. True is 0.25. Like `smooth` and `calibrate`, it
+            defaults to what the bank says, and in a study to off.
+        seed: The seed of random retrieval.
+        cache: Whether to keep replies, so that no prompt is sent twice.
+        **engine_settings: The settings of the engine that `model` names, such as `base_url` or `dtype`.
+
+    Raises:
+        IclError: If a setting is unknown or wrong, or if the model cannot be found or reached.
+
+    Example:
+        >>> learner = icl.FewShot("hf:distilbert/distilgpt2", max_context=64, calibrate=False)
+        >>> prediction = learner.fit(icl.Bank.open("tickets")).predict(["Where is my parcel?"])[0]
+        >>> print(prediction.prompt)
+        Text: ...
+        Text: Where is my parcel?
+        Label:
     """
 
-    @validate_call(config=ConfigDict(arbitrary_types_allowed=True))
+    predicts_zero_shot = True
+    uses_retriever = True
+
     def __init__(
         self,
         model: str | Engine,
         *,
-        retrieval: RetrievalMode = "similar",
-        max_context: PositiveInt | None = None,
-        max_shots: NonNegativeInt | None = None,
-        max_new_tokens: PositiveInt | None = None,
+        retrieval: RetrieverSpec = DEFAULT_RETRIEVER,
+        max_context: int | None = None,
+        max_shots: int | None = None,
+        max_new_tokens: int | None = None,
         scoring: Literal["auto", Scoring] = "auto",
         smooth: bool | None = None,
         calibrate: bool | None = None,
-        blend: Blend | None = None,
+        blend: float | bool | None = None,
         seed: int = 0,
         cache: bool = True,
         **engine_settings: Any,
     ) -> None:
-        if isinstance(model, str):
-            if model.partition(":")[0] in ("knn", "linear", "finetune", "promptal"):
-                raise IclError(f"{model} is not prompted. Use bank.predictor({model!r}).")
-            model = load_model(model, max_context=max_context, **engine_settings)
-        elif engine_settings:
-            raise IclError(f"{min(engine_settings)} is a setting of the engine. Pass it to load_model.")
-        if max_context and max_context > model.max_context:
-            raise IclError(f"max_context is {max_context}, but the model takes {model.max_context} tokens.")
-        if scoring != "auto" and scoring not in model.scorings:
-            raise IclError(f"The model cannot score by {scoring}. It offers: {', '.join(model.scorings)}.")
-        self._scoring = model.scorings[0] if scoring == "auto" else scoring
-        self.engine = model.without_logprobs() if scoring == "generate" else model
+        limits = {"max_context": max_context, "max_shots": max_shots, "max_new_tokens": max_new_tokens}
+        options = {"smooth": smooth, "calibrate": calibrate, "blend": blend}
+        self.display_name = name_of(model)
+        with validating(f"Model {self.display_name}"):
+            settings = _Settings(**plain_numbers(limits | {"scoring": scoring, "seed": seed, "cache": cache}))
+            self.inference_options = InferenceOptions.from_settings(**plain_numbers(options))
+        self.retriever = load_retriever(retrieval)
+        self.has_own_retrieval = retrieval != DEFAULT_RETRIEVER or settings.seed != 0
+        engine = _as_engine(model, settings.max_context, engine_settings)
+        if scoring != "auto" and scoring not in engine.scorings:
+            raise IclError(f"The model cannot score by {scoring}. It offers: {', '.join(engine.scorings)}.")
+        self._scoring = engine.scorings[0] if scoring == "auto" else scoring
+        self.engine = engine.without_logprobs() if scoring == "generate" else engine
         self.gives_confidence = self.engine.gives_logprobs or self._scoring == "prompt-logprobs"
-        self.gpus = None if model.remote else model.gpus
-        self.max_context = max_context or model.max_context
-        self.retrieval = retrieval
-        self.max_shots = max_shots
-        self.max_new_tokens = max_new_tokens
-        self.seed = seed
-        self.inference_options = asked_for(smooth=smooth, calibrate=calibrate, blend=blend)
-        self.replies = ResponseCache(self.engine, cache=cache)
+        self.gpus = None if engine.remote else engine.gpus
+        self.max_context = settings.max_context or engine.max_context
+        self.max_shots, self.max_new_tokens = settings.max_shots, settings.max_new_tokens
+        self.seed = settings.seed
+        self.caches_replies = settings.cache
+        self._responses = ResponseCache(self.engine, cache=settings.cache)
 
-    def identity(self, task: Task) -> str:
-        """Everything that predictions depend on, apart from the demonstrations and their retrieval."""
-        limits = self.max_context, self.max_shots, self.max_new_tokens
-        parts = self.engine.identity, self.engine.chat, self.engine.counting, self.scoring(task), limits
-        return digest(*parts, *self.inference_options.turned_on.items())
+    def __repr__(self) -> str:
+        return f"FewShot({self.display_name!r}, max_context={self.max_context}, scoring={self._scoring!r})"
 
-    def retrieving(self, retrieval: RetrievalMode, seed: int) -> Self:
-        """The same loaded model, with another way to retrieve."""
-        other = copy.copy(self)
-        other.retrieval, other.seed = retrieval, seed
-        return other
+    def fit(self, labelled: Labelled) -> Predictor:
+        labelled = as_labelled_set(labelled)
+        self.check(labelled.task)
+        options = labelled.options(self.inference_options)
+        seeded = replace(labelled, seed=labelled.seed + self.seed)
+        predictor = FewShotPredictor(
+            seeded, self.prompting(labelled.task), self.retriever, smooth=options.smooth
+        )
+        # A bank's defaults apply only where they can. `check` has refused the learner's own that cannot.
+        return (
+            predictor if self._why_not_adjustable(labelled.task) else adjusted(predictor, labelled, options)
+        )
 
-    def scoring(self, task: Task) -> Scoring:
-        return self._scoring if task.is_closed else "generate"
+    def check(self, task: Task) -> None:
+        adjustments = sorted(self.inference_options.turned_on.keys() - {"smooth"})
+        if adjustments and (reason := self._why_not_adjustable(task)):
+            raise IclError(
+                f"{adjustments[0]} works on the probabilities of classes, and {reason}. Leave it out."
+            )
+        # The packer refuses a context that has no room for a query.
+        self.prompting(task)
 
-    def new_tokens(self, task: Task) -> int | None:
-        """How long a reply may be, or None where choices are scored."""
-        if self.scoring(task) == "prompt-logprobs":
-            return None
-        return self.max_new_tokens or task.max_new_tokens
-
-    def renderer(self, task: Task) -> Renderer:
-        return Renderer(task, chat=self.engine.chat, generating=self.new_tokens(task) is not None)
-
-    def packer(self, renderer: Renderer) -> Packer:
-        return Packer(
+    def prompting(self, task: Task) -> Prompting:
+        scoring = self.scoring(task)
+        new_tokens = None if scoring == "prompt-logprobs" else self.max_new_tokens or task.max_new_tokens
+        renderer = Renderer(task, chat=self.engine.chat, generating=new_tokens is not None)
+        packer = Packer(
             renderer,
             self.engine.count_tokens,
             self.max_context,
             max_shots=self.max_shots,
-            max_new_tokens=self.new_tokens(renderer.task),
+            max_new_tokens=new_tokens,
+        )
+        return Prompting(
+            self.engine, self._responses, scoring, renderer, packer, self.max_context, new_tokens
         )
 
-    def gives(self, task: Task) -> set[Need]:
+    def scoring(self, task: Task) -> Scoring:
+        return self._scoring if task.output_type.is_closed else "generate"
+
+    def gives(self, task: Task) -> set[Capability]:
         return set() if self.scoring(task) == "generate" else {"probabilities"}
 
-    def can_adjust(self, task: Task) -> bool:
-        return bool(task.labels) and self.scoring(task) != "generate"
+    def with_retriever(self, retriever: Retriever) -> Self:
+        other = copy.copy(self)
+        other.retriever = retriever
+        return other
 
-    def check(self, task: Task) -> None:
-        for name in sorted(self.inference_options.turned_on.keys() - {"smooth"}):
-            if not self.can_adjust(task):
-                lack = "this model only generates" if task.labels else f"the task {task.name} has no classes"
-                raise IclError(f"{name} works on the probabilities of classes, and {lack}. Leave it out.")
-        self.packer(self.renderer(task))
+    def prompted_engines(self) -> Sequence[Engine]:
+        return [self.engine]
 
-    def fit(self, labelled: Labelled) -> "FewShotPredictor":
-        self.check(labelled.task)
-        return FewShotPredictor(labelled, self)
+    def prompting_details(self, task: Task) -> dict[str, Any]:
+        return {
+            "scoring": self.scoring(task),
+            "chat": self.engine.chat,
+            "counting": self.engine.counting,
+            "max_context": self.max_context,
+            "price": self.engine.price and self.engine.price.model_dump(),
+        }
+
+    def prediction_key(self, task: Task) -> str:
+        limits = self.max_context, self.max_shots, self.max_new_tokens
+        parts = self.engine.identity, self.engine.chat, self.engine.counting, self.scoring(task), limits
+        return digest(*parts, *self.inference_options.turned_on.items())
 
     def close(self) -> None:
         self.engine.close()
 
+    def _why_not_adjustable(self, task: Task) -> str | None:
+        """Why `calibrate` and `blend` cannot work here, or None if they can."""
+        if not task.output_type.has_classes:
+            return f"the task {task.name} has no classes"
+        return "this model only generates" if self.scoring(task) == "generate" else None
 
-class FewShotPredictor(Predictor):
-    def __init__(self, labelled: Labelled, learner: FewShot) -> None:
-        super().__init__(labelled)
-        self._learner = learner
-        self._renderer = learner.renderer(self.task)
-        self._packer = learner.packer(self._renderer)
-        self._offered = self.demonstrations
-        if learner.retrieval == "fixed":
-            order = generator(learner.seed, "retrieval").permutation(len(self.demonstrations))
-            self._offered = self._packer.fixed_set([self.demonstrations[position] for position in order])
-        examples = [demo.example for demo in self._offered]
-        pipeline = labelled.pipeline.overridden(learner.inference_options)
-        space = self.space.smoothed(pipeline.smooth, len(self.demonstrations))
-        self._retriever = Retriever(learner.retrieval, examples, space, learner.seed)
-        adjusts = (pipeline.calibrate or pipeline.blend) and learner.can_adjust(self.task)
-        self._adjustment = Adjustment(labelled, pipeline, self._ask) if adjusts else None
 
-    def prompt(self, query: Query) -> Prompt:
-        """What the model would be sent: text, or chat messages. The model is not asked."""
-        context = f"the context of {self._learner.max_context} tokens"
-        if not (packed := self.pack([self.task.example(query)], [None])[0]):
-            raise ContextOverflowError(f"The query alone is over {context}.")
-        if packed.shortened:
-            notify(f"The query's end was cut off to fit {context}.")
-        elif self._offered and not packed.demonstrations and self._learner.max_shots != 0:
-            notify(f"No demonstration fits beside the query in {context}.")
-        return packed.prompt
-
-    def pack(self, queries: Sequence[Example], left_out: Sequence[int | None]) -> list[Packed | None]:
-        packed = []
-        for query, order, own in zip(queries, self._retriever.orders(queries), left_out, strict=True):
-            excluded = None if own is None else self.demonstrations[own]
-            offered = (self._offered[position] for position in order)
-            packed.append(self._packer.pack(query, (demo for demo in offered if demo is not excluded)))
-        return packed
-
-    def answer(self, queries: Sequence[Example], left_out: Sequence[int | None]) -> list[Prediction]:
-        return (self._adjustment or self._ask)(queries, left_out)
-
-    def _ask(self, queries: Sequence[Example], left_out: Sequence[int | None]) -> list[Prediction]:
-        packed = self.pack(queries, left_out)
-        asked = [query for query, item in zip(queries, packed, strict=True) if item]
-        prompts = [item.prompt for item in packed if item]
-        replies, task = self._learner.replies, self.task
-        if new_tokens := self._learner.new_tokens(task):
-            read = from_first_token if self._learner.scoring(task) == "first-token" else from_reply
-            answers = map(
-                partial(read, task), asked, replies.generate(prompts, new_tokens, self._stop_strings())
-            )
-        else:
-            scored = replies.score(prompts, list(map(self._renderer.choices, asked)))
-            answers = map(partial(from_scores, task, choices_end=self._renderer.choices_end), asked, scored)
-        return [
-            replace(
-                next(answers),
-                demonstration_ids=tuple(demo.example.id for demo in item.demonstrations),
-                input_tokens=item.tokens,
-                shortened=item.shortened,
-                prompt=item.prompt,
-            )
-            if item
-            else Prediction(None, "too_long")
-            for item in packed
-        ]
-
-    def forecast(self, queries: Sequence[Example]) -> dict[str, Usage]:
-        """What scoring these rows would ask of the model, by request. Cached replies are left out."""
-        queries = [*queries, *self._calibration_inputs]
-        packed = self.pack(queries, self.own_positions(queries))
-        prompts = [item.prompt for item in packed if item]
-        choices = [self._renderer.choices(query) for query, item in zip(queries, packed, strict=True) if item]
-        new_tokens = self._learner.new_tokens(self.task)
-        return self._learner.replies.forecast(prompts, choices, new_tokens, self._stop_strings())
-
-    def usage(self, queries: Sequence[Example], predictions: Sequence[Prediction]) -> Usage:
-        """What these predictions take with nothing cached. A server may need several requests for each."""
-        engine, total = self._learner.engine, Usage()
-        if self._adjustment:
-            queries, predictions = (
-                [*queries, *self._calibration_inputs],
-                [*predictions, *self._adjustment.on_inputs],
-            )
-        for query, prediction in zip(queries, predictions, strict=True):
-            if prediction.prompt and engine.remote and not self._learner.new_tokens(self.task):
-                total += engine.forecast(prediction.prompt, self._renderer.choices(query), None)
-            elif prediction.prompt:
-                total += Usage(1, prediction.input_tokens, prediction.output_tokens)
-        return total
-
-    def forecast_at_most(self, queries: Sequence[Example], labels: int) -> Usage:
-        """The most that these rows could ask, whichever `labels` of the demonstrations are kept."""
-        engine, new_tokens = self._learner.engine, self._learner.new_tokens(self.task)
-        longest = self._packer.most_tokens(self.demonstrations, labels)
-        total = Usage()
-        for query in [*queries, *self._calibration_inputs]:
-            if bare := self._packer.pack(query, []):
-                usage = engine.forecast(bare.prompt, self._renderer.choices(query), new_tokens)
-                room = self._learner.max_context - bare.tokens - (new_tokens or 1)
-                # A predicted state may be longer than the true one.
-                added = room if self.task.state else min(longest, room)
-                total += usage + Usage(input_tokens=usage.requests * added)
-        return total
-
-    @property
-    def _calibration_inputs(self) -> Sequence[Example]:
-        return self._adjustment.inputs if self._adjustment else []
-
-    def _stop_strings(self) -> list[str]:
-        """A chat model ends its own turn; a plain one would run on into the next example."""
-        if self._renderer.chat:
-            return []
-        one_line = not any("\n" in self.task.verbalize(demo) for demo in self.demonstrations)
-        return ["\n", self.task.separator] if one_line else [self.task.separator]
+def _as_engine(model: str | Engine, max_context: int | None, settings: dict[str, Any]) -> Engine:
+    if isinstance(model, str):
+        if learner_name(model):
+            raise IclError(f"{model} is not prompted. Use bank.predictor({model!r}).")
+        engine = load_model(model, max_context=max_context, **settings)
+    elif not isinstance(model, Engine):
+        raise IclError(f"FewShot takes a language model's spec or an icl.Engine. Got {model!r:.60}.")
+    elif settings:
+        raise IclError(f"{min(settings)} is a setting of the engine. Pass it to load_model.")
+    else:
+        engine = model
+    if not hasattr(engine, "max_context"):
+        raise IclError(f"{type(engine).__name__} must set max_context, the most tokens that its model takes.")
+    if max_context and max_context > engine.max_context:
+        raise IclError(f"max_context is {max_context}, but the model takes {engine.max_context} tokens.")
+    return engine

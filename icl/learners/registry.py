@@ -1,13 +1,6 @@
-"""Learners by model spec."""
+"""The built-in learners by name. A name that ends in a colon is followed by the model to train."""
 
-from typing import Any
-
-from icl.core.errors import IclError
-from icl.core.names import Entry, construct
-from icl.learners.base import Learner
-from icl.learners.fewshot import FewShot
-from icl.models.engine import Engine
-from icl.models.registry import ENGINES, find_model_class
+from icl.core.registry import Entry
 
 LEARNERS = {
     "knn": Entry(
@@ -22,26 +15,14 @@ LEARNERS = {
 DEFAULT_BACKBONE = "FacebookAI/roberta-base"
 
 
+def learner_name(spec: str) -> str | None:
+    """The entry of `LEARNERS` that a spec names, if any."""
+    prefix = f"{spec.partition(':')[0]}:"
+    return next((name for name in (spec, prefix) if name in LEARNERS), None)
+
+
 def backbone_of(spec: str) -> str | None:
-    """The model that a `finetune:` or `promptal:` spec trains."""
-    scheme, _, name = spec.partition(":")
-    return name or DEFAULT_BACKBONE if f"{scheme}:" in LEARNERS else None
-
-
-def find_learner_class(spec: str) -> type[Learner] | None:
-    """None if `spec` names a language model, which learns by few-shot prompting."""
-    scheme, _, name = spec.partition(":")
-    if scheme in ENGINES and name:
-        return None
-    cls: type = find_model_class(f"{scheme}:" if backbone_of(spec) else spec, LEARNERS)
-    if issubclass(cls, Engine):
-        return None
-    if not issubclass(cls, Learner):
-        raise IclError(f"{spec} is a subclass of neither icl.Engine nor icl.Learner.")
-    return cls
-
-
-def load_learner(spec: str, /, **settings: Any) -> Learner:
-    if cls := find_learner_class(spec):
-        return construct(f"Model {spec}", cls, *filter(None, [backbone_of(spec)]), **settings)
-    return construct(f"Model {spec}", FewShot, spec, **settings)
+    """The pretrained model that a spec such as `finetune:ID` trains. None for any other spec."""
+    if (learner_name(spec) or "").endswith(":"):
+        return spec.partition(":")[2] or DEFAULT_BACKBONE
+    return None

@@ -1,4 +1,4 @@
-"""What one output earns, from 0 to 1. No output (invalid, refused or too long) earns 0."""
+"""Ways to compare a generated text with a reference. Each gives a score from 0 to 1."""
 
 import re
 import string
@@ -11,12 +11,12 @@ from icl.core.records import normalize_name
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
-def _strict(text: str) -> str:
-    """Letter case, spacing and a final full stop aside. Other signs count: -5 is not 5."""
+def _normalize_strictly(text: str) -> str:
+    """Ignores letter case, spacing and a final full stop. Other signs count: -5 is not 5."""
     return normalize_name(text).removesuffix(".")
 
 
-def _squad(text: str) -> str:
+def _normalize_like_squad(text: str) -> str:
     return " ".join(re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_NO_PUNCTUATION)).split())
 
 
@@ -28,23 +28,18 @@ def _rouge_scorer() -> Any:
 
 
 @lru_cache(maxsize=4096)
-def _rouge_l(output: str, gold: str) -> float:
-    return float(_rouge_scorer().score(gold, output)["rougeL"].fmeasure)
+def _rouge_l(output: str, reference: str) -> float:
+    return float(_rouge_scorer().score(reference, output)["rougeL"].fmeasure)
 
 
+#: By the value of a task's `matching`.
 MATCHERS: dict[str, Callable[[str, str], float]] = {
-    "same": lambda output, gold: output == gold,
-    "strict": lambda output, gold: _strict(output) == _strict(gold),
-    "squad": lambda output, gold: _squad(output) == _squad(gold),
+    "strict": lambda output, reference: _normalize_strictly(output) == _normalize_strictly(reference),
+    "squad": lambda output, reference: _normalize_like_squad(output) == _normalize_like_squad(reference),
     "rouge_l": _rouge_l,
 }
 
 
-def example_score(matcher: str, output: str | None, accepted: Sequence[str]) -> float:
-    return 0.0 if output is None else float(max(MATCHERS[matcher](output, gold) for gold in accepted))
-
-
 def is_mostly_latin(texts: Sequence[str]) -> bool:
-    """ROUGE's tokenizer drops every letter outside a to z."""
     letters = [character.isascii() for text in texts for character in text if character.isalpha()]
     return sum(letters) >= 0.8 * len(letters)

@@ -1,6 +1,7 @@
 """The interface that every language model implements."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Literal, TypeVar
 
 from icl.core.errors import ContextOverflowError, IclError
@@ -51,6 +52,8 @@ class Engine:
     batch_size: int = 8
     #: Identifies everything that replies depend on, apart from the request. It is part of the cache keys.
     identity: str = ""
+    #: The spec that it was loaded by, which results call it.
+    display_name: str = ""
     #: Whether a server does the work, and what it charges.
     remote: bool = False
     price: Price | None = None
@@ -69,6 +72,10 @@ class Engine:
 
         `cost_tracker` is None in a dry run, when no paid request may be sent.
         """
+
+    def billed_to(self, cost_tracker: CostTracker) -> AbstractContextManager[None]:
+        """Inside, paid requests count against this tracker, and not the one that it was connected with."""
+        return nullcontext()
 
     def without_logprobs(self) -> "Engine":
         """Return an engine for the same model that need not ask for log-probabilities."""

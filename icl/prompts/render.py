@@ -1,41 +1,33 @@
-"""Demonstrations and a query as one text, or as chat messages."""
+"""Renders demonstrations and a query as one text, or as chat messages."""
 
 import re
 from collections.abc import Sequence
-from string import ascii_uppercase as LETTERS
 
 from icl.core.records import Demonstration, Example, Message, Prompt
 from icl.tasks.task import Task
-from icl.tasks.template import fill
 
 
 class Renderer:
+    """`generating` is whether the model writes its answer. Otherwise the possible answers are scored."""
+
     def __init__(self, task: Task, *, chat: bool = False, generating: bool = False) -> None:
         self.task = task
         self.chat = chat
-        words = list(task.labels.values())
-        # A model that writes its answer cannot know the labels unless it is told.
-        listing = f"Answer with one of these labels: {', '.join(words)}." if generating and words else ""
-        self._instruction = task.instruction.strip() or listing
-        self._lettered = generating and bool(task.choices)
-        self._gap = "" if chat or self._question(task.placeholder).endswith("\n") else " "
-        #: "card" would share in the probability of "card fee", so such choices include what ends an answer.
-        self.choices_end = any(a != b and b.startswith(a) for a in words for b in words)
-        self._full_stop = "." if self.choices_end and chat else ""
-        ending = self._start_of_next_example() if self.choices_end and not chat else ""
-        self._labels = [self._gap + word + self._full_stop + ending for word in words]
+        self._output_type = task.output_type
+        self._generating = generating
+        default_instruction = task.output_type.default_instruction(generating=generating)
+        self._instruction = task.instruction.strip() or default_instruction
+        self._answer_prefix = "" if chat or self._question(task.placeholder).endswith("\n") else " "
 
-    def choices(self, query: Example) -> list[str]:
-        """The continuations to score."""
-        return self._labels or [self._gap + option for option in self.task.options(query)]
-
-    def _start_of_next_example(self) -> str:
-        """A blank line is tokenised differently at the end of a text than before a word."""
-        opening = (self.task.template or self._question(self.task.placeholder)).partition("{")[0]
-        word = re.match(r"\s*(\w+|\S+)", opening)
-        return (
-            self.task.separator + word[0] if word else self.task.separator.rstrip() or self.task.separator[0]
-        )
+        words = task.labels.values()
+        #: Whether each choice is scored with what ends an answer. That is needed where one label starts
+        #: another, or "card" would get the probability of "card fee" as well.
+        self.choices_have_ending = any(a != b and b.startswith(a) for a in words for b in words)
+        self._answer_suffix = self._choice_suffix = ""
+        if self.choices_have_ending and chat:
+            self._answer_suffix = self._choice_suffix = "."
+        elif self.choices_have_ending:
+            self._choice_suffix = self._start_of_next_example()
 
     def render(self, demonstrations: Sequence[Demonstration], query: Example) -> Prompt:
         questions = [self._question(demo.example) for demo in demonstrations] + [self._question(query)]
@@ -50,30 +42,29 @@ class Renderer:
             messages += [Message(role="assistant", content=answer), Message(role="user", content=question)]
         return messages
 
+    def choices(self, query: Example) -> list[str]:
+        """The continuations of the prompt that a model scores: one for each possible output."""
+        answers = self._output_type.verbalize_candidates(query, generating=False)
+        return [self._answer_prefix + answer + self._choice_suffix for answer in answers]
+
     def _question(self, example: Example) -> str:
-        task = self.task
-        if task.template:
-            question = fill(task.template, example.fields).rstrip(" ")
-        else:
-            demo = {name: value for name, value in example.fields.items() if name not in task.choices}
-            lines = [f"{name[:1].upper()}{name[1:]}: {value}" for name, value in demo.items()]
-            cue = [] if self._lettered else ["Label:" if task.labels else "Answer:"]
-            question = "\n".join(lines + cue)
-        if not self._lettered:
-            return question
-        options = (
-            f"{letter}. {option}" for letter, option in zip(LETTERS, task.options(example), strict=False)
-        )
-        return "\n".join([question, *options, "The letter of the best choice:"])
+        return self._output_type.format_question(example, generating=self._generating)
 
     def _answer(self, demo: Demonstration) -> str:
-        if self._lettered:
-            return self._gap + LETTERS[self.task.options(demo.example).index(demo.output)]
-        return self._gap + self.task.verbalize(demo) + self._full_stop
+        answer = self._output_type.verbalize(demo, generating=self._generating)
+        return self._answer_prefix + answer + self._answer_suffix
+
+    def _start_of_next_example(self) -> str:
+        """The separator with the word after it, since alone at a text's end it is tokenised differently."""
+        separator = self.task.separator
+        opening = (self.task.template or self._question(self.task.placeholder)).partition("{")[0]
+        if first_word := re.match(r"\s*(\w+|\S+)", opening):
+            return separator + first_word[0]
+        return separator.rstrip() or separator[0]
 
 
 def as_text(prompt: Prompt) -> str:
-    """For people to read."""
+    """The prompt for people to read, with each chat message under its role."""
     if isinstance(prompt, str):
         return prompt
     return "\n\n".join(f"[{message['role']}]\n{message['content']}" for message in prompt)

@@ -1,147 +1,166 @@
-"""Texts to vectors, each text embedded once."""
+"""Embeds texts, each of them only once."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Self
 
 import numpy as np
 
 from icl.core import progress
 from icl.core.arrays import allocate, blocks
 from icl.core.cache import Cache
-from icl.core.checkpoints import checkpoint_revision, hub_revision, require_unchanged
-from icl.core.errors import IclError, first_line, require_extra
+from icl.core.errors import IclError, require_extra
 from icl.core.hashing import digest
-from icl.core.names import construct, find_class
-from icl.core.user_code import class_identity
+from icl.retrieval.encoders import DEFAULT_EMBEDDER, Encoder, EncoderSource, EncoderSpec, find_encoder
 from icl.retrieval.geometry import Vectors
 
-DEFAULT_EMBEDDER = "sentence-transformers/all-mpnet-base-v2"
 TEXTS_PER_SHARD = 256
 TEXTS_PER_RAY_SHARD = 2048
 TEXTS_PER_LOOKUP = 8192
-#: So few are done sooner here than a cluster's workers load the model.
-MOST_LOCAL_TEXTS = 4096
+#: Up to this many texts are embedded here, in less time than a cluster's workers take to load the model.
+MAX_LOCAL_TEXTS = 4096
 
 
-class Encoder(Protocol):
-    def encode(self, texts: list[str], /) -> Any:
-        """One vector per text."""
+class _MemoryCache:
+    """Stands in for the cache on the disk, for an encoder that has no identity."""
 
+    def __init__(self) -> None:
+        self.entries: dict[str, bytes] = {}
 
-def names_class(name: str) -> bool:
-    return ":" in name.removeprefix("hf:") and not Path(name).is_dir()
+    def get(self, keys: Iterable[str]) -> dict[str, bytes]:
+        return {key: self.entries[key] for key in keys if key in self.entries}
+
+    def put(self, entries: Mapping[str, bytes]) -> None:
+        self.entries |= entries
 
 
 class Embedder:
-    """`name` is a sentence-transformers model (hub id or folder), or an Encoder as `my_module:MyClass`."""
+    """An encoder with a cache of its vectors. The encoder is loaded when the first new text needs it."""
 
-    def __init__(self, name: str = DEFAULT_EMBEDDER, revision: str | None = None) -> None:
-        self._cache: Cache | None = Cache("embeddings")
-        self._carried: Mapping[str, Vectors] = {}
+    def __init__(
+        self, spec: EncoderSpec = DEFAULT_EMBEDDER, revision: str | None = None, folder: Path = Path()
+    ) -> None:
+        self._source = find_encoder(spec, revision, folder)
+        self.name = self._source.name
+        self.identity = self._source.identity
+        self._cache: Cache | _MemoryCache | None = Cache("embeddings") if self.identity else _MemoryCache()
+        self._known: Mapping[str, Vectors] = {}
         self._ray: str | None = None
-        # A list, so that copies share what any of them loads.
+        # A list, so that copies share the encoder that any of them loads.
         self._loaded: list[Encoder] = []
-        name = self.name = name.removeprefix("hf:")
-        self._class: type[Encoder] | None = find_class(name, {}, "embedder") if names_class(name) else None
-        self.identity = class_identity(self._class) if self._class else checkpoint_revision(name, revision)
 
     def embed(self, texts: Sequence[str]) -> Vectors:
-        """Each shard is cached as it is done, so a run that is stopped goes on from there."""
-        first: dict[str, int] = {}
-        sources = np.array([first.setdefault(text, row) for row, text in enumerate(texts)], dtype=np.intp)
-        found: Vectors | None = None
-        for text, vector in self._vectors(list(first)):
-            found = allocate(len(texts), len(vector), np.float32) if found is None else found
-            if len(vector) != found.shape[1]:
+        """A raw vector for each text. Shards are cached as they are done, so a stopped run loses little."""
+        first_row: dict[str, int] = {}
+        sources = np.array([first_row.setdefault(text, row) for row, text in enumerate(texts)], dtype=np.intp)
+        result: Vectors | None = None
+        for text, vector in self._vectors(list(first_row)):
+            if result is None:
+                result = allocate(len(texts), len(vector), np.float32)
+            if len(vector) != result.shape[1]:
                 raise IclError(f"The embedder {self.name} gave vectors of different lengths.")
-            found[first[text]] = vector
-        if found is None:
+            result[first_row[text]] = vector
+        if result is None:
             return np.empty(0, np.float32)
         copies = np.flatnonzero(sources != np.arange(len(texts)))
-        for part in blocks(len(copies), found.shape[1]):
-            found[copies[part]] = found[sources[copies[part]]]
-        return found
-
-    def on(self, ray: str | None) -> Self:
-        """A copy that shares large amounts of work over the Ray cluster at this address."""
-        if ray is not None:
-            require_extra("ray", "Embedding on Ray")
-        other = copy.copy(self)
-        other._ray = ray
-        return other
+        for part in blocks(len(copies), result.shape[1]):
+            result[copies[part]] = result[sources[copies[part]]]
+        return result
 
     def key(self, text: str) -> str:
+        """What the text's vector is stored under."""
         return digest(self.identity, text)
 
-    def carrying(self, vectors: Mapping[str, Vectors]) -> Self:
-        """A copy that knows these texts' vectors, and neither reads nor fills the cache."""
+    def vectors_digest(self, texts: Sequence[str]) -> str:
+        """A hash of these texts' vectors, which stands in for the identity that an object lacks."""
+        return hashlib.sha256(self.embed(texts).data).hexdigest()[:32]
+
+    def identified_as(self, identity: str, texts_to_keep: Sequence[str] = ()) -> Self:
+        """A copy that caches on the disk under `identity`. The caller has made sure that it is this one's."""
         other = copy.copy(self)
-        other._cache, other._carried, other._ray = None, vectors, None
+        other.identity, other._cache = identity, Cache("embeddings")
+        for shard in _shards(list(texts_to_keep), TEXTS_PER_LOOKUP):
+            other._store(shard, self.embed(shard))
         return other
 
-    def portable(self, texts: Sequence[str]) -> Self:
-        """A copy for these texts alone, to send to a machine without the model."""
-        other = self.carrying(dict(zip(texts, self.embed(texts), strict=True)))
-        other._class, other._loaded = None, []
+    def on_ray(self, address: str | None) -> Self:
+        """A copy that shares large amounts of work over the Ray cluster at this address, if one is given."""
+        if address is not None:
+            require_extra("ray", "Embedding on Ray")
+        other = copy.copy(self)
+        other._ray = address
+        return other
+
+    def without_cache(self, known: Mapping[str, Vectors]) -> Self:
+        """A copy that has these texts' vectors, and embeds any other text each time."""
+        other = copy.copy(self)
+        other._cache, other._known, other._ray = None, known, None
+        return other
+
+    def frozen(self, texts: Sequence[str]) -> Self:
+        """A copy with these texts' vectors and no encoder, to send to a machine that lacks the model."""
+        other = self.without_cache(dict(zip(texts, self.embed(texts), strict=True)))
+        other._source, other._loaded = EncoderSource(), []
         return other
 
     def _vectors(self, texts: list[str]) -> Iterator[tuple[str, Vectors]]:
-        yield from ((text, self._carried[text]) for text in texts if text in self._carried)
+        """Each text with its vector, in any order: the known ones, the cached ones, and then new ones."""
+        yield from ((text, self._known[text]) for text in texts if text in self._known)
         missing = []
-        for part in _shards([text for text in texts if text not in self._carried], TEXTS_PER_LOOKUP):
+        for part in _shards([text for text in texts if text not in self._known], TEXTS_PER_LOOKUP):
             keys = {text: self.key(text) for text in part}
-            stored = self._cache.get(keys.values()) if self._cache else {}
-            yield from (
-                (text, np.frombuffer(stored[key], "<f4")) for text, key in keys.items() if key in stored
-            )
-            missing += [(len(text), key, text) for text, key in keys.items() if key not in stored]
+            cached = self._cache.get(keys.values()) if self._cache else {}
+            for text, key in keys.items():
+                if key in cached:
+                    yield text, np.frombuffer(cached[key], "<f4")
+                else:
+                    missing.append((len(text), key, text))
         # By length, so that batches need little padding.
         ordered = [text for *_, text in sorted(missing)]
         with progress.bar("Embedding", len(ordered)) as advance:
             for shard, vectors in self._encode_shards(ordered):
-                pairs = list(zip(shard, vectors, strict=True))
-                if self._cache:
-                    self._cache.put({self.key(text): vector.tobytes() for text, vector in pairs})
-                yield from pairs
+                self._store(shard, vectors)
+                yield from zip(shard, vectors, strict=True)
                 advance(len(shard))
 
-    def _encode_shards(self, texts: list[str]) -> Iterator[tuple[list[str], Vectors]]:
-        if self._ray is None or len(texts) <= MOST_LOCAL_TEXTS:
-            return ((shard, self._encode(shard)) for shard in _shards(texts, TEXTS_PER_SHARD))
+    def _store(self, texts: list[str], vectors: Vectors) -> None:
+        if self._cache:
+            pairs = zip(texts, vectors, strict=True)
+            self._cache.put({self.key(text): vector.tobytes() for text, vector in pairs})
 
+    def _encode_shards(self, texts: list[str]) -> Iterator[tuple[list[str], Vectors]]:
+        if self._ray is None or len(texts) <= MAX_LOCAL_TEXTS:
+            return ((shard, self._encode(shard)) for shard in _shards(texts, TEXTS_PER_SHARD))
         from icl.retrieval.remote import encode_on_ray
 
-        unloaded = self.carrying({})
-        unloaded._loaded = []
-        return encode_on_ray(self._ray, unloaded._encode, self._class, _shards(texts, TEXTS_PER_RAY_SHARD))
+        # Each worker loads the encoder itself.
+        remote = self.without_cache({})
+        remote._loaded = []
+        shards = _shards(texts, TEXTS_PER_RAY_SHARD)
+        return encode_on_ray(self._ray, remote._encode, self._source.user_class, shards)
 
     def _encode(self, texts: list[str]) -> Vectors:
-        vectors = np.asarray(self._encoder.encode(texts), dtype="<f4")
-        if vectors.ndim != 2 or len(vectors) != len(texts) or not np.isfinite(vectors).all():
-            raise IclError(f"The embedder {self.name} did not give one finite vector per text.")
-        return vectors
-
-    @property
-    def _encoder(self) -> Encoder:
         if not self._loaded:
-            self._loaded.append(self._load())
-        return self._loaded[0]
-
-    def _load(self) -> Encoder:
-        if self._class is not None:
-            return construct(f"Embedder {self.name}", self._class)
-
-        from sentence_transformers import SentenceTransformer
-
-        require_unchanged(self.name, self.identity)
+            self._loaded.append(self._source.load())
+        encoded = self._loaded[0].encode(texts)
+        problem = f"The embedder {self.name} did not give one finite vector per text"
         try:
-            encoder: Encoder = SentenceTransformer(self.name, revision=hub_revision(self.name, self.identity))
-            encoder.encode(["a", "a b"])
-        except Exception as error:  # Each format of weights has errors of its own.
-            raise IclError(f"The embedder {self.name} cannot be used: {first_line(error)}") from None
-        return encoder
+            # A copy, since an encoder may write its next batch into the same array.
+            vectors = np.asarray(encoded, dtype="<f4").copy()
+        except (RuntimeError, TypeError, ValueError):
+            raise IclError(
+                f"{problem}, but a {type(encoded).__name__}. Return a dense NumPy array."
+            ) from None
+        if (
+            vectors.ndim != 2
+            or len(vectors) != len(texts)
+            or not vectors.size
+            or not np.isfinite(vectors).all()
+        ):
+            raise IclError(f"{problem}.")
+        return vectors
 
 
 def _shards(texts: list[str], size: int) -> list[list[str]]:

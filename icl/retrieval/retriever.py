@@ -1,37 +1,123 @@
-"""The order in which demonstrations are offered to the packer."""
+"""The interface of a retriever, which ranks the demonstrations for each query."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
-from icl.core.hashing import generator
-from icl.core.records import Example
-from icl.retrieval.index import SimilarityIndex
-from icl.retrieval.space import EmbeddingSpace
-
-RetrievalMode = Literal["similar", "random", "fixed"]
-
-RETRIEVAL_MODES: dict[RetrievalMode, str] = {
-    "similar": "The demonstrations nearest to the query, the nearest last",
-    "random": "A fresh random draw for each query",
-    "fixed": "One random draw, the same for every query",
-}
+from icl.core.errors import IclError
+from icl.core.records import Demonstration, Example
+from icl.core.values import is_integer
+from icl.retrieval.geometry import Vectors
 
 
-class Retriever:
-    def __init__(
-        self, mode: RetrievalMode, examples: Sequence[Example], space: EmbeddingSpace, seed: int
-    ) -> None:
-        self._mode = mode
-        self._size = len(examples)
-        self._space = space
-        self._seed = seed
-        self._index = SimilarityIndex(space.embed(examples)) if mode == "similar" and examples else None
+@dataclass(frozen=True)
+class Candidates:
+    """What a retriever chooses from. `Retriever` describes the fields."""
 
-    def orders(self, queries: Sequence[Example]) -> Iterator[Iterable[int]]:
-        """For each query, positions among the examples, the most wanted first."""
-        if self._index is not None:
-            return map(self._index.ranked, self._space.embed(queries))
-        if self._mode == "random":
-            # Drawn from the query's text, not its position, so that its batch does not matter.
-            return (generator(self._seed, "retrieval", q.key).permutation(self._size) for q in queries)
-        return (range(self._size) for _ in queries)
+    demonstrations: Sequence[Demonstration]
+    embed: Callable[[Sequence[Example]], Vectors]
+    seed: int = 0
+    fitting: Callable[[Sequence[int]], Sequence[int]] = list
+
+
+class Retriever(ABC):
+    """Ranks the demonstrations for each query. Subclass it, and define `rank`.
+
+    A prompt takes demonstrations in that order until it is full, and puts the first next to the query. The
+    constructor's arguments are the retriever's settings.
+
+    Both methods get the `candidates`, which have:
+
+    - `demonstrations`: the labelled examples, each an `icl.Demonstration`.
+    - `embed(examples)`: their vectors, centred and of unit length.
+    - `seed`: for any random draw.
+    - `fitting(positions)`: the start of those positions that fits into a prompt beside any usual query.
+
+    Example:
+        >>> class Shortest(icl.Retriever):
+        ...     def rank(self, candidates, queries):
+        ...         lengths = [len(demo.example.text) for demo in candidates.demonstrations]
+        ...         return [sorted(range(len(lengths)), key=lengths.__getitem__) for _ in queries]
+        >>> bank = icl.Bank.open("tickets")
+        >>> second, first = bank.nearest(["Hello"], k=2, retrieval=Shortest())[0]
+        >>> len(first.example.text) <= len(second.example.text)
+        True
+    """
+
+    def prepare(self, candidates: Candidates) -> None:  # noqa: B027
+        """Builds whatever `rank` needs, such as an index. By default it does nothing.
+
+        It is called once for each set of labels, on a fresh shallow copy of the retriever.
+
+        Args:
+            candidates: The demonstrations, as described for the class. There is at least one.
+
+        Example:
+            >>> class ByDotProduct(icl.Retriever):
+            ...     def prepare(self, candidates):
+            ...         self.vectors = candidates.embed([demo.example for demo in candidates.demonstrations])
+            ...
+            ...     def rank(self, candidates, queries):
+            ...         return (-candidates.embed(queries) @ self.vectors.T).argsort(axis=1)
+            >>> bank = icl.Bank.open("tickets")
+            >>> bank.nearest(["My parcel"], retrieval=ByDotProduct()) == bank.nearest(["My parcel"])
+            True
+        """
+
+    @abstractmethod
+    def rank(self, candidates: Candidates, queries: Sequence[Example]) -> Iterable[Iterable[int]]:
+        """Ranks the demonstrations for each query. A query's ranking must not depend on the other queries.
+
+        Args:
+            candidates: The demonstrations, as described for the class.
+            queries: The examples to find demonstrations for.
+
+        Returns:
+            For each query, positions in `candidates.demonstrations`, the most wanted first. A ranking may
+            leave some out, and may be a generator, which is read only as far as the prompt has room.
+
+        Example:
+            >>> class Newest(icl.Retriever):
+            ...     def rank(self, candidates, queries):
+            ...         return [reversed(range(len(candidates.demonstrations))) for _ in queries]
+            >>> bank = icl.Bank.open("tickets")
+            >>> bank.nearest(["Hello"], k=1, retrieval=Newest())[0] == bank.demonstrations[-1:]
+            True
+        """
+
+
+class PreparedRetriever:
+    """A retriever that is bound to one set of demonstrations. It checks the rankings that it passes on."""
+
+    def __init__(self, retriever: Retriever, candidates: Candidates) -> None:
+        self._retriever, self._candidates = copy.copy(retriever), candidates
+        if candidates.demonstrations:
+            self._retriever.prepare(candidates)
+
+    def retrieve(self, queries: Sequence[Example]) -> Iterator[Iterator[Demonstration]]:
+        """For each query, the demonstrations, the most wanted first."""
+        if not (queries and self._candidates.demonstrations):
+            yield from (iter(()) for _ in queries)
+            return
+        count = 0
+        for count, ranking in enumerate(self._retriever.rank(self._candidates, queries), 1):
+            if count > len(queries) or not isinstance(ranking, Iterable):
+                raise self._error("must give one list of positions for each query")
+            yield self._demonstrations(ranking)
+        if count < len(queries):
+            raise self._error(f"gave {count} rankings for {len(queries)} queries")
+
+    def _demonstrations(self, ranking: Iterable[int]) -> Iterator[Demonstration]:
+        demonstrations, seen = self._candidates.demonstrations, set()
+        for position in ranking:
+            if not is_integer(position) or not 0 <= position < len(demonstrations) or position in seen:
+                raise self._error(
+                    f"must give different positions from 0 to {len(demonstrations) - 1}, "
+                    f"and gave {position!r:.40}"
+                )
+            seen.add(position)
+            yield demonstrations[position]
+
+    def _error(self, problem: str) -> IclError:
+        return IclError(f"The retriever {type(self._retriever).__name__} {problem}.")

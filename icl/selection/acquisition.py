@@ -1,4 +1,4 @@
-"""The model that selects: a learner, fitted to the labels so far and asked about rows of the pool."""
+"""The model that a selection method asks about the pool."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -6,34 +6,38 @@ from dataclasses import replace
 import numpy as np
 
 from icl.core.records import Demonstration, Example, Prediction
-from icl.learners.base import LabelledSet, Learner, ModelOutputs, Predictor
-from icl.selection.pool import TextPool
+from icl.learners.labelled_set import LabelledSet
+from icl.learners.learner import Learner
+from icl.learners.predictor import ModelOutputs, Predictor
 
+#: The label of each labelled row of the pool.
 Labels = Mapping[int, str]
 
 
 class AcquisitionModel:
-    """`setting` is what the learner is fitted to, but for the labels."""
+    """A learner that is fitted afresh to the labels so far, each time that it is asked about some rows.
 
-    def __init__(self, learner: Learner, pool: TextPool, setting: LabelledSet) -> None:
+    `template` is what the learner is fitted to, with those labels in place of its demonstrations.
+    """
+
+    def __init__(self, learner: Learner, template: LabelledSet) -> None:
         self._learner = learner
-        self._pool = pool
-        self._setting = setting
+        self._template = template
 
     def __call__(self, labels: Labels, rows: Sequence[int]) -> Sequence[Prediction]:
         return self._fit(labels).predict(self._examples(rows), leave_out_same=True)
 
-    def read(self, labels: Labels, rows: Sequence[int]) -> ModelOutputs:
-        return self._fit(labels).read(self._examples(rows))
+    def outputs(self, labels: Labels, rows: Sequence[int]) -> ModelOutputs:
+        return self._fit(labels).model_outputs(self._examples(rows))
 
-    def sample(
+    def dropout_outputs(
         self, labels: Labels, rows: Sequence[int], passes: int, rng: np.random.Generator
     ) -> Iterator[ModelOutputs]:
-        return self._fit(labels).sample(self._examples(rows), passes, rng)
+        return self._fit(labels).dropout_outputs(self._examples(rows), passes, rng)
 
     def _examples(self, rows: Sequence[int]) -> list[Example]:
-        return [self._pool.examples[row] for row in rows]
+        return [self._template.pool.examples[row] for row in rows]
 
     def _fit(self, labels: Labels) -> Predictor:
-        demonstrations = [Demonstration(self._pool.examples[row], label) for row, label in labels.items()]
-        return self._learner.fit(replace(self._setting, demonstrations=demonstrations))
+        demonstrations = list(map(Demonstration, self._examples(list(labels)), labels.values()))
+        return self._learner.fit(replace(self._template, demonstrations=demonstrations))

@@ -11,10 +11,12 @@ from pydantic import PositiveInt, validate_call
 
 from icl.core.errors import IclError
 from icl.core.hashing import generator
-from icl.learners.base import Need, Probabilities
+from icl.learners.learner import Capability
+from icl.learners.predictor import Probabilities
 from icl.retrieval.geometry import Vectors
 from icl.retrieval.graph import Indices
-from icl.selection.loop import SelectionState, Selector
+from icl.selection.selector import Selector
+from icl.selection.state import SelectionState
 
 INITIAL = 32
 BATCH = 32
@@ -22,7 +24,7 @@ BATCH = 32
 Scores = NDArray[np.float64]
 Features = Literal["model", "first-token", "embedder"]
 
-_NEEDS: dict[Features, set[Need]] = {
+_NEEDS: dict[Features, set[Capability]] = {
     "model": {"features"},
     "first-token": {"first-token states"},
     "embedder": set(),
@@ -101,7 +103,7 @@ class OnePass(Active):
         to_score = is_candidate | self._needs_labelled_outputs()
         probabilities, features = np.zeros((len(indices), 0)), state.pool.vectors[indices]
         if self.needs_model:
-            outputs = state.model.read(state.labels, indices[to_score].tolist())
+            outputs = state.model.outputs(state.labels, indices[to_score].tolist())
             probabilities = np.full((len(indices), outputs.probabilities.shape[1]), np.nan)
             probabilities[to_score] = outputs.probabilities
             if self.features != "embedder":

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import PositiveInt, validate_call
 
+from icl.retrieval.pool import Pool
 from icl.selection.clustered import KMeans
-from icl.selection.loop import SelectionState, Selector
-from icl.selection.pool import Pool
+from icl.selection.selector import Selector
+from icl.selection.state import SelectionState
 from icl.selection.votek import VoteScores
 
 INITIAL_PICKS = 10

@@ -9,7 +9,8 @@ from icl.retrieval.geometry import Vectors, l2_normalize
 from icl.retrieval.smoothing import neighbour_count, smooth_over_graph
 from icl.selection.clustered import pick_from_clusters
 from icl.selection.clusters import distances_to_centre, k_means
-from icl.selection.loop import SelectionState, Selector
+from icl.selection.selector import Selector
+from icl.selection.state import SelectionState
 
 #: Clustering in this many principal components loses little, and saves memory on wide vectors.
 COMPONENTS = 128

@@ -6,7 +6,8 @@ from pydantic import PositiveInt, validate_call
 
 from icl.retrieval.graph import Indices
 from icl.selection.active import Active
-from icl.selection.loop import SelectionState, Selector
+from icl.selection.selector import Selector
+from icl.selection.state import SelectionState
 
 
 class Random(Selector):

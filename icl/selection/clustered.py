@@ -10,7 +10,8 @@ from icl.retrieval.geometry import Vectors
 from icl.retrieval.graph import Indices, nearest_neighbours
 from icl.selection.active import Scores
 from icl.selection.clusters import distances_to_centre, k_means
-from icl.selection.loop import SelectionState, Selector
+from icl.selection.selector import Selector
+from icl.selection.state import SelectionState
 
 MAX_CLUSTERS = 500
 SMALL_CLUSTER_SIZE = 5

@@ -9,7 +9,8 @@ from icl.retrieval.approximate import Partition, best_search
 from icl.retrieval.geometry import Vectors
 from icl.retrieval.graph import COSINES_AT_ONCE, Indices, is_large
 from icl.selection.greedy import Gains, lazy_best
-from icl.selection.loop import SelectionState, Selector
+from icl.selection.selector import Selector
+from icl.selection.state import SelectionState
 
 # The rounding error of float32 cosines.
 TIE_TOLERANCE = 1e-6

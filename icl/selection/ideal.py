@@ -7,7 +7,8 @@ from pydantic import PositiveInt, validate_call
 from scipy.sparse import csr_array, eye_array, hstack
 
 from icl.core.hashing import generator
-from icl.selection.loop import SelectionState, Selector
+from icl.selection.selector import Selector
+from icl.selection.state import SelectionState
 
 
 class Ideal(Selector):

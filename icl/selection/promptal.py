@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, PositiveInt, validate_call
 
-from icl.learners.base import Probabilities
+from icl.learners.predictor import Probabilities
 from icl.retrieval.geometry import Vectors
 from icl.retrieval.graph import Indices, nearest_neighbours
 from icl.selection.active import BATCH, INITIAL, Features, OnePass, OnFeatures, PoolRows, Scores, top

@@ -1,13 +1,14 @@
 """Methods by name."""
 
+import copy
 import inspect
 from typing import Any
 
 from icl.core.errors import IclError
-from icl.core.names import Entry, construct, find_class
-from icl.selection.loop import Selector, is_integer
+from icl.core.registry import Entry, build, find_class, name_of
+from icl.core.values import is_integer
+from icl.selection.selector import Selector
 
-# A class's module and name are part of stored results' keys, so moving one makes them stale.
 METHODS = {
     "auto": Entry("icl.selection.auto:Auto", "The default: the centre of each cluster of the smoothed pool"),
     "random": Entry("icl.selection.baselines:Random", "The control"),
@@ -31,16 +32,29 @@ METHODS = {
 }
 
 
-def load_selector(method: str, /, **settings: Any) -> Selector:
-    cls = find_class(method, METHODS, "method")
-    if not issubclass(cls, Selector):
-        raise IclError(f"{method} is not a subclass of icl.Selector.")
-    sample = settings.pop("sample", None) if "sample" not in inspect.signature(cls).parameters else None
-    selector: Selector = construct(f"Method {method}", cls, **settings)
-    if sample is not None:
-        if not selector.needs_model:
-            raise IclError(f"Method {method} uses no model, so it has no `sample` for one to read.")
-        if not is_integer(sample) or sample < 1:
-            raise IclError(f"Method {method}: sample must be a whole number above 0. Got {sample!r}.")
-        selector.most_rows_read = sample
+def load_selector(method: str | Selector, /, **settings: Any) -> Selector:
+    # Every method with a model has the setting `sample`, unless its own constructor takes that name.
+    sample = settings.pop("sample", None) if "sample" not in constructor_defaults(method) else None
+    selector: Selector = build(method, METHODS, "method", Selector, settings)
+    if sample is None:
+        return selector
+    if not selector.needs_model:
+        raise IclError(f"Method {name_of(method)} uses no model, so it has no `sample` for one to read.")
+    if not is_integer(sample) or sample < 1:
+        raise IclError(f"Method {name_of(method)}: sample must be a whole number above 0. Got {sample!r}.")
+    return with_sample(selector, int(sample))
+
+
+def with_sample(selector: Selector, rows: int) -> Selector:
+    """A copy whose model reads at most this many rows in a round."""
+    selector = copy.copy(selector)
+    selector.most_rows_read = rows
     return selector
+
+
+def constructor_defaults(method: str | Selector) -> dict[str, object]:
+    """The settings that a method's name can be given, with their defaults. An object takes none."""
+    if not isinstance(method, str):
+        return {}
+    parameters = inspect.signature(find_class(method, METHODS, "method")).parameters
+    return {name: parameter.default for name, parameter in parameters.items()}

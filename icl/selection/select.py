@@ -1,78 +1,142 @@
-"""Selection in one call, on texts or vectors."""
+"""`icl.select`: selection in one call, from texts or vectors."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
+from itertools import chain
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from icl.core import limits
 from icl.core.arrays import allocate
 from icl.core.errors import IclError
 from icl.core.records import Example
-from icl.retrieval.embedder import DEFAULT_EMBEDDER, Embedder
-from icl.selection.loop import is_integer, run_selection
-from icl.selection.pool import Pool, TextPool
+from icl.core.registry import name_of
+from icl.core.values import is_integer, plain_numbers
+from icl.data.objects import is_data_frame
+from icl.data.rows import is_missing
+from icl.data.tables import read_rows
+from icl.retrieval.embedder import Embedder
+from icl.retrieval.encoders import DEFAULT_EMBEDDER, EncoderSpec
+from icl.retrieval.pool import Pool, TextPool
+from icl.selection.loop import selection_rounds
 from icl.selection.registry import load_selector
+from icl.selection.selector import Selector
+from icl.selection.state import SelectionState
+
+_EXPECTED = "Pass a list of texts, a table with a column of texts, or vectors as a 2-D array of numbers."
 
 
 def select(
-    texts_or_vectors: Iterable[str] | ArrayLike,
+    texts_or_vectors: Any,
     n: int,
-    method: str = "auto",
+    method: str | Selector = "auto",
     *,
     seed: int = 0,
     labelled: Iterable[int] = (),
-    embedder: str = DEFAULT_EMBEDDER,
+    embedder: EncoderSpec = DEFAULT_EMBEDDER,
     ray: str | None = None,
     **settings: Any,
 ) -> list[int]:
-    """The indices of `n` new rows to label, in pick order, continuing from the `labelled` rows.
+    """Chooses which rows to label. Of equal rows, at most one is picked.
 
-    Vectors are taken raw, in memory or mapped, and centred here. Of equal rows, one is picked at most.
-    `ray` is the address of a cluster to embed texts on. `settings` are the method's.
+    Args:
+        texts_or_vectors: The pool: a list of texts; a DataFrame, `datasets.Dataset` or list of dicts; or raw
+            vectors as a 2-D array, which may be memory-mapped.
+        n: How many rows to pick.
+        method: A method's name, `my_module:MyClass`, or an `icl.Selector`. It must not need a model.
+        seed: The seed of the method's random draws.
+        labelled: The positions of rows that have a label already. The new picks complement them.
+        embedder: For texts: a sentence-transformers model, `my_module:MyClass`, or an object with `encode`.
+        ray: The address of a Ray cluster to embed the texts on.
+        **settings: The method's settings, such as `k=50`. For a table, `text` names the column or columns to
+            embed, by default "text".
+
+    Returns:
+        The positions of the picked rows, from 0, in the order in which they were picked. In a table, a row
+        without text is never picked.
+
+    Raises:
+        IclError: If the pool is empty or malformed, a setting is wrong, or the method needs a model.
+
+    Example:
+        >>> vectors = [[0, 1], [0, 2], [0, 3], [1, 0], [2, 0], [3, 0]]
+        >>> sorted(icl.select(vectors, 2, "kmeans"))
+        [1, 4]
     """
+    items = texts_or_vectors
+    if isinstance(items, str | Mapping | Set) or not (isinstance(items, Iterable) or is_data_frame(items)):
+        raise IclError(_EXPECTED)
+    if not (is_data_frame(items) or hasattr(items, "__array__")):
+        items = list(items)
+    is_table = _is_table(items)
+    columns = settings.pop("text", "text") if is_table else ()
     selector = load_selector(method, **settings)
     if selector.needs_model:
         raise IclError(
-            f"{method} needs a model, and labels between its stages, so it runs in a bank or a study. "
+            f"{name_of(method)} needs a model, and labels between its stages, "
+            "so it runs in a bank or a study. "
             "Here, use a method without one, such as auto."
         )
-    pool = _as_pool(texts_or_vectors, embedder, ray)
-    known = list(labelled)
-    for row in known:
-        if not is_integer(row) or not 0 <= row < len(pool):
-            raise IclError(f"labelled must hold row indices from 0 to {len(pool) - 1}. Got {row!r}.")
-    return run_selection(selector, pool, n, seed=seed, labelled=list(dict.fromkeys(map(int, known))))
-
-
-def _as_pool(items: Any, embedder: str, ray: str | None) -> Pool:
-    expected = "Pass a list of texts, or vectors as a 2-D array of numbers."
-    if isinstance(items, str | Mapping | Set) or not isinstance(items, Iterable):
-        raise IclError(expected)
-    rows: Any = np.asarray(items) if hasattr(items, "__array__") else list(items)
-    if len(rows) == 0:
+    if len(items) == 0:
         raise IclError("The pool is empty.")
+    examples = _table_examples(items, columns) if is_table else _text_examples(items)
+    pool = TextPool(examples, Embedder(embedder).on_ray(ray)) if examples else _vector_pool(items)
+    empty_rows = [row for row, example in enumerate(examples) if is_table and not example.text]
+    state = SelectionState(
+        pool, _labelled_rows(labelled, len(pool)), {}, plain_numbers(seed), excluded=empty_rows
+    )
+    return list(chain.from_iterable(selection_rounds(selector, state, n)))
+
+
+def _is_table(items: Any) -> bool:
+    """Whether it has named columns. A DataFrame with nothing but numbers is vectors."""
+    if not is_data_frame(items):
+        return isinstance(items, list) and bool(items) and isinstance(items[0], Mapping)
+    return not hasattr(items, "__array__") or np.asarray(items[:1]).dtype.kind not in "fiub"
+
+
+def _table_examples(table: Any, columns: str | Sequence[str]) -> list[Example]:
+    rows = read_rows(table, [columns] if isinstance(columns, str) else list(columns))
+    return [Example(str(row.number - 1), row.cells) for row in rows]
+
+
+def _text_examples(items: Any) -> list[Example]:
+    """Empty if the items are not texts."""
+    rows = np.asarray(items) if hasattr(items, "__array__") else items
     is_numeric = isinstance(rows, np.ndarray) and rows.dtype.kind in "fiu"
-    if not is_numeric and any(isinstance(row, str) for row in rows):
-        for number, text in enumerate(rows):
-            if not isinstance(text, str):
-                raise IclError(f"Row {number} is {text!r:.40}, not text.")
-            limits.check_texts([text], f"Row {number}")
-        return TextPool(
-            [Example(str(row), {"text": text}) for row, text in enumerate(rows)], Embedder(embedder).on(ray)
-        )
+    if is_numeric or not any(isinstance(row, str) for row in rows):
+        return []
+    for number, text in enumerate(rows):
+        if not isinstance(text, str):
+            advice = " Drop the rows without text, or pass the whole table." if is_missing(text) else ""
+            raise IclError(f"Row {number} is {text!r:.40}, not text.{advice}")
+        limits.check_texts([text], f"Row {number}")
+    return [Example(str(number), {"text": text}) for number, text in enumerate(rows)]
+
+
+def _vector_pool(items: Any) -> Pool:
     try:
-        vectors = rows if is_numeric else np.array(rows, dtype=np.float32)
+        vectors = np.asarray(items)
+        if vectors.dtype.kind not in "fiu":
+            # Such as a pandas column that holds one array for each row.
+            vectors = np.array(list(vectors), dtype=np.float32)
     except (TypeError, ValueError):
-        raise IclError(expected) from None
+        raise IclError(_EXPECTED) from None
     if vectors.ndim != 2 or vectors.shape[1] == 0:
-        raise IclError(expected)
+        raise IclError(_EXPECTED)
     if vectors.dtype != np.float32 or not vectors.flags.c_contiguous:
-        given, vectors = vectors, allocate(len(vectors), vectors.shape[1], np.float32)
+        original, vectors = vectors, allocate(len(vectors), vectors.shape[1], np.float32)
         with np.errstate(over="ignore"):
-            vectors[:] = given
-    finite = np.isfinite(np.einsum("ij,ij->i", vectors, vectors))
-    if not finite.all():
-        raise IclError(f"Vector {finite.argmin()} holds NaN, or a number that is too large.")
+            vectors[:] = original
+    is_finite = np.isfinite(np.einsum("ij,ij->i", vectors, vectors))
+    if not is_finite.all():
+        raise IclError(f"Vector {is_finite.argmin()} holds NaN, or a number that is too large.")
     return Pool.of_vectors(vectors)
+
+
+def _labelled_rows(labelled: Iterable[int], pool_size: int) -> list[int]:
+    rows = list(labelled)
+    for row in rows:
+        if not is_integer(row) or not 0 <= row < pool_size:
+            raise IclError(f"labelled must hold row indices from 0 to {pool_size - 1}. Got {row!r}.")
+    return list(dict.fromkeys(map(int, rows)))

@@ -6,10 +6,10 @@ import numpy as np
 from pydantic import Field, PositiveInt, validate_call
 from scipy.special import entr
 
-from icl.learners.base import Probabilities
+from icl.learners.predictor import Probabilities
 from icl.retrieval.graph import Indices
 from icl.selection.active import BATCH, INITIAL, Active, OnePass, PoolRows, Scores, round_rng, top
-from icl.selection.loop import SelectionState
+from icl.selection.state import SelectionState
 
 
 def entropy(probabilities: Probabilities) -> Scores:
@@ -48,7 +48,7 @@ class Bald(Active):
 
     def next_batch(self, state: SelectionState) -> Indices:
         rows = state.sample(self.rows_read)
-        outputs = state.model.sample(state.labels, rows.tolist(), self.passes, round_rng(state))
+        outputs = state.model.dropout_outputs(state.labels, rows.tolist(), self.passes, round_rng(state))
         samples = [output.probabilities for output in outputs]
         disagreement = entropy(np.mean(samples, axis=0)) - np.mean(list(map(entropy, samples)), axis=0)
         return rows[top(disagreement, self.batch)]

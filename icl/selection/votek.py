@@ -9,9 +9,10 @@ from pydantic import Field, PositiveInt, validate_call
 
 from icl.core.errors import notify
 from icl.retrieval.graph import Indices
+from icl.retrieval.vote_graph import VoteGraph
 from icl.selection.greedy import Gains, lazy_best
-from icl.selection.loop import SelectionState, Selector
-from icl.selection.pool import VoteGraph
+from icl.selection.selector import Selector
+from icl.selection.state import SelectionState
 
 VOTES = 150
 TIE_TOLERANCE = 1e-12

@@ -1,48 +1,65 @@
-"""A task: its columns, its labels and its wording, read from one YAML file."""
+"""A task: its columns, its labels and its wording."""
 
 import re
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import product
-from pathlib import Path
-from string import ascii_uppercase as LETTERS
-from typing import Literal, Self
+from numbers import Number
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
 
 from icl.core import limits
-from icl.core.errors import IclError, located, notify, suggest, validating
-from icl.core.files import user_path
-from icl.core.records import Demonstration, Example, normalize_name
-from icl.core.yaml_reader import read_yaml
-from icl.tasks.outputs.json_cells import as_json, change_between, is_structured, read_list, read_state
+from icl.core.errors import IclError, located, validating
+from icl.core.records import Example, normalize_name
+from icl.core.values import plain_numbers
+from icl.data.rows import cell_text, is_missing
+from icl.tasks.outputs.base import OutputType
+from icl.tasks.outputs.registry import find_output_type
 from icl.tasks.sources import DataSources
 from icl.tasks.template import check_template, replaced
 
-BUILT_IN = Path(__file__).parent / "built_in"
-
-
-def without_decimals(text: str) -> str:
-    """A column of whole numbers with gaps is saved as 1.0, 2.0."""
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", text)
-
-
-def fraction(cell: str) -> float | None:
-    """A share from 0 to 1, or a truth value. None if the cell is neither."""
-    spelt = {"true": "1", "yes": "1", "false": "0", "no": "0"}.get(cell.casefold(), cell.replace(",", "."))
-    with suppress(ValueError):
-        if 0 <= float(spelt) <= 1:
-            return float(spelt)
-    return None
+#: The text, for a task with one input. Otherwise a mapping of the inputs, such as a DataFrame's row.
+Query = str | Mapping[str, Any] | Example
 
 
 class Task(BaseModel):
-    """`labels` maps each label to its word in prompts. Without labels or choices the output is generated."""
+    """What is to be predicted from what, and how a prompt words it. The arguments are a task file's keys.
+
+    Args:
+        name: What reports and messages call the task.
+        description: A line about it, for people.
+        inputs: The input columns.
+        output: The output column.
+        labels: The classes: a list, or a mapping from each class to its word in prompts.
+        instruction: The text that opens every prompt.
+        template: A Jinja template that shows every input, and ends where the answer starts.
+        separator: What stands between two examples in a prompt.
+        shorten: The input to cut if a query alone is too long for the context.
+        max_new_tokens: The longest reply, when a model generates.
+        choices: For multiple choice, the input with a JSON list of choices, or one input for each choice.
+        state: For dialogues, the input that holds the previous state.
+        output_as: How the output column is written: "text", "letter", "position", "answers" or "sql".
+        threshold: With two classes, the number in the output column from which a row has the second.
+        replace: Texts to replace in the inputs, such as markup.
+        matching: How free text is compared with the gold output: "strict", "squad" or "rouge_l".
+        unit: The column that names a row's dialogue or author.
+        order: The column that numbers a dialogue's turns.
+        groups: A column whose values each get a score of their own.
+        identities: Columns that are true or false, each of which makes groups.
+        data: The rows that a study uses by default.
+
+    Raises:
+        IclError: If an argument is unknown or wrong, or if two do not go together.
+
+    Example:
+        >>> icl.Task(labels={"neg": "bad", "pos": "good"}, template="{{ text }} It was")
+        Task(name='task', labels={'neg': 'bad', 'pos': 'good'}, template='{{ text }} It was')
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    name: str
+    name: str = "task"
     description: str = ""
     inputs: tuple[str, ...] = Field(("text",), min_length=1)
     output: str = "label"
@@ -54,7 +71,7 @@ class Task(BaseModel):
     max_new_tokens: PositiveInt = 32
     choices: tuple[str, ...] = ()
     state: str | None = None
-    output_as: Literal["text", "position", "letter", "answers", "sql"] = "text"
+    output_as: str = "text"
     threshold: float | None = Field(None, gt=0, le=1)
     replace: dict[str, str] = {}
     matching: Literal["strict", "squad", "rouge_l"] = "strict"
@@ -64,27 +81,37 @@ class Task(BaseModel):
     identities: tuple[str, ...] = ()
     data: DataSources | None = None
 
+    def __init__(self, /, **keys: Any) -> None:
+        with validating("The task", Task.model_fields):
+            super().__init__(**plain_numbers(keys))
+
+    # Tells pydantic not to call it from `model_validate`, whose callers name the file in their own errors.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
+    def __repr_args__(self) -> Any:
+        """The name, and the keys that differ from their defaults."""
+        return ({"name": self.name} | self.model_dump(exclude_defaults=True, exclude={"data"})).items()
+
     @field_validator("inputs", "choices", "identities", mode="before")
     @classmethod
-    def _list_single_input(cls, value: object) -> object:
+    def _allow_single_column(cls, value: object) -> object:
         return [value] if isinstance(value, str) else value
 
     @field_validator("labels", mode="before")
     @classmethod
-    def _words_default_to_labels(cls, value: object) -> object:
-        if not isinstance(value, list | tuple):
+    def _map_labels_to_words(cls, value: Any) -> object:
+        if isinstance(value, Mapping):
+            return {_number_as_text(label): _number_as_text(word) for label, word in value.items()}
+        if not isinstance(value, list | tuple | range) and not hasattr(value, "tolist"):
             return value
-        if not all(isinstance(label, str) for label in value) or len(set(value)) < len(value):
+        # `frame["label"].unique()` holds NaN if some rows have no label.
+        labels = [_number_as_text(label) for label in value if not is_missing(label)]
+        if not all(isinstance(label, str) for label in labels) or len(set(labels)) < len(labels):
             raise ValueError("list each label once, as plain text")
-        return {label: label for label in value}
+        return {label: label for label in labels}
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if len(self.labels) == 1:
-            raise ValueError("labels: a classification task needs at least two")
-        for kind, names in ("labels", self.labels), ("label words", self.labels.values()):
-            if len(set(map(normalize_name, names)) - {""}) < len(self.labels):
-                raise ValueError(f"the {kind} must be non-empty and differ by more than letter case")
         if normalize_name(self.output) in map(normalize_name, self.inputs):
             raise ValueError(
                 f"the output column {self.output!r} is also an input, which gives the answer away"
@@ -94,181 +121,76 @@ class Task(BaseModel):
                 raise ValueError(f"{name!r} is not among the inputs")
         if self.shorten and self.shorten in (self.state, *self.choices):
             raise ValueError("shorten: a state or a choice cannot be cut")
-        self._check_kind()
+        text_inputs = self.output_type.text_inputs
         if self.template:
-            check_template(self.template, self.inputs, optional=self.choices)
+            check_template(
+                self.template, self.inputs, [name for name in self.inputs if name not in text_inputs]
+            )
         return self
 
-    def _check_kind(self) -> None:
-        kinds = {
-            "labels": self.labels,
-            "choices": self.choices,
-            "state": self.state,
-            "output_as: sql": self.output_as == "sql",
-            "output_as: answers, or matching": self.output_as == "answers" or self.matching != "strict",
-        }
-        if len(given := [name for name, value in kinds.items() if value]) > 1:
-            raise ValueError(f"`{given[0]}` and `{given[1]}` do not go together")
-        if self.output_as in ("position", "letter") and not self.choices:
-            raise ValueError(f"output_as: {self.output_as} needs choices")
-        if self.threshold and len(self.labels) != 2:
-            raise ValueError("threshold needs two labels")
-        if self.state and not self.unit:
-            raise ValueError("state needs `unit`, the column that names the dialogue")
-
-    @property
-    def is_closed(self) -> bool:
-        """Whether the output is one of a few that are known, and so can be scored without generating."""
-        return bool(self.labels or self.choices)
-
-    @property
-    def matcher(self) -> str:
-        """How an output is compared with the right one."""
-        return "same" if self.is_closed or self.state else self.matching
-
-    @property
-    def metric(self) -> str:
-        """The name of the mean of those comparisons."""
-        if self.state or self.output_as == "sql":
-            return "joint_goal_accuracy" if self.state else "test_suite_accuracy"
-        return {"same": "accuracy", "rouge_l": "rouge_l"}.get(self.matcher, "exact_match")
-
     @cached_property
-    def _labels_by_spelling(self) -> dict[str, str]:
-        spellings = {normalize_name(word): label for label, word in self.labels.items()}
-        return spellings | {normalize_name(label): label for label in self.labels}
-
-    @cached_property
-    def _labels_by_position(self) -> dict[str, str]:
-        # Where a label is itself a number, reading numbers as positions would be a guess.
-        if any(re.fullmatch(r"[-+]?[\d.]+", spelling) for spelling in self._labels_by_spelling):
-            return {}
-        return {str(position): label for position, label in enumerate(self.labels)}
+    def output_type(self) -> OutputType:
+        """Everything that depends on the kind of task."""
+        return find_output_type(self)
 
     @property
     def placeholder(self) -> Example:
-        """About the shortest query there can be."""
-        listed = {self.choices[0]: '["x", "y"]'} if len(self.choices) == 1 else {}
-        return Example(
-            "", dict.fromkeys(self.inputs, "x") | listed | ({self.state: "{}"} if self.state else {})
-        )
+        """About the shortest query there can be, for measuring what a prompt takes besides its texts."""
+        return Example("", dict.fromkeys(self.inputs, "x") | self.output_type.placeholder_inputs)
 
-    def normalize_inputs(self, fields: Mapping[str, str], place: str) -> dict[str, str]:
-        """The inputs among `fields`, checked, and in one spelling."""
-        tidied = {name: fields[name] for name in self.inputs}
-        limits.check_texts(tidied.values(), place)
+    @property
+    def scored_unit(self) -> str | None:
+        """The column whose values each get a score.
+
+        A dialogue is a unit too, but is not scored on its own.
+        """
+        return None if self.output_type.feedback_input else self.unit
+
+    def updated(self, subject: str = "The task", /, **changes: object) -> Self:
+        """A copy with other keys, which is checked again. An error is reported as one in `subject`."""
+        with validating(subject):
+            return self.model_validate(dict(self.model_dump(exclude={"data"}), data=self.data, **changes))
+
+    def normalize_inputs(self, cells: Mapping[str, str], place: str) -> dict[str, str]:
+        """The inputs among the cells, checked and in one spelling. An error names the `place`."""
+        fields = {name: cells[name] for name in self.inputs}
+        limits.check_texts(fields.values(), place)
         for name, (old, new) in product(self.inputs, self.replace.items()):
-            if old in tidied[name]:
-                tidied[name] = re.sub(" +", " ", replaced(tidied[name], old, new, place)).strip()
-        if (self.state or self.choices) and any(tidied.values()):
-            with located(place):
-                if self.state:
-                    tidied[self.state] = as_json(read_state(tidied[self.state]))
-                elif not 2 <= len(options := self.options(Example("", tidied))) <= len(LETTERS):
-                    raise IclError(f"a question needs 2 to {len(LETTERS)} choices, and has {len(options)}.")
-                elif not all(options):
-                    raise IclError("a choice is empty. Only the last ones may be.")
-                elif len(self.choices) == 1:
-                    tidied[self.choices[0]] = as_json(options)
-        return tidied
-
-    def options(self, example: Example) -> list[str]:
-        """A multiple-choice question's choices: one input that lists them, or an input for each."""
-        cells = [example.fields[name] for name in self.choices]
-        while len(cells) > 2 and not cells[-1]:
-            cells.pop()
-        return read_list(cells[0]) if len(cells) == 1 else cells
-
-    def outputs(self, example: Example) -> list[str]:
-        """What a closed task's output for this example can be: the labels, or its choices."""
-        return list(self.labels) or self.options(example)
-
-    def accepted(self, output: str) -> list[str]:
-        """The outputs that are right, where `output` is the stored one."""
-        return read_list(output) if self.output_as == "answers" else [output]
-
-    def verbalize(self, demo: Demonstration) -> str:
-        """A demonstration's output as a prompt shows it."""
-        if self.state:
-            return as_json(
-                change_between(read_state(demo.example.fields[self.state]), read_state(demo.output))
-            )
-        return self.labels.get(demo.output) or self.accepted(demo.output)[0]
-
-    def find_label(self, value: str) -> str | None:
-        """The label that `value` spells, by name or by its word."""
-        key = normalize_name(value)
-        return self._labels_by_spelling.get(key) or self._labels_by_spelling.get(without_decimals(key))
-
-    def is_position(self, value: str) -> bool:
-        return not self.threshold and without_decimals(value) in self._labels_by_position
-
-    def explain_positions(self, column: str) -> None:
-        meanings = ", ".join(f"{position} is {label}" for position, label in enumerate(self.labels))
-        notify(f"Numbers in the column {column!r} are read by the task's order of labels: {meanings}.")
-
-    def read_output(self, value: str, place: str, example: Example | None = None) -> str:
-        """The output that a cell stands for, as it is stored. A choice needs its `example`."""
+            if old in fields[name]:
+                fields[name] = re.sub(" +", " ", replaced(fields[name], old, new, place)).strip()
+        if not any(fields.values()):
+            return fields
         with located(place):
-            if not value:
-                raise IclError("the label is empty. Fill it in, or remove the row.")
-            if self.labels:
-                return self._read_label(value)
-            return self.read_answer(value, example, self.output_as)
+            return self.output_type.normalize_inputs(fields)
 
-    def read_answer(self, value: str, example: Example | None, given_as: str) -> str:
-        """For a task without labels."""
-        if self.choices and example:
-            options = self.options(example)
-            names = {"position": map(str, range(len(options))), "letter": LETTERS}.get(given_as, options)
-            if given_as == "text" and value in options:
-                return value
-            by_name = dict(zip(map(normalize_name, names), options, strict=False))
-            if found := by_name.get(normalize_name(value)) or by_name.get(without_decimals(value)):
-                return found
-            raise IclError(
-                f"{value!r:.60} is not the {given_as} of a choice. The task's `output_as` says whether the "
-                "right one is given by its text, letter, or position from 0."
-            )
-        if self.output_as == "answers":
-            return as_json(read_list(value) if is_structured(value) else [value])
-        return as_json(read_state(value)) if self.state else value
-
-    def _read_label(self, value: str) -> str:
-        if label := self.find_label(value):
-            return label
-        if self.threshold and (share := fraction(value)) is not None:
-            return list(self.labels)[share >= self.threshold]
-        if label := self._labels_by_position.get(without_decimals(value)):
-            return label
-        raise IclError(f"{value!r:.60} is not a label of {self.name}. {suggest(value, self.labels)}")
-
-    def example(self, query: str | Mapping[str, str] | Example) -> Example:
-        """A query as an example: plain text for a task with one input, else a mapping of the inputs."""
+    def example(self, query: Query) -> Example:
+        """The query as an example. A missing value, such as None or NaN, is an empty text."""
         if isinstance(query, Example):
             return query
-        fields = {self.inputs[0]: query} if isinstance(query, str) and len(self.inputs) == 1 else query
-        if not isinstance(fields, Mapping) or not all(isinstance(fields.get(n), str) for n in self.inputs):
+        is_single_text = len(self.inputs) == 1 and (isinstance(query, str) or is_missing(query))
+        values: Any = {self.inputs[0]: query} if is_single_text else query
+        if not hasattr(values, "keys") or not all(name in values for name in self.inputs):
             raise IclError(
                 f"A query of {self.name} needs text for: {', '.join(self.inputs)}. Got {query!r:.80}."
             )
-        return Example("", self.normalize_inputs(fields, "The query"))
+        cells = {name: values[name] for name in self.inputs}
+        texts = {
+            name: str(cell) if isinstance(cell, str) else cell_text(cell) for name, cell in cells.items()
+        }
+        return Example("", self.normalize_inputs(texts, "The query"))
+
+    def example_scores(self, outputs: Sequence[str | None], golds: Sequence[str]) -> list[float]:
+        """How right each output is, from 0 to 1. A missing output (invalid, refused or too long) scores 0."""
+        score = self.output_type.score
+        return [
+            0.0 if output is None else score(output, gold)
+            for output, gold in zip(outputs, golds, strict=True)
+        ]
 
 
-def built_in_tasks() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(BUILT_IN.glob("*.yaml"))}
-
-
-def find_task(name: str, folder: Path = Path()) -> Path:
-    """The file of a built-in task, or of a user's, relative to `folder`."""
-    built_in = built_in_tasks()
-    path = built_in.get(name, folder / user_path(name))
-    if not path.is_file():
-        raise IclError(f"The task {name!r} is neither built in nor a file. {suggest(name, built_in)}")
-    return path
-
-
-def load_task(name: str | Path) -> Task:
-    path = find_task(str(name))
-    with validating(path, Task.model_fields):
-        return Task.model_validate({"name": path.stem, **read_yaml(path, strings_only=True)})
+def _number_as_text(label: object) -> object:
+    """A class may be given as a number or a truth value, and is spelt as it would be in a table."""
+    label = plain_numbers(label)
+    if isinstance(label, float) and label.is_integer():
+        label = int(label)
+    return cell_text(label) if isinstance(label, Number) else label

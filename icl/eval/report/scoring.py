@@ -10,7 +10,6 @@ from icl.core.spending import Price, Usage
 from icl.eval.report.records import CellSummary, Metric, PredictionCounts
 from icl.eval.report.stored import PlannedCell, StoredCell, StoredPrediction, StoredRun
 from icl.metrics import scores
-from icl.metrics.matching import example_score
 from icl.metrics.sample import Values
 from icl.tasks.task import Task
 
@@ -35,8 +34,8 @@ def score_cell(run: StoredRun, cell: PlannedCell) -> ScoredCell:
     def compute(metric: Metric) -> Values:
         if metric.is_external:
             return np.array(run.external_scores(cell, metric) or [None], float)
-        if metric.name == scores.MACRO_F1:
-            return scores.macro_f1(
+        if corpus_metric := run.manifest.task.output_type.corpus_metrics.get(metric.name):
+            return corpus_metric(
                 sample, [row.output for row in predictions], [row.gold for row in predictions]
             )
         if metric.name.startswith(scores.WORST_GROUP):
@@ -57,9 +56,11 @@ def score_cell(run: StoredRun, cell: PlannedCell) -> ScoredCell:
 
 def example_scores(task: Task, predictions: Sequence[StoredPrediction]) -> Values:
     """Each prediction's score, from 0 (wrong) to 1 (right)."""
-    if task.output_as == "sql":
+    if task.output_type.needs_verifier:
         return np.array([row.stored_score for row in predictions])
-    return np.array([example_score(task.matcher, row.output, task.accepted(row.gold)) for row in predictions])
+    return np.array(
+        task.example_scores([row.output for row in predictions], [row.gold for row in predictions])
+    )
 
 
 def _summarize(run: StoredRun, cell: PlannedCell, stored: StoredCell) -> CellSummary:

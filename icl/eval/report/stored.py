@@ -173,7 +173,7 @@ class StoredRun:
 
     def external_scores(self, cell: PlannedCell, metric: Metric) -> list[float | None] | None:
         """What the run stored of an external metric: its value, then any values on resamples."""
-        return self._folder.outside_scores(cell.key, metric.identity)
+        return self._folder.external_scores(cell.key, metric.identity)
 
     def _test_set(self, key: str) -> StoredTestSet:
         group_names, raw_rows = self._folder.test(key)

@@ -7,7 +7,6 @@ from icl.eval.report.records import CellSummary, Metric
 from icl.eval.report.scoring import ScoredCell
 from icl.eval.report.series import Series
 from icl.eval.report.stored import Manifest, StoredRun
-from icl.metrics.matching import is_mostly_latin
 
 #: By field of `PredictionCounts`, the end of the sentence "3 of 50 predictions ...".
 _PREDICTION_PROBLEMS = {
@@ -31,7 +30,7 @@ def find_warnings(run: StoredRun, cells: Sequence[ScoredCell], series: Sequence[
         *_small_groups(run),
         *_missing_scores(manifest.metrics, cells),
         *_test_rows_in_pool(run, summaries),
-        *_rouge_on_other_scripts(run),
+        *_unsuitable_metric(run),
         *_metric_caveats(manifest.metrics, summaries),
         *_budgets_that_take_the_pool(series),
         *_methods_that_never_chose(series),
@@ -77,7 +76,7 @@ def _small_groups(run: StoredRun) -> Iterator[str]:
     for name, test in run.tests.items():
         sample = test.sample
         sizes_by_kind = {"groups": sample.group_rows}
-        if task.unit and not task.state:
+        if task.scored_unit:
             sizes_by_kind[f"values of {task.unit}"] = sample.unit_rows
         for kind, sizes in sizes_by_kind.items():
             if small := int((sizes < sample.smallest).sum()):
@@ -102,11 +101,10 @@ def _test_rows_in_pool(run: StoredRun, cells: Sequence[CellSummary]) -> Iterator
             )
 
 
-def _rouge_on_other_scripts(run: StoredRun) -> Iterator[str]:
+def _unsuitable_metric(run: StoredRun) -> Iterator[str]:
     task = run.manifest.task
     texts = [text for test in run.tests.values() for row in test.rows for text in row.fields.values()]
-    if task.matching == "rouge_l" and not is_mostly_latin(texts):
-        yield "ROUGE-L drops every letter outside a to z, and so says little of texts like these."
+    yield from task.output_type.metric_warnings(texts)
 
 
 def _metric_caveats(metrics: Sequence[Metric], cells: Sequence[CellSummary]) -> Iterator[str]:

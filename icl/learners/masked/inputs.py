@@ -1,4 +1,4 @@
-"""Examples as token ids. Long inputs are shortened, and never the cue or the mask."""
+"""Turns examples into token ids. A long text is shortened, but never the prompt's cue or its mask."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
@@ -26,32 +26,38 @@ class Tokens(NamedTuple):
 
 @dataclass(frozen=True)
 class Encoded:
-    """`plain` is the input alone, once for each choice if it has some. `cloze` is the input with a mask."""
+    """One tokenised example.
+
+    `plain` is its text alone, or one pair of text and choice for each choice. `cloze` is the text inside a
+    prompt with a mask, if the learner predicts at a mask.
+    """
 
     plain: Sequence[Tokens]
     cloze: Tokens | None
 
     @property
     def length(self) -> int:
-        return sum(len(tokens.ids) for tokens in self._read)
+        return sum(len(tokens.ids) for tokens in self._model_inputs)
 
     @property
     def shortened(self) -> bool:
-        return any(tokens.shortened for tokens in self._read)
+        return any(tokens.shortened for tokens in self._model_inputs)
 
     @property
-    def _read(self) -> Sequence[Tokens]:
+    def _model_inputs(self) -> Sequence[Tokens]:
         return [self.cloze] if self.cloze else self.plain
 
 
 class Inputs:
+    """Tokenises one task's examples for one backbone. `words` holds the token ids of each class's word."""
+
     def __init__(self, task: Task, backbone: Backbone, settings: FineTuning) -> None:
         self._task, self._settings, self._tokenizer = task, settings, backbone.tokenizer
         limit = settings.max_context or min(DEFAULT_CONTEXT, backbone.window)
         if limit > backbone.window:
             raise IclError(f"max_context is {limit}, but {backbone.name} takes {backbone.window} tokens.")
         self._room = limit - settings.soft_tokens
-        self._renderer = Renderer(task.model_copy(update={"instruction": ""}))
+        self._renderer = Renderer(task.updated(instruction=""))
         if isinstance(settings.template, str):
             if "mask" in task.inputs:
                 raise IclError(
@@ -66,25 +72,24 @@ class Inputs:
             raise IclError(f"A context of {limit} tokens leaves no room for the text beside its prompt.")
 
     def encode(self, example: Example) -> Encoded:
-        task = self._task
-        texts = [text for name, text in example.fields.items() if name not in task.choices and text]
-        if task.choices:
-            pairs = [(" ".join(texts), option) for option in task.options(example)]
-            return Encoded([self._plain(*pair) for pair in pairs], None)
+        output_type = self._task.output_type
+        texts = [example.fields[name] for name in output_type.text_inputs if example.fields[name]]
+        if choices := output_type.choices(example):
+            return Encoded([self._plain(" ".join(texts), choice) for choice in choices], None)
         plain = self._plain(texts[0] if texts else "", " ".join(texts[1:]))
-        return Encoded([plain], self._fitted(example.fields, self._cloze) if self.words else None)
+        return Encoded([plain], self._truncate(example.fields, self._cloze) if self.words else None)
 
     def _plain(self, first: str, second: str) -> Tokens:
         def join(parts: Mapping[str, str]) -> Tokens:
             found = self._tokenise(parts["first"], parts["second"] or None)
             return Tokens(found["input_ids"], found.get("token_type_ids"))
 
-        return self._fitted({"first": first, "second": second}, join)
+        return self._truncate({"first": first, "second": second}, join)
 
     def _cloze(self, fields: Mapping[str, str]) -> Tokens:
         template = self._settings.template
         if isinstance(template, str):
-            # No text holds its own hash.
+            # The mask's place is marked by the texts' hash, which the texts themselves cannot contain.
             sides = fill(template, {**fields, "mask": (mark := digest(fields))}).split(mark)
             if len(sides) != 2:
                 raise IclError("template: write {{ mask }} exactly once, where the label's word belongs.")
@@ -101,26 +106,33 @@ class Inputs:
         after = after if closing is None else [*after, closing]
         return Tokens([*before, self._tokenizer.mask_token_id, *after], mask_at=len(before))
 
-    def _fitted(self, fields: Mapping[str, str], build: Callable[[Mapping[str, str]], Tokens]) -> Tokens:
-        """The longest inputs lose their ends, until the whole fits."""
+    def _truncate(self, fields: Mapping[str, str], build: Callable[[Mapping[str, str]], Tokens]) -> Tokens:
+        """Builds the tokens, after cutting the ends off the longest fields until the whole fits."""
         tokens = build(fields)
         if len(tokens.ids) <= self._room:
             return tokens
-        starts = {name: self._token_starts(text) for name, text in fields.items()}
+        token_starts = {name: self._token_starts(text) for name, text in fields.items()}
 
-        def cut(most: int) -> Tokens:
-            ends = {name: at[most] if most < len(at) else None for name, at in starts.items()}
+        def build_with(limit: int) -> Tokens:
+            """With at most `limit` tokens of each field."""
+            ends = {
+                name: starts[limit] if limit < len(starts) else None for name, starts in token_starts.items()
+            }
             return build({name: text[: ends[name]].rstrip(" ") for name, text in fields.items()})
 
-        def kept(most: int) -> int:
-            return sum(min(most, len(at)) for at in starts.values())
+        def tokens_kept(limit: int) -> int:
+            return sum(min(limit, len(starts)) for starts in token_starts.values())
 
-        most = self._room
-        while (excess := len((tokens := cut(most)).ids) - self._room) > 0:
-            if most == 0:
+        limit = self._room
+        while True:
+            tokens = build_with(limit)
+            excess = len(tokens.ids) - self._room
+            if excess <= 0:
+                return tokens._replace(shortened=True)
+            if limit == 0:
                 raise IclError("The prompt is over max_context even without any text.")
-            most = max(0, bisect_right(range(most), kept(most) - excess, key=kept) - 1)
-        return tokens._replace(shortened=True)
+            # The largest limit that drops at least the excess.
+            limit = max(0, bisect_right(range(limit), tokens_kept(limit) - excess, key=tokens_kept) - 1)
 
     def _token_starts(self, text: str) -> list[int]:
         found = self._tokenise(text, add_special_tokens=False, return_offsets_mapping=True)
@@ -133,7 +145,7 @@ class Inputs:
     def _label_tokens(self) -> list[list[int]]:
         words = dict(self._task.labels)
         for name, word in self._settings.label_words.items():
-            if (label := self._task.find_label(name)) is None:
+            if (label := self._task.output_type.find_class(name)) is None:
                 raise IclError(f"label_words: {name!r} is not a label. {suggest(name, words)}")
             words[label] = word
         by_tokens: dict[tuple[int, ...], str] = {}

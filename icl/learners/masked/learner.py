@@ -9,13 +9,15 @@ import numpy as np
 from icl.core.errors import IclError, notify, validating
 from icl.core.hashing import digest
 from icl.core.records import Demonstration, Example, Prediction
-from icl.learners.base import Labelled, LabelledSet, Learner, ModelOutputs, Need, Predictor, classify
 from icl.learners.checkpoint_store import CachedCheckpoints, CheckpointStore
+from icl.learners.labelled_set import Labelled, LabelledSet, as_labelled_set
+from icl.learners.learner import Capability, Learner
 from icl.learners.masked.backbone import Backbone
 from icl.learners.masked.inputs import Encoded, Inputs
 from icl.learners.masked.runner import ModelRunner
 from icl.learners.masked.settings import FineTuning, SoftPrompting
 from icl.learners.masked.trainer import MaskedTrainer
+from icl.learners.predictor import LeftOut, ModelOutputs, Predictor, predict_heaviest
 from icl.models.devices import find_device, free_memory
 from icl.tasks.task import Task
 
@@ -27,39 +29,38 @@ class FineTune(Learner):
 
     def __init__(self, name: str, /, **settings: Any) -> None:
         with validating(f"Model {name}", self._settings_class.model_fields):
-            chosen = self._settings_class.model_validate(settings)
-        find_device(chosen.device)
-        self._settings = chosen
-        self._backbone = Backbone(name, chosen.revision)
-        self.gpus = 0 if chosen.device == "cpu" else 1
-        self.fingerprint = digest(
-            self._backbone.checkpoint, chosen.model_dump(exclude={"device", "revision"})
-        )
+            self._settings = self._settings_class.model_validate(settings)
+        find_device(self._settings.device)
+        self._backbone = Backbone(name, self._settings.revision)
+        self.gpus = 0 if self._settings.device == "cpu" else 1
+        self.fingerprint = self._fingerprint(self._settings)
 
-    def gives(self, task: Task) -> set[Need]:
+    def gives(self, task: Task) -> set[Capability]:
         return {"probabilities", "features", "first-token states", "dropout passes"}
 
     def check(self, task: Task) -> None:
-        if not task.is_closed:
+        if not task.output_type.is_closed:
             raise IclError(f"It needs labels or choices, and the outputs of {task.name} are free text.")
-        if task.choices and self._settings.predicts_at_mask:
+        if self._settings.predicts_at_mask and not task.output_type.has_classes:
             raise IclError("Choices have no label words. Use finetune: without a template.")
+        # It refuses a template, label word or context that cannot work.
         Inputs(task, self._backbone, self._settings)
 
     def fit(self, labelled: Labelled) -> Predictor:
+        labelled = as_labelled_set(labelled)
         self.check(labelled.task)
         if not labelled.demonstrations:
             raise IclError("This learner needs at least one labelled example.")
-        seed, checkpoints = (
-            (labelled.seed, labelled.checkpoints)
-            if isinstance(labelled, LabelledSet)
-            else (0, CachedCheckpoints())
-        )
-        trainer = MaskedTrainer(self._backbone, self._settings, labelled.task, self.fingerprint, seed)
-        return TrainedPredictor(labelled, trainer, checkpoints)
+        # One seed for both, so that a bank's `select --seed 3` and `predict --set seed=3` share a model.
+        settings = self._settings.model_copy(update={"seed": self._settings.seed + labelled.seed})
+        trainer = MaskedTrainer(self._backbone, settings, labelled.task, self._fingerprint(settings))
+        return TrainedPredictor(labelled, trainer)
 
     def close(self) -> None:
         free_memory()
+
+    def _fingerprint(self, settings: FineTuning) -> str:
+        return digest(self._backbone.checkpoint, settings.model_dump(exclude={"device", "revision"}))
 
 
 class SoftPromptTune(FineTune):
@@ -77,43 +78,48 @@ class SoftPromptTune(FineTune):
 
 
 class TrainedPredictor(Predictor):
-    def __init__(self, labelled: Labelled, trainer: MaskedTrainer, checkpoints: CheckpointStore) -> None:
+    def __init__(self, labelled: LabelledSet, trainer: MaskedTrainer) -> None:
         super().__init__(labelled)
         self._trainer = trainer
-        self._model = self._trained(self.demonstrations, checkpoints)
+        self._model = self._trained_on(self.demonstrations, labelled.checkpoints)
 
-    def answer(self, queries: Sequence[Example], left_out: Sequence[int | None]) -> list[Prediction]:
-        unseen = [query for query, own in zip(queries, left_out, strict=True) if own is None]
-        seen = [query for query, own in zip(queries, left_out, strict=True) if own is not None]
-        answers = iter(self._predictions(self._model, unseen))
-        others = iter([Prediction(None, "invalid")] * len(seen))
-        excluded = set(left_out)
-        # One model without them all, since one for each could take days.
-        if seen and (rest := [demo for at, demo in enumerate(self.demonstrations) if at not in excluded]):
-            notify(f"{len(seen)} scored rows are among the labels, and get a model trained without them.")
-            others = iter(self._predictions(self._trained(rest, CachedCheckpoints()), seen))
-        return [next(answers if own is None else others) for own in left_out]
+    def answer(self, queries: Sequence[Example], left_out: LeftOut) -> list[Prediction]:
+        unseen = [query for query, position in zip(queries, left_out, strict=True) if position is None]
+        seen = [query for query, position in zip(queries, left_out, strict=True) if position is not None]
+        for_unseen = iter(self._predict_with(self._model, unseen))
+        for_seen = iter(self._predict_without(set(left_out), seen))
+        return [next(for_unseen if position is None else for_seen) for position in left_out]
 
-    def read(self, queries: Sequence[Example]) -> ModelOutputs:
+    def model_outputs(self, queries: Sequence[Example]) -> ModelOutputs:
         return self._model.read(self._encode(queries))
 
-    def sample(
+    def dropout_outputs(
         self, queries: Sequence[Example], passes: int, rng: np.random.Generator
     ) -> Iterator[ModelOutputs]:
         return self._model.sample(self._encode(queries), passes, rng)
 
-    def _trained(self, demonstrations: Sequence[Demonstration], checkpoints: CheckpointStore) -> ModelRunner:
-        return self._trainer.open(checkpoints.fetch(self._trainer, demonstrations))
+    def _predict_without(self, excluded: set[int | None], queries: Sequence[Example]) -> list[Prediction]:
+        """By one model that was trained without all the excluded labels. One for each could take days."""
+        kept = [demo for position, demo in enumerate(self.demonstrations) if position not in excluded]
+        if not (queries and kept):
+            return [Prediction(None, "invalid")] * len(queries)
+        notify(f"{len(queries)} scored rows are among the labels, and get a model trained without them.")
+        return self._predict_with(self._trained_on(kept, CachedCheckpoints()), queries)
 
-    def _encode(self, queries: Sequence[Example]) -> list[Encoded]:
-        return list(map(self._trainer.inputs.encode, queries))
-
-    def _predictions(self, model: ModelRunner, queries: Sequence[Example]) -> list[Prediction]:
+    def _predict_with(self, model: ModelRunner, queries: Sequence[Example]) -> list[Prediction]:
         if not queries:
             return []
         items, predictions = self._encode(queries), []
         for query, item, row in zip(queries, items, model.read(items).probabilities, strict=True):
-            outputs = self.task.outputs(query)
-            prediction = classify(outputs, row[: len(outputs)])
+            candidates = self.task.output_type.candidates(query)
+            prediction = predict_heaviest(candidates, row[: len(candidates)])
             predictions.append(replace(prediction, input_tokens=item.length, shortened=item.shortened))
         return predictions
+
+    def _trained_on(
+        self, demonstrations: Sequence[Demonstration], checkpoints: CheckpointStore
+    ) -> ModelRunner:
+        return self._trainer.open(checkpoints.fetch(self._trainer, demonstrations))
+
+    def _encode(self, queries: Sequence[Example]) -> list[Encoded]:
+        return list(map(self._trainer.inputs.encode, queries))

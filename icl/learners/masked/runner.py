@@ -12,10 +12,10 @@ from transformers import get_linear_schedule_with_warmup
 
 from icl.core import progress
 from icl.core.errors import IclError
-from icl.learners.base import ModelOutputs
 from icl.learners.masked.inputs import Encoded
 from icl.learners.masked.networks import Network
 from icl.learners.masked.settings import FineTuning
+from icl.learners.predictor import ModelOutputs
 
 CPU_BATCH_TOKENS = 2048
 GPU_BATCH_TOKENS = 16384

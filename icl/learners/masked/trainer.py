@@ -1,4 +1,4 @@
-"""One recipe: a backbone, a task, settings and a seed. It trains models into files, and opens them."""
+"""Trains a masked language model on a set of labels, saves it to a file, and opens such files."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -26,11 +26,11 @@ from icl.tasks.task import Task
 
 
 class MaskedTrainer:
-    def __init__(
-        self, backbone: Backbone, settings: FineTuning, task: Task, identity: str, seed: int
-    ) -> None:
+    """`identity` is a hash of the backbone's weights and the settings."""
+
+    def __init__(self, backbone: Backbone, settings: FineTuning, task: Task, identity: str) -> None:
         self._backbone, self._settings, self._task = backbone, settings, task
-        self._seed = seed + settings.seed
+        self._seed = settings.seed
         self._device = find_device(settings.device)
         self.inputs = Inputs(task, backbone, settings)
         self.uses_previous = isinstance(settings, SoftPrompting) and settings.sample_tokens > 0
@@ -38,19 +38,19 @@ class MaskedTrainer:
         self.recipe = digest(version("icl-kit"), identity, wording, self._seed)
 
     def train(self, demonstrations: Sequence[Demonstration], previous: Path | None, target: Path) -> None:
-        # In one order, so that the same labels give the same model however they came.
+        # Sorted, so that the same labels give the same model in whatever order they came.
         ordered = sorted(demonstrations, key=lambda demo: demo.example.key)
-        answers = [self._task.outputs(demo.example) for demo in ordered]
-        targets = [own.index(demo.output) for own, demo in zip(answers, ordered, strict=True)]
+        candidates = self._task.output_type.candidates
+        targets = [candidates(demo.example).index(demo.output) for demo in ordered]
         steps = training_steps(len(ordered), self._settings)
         progress.log(f"Training {self._backbone.name} on {len(ordered)} labels, for {steps} steps")
         rng = generator(self._seed, "training")
         with seeded(rng, self._device):
             network = self.untrained()
             if previous and network.encoder is not None:
-                self._inherit(network, previous)
+                self._load_encoder(network, previous)
             items = [self.inputs.encode(demo.example) for demo in ordered]
-            self._passes(network).train(items, targets, self._settings, rng)
+            self._runner(network).train(items, targets, self._settings, rng)
         with replacing(target) as draft:
             draft.touch()
             usual_mode = draft.stat().st_mode
@@ -67,7 +67,7 @@ class MaskedTrainer:
             network = self.untrained()
         with _opening(path):
             load_model(network, path)
-        return self._passes(network)
+        return self._runner(network)
 
     def untrained(self) -> Network:
         settings = self._settings
@@ -80,8 +80,8 @@ class MaskedTrainer:
         encoder = copy.deepcopy(model.base_model) if self.uses_previous else None
         return Cloze(model, self.inputs.words, prompt, encoder)
 
-    def _inherit(self, network: Network, previous: Path) -> None:
-        """The encoder becomes the backbone that was trained in the previous round."""
+    def _load_encoder(self, network: Network, previous: Path) -> None:
+        """Sets the frozen encoder's weights to those of the backbone that the previous round trained."""
         assert network.encoder is not None
         prefix = f"model.{network.model.base_model_prefix}."
         with _opening(previous), safe_open(previous, "pt") as file, torch.no_grad():
@@ -90,10 +90,10 @@ class MaskedTrainer:
             for name, weights in network.encoder.named_parameters():
                 weights.copy_(file.get_tensor(stored_as.get(prefix + name, prefix + name)))
 
-    def _passes(self, network: Network) -> ModelRunner:
-        asked = self._settings.mixed_precision
+    def _runner(self, network: Network) -> ModelRunner:
+        setting = self._settings.mixed_precision
         return ModelRunner(
-            network, self._device, mixed_precision=self._device.type == "cuda" if asked is None else asked
+            network, self._device, mixed_precision=self._device.type == "cuda" if setting is None else setting
         )
 
 

@@ -3,6 +3,7 @@
 import copy
 import json
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, Self
@@ -89,10 +90,7 @@ class ApiEngine(Engine):
     def connect(self, cost_tracker: CostTracker | None) -> None:
         transport, dry_run = self._transport, cost_tracker is None
         cost_tracker = cost_tracker or CostTracker()
-        if cost_tracker.limit is not None and self.price is None:
-            raise IclError(
-                f"A cost limit needs a price for {self.name}: `price: {{input: 0.15, output: 0.6}}`."
-            )
+        self._require_price(cost_tracker)
         transport.cost_tracker = cost_tracker
         offline = dry_run and transport.lacks_key
         listing = Listing() if offline else read_listing(transport, self.name)
@@ -115,6 +113,21 @@ class ApiEngine(Engine):
                 f"{self.name}: its tokenizer has no chat template, so the template's tokens are estimated."
             )
         self._resolve_context(listing.window)
+
+    @contextmanager
+    def billed_to(self, cost_tracker: CostTracker) -> Iterator[None]:
+        self._require_price(cost_tracker)
+        previous, self._transport.cost_tracker = self._transport.cost_tracker, cost_tracker
+        try:
+            yield
+        finally:
+            self._transport.cost_tracker = previous
+
+    def _require_price(self, cost_tracker: CostTracker) -> None:
+        if cost_tracker.limit is not None and self.price is None:
+            raise IclError(
+                f"A cost limit needs a price for {self.name}: `price: {{input: 0.15, output: 0.6}}`."
+            )
 
     def _find_capabilities(self, listing: Listing, dry_run: bool) -> ServerCapabilities:
         """Return the server's capabilities from the cache, or else probe it. A dry run guesses instead."""

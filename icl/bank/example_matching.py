@@ -1,0 +1,144 @@
+"""Finds the example that an answer is for, although a spreadsheet may have rewritten its id or its text.
+
+An answer goes by its id, and the text beside it is the check that the id still means the same example.
+"""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from difflib import SequenceMatcher
+
+from icl.bank.pool_import import content_id
+from icl.bank.sheets import Submission
+from icl.core.errors import IclError, notify
+from icl.core.records import Example, normalize_text
+from icl.data.numbers import is_same_number, parse_number
+from icl.data.spreadsheet import FORMULA_STARTS, from_spreadsheet_text
+
+FORMULA_ERROR = re.compile(r"#(N/A|(NAME|NOM)\?|[A-Z/0]+!)|Err:\d+")
+_DATE_LIKE = re.compile(r"(?:[\d\W_]|jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec|[ap]m|(?<=\d)t)+", re.I)
+#: An edited text still counts as the same if its start is this similar to the original's.
+MIN_SIMILARITY, COMPARED_CHARACTERS = 0.8, 300
+
+
+class ExampleMatcher:
+    """`known` are the examples that the bank has offered or has answers for. They come before the pool's."""
+
+    def __init__(self, known: Sequence[Example], pool: Sequence[Example]) -> None:
+        self._by_id = {example.id: example for example in (*pool, *known)}
+        self.by_text: dict[str, Example] = {}
+        for example in *known, *pool:
+            self.by_text.setdefault(example.key, example)
+        # Such as 7 and 007, which a spreadsheet cannot tell apart.
+        self._by_numeric_id: dict[float, list[Example]] = {}
+        for example in known:
+            if (number := parse_number(example.id)) is not None:
+                self._by_numeric_id.setdefault(number, []).append(example)
+        # For each kind of repair, where it was made.
+        self._repairs: dict[str, list[str]] = {}
+
+    def match(self, submission: Submission) -> Example:
+        """The example, which is a new one if the answer has no id and an unknown text."""
+        as_written = Example("", submission.fields if any(submission.fields.values()) else {})
+        if submission.exact and submission.id in self._by_id:
+            return self._by_id[submission.id]
+        if submission.exact and not submission.id and as_written.text.strip():
+            return self.by_text.get(as_written.key) or _new_example(as_written)
+
+        # Our sheets guard cells against formulas with an apostrophe, which may or may not have survived.
+        unguarded = Example(
+            "", {name: from_spreadsheet_text(text) for name, text in as_written.fields.items()}
+        )
+        text_keys = [as_written.key, unguarded.key] if as_written.fields else []
+        with_id = self._by_id.get(submission.id) or self._by_id.get(from_spreadsheet_text(submission.id))
+        with_text = next((self.by_text[key] for key in text_keys if key in self.by_text), None)
+        if with_id and with_id.key in text_keys:
+            return with_id
+        if not submission.id:
+            if not as_written.fields:
+                raise IclError("it has a label, but no id and no text.")
+            self._note("rows have no id, and go by their text", submission.place)
+            return with_text or _new_example(unguarded)
+        # If the id is another example's, only rounding explains it: 007 becomes 7, but no date becomes
+        # another.
+        explains_id = is_same_number if with_id else _spreadsheet_could_turn
+        if with_text and explains_id(with_text.id, submission.id):
+            return self._with_repaired_id(submission, with_text)
+        # If the text is another example's, it is not just an edited form of this one's.
+        explains_text = _is_retyped if with_text else _is_retyped_or_edited
+        return self._match_changed_text(submission, with_id, unguarded.fields, explains_text)
+
+    def report_repairs(self) -> None:
+        for repair, places in self._repairs.items():
+            notify(f"{len(places)} {repair}. The first: {places[0]}.")
+
+    def _match_changed_text(
+        self,
+        submission: Submission,
+        with_id: Example | None,
+        fields: Mapping[str, str],
+        explains_text: Callable[[str, str], bool],
+    ) -> Example:
+        """For an answer whose text is absent, or is not exactly that of its id."""
+        number = parse_number(submission.id)
+        same_number = (
+            [] if number is None else [e for e in self._by_numeric_id.get(number, []) if e is not with_id]
+        )
+        candidates = [
+            example
+            for example in ([with_id] if with_id else []) + same_number
+            if all(explains_text(example.fields[name], text) for name, text in fields.items())
+        ]
+        # A spreadsheet never adds a leading zero, so 007 means 007 even if the bank also has a 7.
+        has_leading_zero = bool(re.match(r"0\d", submission.id))
+        if with_id and with_id in candidates and (len(candidates) == 1 or has_leading_zero):
+            if fields:
+                self._note("texts were changed in the sheet, and the bank keeps its own", submission.place)
+            return with_id
+        if len(candidates) == 1 and fields:
+            return self._with_repaired_id(submission, candidates[0])
+        if same_number:
+            raise IclError(
+                f"a spreadsheet may have made the id {submission.id!r} of {same_number[0].id!r}. "
+                "Keep the text columns, or format the ids as text."
+            )
+        if with_id:
+            raise IclError(
+                f"the text is not that of the id {submission.id!r}, {with_id.text!r:.50}. "
+                "Was one column sorted alone, or is the sheet another bank's?"
+            )
+        raise IclError(f"the bank has no id {submission.id!r:.60}.")
+
+    def _with_repaired_id(self, submission: Submission, example: Example) -> Example:
+        repair = "ids were rewritten by a spreadsheet, and found again by their text"
+        self._note(repair, f"{submission.place}, {submission.id!r} for {example.id!r}")
+        return example
+
+    def _note(self, repair: str, place: str) -> None:
+        self._repairs.setdefault(repair, []).append(place)
+
+
+def _new_example(example: Example) -> Example:
+    return Example(content_id(example), example.fields)
+
+
+def _spreadsheet_could_turn(original: str, saved: str) -> bool:
+    """Whether a spreadsheet could have read `original` as a number, date, truth value or formula."""
+    if parse_number(original) is not None and parse_number(saved) is not None:
+        return is_same_number(original, saved)
+    are_dates = all(_DATE_LIKE.fullmatch(text) and re.search(r"\d", text) for text in (original, saved))
+    are_truth_values = original.casefold() == saved.casefold() in ("true", "false")
+    is_result = parse_number(saved) is not None or bool(FORMULA_ERROR.match(saved))
+    was_computed = original.startswith(FORMULA_STARTS) and is_result
+    return (are_dates and not original.isdecimal()) or are_truth_values or was_computed
+
+
+def _is_retyped(original: str, saved: str) -> bool:
+    return normalize_text(original) == normalize_text(saved) or _spreadsheet_could_turn(original, saved)
+
+
+def _is_retyped_or_edited(original: str, saved: str) -> bool:
+    before, after = (text[:COMPARED_CHARACTERS].casefold() for text in (original, saved))
+    return (
+        _is_retyped(original, saved)
+        or SequenceMatcher(None, before, after, autojunk=False).ratio() >= MIN_SIMILARITY
+    )

@@ -1,0 +1,86 @@
+"""What a bank's `select` and `label` return."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from icl.core.notebook import html_table
+from icl.core.records import Example
+
+
+@dataclass(frozen=True, repr=False)
+class Round:
+    """The examples that one call of `Bank.select` offered for labelling.
+
+    Attributes:
+        number: The round's number, from 1.
+        method: The method that picked them.
+        examples: The examples, each an `icl.Example`.
+        sheet: The CSV file in which to fill in their labels.
+        holdout: Whether they are for the hold-out.
+        remaining: How many more the method will pick once these are labelled.
+        pool_digest: A hash of the pool that they came from.
+
+    Example:
+        >>> icl.Bank.open("tickets").select(5)
+        Round(number=..., method='auto', 5 examples, sheet='...csv')
+    """
+
+    number: int
+    method: str
+    examples: Sequence[Example]
+    sheet: Path
+    holdout: bool
+    remaining: int
+    pool_digest: str
+
+    def to_frame(self) -> Any:
+        """The sheet as a DataFrame.
+
+        Returns:
+            A pandas DataFrame with the id, the inputs, and an empty column `label`. Fill that in, and pass
+            the frame to `Bank.label`.
+
+        Example:
+            >>> list(icl.Bank.open("tickets").select(5).to_frame().columns)
+            ['id', 'text', 'label']
+        """
+        import pandas
+
+        return pandas.DataFrame([example.as_row() | {"label": None} for example in self.examples])
+
+    def __repr__(self) -> str:
+        remaining = f", remaining={self.remaining}" if self.remaining else ""
+        return (
+            f"Round(number={self.number}, method={self.method!r}, {len(self.examples)} examples, "
+            f"sheet={str(self.sheet)!r}{remaining})"
+        )
+
+    def _repr_html_(self) -> str:
+        caption = f"Round {self.number}: {len(self.examples)} examples by {self.method}, in {self.sheet}"
+        return html_table([example.as_row() for example in self.examples], caption)
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """What a call that records answers changed.
+
+    Attributes:
+        added: How many examples got a label and had none.
+        corrected: How many had their earlier answer replaced by another label, or taken back.
+        skipped: How many were skipped.
+        unchanged: How many had this answer already.
+
+    Example:
+        >>> icl.Bank.open("tickets").add("Where is my new lamp?", "delivery")
+        Recorded(added=1, corrected=0, skipped=0, unchanged=0)
+    """
+
+    added: int = 0
+    corrected: int = 0
+    skipped: int = 0
+    unchanged: int = 0
+
+    def _repr_html_(self) -> str:
+        return html_table([asdict(self)])

@@ -1,0 +1,120 @@
+"""A bank's pool, whose parts are read from the bank's files and not computed."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save
+
+from icl.bank.pool_files import PoolFiles
+from icl.bank.store import BankStore
+from icl.core.errors import IclError
+from icl.core.files import write_atomic
+from icl.core.records import Example
+from icl.retrieval.embedder import Embedder
+from icl.retrieval.pool import MAX_CALIBRATION_INPUTS, TextPool, sample_by_hash
+from icl.retrieval.smoothing import Smoother
+from icl.retrieval.space import EmbeddingSpace
+
+
+class StoredPool(TextPool):
+    """Prediction reads only small files, so the pool's own rows can be deleted before a bank is shipped.
+
+    If one of those files is missing or damaged, it is made again from the rows.
+    """
+
+    def __init__(self, store: BankStore, embedder: Embedder) -> None:
+        self._store, self._record = store, store.manifest.pool
+        self._files = PoolFiles(store.path, self._record)
+        self.embedder = embedder
+        self.mean = self._files.read_space()["mean"]
+
+    @property
+    def has_rows(self) -> bool:
+        return self._files.examples.exists()
+
+    @cached_property
+    def imported_examples(self) -> list[Example]:
+        """The rows of the user's table."""
+        return self._files.read_examples(self._store.task)
+
+    @cached_property
+    def examples(self) -> list[Example]:
+        """The imported rows, and then the bank's examples that are not among them, such as added ones."""
+        imported = {example.key for example in self.imported_examples}
+        return self.imported_examples + [e for e in self._store.state.known() if e.key not in imported]
+
+    @cached_property
+    def row_by_text(self) -> dict[str, int]:
+        """The first row of each `Example.key`."""
+        return {example.key: int(row) for example, row in zip(self.examples, self.first_copy, strict=True)}
+
+    @cached_property
+    def smoother(self) -> Smoother:
+        if stored := self._files.read_smoother(len(self.mean)):
+            return stored
+        self._require_rows("smooth", self._files.smoother)
+        smoother = self._fit_smoother()
+        # The bank may be read-only.
+        with suppress(IclError):
+            self._files.write_smoother(smoother)
+        return smoother
+
+    @cached_property
+    def calibration_inputs(self) -> Sequence[Example]:
+        if stored := self._files.read_calibration_inputs(self._store.task):
+            return stored
+        self._require_rows("calibrate", self._files.calibration_inputs)
+        inputs = self._sample[:MAX_CALIBRATION_INPUTS]
+        with suppress(IclError):
+            self._files.write_calibration_inputs(inputs)
+        return inputs
+
+    @cached_property
+    def _sample(self) -> list[Example]:
+        return sample_by_hash(self.imported_examples)
+
+    def _require_rows(self, option: str, missing: Path) -> None:
+        self._store.refresh()
+        if self._store.manifest.pool.digest != self._record.digest:
+            raise IclError("The bank's pool was replaced while it was open. Open the bank again.")
+        if not self.has_rows:
+            raise IclError(
+                f"{option} needs {missing}, which is missing or damaged. `icl select --pool FILE` makes it, "
+                f"and --set {option}=false does without."
+            )
+
+
+class ServingPool(StoredPool):
+    """For applications: the demonstrations' vectors come from the bank, and queries fill no cache."""
+
+    def __init__(self, store: BankStore, embedder: Embedder) -> None:
+        super().__init__(store, embedder)
+        self.space = EmbeddingSpace(self._embedder_with_stored_vectors(), self.mean)
+        # Read now, since another process may replace the pool before the first query comes.
+        with suppress(IclError):
+            if store.manifest.pipeline.smooth:
+                _ = self.smoother
+            if store.manifest.pipeline.calibrate:
+                _ = self.calibration_inputs
+
+    def _embedder_with_stored_vectors(self) -> Embedder:
+        """Also adds the vectors of any new demonstrations to vectors.safetensors."""
+        path = self._store.path / "vectors.safetensors"
+        keys = {
+            demo.example.text: self.embedder.key(demo.example.text) for demo in self._store.state.labelled()
+        }
+        stored = {}
+        with suppress(OSError, SafetensorError):
+            stored = {
+                key: vector for key, vector in load_file(path).items() if vector.shape == self.mean.shape
+            }
+        vectors = {text: stored[key] for text, key in keys.items() if key in stored}
+        if missing := [text for text in keys if text not in vectors]:
+            vectors.update(zip(missing, self.embedder.without_cache({}).embed(missing), strict=True))
+            # The bank may be read-only, and these can be made again.
+            with suppress(IclError):
+                write_atomic(path, save({key: vectors[text] for text, key in keys.items()}))
+        return self.embedder.without_cache(vectors)

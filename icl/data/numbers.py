@@ -1,0 +1,31 @@
+"""Reads numbers from text cells, as spreadsheets and pandas write them."""
+
+import math
+import re
+from contextlib import suppress
+
+
+def parse_number(text: str) -> float | None:
+    """The finite number that the text spells, with a decimal point or comma. None if there is none."""
+    with suppress(ValueError):
+        if math.isfinite(value := float(text.replace(",", "."))):
+            return value
+    return None
+
+
+def parse_fraction(text: str) -> float | None:
+    """A number from 0 to 1, or a truth value as 0 or 1. None if the text is neither."""
+    value = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}.get(text.casefold(), parse_number(text))
+    return value if value is not None and 0 <= value <= 1 else None
+
+
+def without_decimals(text: str) -> str:
+    """Turns 2.0 into 2. A column of whole numbers with empty cells is saved with decimals."""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", text)
+
+
+def is_same_number(original: str, saved: str) -> bool:
+    """Whether `saved` could be a spreadsheet's rounding of `original`: to 15 digits, or 3 and an exponent."""
+    before, after = parse_number(original), parse_number(saved)
+    tolerance = 1e-2 if "e" in saved.lower() else 1e-14
+    return before is not None and after is not None and math.isclose(before, after, rel_tol=tolerance)

@@ -1,0 +1,24 @@
+"""The fit stage: fits a cell's model to the labels that its budget buys."""
+
+from dataclasses import replace
+from itertools import accumulate
+
+from icl.eval.plan import Cell, Rounds, first_picks
+from icl.eval.stages.embed import EmbeddedPool
+from icl.learners.checkpoint_store import CachedCheckpoints
+from icl.learners.predictor import Predictor
+
+
+def fit(cell: Cell, pool: EmbeddedPool, rounds: Rounds) -> Predictor:
+    """`rounds` are those of the cell's selection, which may have picked more than the cell's budget."""
+    demonstrations = (
+        pool.rows if cell.budget == "all" else [pool.rows[row] for row in first_picks(rounds, cell.budget)]
+    )
+    learner = cell.model.learner
+    if cell.retrieval:
+        learner = learner.with_retriever(cell.retrieval.retriever)
+    # A model that selected was trained after each round, and the one that is scored is among those.
+    round_ends = list(accumulate(map(len, rounds))) if cell.model_selected else []
+    return learner.fit(
+        replace(pool.unlabelled, demonstrations=demonstrations, checkpoints=CachedCheckpoints(round_ends))
+    )

@@ -1,0 +1,200 @@
+"""The sample stage: reads a study's tables, and draws its pools and its test sets from them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryFile
+
+from icl.core import progress
+from icl.core.errors import IclError, notify, suggest
+from icl.core.files import folder_or_name, user_path
+from icl.core.records import Demonstration, Example
+from icl.data.sampling import sample, shuffled_units, weighted_sample
+from icl.data.tables import Source, is_path
+from icl.eval.labelled_table import IDENTITIES, LabelledTable, SamplingColumns
+from icl.eval.splits import describe_split, split_rows
+from icl.eval.study import Study
+from icl.tasks.loading import built_in_tasks, find_task_file, load_task
+from icl.tasks.outputs.base import Verifier
+from icl.tasks.sources import DataSources
+from icl.tasks.task import Task
+
+Rows = Sequence[Demonstration]
+
+DEFAULT_ROWS_PER_GROUP = 30
+#: With more groups than this, those that have no row in the sample are not listed.
+MAX_LISTED_GROUPS = 200
+
+
+@dataclass(frozen=True)
+class TestSet:
+    """The sampled test rows, each with its unit, weight and groups. A unit's rows are together, in order."""
+
+    rows: Rows
+    units: list[str]
+    weights: list[float]
+    groups: list[tuple[str, ...]]
+    group_names: list[str]
+
+    @property
+    def queries(self) -> list[Example]:
+        return [row.example for row in self.rows]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A study's rows. Each seed has a pool, which all methods share. The test sets are the same for all."""
+
+    task: Task
+    pools: dict[int, Rows]
+    tests: dict[str, TestSet]
+    #: The domains that no pool has.
+    held_out: list[str]
+    #: What checks outputs by running them, for a task that needs that.
+    verifier: Verifier | None
+
+    def test_rows_in_pool(self, test_set: str, seed: int) -> int:
+        texts = {row.example.key for row in self.pools[seed]}
+        return sum(query.key in texts for query in self.tests[test_set].queries)
+
+
+def sample_dataset(study: Study, folder: Path) -> Dataset:
+    """Relative paths start at `folder`."""
+    task = _task_with_study_keys(study, folder)
+    sources, base = _find_sources(study, task, folder)
+    # A built-in task lists its classes in the order in which its data set numbers them.
+    is_built_in = isinstance(study.task, str) and study.task in built_in_tasks()
+
+    @contextmanager
+    def read(
+        source: Source, renamed: Mapping[str, str], part: str, columns: SamplingColumns
+    ) -> Iterator[LabelledTable]:
+        with TemporaryFile() as spool:
+            table = LabelledTable(task, columns, spool)
+            table.read(_locate(source, base), renamed, part, explain_numbers=not is_built_in)
+            yield table
+
+    split, grouped_task = study.split, _with_domains_as_groups(task, study)
+    tests: dict[str, TestSet] = {}
+    held_out: list[str] = []
+    train_columns = SamplingColumns.of(grouped_task, split.by) if split else SamplingColumns()
+    with read(sources.train, sources.columns, "train", train_columns) as table:
+        rows: Sequence[int] = range(len(table))
+        if split:
+            # A reviewer may be on both sides of a random split, but a dialogue may not.
+            rows, parts, held_out = split_rows(
+                table, split, whole_units=bool(task.output_type.feedback_input)
+            )
+            tests = {name: _sample_test_set(table, part, task, study) for name, part in parts.items()}
+            progress.log(describe_split(split, rows, parts, held_out))
+        pools: dict[int, Rows] = {
+            seed: [table[row] for row in sample(rows, study.pool_size, seed, "pool")] for seed in study.seeds
+        }
+    for name, test in sources.test.items():
+        if name in tests:
+            raise IclError(f"data.test: the split already makes a test set {name!r}. Use another name.")
+        with read(test.source, sources.test_columns(name), "test", SamplingColumns.of(task)) as table:
+            tests[name] = _sample_test_set(table, range(len(table)), task, study)
+    return Dataset(grouped_task, pools, tests, held_out, _load_verifier(task, sources, base))
+
+
+def _task_with_study_keys(study: Study, folder: Path) -> Task:
+    """The study's task, with the `unit`, `groups` and `identities` that the study sets."""
+    overrides = {
+        key: getattr(study, key) for key in study.model_fields_set & {"unit", "groups", "identities"}
+    }
+    task = load_task(study.task, folder).updated("The study", **overrides)
+    if study.state == "gold" and not task.output_type.feedback_input:
+        raise IclError(f"state: the task {task.name} is not a dialogue.")
+    return task
+
+
+def _with_domains_as_groups(task: Task, study: Study) -> Task:
+    """A split's domains are scored as groups, unless the task or the study has groups of its own."""
+    split_by = study.split.by if study.split else None
+    if split_by == IDENTITIES and not task.identities:
+        raise IclError(f"split: the task {task.name} has no identities. Name a column to split by.")
+    has_groups = task.groups or task.identities or "groups" in study.model_fields_set
+    if has_groups or split_by in (None, IDENTITIES, task.unit):
+        return task
+    return task.updated(groups=split_by)
+
+
+def _find_sources(study: Study, task: Task, folder: Path) -> tuple[DataSources, Path]:
+    """The study's `data` or else the task's, and the folder that its paths start at."""
+    sources = study.data or task.data
+    if sources is None:
+        raise IclError(f"The task {task.name} has no data of its own. Add `data: {{train: ..., test: ...}}`.")
+    if not sources.test and not study.split:
+        raise IclError("data: name a `test` set, or add `split: random` to set one aside from `train`.")
+    columns = [
+        *task.inputs,
+        task.output,
+        *SamplingColumns.of(task, study.split.by if study.split else None).names,
+    ]
+    renamed = set(sources.columns).union(*(test.columns for test in sources.test.values()))
+    if unknown := sorted(renamed - set(columns)):
+        raise IclError(
+            f"data.columns: {task.name} has no column {unknown[0]!r}. {suggest(unknown[0], columns)}"
+        )
+    from_task_file = study.data is None and isinstance(study.task, str)
+    return sources, find_task_file(study.task, folder).parent if from_task_file else folder
+
+
+def _sample_test_set(table: LabelledTable, rows: Sequence[int], task: Task, study: Study) -> TestSet:
+    # Each identity's groups are listed even if no row has them. Without classes, the gold output plays no
+    # part.
+    identity_groups = [
+        task.output_type.identity_group(identity, gold)
+        for identity in task.identities
+        for gold in task.labels or [""]
+    ]
+    group_names = list(
+        dict.fromkeys([*identity_groups, *sorted({g for row in rows for g in table.groups[row]})])
+    )
+    units = [sorted(unit, key=table.turns.__getitem__) for unit in shuffled_units(rows, table.units, "test")]
+    weights = weighted_sample(units, table.groups, study.test_size, _rows_per_group(study, len(group_names)))
+    if len(weights) > 1.5 * study.test_size:
+        notify(
+            f"A test sample has {len(weights):,} rows and not {study.test_size:,}, to keep units whole and "
+            "give each group its rows. With `rows_per_group: 0` it may have fewer."
+        )
+    sampled_groups = {group for row in weights for group in table.groups[row]}
+    return TestSet(
+        rows=[table[row] for row in weights],
+        units=[str(table.units[row]) for row in weights],
+        weights=list(weights.values()),
+        groups=[table.groups[row] for row in weights],
+        group_names=[
+            name for name in group_names if name in sampled_groups or len(group_names) <= MAX_LISTED_GROUPS
+        ],
+    )
+
+
+def _rows_per_group(study: Study, group_count: int) -> int:
+    if study.rows_per_group is not None:
+        return study.rows_per_group
+    # The groups get at most three quarters of the sample.
+    rows = min(DEFAULT_ROWS_PER_GROUP, 3 * study.test_size // (4 * max(1, group_count)))
+    # Too few to give a group a score would only distort the sample.
+    return rows if rows >= study.smallest_group else 0
+
+
+def _load_verifier(task: Task, sources: DataSources, base: Path) -> Verifier | None:
+    named = base / user_path(sources.databases) if sources.databases else None
+    beside_train = Path(_locate(sources.train, base)).parent / "db" if is_path(sources.train) else None
+    return task.output_type.verifier(named, beside_train)
+
+
+def _locate(source: Source, base: Path) -> Source:
+    """The source, with any relative path in it taken from `base`."""
+    if not isinstance(source, str):
+        return source
+    scheme, _, rest = source.partition(":")
+    if scheme == "hf":
+        name, colon, options = rest.partition(":")
+        return f"hf:{folder_or_name(name, base)}{colon}{options}"
+    if scheme == "wilds":
+        return f"wilds:{base / user_path(rest)}"
+    return str(base / user_path(source))

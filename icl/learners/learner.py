@@ -1,0 +1,107 @@
+"""The interface of a learner: anything that is fitted to labels and gives a predictor."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+from icl.core.errors import IclError
+from icl.learners.inference_options import ALL_OFF, InferenceOptions
+from icl.learners.labelled_set import Labelled
+from icl.learners.predictor import Predictor
+from icl.models.engine import Engine
+from icl.retrieval.retriever import Retriever
+from icl.tasks.task import Task
+
+#: What a selection method may need from the model that it selects with.
+Capability = Literal["probabilities", "features", "first-token states", "dropout passes"]
+
+
+class Learner(ABC):
+    """A way to learn from labels.
+
+    Subclass it, and define `fit`. The constructor's arguments are its settings.
+
+    An instance can stand wherever a model's spec, such as "knn", can.
+
+    Attributes:
+        fingerprint: Optional. A string that changes whenever the predictions would. A study recognises a
+            learner object's earlier results by it, and otherwise by the object's attributes.
+
+    Example:
+        >>> class FirstClass(icl.Predictor):
+        ...     def answer(self, queries, left_out):
+        ...         return [icl.Prediction(next(iter(self.task.labels))) for _ in queries]
+        >>> class Constant(icl.Learner):
+        ...     def fit(self, labelled):
+        ...         return FirstClass(labelled)
+        >>> icl.Bank.open("tickets").predictor(Constant()).predict(["Hello"])
+        [Prediction(output='delivery', status='ok')]
+    """
+
+    fingerprint: str = ""
+
+    @abstractmethod
+    def fit(self, labelled: Labelled) -> Predictor:
+        """Learns from the labels.
+
+        Args:
+            labelled: An `icl.Bank`, or what a bank or a study passes: an object with the `task`, the
+                `demonstrations`, and a `seed` for any random draw.
+
+        Returns:
+            An `icl.Predictor` that was made with `labelled`.
+
+        Raises:
+            IclError: If the learner cannot do the task.
+
+        Example:
+            >>> learner = icl.FewShot("hf:distilbert/distilgpt2", max_context=64)
+            >>> learner.fit(icl.Bank.open("tickets"))
+            <... for 'the bank', fitted to ... labels>
+        """
+
+    # The rest is not public. Banks and studies ask these, so that they need not know a learner's class.
+
+    #: Whether predictions carry a confidence, which a model must give in order to select.
+    gives_confidence: bool = True
+    #: Whether it can predict with no labels, so that a study scores it at the budget 0.
+    predicts_zero_shot: bool = False
+    #: Whether it retrieves demonstrations, so that a study runs it with each of its retrievers.
+    uses_retriever: bool = False
+    #: Whether it was given a retriever, or a seed for one, which a study would override.
+    has_own_retrieval: bool = False
+    #: Whether it keeps the replies that it gets, so that a stopped run does not pay for them again.
+    caches_replies: bool = True
+    #: How many GPUs it takes where there are some. None means too little work to send to a cluster.
+    gpus: int | None = None
+    #: The options that it was given itself.
+    inference_options: InferenceOptions = ALL_OFF
+
+    def check(self, task: Task) -> None:
+        """Refuses a task that this learner cannot do, before any work is done."""
+        if not task.output_type.has_classes:
+            raise IclError(
+                f"It needs labels, and the task {task.name} has none: its outputs differ from row to row."
+            )
+
+    def gives(self, task: Task) -> set[Capability]:
+        return {"probabilities"} if self.gives_confidence and task.output_type.is_closed else set()
+
+    def with_retriever(self, retriever: Retriever) -> Self:
+        """The same loaded model, with another retriever."""
+        return self
+
+    def prompted_engines(self) -> Sequence[Engine]:
+        """The language models that it prompts, whose requests a study forecasts and caps."""
+        return ()
+
+    def prompting_details(self, task: Task) -> dict[str, Any]:
+        """How it prompts, for a run folder's record."""
+        return {"scoring": ""}
+
+    def prediction_key(self, task: Task) -> str | None:
+        """A hash of all that its predictions depend on but the labels. None if its class and settings do."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """Frees what `fit` loaded."""

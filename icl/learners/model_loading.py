@@ -1,0 +1,130 @@
+"""Turns a model's spec and settings into a learner. Banks and studies both load through this module."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from icl.core.errors import IclError
+from icl.core.files import folder_or_name
+from icl.core.hashing import digest
+from icl.core.identity import attributes_identity, class_identity, part_identity
+from icl.core.registry import UnknownSettingError, construct, name_of, require_no_settings
+from icl.core.spending import CostTracker
+from icl.core.values import plain_numbers
+from icl.learners.fewshot import FewShot
+from icl.learners.learner import Learner
+from icl.learners.registry import LEARNERS, backbone_of, learner_name
+from icl.models.engine import Engine
+from icl.models.registry import build_engine, find_model_class, names_engine
+from icl.tasks.task import Task
+
+#: A spec such as "knn", "hf:ID" or "my_module:MyClass", or a learner or engine object.
+ModelSource = str | Learner | Engine
+
+_FEW_SHOT_SETTINGS = inspect.signature(FewShot).parameters.keys() - {"model", "engine_settings"}
+
+
+@dataclass(frozen=True, eq=False)
+class ModelSpec:
+    """A model as a user gives it, with its settings. `label` is its name in messages and results."""
+
+    source: ModelSource
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    label: str = ""
+
+    @property
+    def subject(self) -> str:
+        return f"Model {self.label or name_of(self.source)}"
+
+    @property
+    def engine_settings(self) -> dict[str, Any]:
+        return {key: value for key, value in self.settings.items() if key not in _FEW_SHOT_SETTINGS}
+
+    @property
+    def weights_key(self) -> str:
+        """Equal for specs that can share one loaded model."""
+        return digest(self.source if isinstance(self.source, str) else id(self.source), self.engine_settings)
+
+    def identity(self, learner: Learner, task: Task) -> str:
+        """A hash of all that the predictions of this spec's `learner` depend on, apart from the labels."""
+        key, class_key = learner.prediction_key(task), part_identity(type(learner), LEARNERS, "learner")
+        if isinstance(self.source, str):
+            return key or digest(class_key, learner.fingerprint or self.settings)
+        # An object's settings are not known, so what it holds must tell it from others of its class.
+        engines = [
+            (class_identity(type(engine)), engine.identity or attributes_identity(engine))
+            for engine in learner.prompted_engines()
+        ]
+        return digest(class_key, key or attributes_identity(learner), engines)
+
+
+def load_learner(source: ModelSource, /, **settings: Any) -> Learner:
+    return load_learners([ModelSpec(source, plain_numbers(settings))], Path(), CostTracker())[0]
+
+
+def load_learners(
+    specs: Sequence[ModelSpec], folder: Path, cost_tracker: CostTracker | None
+) -> list[Learner]:
+    """A learner for each spec. No weights are loaded yet, and specs with the same weights share one engine.
+
+    Relative paths are taken from `folder`. Without a `cost_tracker`, no request that costs money is sent.
+    """
+    engines: dict[str, Engine] = {}
+    learners = []
+    for spec in specs:
+        source = spec.source
+        if isinstance(source, Learner):
+            require_no_settings(source, spec.settings)
+            learners.append(source)
+        elif isinstance(source, Engine):
+            require_no_settings(source, spec.engine_settings)
+            learners.append(_prompt(source, spec))
+        elif not isinstance(source, str):
+            raise IclError(
+                'A model is a spec such as "knn", or an instance of icl.Learner or icl.Engine. '
+                f"Got {source!r:.60}."
+            )
+        elif learner_class := _find_learner_class(source):
+            backbone = backbone_of(source)
+            arguments = [folder_or_name(backbone, folder)] if backbone else []
+            learners.append(construct(spec.subject, learner_class, *arguments, **spec.settings))
+        else:
+            if spec.weights_key not in engines:
+                sharing = [other for other in specs if other.weights_key == spec.weights_key]
+                engines[spec.weights_key] = _load_engine(source, sharing, folder, cost_tracker)
+            learners.append(_prompt(engines[spec.weights_key], spec))
+    return learners
+
+
+def _find_learner_class(spec: str) -> type[Learner] | None:
+    """None if the spec names a language model, which `FewShot` prompts."""
+    if names_engine(spec):
+        return None
+    cls = find_model_class(learner_name(spec) or spec, LEARNERS)
+    if issubclass(cls, Engine):
+        return None
+    if not issubclass(cls, Learner):
+        raise IclError(f"{spec} is a subclass of neither icl.Engine nor icl.Learner.")
+    return cls
+
+
+def _load_engine(
+    name: str, specs: Sequence[ModelSpec], folder: Path, cost_tracker: CostTracker | None
+) -> Engine:
+    """One engine for all the specs, with the largest context that any of them asks for."""
+    contexts = [spec.settings.get("max_context") for spec in specs]
+    largest = None if None in contexts else max(contexts)  # type: ignore[type-var]
+    try:
+        engine = build_engine(name, folder, max_context=largest, **specs[0].engine_settings)
+    except UnknownSettingError as error:
+        subject, key, known = error.args
+        raise UnknownSettingError(subject, key, [*known, *sorted(_FEW_SHOT_SETTINGS - set(known))]) from None
+    engine.connect(cost_tracker)
+    return engine
+
+
+def _prompt(engine: Engine, spec: ModelSpec) -> Learner:
+    settings = {key: value for key, value in spec.settings.items() if key in _FEW_SHOT_SETTINGS}
+    return construct(spec.subject, FewShot, engine, **settings)

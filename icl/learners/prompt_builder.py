@@ -1,0 +1,41 @@
+"""Builds each query's prompt: retrieves demonstrations, and packs them to the context."""
+
+from collections.abc import Sequence
+
+from icl.core.records import Demonstration, Example
+from icl.learners.labelled_set import LabelledSet
+from icl.prompts.packer import Packed, Packer
+from icl.retrieval.retriever import Candidates, PreparedRetriever, Retriever
+
+
+def prepare_retriever(
+    retriever: Retriever, labelled: LabelledSet, *, smooth: bool, packer: Packer | None = None
+) -> PreparedRetriever:
+    """Binds the retriever to the demonstrations. Without a `packer`, any number of them fit."""
+    demonstrations = labelled.demonstrations
+    space = labelled.pool.smoothed_space(len(demonstrations)) if smooth else labelled.space
+
+    def fitting(positions: Sequence[int]) -> Sequence[int]:
+        if packer is None:
+            return positions
+        kept = {demo.example.key for demo in packer.fixed_set([demonstrations[p] for p in positions])}
+        return [position for position in positions if demonstrations[position].example.key in kept]
+
+    return PreparedRetriever(retriever, Candidates(demonstrations, space.embed, labelled.seed, fitting))
+
+
+class PromptBuilder:
+    def __init__(self, retriever: Retriever, labelled: LabelledSet, packer: Packer, *, smooth: bool) -> None:
+        self.packer = packer
+        self._retriever = prepare_retriever(retriever, labelled, smooth=smooth, packer=packer)
+
+    def build(
+        self, queries: Sequence[Example], excluded: Sequence[Demonstration | None]
+    ) -> list[Packed | None]:
+        """Each query's prompt, without its `excluded` demonstration. None if the query alone is too long."""
+        return [
+            self.packer.pack(query, (demo for demo in ranked if demo is not left_out))
+            for ranked, query, left_out in zip(
+                self._retriever.retrieve(queries), queries, excluded, strict=True
+            )
+        ]

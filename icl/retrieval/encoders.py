@@ -1,0 +1,96 @@
+"""What turns texts into vectors: a sentence-transformers model, or a user's class or object."""
+
+import inspect
+import os
+from pathlib import Path
+from typing import Any, Protocol
+
+from icl.core.checkpoints import checkpoint_revision, hub_revision, require_unchanged
+from icl.core.errors import IclError, first_line
+from icl.core.files import folder_or_name
+from icl.core.identity import class_identity
+from icl.core.registry import construct, find_class
+
+DEFAULT_EMBEDDER = "sentence-transformers/all-mpnet-base-v2"
+
+
+class Encoder(Protocol):
+    def encode(self, texts: list[str], /) -> Any:
+        """One vector for each text."""
+
+
+#: A sentence-transformers model's hub id or folder, `my_module:MyClass`, or any object with `encode`.
+EncoderSpec = str | Path | Encoder
+
+
+class EncoderSource:
+    """Where an encoder comes from. Nothing is loaded until `load` is called."""
+
+    name: str
+    #: What its vectors are cached under. An object has none, since nothing says what is inside it.
+    identity: str | None = None
+    #: A user's class, whose code must be sent along to Ray's workers.
+    user_class: type | None = None
+
+    def load(self) -> Encoder:
+        raise NotImplementedError
+
+
+class _Checkpoint(EncoderSource):
+    def __init__(self, name: str, revision: str | None) -> None:
+        self.name = name
+        self.identity = self._revision = checkpoint_revision(name, revision)
+
+    def load(self) -> Encoder:
+        from sentence_transformers import SentenceTransformer
+
+        require_unchanged(self.name, self._revision)
+        try:
+            encoder: Encoder = SentenceTransformer(
+                self.name, revision=hub_revision(self.name, self._revision)
+            )
+            # Some models load, and fail only when they must pad a batch.
+            encoder.encode(["a", "a b"])
+        except Exception as error:  # Each format of weights has errors of its own.
+            raise IclError(f"The embedder {self.name} cannot be used: {first_line(error)}") from None
+        return encoder
+
+
+class _UserClass(EncoderSource):
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.user_class = self._class = find_class(name, {}, "embedder")
+        self.identity = class_identity(self._class)
+
+    def load(self) -> Encoder:
+        encoder: Encoder = construct(f"Embedder {self.name}", self._class)
+        return encoder
+
+
+class _UserObject(EncoderSource):
+    def __init__(self, encoder: Encoder) -> None:
+        self.name = type(encoder).__name__
+        self.user_class = type(encoder)
+        self._encoder = encoder
+
+    def load(self) -> Encoder:
+        return self._encoder
+
+
+def find_encoder(spec: EncoderSpec, revision: str | None = None, folder: Path = Path()) -> EncoderSource:
+    """A relative path is taken from `folder`."""
+    if isinstance(spec, str | os.PathLike):
+        name = folder_or_name(os.fspath(spec).removeprefix("hf:"), folder)
+        return _UserClass(name) if names_class(name) else _Checkpoint(name, revision)
+    if inspect.isclass(spec):
+        raise IclError(f"The embedder is the class {spec.__name__}. Pass an instance: {spec.__name__}().")
+    if isinstance(spec, bytes) or not callable(getattr(spec, "encode", None)):
+        raise IclError(
+            f"An embedder is a model's name, or an object with a method encode(texts). Got {spec!r:.60}."
+        )
+    return _UserObject(spec)
+
+
+def names_class(name: str) -> bool:
+    """Whether an embedder's name is `my_module:MyClass`, and not a hub id or a folder."""
+    return ":" in name.removeprefix("hf:") and not Path(name).is_dir()

@@ -1,0 +1,38 @@
+"""The retrievers of Su et al. (2022): by similarity, at random, and one fixed set."""
+
+from collections.abc import Iterable, Sequence
+
+from icl.core.hashing import generator
+from icl.core.records import Example
+from icl.retrieval.index import SimilarityIndex
+from icl.retrieval.retriever import Candidates, Retriever
+
+
+class SimilarRetriever(Retriever):
+    """By falling cosine to the query."""
+
+    def prepare(self, candidates: Candidates) -> None:
+        self._index = SimilarityIndex(candidates.embed([demo.example for demo in candidates.demonstrations]))
+
+    def rank(self, candidates: Candidates, queries: Sequence[Example]) -> Iterable[Iterable[int]]:
+        return map(self._index.ranked, candidates.embed(queries))
+
+
+class RandomRetriever(Retriever):
+    """In a new random order for each query."""
+
+    def rank(self, candidates: Candidates, queries: Sequence[Example]) -> Iterable[Iterable[int]]:
+        # Seeded by the query's text and not by its position, so that its batch does not matter.
+        count = len(candidates.demonstrations)
+        return (generator(candidates.seed, "retrieval", query.key).permutation(count) for query in queries)
+
+
+class FixedRetriever(Retriever):
+    """One random draw, cut to what fits into a prompt, so that all queries see the same demonstrations."""
+
+    def prepare(self, candidates: Candidates) -> None:
+        order = generator(candidates.seed, "retrieval").permutation(len(candidates.demonstrations))
+        self._positions = candidates.fitting(order.tolist())
+
+    def rank(self, candidates: Candidates, queries: Sequence[Example]) -> Iterable[Iterable[int]]:
+        return [self._positions] * len(queries)

@@ -1,0 +1,90 @@
+"""What a selection method sees."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from icl.core.errors import IclError, notify
+from icl.core.hashing import generator
+from icl.retrieval.pool import Pool
+from icl.selection.acquisition import AcquisitionModel
+
+
+@dataclass(frozen=True, repr=False)
+class SelectionState:
+    """All that a selector's `propose` is given. It holds no label that has not been revealed.
+
+    Attributes:
+        pool: The unlabelled pool. It has `vectors` (centred, and of unit length), and if it is of texts,
+            `examples`.
+        labelled: The rows that have a label, or have been offered for one.
+        labels: The label of each row that has one.
+        seed: The seed for any random draw.
+        available: For each row, whether it may be picked.
+        model: If the selector `needs_model`: `model(labels, rows)` fits it and predicts for those rows.
+
+    Example:
+        >>> class Curious(icl.Selector):
+        ...     def propose(self, state, count):
+        ...         print(state)
+        ...         return state.available.nonzero()[0][:count]
+        >>> icl.select([[0, 1], [1, 0], [1, 1]], 1, Curious(), labelled=[0])
+        SelectionState(3 rows, 1 labelled, 2 available, seed=0)
+        [1]
+    """
+
+    pool: Pool
+    labelled: Sequence[int]
+    labels: Mapping[int, str]
+    seed: int
+    acquisition_model: AcquisitionModel | None = None
+    #: Rows that cannot be picked and do not count as labelled, such as a bank's skipped ones.
+    excluded: Sequence[int] = ()
+    #: Whether the selector's last proposal was shorter than asked for, and has been labelled since.
+    resumed: bool = False
+
+    def __repr__(self) -> str:
+        counts = f"{len(self.pool)} rows, {len(self.labelled)} labelled, {self.available.sum()} available"
+        return f"SelectionState({counts}, seed={self.seed})"
+
+    @cached_property
+    def available(self) -> NDArray[np.bool_]:
+        """Of each text's copies only the first, and only if none of them is labelled or excluded."""
+        available: NDArray[np.bool_] = self.pool.first_copy == np.arange(len(self.pool))
+        available[self.pool.first_copy[[*self.labelled, *self.excluded]]] = False
+        available.flags.writeable = False
+        return available
+
+    @property
+    def model(self) -> AcquisitionModel:
+        if self.acquisition_model is None:
+            raise IclError("This method asks for a model's confidence, so it must set needs_model = True.")
+        return self.acquisition_model
+
+    def shuffled(self) -> list[int]:
+        """The available rows in a random order, which depends on the seed alone."""
+        order = generator(self.seed, "selection").permutation(len(self.pool))
+        rows: list[int] = order[self.available[order]].tolist()
+        return rows
+
+    def sample(self, size: int) -> NDArray[np.intp]:
+        """The available rows, in ascending order. If there are over `size`, a new random draw each round."""
+        if self.available.sum() <= size:
+            return np.flatnonzero(self.available)
+        notify(
+            f"The model reads a random {size:,} of the pool's {len(self.pool):,} rows in each round. "
+            "The method's setting `sample` changes that."
+        )
+        order = generator(self.seed, "sample", len(self.labelled)).permutation(len(self.pool))
+        return np.sort(order[self.available[order]][:size])
+
+    def by_rising_confidence(self, size: int) -> NDArray[np.intp]:
+        """The rows of `sample`, least confident first. A row that is too long for the model comes last."""
+        rows = self.sample(size)
+        confidences = [prediction.confidence for prediction in self.model(self.labels, rows.tolist())]
+        if all(confidence is None for confidence in confidences):
+            raise IclError("The model gave no confidence for any row of the pool, so it cannot select.")
+        return rows[np.argsort([np.inf if value is None else value for value in confidences], kind="stable")]

@@ -1,0 +1,190 @@
+"""The interface of an output type: all that differs between one kind of task and another."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, Protocol
+
+from icl.core.errors import IclError
+from icl.core.records import Demonstration, Example, normalize_name
+from icl.metrics.sample import Sample, Values
+from icl.tasks.template import fill
+
+if TYPE_CHECKING:
+    from icl.tasks.task import Task
+
+#: A metric that is not a mean of per-example scores. It takes the test sample, the outputs and the golds.
+CorpusMetric = Callable[[Sample, Sequence[str | None], Sequence[str]], Values]
+
+
+class Verifier(Protocol):
+    """Decides whether an output is right by running it, which needs files that a run folder does not hold."""
+
+    identity: str
+
+    def check(self, gold: str) -> None:
+        """Raises if the gold output cannot be run."""
+
+    def agree(self, output: str, gold: str, /) -> bool: ...
+
+
+class OutputType:
+    """How a task's outputs are read, shown in a prompt, parsed from a reply, and scored.
+
+    Every output is stored as one string. These defaults treat it as text that must match exactly, and a
+    subclass overrides what differs. A new kind of task is one subclass, listed in `OUTPUT_TYPES`.
+    """
+
+    #: The values of a task's `output_as` that ask for this type.
+    formats: ClassVar[tuple[str, ...]] = ()
+    #: Whether the possible outputs can be listed. A model then scores them, and does not have to generate.
+    is_closed: ClassVar[bool] = False
+    #: Whether the possible outputs are the task's `labels`, the same for every example.
+    has_classes: ClassVar[bool] = False
+    #: Whether a study judges outputs with a `verifier`, and stores the verdicts, in place of `score`.
+    needs_verifier: ClassVar[bool] = False
+
+    def __init__(self, task: "Task") -> None:
+        """Raises ValueError if the task's keys do not suit this type."""
+        self.task = task
+
+    @classmethod
+    def requested_by(cls, task: "Task") -> str | None:
+        """The task's key that asks for this type, if it has one."""
+        return f"output_as: {task.output_as}" if task.output_as in cls.formats else None
+
+    # Inputs
+
+    @property
+    def text_inputs(self) -> Sequence[str]:
+        """The inputs that a template must show."""
+        return self.task.inputs
+
+    @property
+    def feedback_input(self) -> str | None:
+        """The input that holds the previous row's output, where the rows of a unit form a sequence."""
+        return None
+
+    @property
+    def placeholder_inputs(self) -> dict[str, str]:
+        """The shortest valid value of each input that is not plain text."""
+        return {}
+
+    def normalize_inputs(self, fields: dict[str, str]) -> dict[str, str]:
+        """Checks the inputs that are not plain text, and puts them in one spelling."""
+        return fields
+
+    def choices(self, example: Example) -> list[str]:
+        """The choices that the example itself offers."""
+        return []
+
+    # Reading labels
+
+    def read_cell(self, cell: str, example: Example) -> str:
+        """The output that a data set's cell stands for. Raises IclError if there is none."""
+        return cell
+
+    def read_annotation(self, answer: str, example: Example) -> str:
+        """The output that a person's answer stands for, in a sheet or the terminal."""
+        return self.read_cell(answer, example)
+
+    def find_class(self, name: str) -> str | None:
+        """The class that `name` spells, by its name or by its word in prompts."""
+        return None
+
+    def is_class_position(self, cell: str) -> bool:
+        """Whether the cell gives a class by its number."""
+        return False
+
+    def is_skip(self, answer: str) -> bool:
+        """Whether a person's answer in a sheet means "skip this example"."""
+        return normalize_name(answer) == "[skip]"
+
+    def check_stored(self, output: str) -> None:
+        """Raises IclError if a bank's stored output is no longer valid for the task."""
+
+    def with_classes(self, names: Sequence[str]) -> "Task":
+        """The task with these classes added."""
+        if names:
+            raise IclError("This bank has free-text outputs, and so no classes.")
+        return self.task
+
+    # Prompts and replies. `generating` is whether the model writes its answer, or has candidates scored.
+
+    def default_instruction(self, *, generating: bool) -> str:
+        """What opens a prompt if the task has no instruction."""
+        return ""
+
+    def format_question(self, example: Example, *, generating: bool) -> str:
+        """The example as a prompt shows it, up to where the answer starts."""
+        return self._format_inputs(example, cue="Answer:")
+
+    def verbalize(self, demo: Demonstration, *, generating: bool) -> str:
+        """The demonstration's output as a prompt shows it."""
+        return demo.output
+
+    def candidates(self, example: Example) -> list[str]:
+        """The outputs that are possible for the example. Empty unless the type `is_closed`."""
+        return []
+
+    def verbalize_candidates(self, example: Example, *, generating: bool) -> list[str]:
+        """What a model writes for each candidate. Its answer is constrained to these."""
+        demos = (Demonstration(example, output) for output in self.candidates(example))
+        return [self.verbalize(demo, generating=generating) for demo in demos]
+
+    def parse_answer(self, answer: str, query: Example | None) -> str | None:
+        """The output that a model's answer gives, or None if it is invalid."""
+        return answer or None
+
+    # Scoring
+
+    @property
+    def metric(self) -> str:
+        """The name of the task's first metric in a study: the mean of the per-example scores."""
+        return self.holdout_metric
+
+    @property
+    def holdout_metric(self) -> str:
+        """The name of the mean of `score`, which is what a bank measures on its hold-out."""
+        return "exact_match"
+
+    @property
+    def corpus_metrics(self) -> Mapping[str, CorpusMetric]:
+        return {}
+
+    def score(self, output: str, gold: str) -> float:
+        """How right one output is, from 0 to 1."""
+        return float(output == gold)
+
+    def verifier(self, databases: Path | None, default: Path | None) -> Verifier | None:
+        """What a study uses in place of `score`, given its `data.databases` and their usual place."""
+        if databases:
+            raise IclError(f"data.databases: the outputs of {self.task.name} are not SQL.")
+        return None
+
+    def reference(self, gold: str) -> str | list[str]:
+        """The gold output as a user's metric gets it."""
+        return gold
+
+    def wrong_output(self, right: str) -> str:
+        """Any output but this one, to find out whether a user's metric is a loss."""
+        return "0 nothing"
+
+    def identity_group(self, identity: str, gold: str) -> str:
+        """The test group of a row that mentions this identity."""
+        return identity
+
+    def metric_warnings(self, texts: Sequence[str]) -> list[str]:
+        """Reasons to distrust the metric on a test set with these texts."""
+        return []
+
+    def _format_inputs(self, example: Example, cue: str | None) -> str:
+        """By the task's template, or else as a line for each input, followed by the cue."""
+        if self.task.template:
+            return fill(self.task.template, example.fields).rstrip(" ")
+        lines = [f"{name[:1].upper()}{name[1:]}: {example.fields[name]}" for name in self.text_inputs]
+        return "\n".join([*lines, cue] if cue else lines)
+
+    def _require_query(self, query: Example | None) -> Example:
+        if query is None:
+            raise IclError(f"A reply to {self.task.name} can be read only with its query.")
+        return query

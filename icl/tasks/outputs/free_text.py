@@ -1,0 +1,63 @@
+"""Free text: answers and summaries, which a model generates."""
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from icl.core.records import Demonstration, Example
+from icl.metrics.matching import MATCHERS, is_mostly_latin
+from icl.tasks.outputs.base import OutputType
+from icl.tasks.outputs.json_cells import as_json, looks_like_json, read_list
+
+if TYPE_CHECKING:
+    from icl.tasks.task import Task
+
+
+class FreeText(OutputType):
+    """The task's `matching` compares an output with the gold one.
+
+    With `output_as: answers` the gold output is a JSON list of accepted answers, and prompts show the first.
+    """
+
+    formats = ("answers",)
+
+    def __init__(self, task: "Task") -> None:
+        super().__init__(task)
+        self._has_several_answers = task.output_as == "answers"
+
+    @classmethod
+    def requested_by(cls, task: "Task") -> str | None:
+        return "matching" if task.matching != "strict" else super().requested_by(task)
+
+    def read_cell(self, cell: str, example: Example) -> str:
+        if not self._has_several_answers:
+            return cell
+        return as_json(read_list(cell) if looks_like_json(cell) else [cell])
+
+    def verbalize(self, demo: Demonstration, *, generating: bool) -> str:
+        return self._accepted_answers(demo.output)[0]
+
+    def parse_answer(self, answer: str, query: Example | None) -> str | None:
+        # A chat model may repeat the cue that the prompt ends with.
+        if cue := re.search(r"[\w ]+:$", self.task.template.rstrip() or "Answer:"):
+            answer = answer.removeprefix(cue[0].strip()).strip()
+        return answer or None
+
+    @property
+    def holdout_metric(self) -> str:
+        return "rouge_l" if self.task.matching == "rouge_l" else "exact_match"
+
+    def score(self, output: str, gold: str) -> float:
+        match = MATCHERS[self.task.matching]
+        return float(max(match(output, answer) for answer in self._accepted_answers(gold)))
+
+    def reference(self, gold: str) -> str | list[str]:
+        return read_list(gold) if self._has_several_answers else gold
+
+    def metric_warnings(self, texts: Sequence[str]) -> list[str]:
+        if self.task.matching == "rouge_l" and not is_mostly_latin(texts):
+            return ["ROUGE-L drops every letter outside a to z, and so says little of texts like these."]
+        return []
+
+    def _accepted_answers(self, gold: str) -> list[str]:
+        return read_list(gold) if self._has_several_answers else [gold]

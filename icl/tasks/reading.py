@@ -1,0 +1,112 @@
+"""Reads a task's examples and labels from a table. Banks and studies both read through this module."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from icl.core.errors import IclError, located, notify
+from icl.core.records import Example, normalize_name
+from icl.data.objects import is_data_frame, is_instance
+from icl.data.spreadsheet import from_spreadsheet_text
+from icl.data.tables import Source, is_spreadsheet, read_rows, source_name
+from icl.tasks.task import Query, Task
+
+#: A list of queries, or a DataFrame or `datasets.Dataset` with the task's input columns.
+Queries = Iterable[Query] | Any
+
+
+class ExampleRow(NamedTuple):
+    """A table's row with its inputs as an example, whose id is the row's number from 1."""
+
+    example: Example
+    place: str
+    cells: dict[str, str]
+
+
+def read_examples(
+    source: Source,
+    task: Task,
+    required: Sequence[str] = (),
+    optional: Sequence[str] = (),
+    *,
+    renamed: Mapping[str, str] | None = None,
+    split: str = "train",
+) -> Iterator[ExampleRow]:
+    """Streams every row, with the task's inputs and the `required` and `optional` columns.
+
+    `renamed` maps an input or a required column to the table's name for it. Cells go by the first name.
+    """
+    columns = {name: (renamed or {}).get(name, name) for name in (*task.inputs, *required)}
+    for number, place, cells in read_rows(source, list(columns.values()), optional, split=split):
+        if renamed:
+            cells |= {name: cells[column] for name, column in columns.items()}
+        yield ExampleRow(Example(str(number), task.normalize_inputs(cells, place)), place, cells)
+
+
+def without_empty(rows: Iterable[ExampleRow], source: Source, task: Task) -> Iterator[ExampleRow]:
+    """The rows that have any text. At the end, a notice counts the others."""
+    empty_places, has_text = [], False
+    for row in rows:
+        if any(row.example.fields.values()):
+            has_text = True
+            yield row
+        else:
+            empty_places.append(row.place)
+    if not has_text:
+        raise IclError(f"{source_name(source)}: no row has any text in {', '.join(task.inputs)}.")
+    if empty_places:
+        notify(f"Rows with no text are left out: {len(empty_places)}, the first at {empty_places[0]}.")
+
+
+def require_separate_labels(column: str, inputs: Iterable[str]) -> None:
+    if normalize_name(column) in map(normalize_name, inputs):
+        raise IclError(f"The column {column!r} cannot be both an input and the labels.")
+
+
+class LabelReader:
+    """Reads the label column of one table, and remembers what the user should be told about it."""
+
+    def __init__(self, source: Source, task: Task, column: str) -> None:
+        self._task, self._column = task, column
+        self._has_formula_guards = is_spreadsheet(source)
+        # Hashes, since the table may have millions of long texts.
+        self._label_by_text: dict[int, int] = {}
+        self._conflicts: list[str] = []
+        #: The classes that some row gave by their position.
+        self.numbered_classes: set[str] = set()
+
+    def read(self, cell: str, row: ExampleRow) -> str:
+        if self._has_formula_guards:
+            cell = from_spreadsheet_text(cell)
+        if not cell:
+            raise IclError(f"{row.place}: the label is empty. Fill it in, or remove the row.")
+        with located(row.place):
+            label = self._task.output_type.read_cell(cell, row.example)
+        if self._task.output_type.is_class_position(cell):
+            self.numbered_classes.add(label)
+        if self._label_by_text.setdefault(hash(row.example.key), hash(label)) != hash(label):
+            self._conflicts.append(row.place)
+        return label
+
+    def report(self, *, explain_numbers: bool = True) -> None:
+        """Gives the notices, once all rows are read."""
+        if self.numbered_classes and explain_numbers:
+            meanings = ", ".join(f"{position} is {label}" for position, label in enumerate(self._task.labels))
+            notify(
+                f"Numbers in the column {self._column!r} are read by the task's order of labels: {meanings}."
+            )
+        if self._conflicts:
+            notify(
+                f"{len(self._conflicts)} rows repeat an earlier text with another label, such as "
+                f"{self._conflicts[0]}. The copy that comes first in the pool counts."
+            )
+
+
+def as_examples(task: Task, queries: Queries) -> list[Example]:
+    """An example for each query, or for each row of a table."""
+    if is_data_frame(queries):
+        return [row.example for row in read_examples(queries, task)]
+    # Iterating over a DataFrame's row would take each of its cells for a query.
+    is_row = is_instance(queries, "pandas", "Series") and all(name in queries for name in task.inputs)
+    if is_row or isinstance(queries, str | Mapping) or not isinstance(queries, Iterable):
+        raise IclError("Pass a list of queries, not a single one.")
+    return [task.example(query) for query in queries]
