@@ -24,6 +24,17 @@ from icl.tasks.task import Task
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 TICKETS = ROOT / "examples" / "tickets"
+#: What each page with code in it must print.
+PRINTED = {
+    "README": ["delivery\nStatus: ok"],
+    "guide-bank": ["Estimated accuracy of knn"],
+    "guide-budgets": ["Against DistilGPT2"],
+    "guide-shift": ["test set 'domain', 107 rows"],
+    "python": ["typical", "Recorded(added=30", "cells_done=6/6"],
+    "report": ["weighted_f1"],
+    "studies": ["shown_as='RoBERTa'"],
+    "tasks": ["Task(name='queues'", "'body': 'Message text'"],
+}
 
 
 def blocks(page):
@@ -47,6 +58,7 @@ def command(words):
     return done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::icl.Notice")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem)
 def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch, capsys):
@@ -64,16 +76,15 @@ def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch, capsys):
         elif name := re.match(r"# (\S+\.yaml)\n", code):
             (path := Path(name[1])).write_text(code)
             printed += repr((read_study if "task" in read_yaml(path) else load_task)(path))
-    promised = {
-        "README": "delivery\nStatus: ok",
-        "guide-bank": "Estimated accuracy of knn",
-        "guide-budgets": "Against DistilGPT2",
-        "guide-shift": "test set 'domain', 107 rows",
-        "python": "typical",
-    }
-    assert promised.get(page.stem, "") in printed
+        elif language == "yaml":
+            # A part of a study.
+            (path := Path("part.yaml")).write_text(code)
+            printed += repr(Study.model_validate({"task": "trec", "models": ["knn"]} | read_yaml(path)))
+    for promised in PRINTED[page.stem]:
+        assert promised in printed
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::icl.Notice")
 def test_the_examples_own_parts_do_their_jobs(tmp_path):
     folder = shutil.copytree(TICKETS, tmp_path / "tickets")
@@ -117,5 +128,6 @@ def test_the_reference_names_all_that_is_public():
         ],
     }
     for page, names in public.items():
+        assert names
         quoted = re.findall(r"`([^`\n]+)`", (ROOT / "docs" / f"{page}.md").read_text())
         assert set(names) - {word for span in quoted for word in re.findall(r"[\w-]+", span)} == set(), page

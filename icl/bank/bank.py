@@ -54,9 +54,10 @@ class Bank:
 
     Example:
         >>> texts = ["Where is my parcel?", "My order is late", "I was charged twice", "Refund my card"]
-        >>> bank = icl.Bank.create("shop", texts, labels=["delivery", "billing"], embedder=MINILM)
-        >>> bank.add("Where is my parcel?", "delivery").added + bank.add("Refund my card", "billing").added
-        2
+        >>> embedder = "sentence-transformers/all-MiniLM-L6-v2"
+        >>> bank = icl.Bank.create("shop", texts, labels=["delivery", "billing"], embedder=embedder)
+        >>> bank.label([{"text": texts[0], "label": "delivery"}, {"text": texts[3], "label": "billing"}])
+        Recorded(added=2, corrected=0, skipped=0, unchanged=0)
         >>> bank.predictor().predict(["Has my package been sent?"])[0].output
         'delivery'
     """
@@ -107,7 +108,9 @@ class Bank:
         Example:
             >>> import pandas
             >>> frame = pandas.DataFrame({"body": ["Where is it?", "Refund me"], "label": ["delivery", None]})
-            >>> icl.Bank.create("inbox", frame, text="body", labels=["delivery", "billing"], embedder=MINILM)
+            >>> embedder = "sentence-transformers/all-MiniLM-L6-v2"
+            >>> classes = ["delivery", "billing"]
+            >>> icl.Bank.create("inbox", frame, text="body", labels=classes, embedder=embedder)
             Bank('...inbox': 1 labelled, 0 pending, a pool of 2)
         """
         if task is None and text is None and not is_path(pool):

@@ -19,8 +19,8 @@ def is_instance(value: object, library: str, name: str) -> bool:
 
 
 def is_data_frame(value: object) -> bool:
-    """Whether it is a table with named columns: of pandas, `datasets`, Polars or Arrow."""
-    kinds = ("pandas", "DataFrame"), ("datasets", "Dataset"), ("polars", "DataFrame"), ("pyarrow", "Table")
+    """Whether it is a table with named columns: of pandas, `datasets` or Arrow."""
+    kinds = ("pandas", "DataFrame"), ("datasets", "Dataset"), ("pyarrow", "Table")
     return any(is_instance(value, *kind) for kind in kinds)
 
 
@@ -37,10 +37,8 @@ def read_object(table: Any, columns: Columns) -> Iterator[Row]:
         raise IclError(f"A DatasetDict has several splits ({', '.join(table)}). Pass one of them.")
     if is_instance(table, "pandas", "DataFrame"):
         return _read_columns(_frame_columns(table), f"{name}.iloc", columns)
-    if is_data_frame(table):
-        import pyarrow
-
-        table = pyarrow.table(table).to_pydict()
+    if is_instance(table, "pyarrow", "Table"):
+        table = table.to_pydict()
     if isinstance(table, Mapping):
         return _read_columns(list(table.items()), name, columns)
     if isinstance(table, bytes | Set) or not isinstance(table, Iterable):

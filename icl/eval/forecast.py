@@ -68,7 +68,8 @@ def forecast(study: StudySpec, out: str | Path | None = None, *, progress: bool 
     Example:
         >>> rows = [{"sentence": f"Review number {n}", "label": n % 2} for n in range(20)]
         >>> study = {"task": "sst2", "data": {"train": rows}, "split": "random", "budgets": [0]}
-        >>> study |= {"embedder": MINILM, "models": ["hf:distilbert/distilgpt2"]}
+        >>> study |= {"embedder": "sentence-transformers/all-MiniLM-L6-v2"}
+        >>> study |= {"models": ["hf:distilbert/distilgpt2"]}
         >>> icl.forecast(study, progress=False).models[0]["requests"]
         5
     """

@@ -58,7 +58,7 @@ def run(
         ...     "task": {"labels": ["delivery", "billing", "login"]},
         ...     "data": {"train": "tickets.csv"},
         ...     "split": "random",
-        ...     "embedder": MINILM,
+        ...     "embedder": "sentence-transformers/all-MiniLM-L6-v2",
         ...     "budgets": [9],
         ...     "models": ["knn"],
         ... }

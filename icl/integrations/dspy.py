@@ -13,7 +13,20 @@ import dspy  # noqa: E402
 
 
 def trainset(bank: Bank, output_key: str = "label") -> list[Any]:
-    """The demonstrations as `dspy.Example`s, for DSPy's optimisers."""
+    """Gives a bank's demonstrations as a training set for DSPy's optimisers.
+
+    Args:
+        bank: An `icl.Bank`.
+        output_key: The field that holds each example's label.
+
+    Returns:
+        A `dspy.Example` for each demonstration, with the task's inputs marked as its inputs.
+
+    Example:
+        >>> from icl.integrations.dspy import trainset
+        >>> trainset(icl.Bank.open("tickets"))[0].keys()
+        ['text', 'label']
+    """
     return [_example(demo, output_key) for demo in bank.demonstrations]
 
 
@@ -34,7 +47,25 @@ class _Demonstrations:
 
 
 class BankFewShot(dspy.Module):  # type: ignore[misc]
-    """Calls `program`, a dspy.Predict or dspy.ChainOfThought, with the `k` most similar demonstrations."""
+    """A DSPy module that calls a predictor with the demonstrations that are most similar to each input.
+
+    Args:
+        bank: An `icl.Bank`.
+        program: A `dspy.Predict` or `dspy.ChainOfThought`, whose signature has the task's inputs.
+        k: How many demonstrations each call gets.
+        output_key: The signature's output field, which gets each demonstration's label.
+
+    Raises:
+        IclError: If the program has several predictors, or its signature lacks one of those fields.
+
+    Example:
+        >>> import dspy
+        >>> from icl.integrations.dspy import BankFewShot
+        >>> classify = BankFewShot(icl.Bank.open("tickets"), dspy.Predict("text -> label"), k=4)
+        >>> with dspy.context(lm=dspy.utils.DummyLM([{"label": "delivery"}])):
+        ...     classify(text="Where is my parcel?").label
+        'delivery'
+    """
 
     def __init__(self, bank: Bank, program: Any, *, k: int = 4, output_key: str = "label") -> None:
         super().__init__()

@@ -11,10 +11,23 @@ from langchain_core.example_selectors import BaseExampleSelector  # noqa: E402
 
 
 class BankExampleSelector(BaseExampleSelector):
-    """The `k` most similar demonstrations, the most similar last, keyed by the inputs and `output_key`.
+    """A LangChain example selector that gives a bank's most similar demonstrations, the most similar last.
 
-    `used_in` is "text" for FewShotPromptTemplate, which reads its examples as an f-string template and so
-    needs their braces doubled, and "chat" for FewShotChatMessagePromptTemplate, which does not.
+    Args:
+        bank: An `icl.Bank`.
+        used_in: "chat" for `FewShotChatMessagePromptTemplate`, or "text" for `FewShotPromptTemplate`. That
+            one reads its examples as a template, so their braces are doubled for it.
+        k: How many demonstrations to give.
+        output_key: The key of each example's label. Its other keys are the task's inputs.
+
+    Raises:
+        IclError: If `used_in` is neither of the two.
+
+    Example:
+        >>> from icl.integrations.langchain import BankExampleSelector
+        >>> selector = BankExampleSelector(icl.Bank.open("tickets"), used_in="chat", k=1)
+        >>> selector.select_examples({"text": "Where is my parcel?"})
+        [{'text': ..., 'label': 'delivery'}]
     """
 
     def __init__(
@@ -37,7 +50,7 @@ class BankExampleSelector(BaseExampleSelector):
         ]
 
     def add_example(self, example: dict[str, str]) -> None:
-        """Records it in the bank."""
+        """Records the example's label in the bank."""
         self._bank.add(example, example.get(self._output_key, ""))
 
     def _as_text(self, text: str) -> str:
