@@ -508,10 +508,10 @@ class Bank:
             True
         """
         target = user_path(path)
-        export.check_export(self._store, target, format, holdout, k)
+        export.check_export(self._store, target, format, only_holdout=holdout, k=k)
         if format == "graphml":
-            return export.write_graphml(self.graph(k), target)
-        return export.write_labels(self._store, target, format, holdout)
+            return export.write_graphml(self._store.state, self._stored_pool(), k, target)
+        return export.write_labels(self._store, target, format, only_holdout=holdout)
 
     def to_dataset(self, *, holdout: bool = False) -> Any:
         """Gives the demonstrations as a Hugging Face data set.
@@ -526,7 +526,7 @@ class Bank:
             >>> icl.Bank.open("tickets").to_dataset().features["label"].names
             ['delivery', 'billing', 'login']
         """
-        return export.as_dataset(self._store, holdout)
+        return export.as_dataset(self._store, only_holdout=holdout)
 
     def graph(self, k: int | None = None) -> Any:
         """Gives the pool's vote graph, in which each text points to its nearest neighbours.

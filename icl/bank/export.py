@@ -1,4 +1,8 @@
-"""Exports a bank's labels as a table or a Hugging Face data set, and its pool as a graph."""
+"""Exports a bank's labels as a table or a Hugging Face data set, and its pool as a graph.
+
+The pool is the texts that the bank picks from. The hold-out is its random sample for estimating accuracy.
+Where a function takes `only_holdout`, True gives the hold-out alone, and False the other labels alone.
+"""
 
 import re
 from pathlib import Path
@@ -15,37 +19,47 @@ from icl.data.writers import TABLE_FORMATS, write_table
 from icl.selection.votek import VOTES
 
 EXPORT_FORMATS = (*TABLE_FORMATS, "label-studio", "graphml")
+#: File endings that promise one format. No export is a workbook, but Excel refuses anything else so named.
+_FORMAT_ENDINGS = (*TABLE_FORMATS, "xlsx", "graphml")
+#: Unless k is given, it is lowered to keep the graph to this many edges.
 MAX_DEFAULT_EDGES = 1_000_000
+#: Control characters other than tabs and line breaks, and two code points that are no characters.
 _NOT_ALLOWED_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
-def check_export(store: BankStore, target: Path, format: str, holdout: bool, k: int | None) -> None:
+def check_export(store: BankStore, target: Path, format: str, *, only_holdout: bool, k: int | None) -> None:
     """Refuses arguments that do not go together, and a target whose present content would be lost."""
     if format not in EXPORT_FORMATS:
         raise IclError(f"Unknown format {format!r}. {suggest(format, EXPORT_FORMATS)}")
-    if (holdout and format not in TABLE_FORMATS) or (k is not None and format != "graphml"):
-        raise IclError("holdout goes with jsonl, csv or parquet, and k with graphml.")
+    if only_holdout and format not in TABLE_FORMATS:
+        raise IclError(f"holdout goes with jsonl, csv or parquet, and not with {format}.")
+    if k is not None and format != "graphml":
+        raise IclError(f"k goes with graphml, and not with {format}.")
     refuse_overwriting(store.path, target)
-    if (ending := target.suffix.lower()[1:]) != format and ending in (*TABLE_FORMATS, "xlsx", "graphml"):
-        raise IclError(f"{target} would hold {format}, and not what its name says. Use another ending.")
+    ending = target.suffix.lower().removeprefix(".")
+    if ending in _FORMAT_ENDINGS and ending != format:
+        raise IclError(f"{target} would hold {format}, but its name says {ending}. Use another ending.")
     if target.name == store.manifest.pool.name and target.exists():
         raise IclError(f"{target} has the name of the bank's pool, and would be lost. Use another name.")
 
 
-def write_labels(store: BankStore, path: Path, format: str, holdout: bool) -> int:
-    """Returns the number of rows."""
+def write_labels(store: BankStore, path: Path, format: str, *, only_holdout: bool) -> int:
+    """Writes the labelled examples as a table or as Label Studio tasks, and returns how many it wrote."""
     if format == "label-studio":
         return write_tasks(store, path)
-    rows = [demo.as_row() for demo in store.state.labelled(holdout=holdout)]
-    write_table(path, format, dict.fromkeys(["id", *store.task.inputs, "label"], ""), rows)
+    rows = [demo.as_row() for demo in store.state.labelled(holdout=only_holdout)]
+    # `write_table` takes each column's type from a sample value, and all of these are text.
+    sample_row = dict.fromkeys(["id", *store.task.inputs, "label"], "")
+    write_table(path, format, sample_row, rows)
     return len(rows)
 
 
-def as_dataset(store: BankStore, holdout: bool) -> Any:
+def as_dataset(store: BankStore, *, only_holdout: bool) -> Any:
+    """Returns the labelled examples as a `datasets.Dataset`."""
     from datasets import ClassLabel, Dataset, Features, Value
 
     features = {name: Value("string") for name in ("id", *store.task.inputs, "label")}
-    rows = [demo.as_row() for demo in store.state.labelled(holdout=holdout)]
+    rows = [demo.as_row() for demo in store.state.labelled(holdout=only_holdout)]
     columns = {name: [row[name] for row in rows] for name in features}
     if store.task.output_type.has_classes:
         classes = list(store.task.labels)
@@ -55,51 +69,64 @@ def as_dataset(store: BankStore, holdout: bool) -> Any:
 
 
 def vote_graph(state: LabelState, pool: StoredPool, k: int | None) -> Any:
-    """A networkx graph with a node for each distinct text, and an edge to each of its k nearest."""
+    """Builds a networkx graph with a node for each distinct text, and an edge to each of its k nearest."""
     import networkx
 
     k = _edges_per_node(k, len(pool))
-    # A labelled text may have another id in the bank than its first copy has in the pool.
-    known_ids = {example.key: example.id for example in state.known()}
-    ids = [known_ids.get(pool.examples[row].key, pool.examples[row].id) for row in pool.first_copy]
+    # Rows with the same text share one node, and the first of them stands for it.
+    first_rows = sorted(pool.row_by_text.values())
+    bank_id_by_text = {example.key: example.id for example in state.known()}
     graph = networkx.DiGraph()
-    rows = sorted(pool.row_by_text.values())
-    for row in rows:
+    node_by_first_row = {}
+    for row in first_rows:
         example = pool.examples[row]
-        node_state = _node_state(state, example.key) if example.key in known_ids else "unlabelled"
-        graph.add_node(ids[row], text=example.text, label=state.labels.get(example.key, ""), state=node_state)
-    for row, targets in zip(rows, pool.graph(k).votes_for[rows], strict=True):
-        edges = zip(targets.tolist(), (pool.vectors[targets] @ pool.vectors[row]).tolist(), strict=True)
+        # A text that the bank has offered or labelled keeps that id, which may be another copy's.
+        node = node_by_first_row[row] = bank_id_by_text.get(example.key, example.id)
+        node_state = _node_state(state, example.key, is_in_bank=example.key in bank_id_by_text)
+        graph.add_node(node, text=example.text, label=state.labels.get(example.key, ""), state=node_state)
+
+    node_of_row = [node_by_first_row[first_row] for first_row in pool.first_copy.tolist()]
+    for row, neighbours in zip(first_rows, pool.graph(k).votes_for[first_rows], strict=True):
+        cosines = pool.vectors[neighbours] @ pool.vectors[row]
         graph.add_weighted_edges_from(
-            (ids[row], ids[to], cosine) for to, cosine in edges if ids[to] != ids[row]
+            (node_of_row[row], node_of_row[neighbour], cosine)
+            for neighbour, cosine in zip(neighbours.tolist(), cosines.tolist(), strict=True)
+            if node_of_row[neighbour] != node_of_row[row]
         )
     return graph
 
 
-def write_graphml(graph: Any, path: Path) -> int:
-    """Returns the number of nodes."""
+def write_graphml(state: LabelState, pool: StoredPool, k: int | None, path: Path) -> int:
+    """Writes the `vote_graph` as GraphML, and returns its number of nodes."""
     import networkx
 
+    graph = vote_graph(state, pool, k)
     for _, attributes in graph.nodes(data=True):
-        attributes |= {name: _NOT_ALLOWED_IN_XML.sub("\ufffd", value) for name, value in attributes.items()}
+        for name, text in attributes.items():
+            attributes[name] = _NOT_ALLOWED_IN_XML.sub("\ufffd", text)
     with replacing(path) as draft:
         networkx.write_graphml(graph, draft)
     return len(graph)
 
 
 def _edges_per_node(k: int | None, nodes: int) -> int:
+    """Checks the user's k, or chooses one: as many as vote-k uses, if the graph stays small enough."""
     if k is None:
         k = max(1, min(VOTES, MAX_DEFAULT_EDGES // nodes))
         if k < VOTES:
             notify(
-                f"Each text has {k} edges and not {VOTES}, to keep the graph to a million. Set k to choose."
+                f"Each text has {k} edges and not {VOTES}, to keep the graph to {MAX_DEFAULT_EDGES:,} edges. "
+                "Set k to choose."
             )
     elif not is_integer(k) or k < 1:
         raise IclError(f"k must be a whole number above 0. Got {k!r}.")
     return int(k)
 
 
-def _node_state(state: LabelState, key: str) -> str:
+def _node_state(state: LabelState, key: str, *, is_in_bank: bool) -> str:
+    """Names the state of the text with this `Example.key`. It is in the bank once offered or answered."""
+    if not is_in_bank:
+        return "unlabelled"
     if key not in state.labels and key not in state.skipped:
         return "pending"
     if key in state.holdout:

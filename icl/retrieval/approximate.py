@@ -1,6 +1,7 @@
 """Builds an approximate nearest-neighbour graph for a large pool.
 
-FAISS k-means partitions the pool, and each cluster's members search only the rows near its centroid.
+The pool is the set of texts to pick from, with one row of unit length for each. FAISS k-means partitions it,
+and each cluster's members search only the rows near its centroid.
 """
 
 import math
@@ -18,39 +19,51 @@ from icl.retrieval.geometry import Vectors
 from icl.retrieval.ranking import largest
 
 #: A function of (queries, targets, k) that returns the rows of the k nearest targets to each query.
+#: Their order is not defined: FAISS and PyTorch give the nearest first, and `largest` the lowest row.
 Search = Callable[[Vectors, Vectors, int], NDArray[np.int64]]
 
 #: How many rows each row is compared with. Fixing it keeps the time nearly linear in the size of the pool.
 SEARCHED_ROWS = 20_000
+#: k-means is trained on a random sample with this many rows for each cluster.
 TRAINING_ROWS_PER_CLUSTER = 32
+#: The cosines of this many centroids to the whole pool are held in memory at once.
 CLUSTERS_PER_BATCH = 64
 #: On a CPU, FAISS is slower than NumPy at finding more neighbours than this.
 MAX_FAISS_CPU_NEIGHBOURS = 100
+#: On a GPU, FAISS cannot find more neighbours than this.
+MAX_FAISS_GPU_NEIGHBOURS = 2048
 
 
 class Partition:
     """Splits N vectors into about 2 √N clusters of nearby rows.
 
-    A cluster of over twice the average size is split further.
+    `members` holds each cluster's rows. A cluster of over twice the average size is cut into chunks in row
+    order, and each chunk counts as a cluster with a centroid of its own.
     """
 
     def __init__(self, vectors: Vectors, search: Search) -> None:
         import faiss
 
-        size, width = vectors.shape
-        count = min(size, 2 * math.isqrt(size))
-        training = np.sort(generator(0, "cells").permutation(size)[: count * TRAINING_ROWS_PER_CLUSTER])
-        kmeans = faiss.Kmeans(width, count, niter=8, spherical=True, min_points_per_centroid=1)
+        row_count, width = vectors.shape
+        cluster_count = min(row_count, 2 * math.isqrt(row_count))
+        # "cells" (FAISS's word for clusters) is part of the seed, so another name would draw other rows.
+        shuffled = generator(0, "cells").permutation(row_count)
+        training = np.sort(shuffled[: cluster_count * TRAINING_ROWS_PER_CLUSTER])
+        kmeans = faiss.Kmeans(width, cluster_count, niter=8, spherical=True, min_points_per_centroid=1)
         kmeans.train(vectors[training])
         assert kmeans.centroids is not None
-        assignments = np.concatenate(
-            [search(vectors[rows], kmeans.centroids, 1) for rows in blocks(size, width)]
+        cluster_of_row = np.concatenate(
+            [search(vectors[rows], kmeans.centroids, 1)[:, 0] for rows in blocks(row_count, width)]
         )
-        order = np.argsort(assignments[:, 0], kind="stable")
-        clusters = np.split(order, np.bincount(assignments[:, 0]).cumsum()[:-1])
-        max_size = 2 * math.ceil(size / count)
+        # Group the rows in one pass: sort them by cluster, and cut where each cluster ends.
+        rows_by_cluster = np.argsort(cluster_of_row, kind="stable")
+        cluster_ends = np.bincount(cluster_of_row).cumsum()
+        clusters = np.split(rows_by_cluster, cluster_ends[:-1])
+        max_members = 2 * math.ceil(row_count / cluster_count)
         self.members = [
-            rows[start : start + max_size] for rows in clusters for start in range(0, len(rows), max_size)
+            rows[start : start + max_members]
+            for rows in clusters
+            for start in range(0, len(rows), max_members)
         ]
         sums = np.array([vectors[rows].sum(axis=0) for rows in self.members])
         self.centroids: Vectors = sums / np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1e-12)
@@ -58,7 +71,8 @@ class Partition:
     def central_first(self, vectors: Vectors) -> NDArray[np.intp]:
         """Return all rows, those nearest to their centroid first.
 
-        Any prefix of this order covers the clusters in proportion to their sizes.
+        Any prefix of this order covers the clusters in proportion to their sizes. The method `mfl` takes such
+        a prefix as its shortlist in a large pool.
         """
         relative_ranks = np.empty(len(vectors))
         for rows, centroid in zip(self.members, self.centroids, strict=True):
@@ -66,13 +80,15 @@ class Partition:
             relative_ranks[ranked] = np.arange(len(rows)) / len(rows)
         return np.argsort(relative_ranks, kind="stable")
 
-    def search_candidates(self, vectors: Vectors, size: int) -> Iterator[NDArray[np.intp]]:
-        """Yield for each cluster its members, topped up to `size` with the rows nearest its centroid."""
+    def search_candidates(self, vectors: Vectors, min_rows: int) -> Iterator[NDArray[np.intp]]:
+        """Yield for each cluster its members, topped up to `min_rows` with the rows nearest its centroid."""
         for start in range(0, len(self.centroids), CLUSTERS_PER_BATCH):
-            part = slice(start, start + CLUSTERS_PER_BATCH)
-            for rows, cosines in zip(self.members[part], self.centroids[part] @ vectors.T, strict=True):
-                cosines[rows] = np.inf
-                yield largest(cosines[None], min(max(size, len(rows)), len(vectors)))[0]
+            batch = slice(start, start + CLUSTERS_PER_BATCH)
+            for members, cosines in zip(self.members[batch], self.centroids[batch] @ vectors.T, strict=True):
+                # Members outrank all other rows, so even one far from its centroid is a candidate.
+                cosines[members] = np.inf
+                candidate_count = min(max(min_rows, len(members)), len(vectors))
+                yield largest(cosines[None], candidate_count)[0]
 
 
 def approximate_neighbours(vectors: Vectors, k: int, search: Search) -> NDArray[np.int32]:
@@ -82,9 +98,10 @@ def approximate_neighbours(vectors: Vectors, k: int, search: Search) -> NDArray[
     search_candidates = partition.search_candidates(vectors, max(SEARCHED_ROWS, k + 1))
     with progress.bar("Finding neighbours", len(vectors)) as advance:
         for rows, candidates in zip(partition.members, search_candidates, strict=True):
+            # One more than k, since a row normally finds itself.
             nearest = candidates[search(vectors[rows], vectors[candidates], k + 1)]
             dropped = nearest == rows[:, None]
-            # A row with many duplicates may not find itself. Then its last neighbour is dropped instead.
+            # A row with many duplicates may not find itself. Then the last one found is dropped instead.
             dropped[:, -1] |= ~dropped.any(axis=1)
             neighbours[rows] = np.sort(nearest[~dropped].reshape(-1, k), axis=1)
             advance(len(rows))
@@ -96,7 +113,8 @@ def best_search() -> Search:
     import faiss
 
     if faiss.get_num_gpus():
-        return partial(faiss_search, partial(faiss.knn_gpu, faiss.StandardGpuResources()))
+        knn_on_gpu = partial(faiss.knn_gpu, faiss.StandardGpuResources())
+        return partial(faiss_search, knn_on_gpu)
 
     import torch
 
@@ -114,10 +132,10 @@ def cpu_search(queries: Vectors, targets: Vectors, k: int) -> NDArray[np.int64]:
 
 
 def faiss_search(knn: Any, queries: Vectors, targets: Vectors, k: int) -> NDArray[np.int64]:
+    """Search with `knn`, which is FAISS's function for the CPU or for a GPU."""
     import faiss
 
-    # On a GPU, FAISS finds at most 2048 neighbours.
-    if k > 2048:
+    if k > MAX_FAISS_GPU_NEIGHBOURS:
         knn = faiss.knn
     rows: NDArray[np.int64] = knn(queries, targets, k, metric=faiss.METRIC_INNER_PRODUCT)[1]
     return rows

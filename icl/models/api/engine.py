@@ -104,7 +104,7 @@ class ApiEngine(Engine):
                 "max_context and forecasts run high. Name a `tokenizer` for exact counts."
             )
         self._server_key = digest(
-            transport.url, self.name, listing.served, self._requests.extra, self._tokenizer_revision
+            transport.url, self.name, listing.fingerprint, self._requests.extra, self._tokenizer_revision
         )
         self._set_capabilities(self._find_capabilities(listing, dry_run))
         if self.chat and self._lacks_template:
@@ -112,7 +112,7 @@ class ApiEngine(Engine):
             notify(
                 f"{self.name}: its tokenizer has no chat template, so the template's tokens are estimated."
             )
-        self._resolve_context(listing.window)
+        self._resolve_context(listing.context_window)
 
     @contextmanager
     def billed_to(self, cost_tracker: CostTracker) -> Iterator[None]:

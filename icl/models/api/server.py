@@ -1,31 +1,35 @@
-"""Uses a server's free endpoints: its list of models, their context windows, and its tokenizer."""
+"""Asks a server for its models, their limits and its tokenization. None of these requests is billed."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import itemgetter
 
 from icl.core.errors import TransportError
-from icl.core.records import Prompt
+from icl.core.records import Message, Prompt
 from icl.models.api.responses import Json
 from icl.models.api.transport import MalformedError, RejectedError, Transport, WrongKeyError
 from icl.models.tokenizer import BaseTokenizer
 
 #: Enough to outlast a transient fault, yet few enough to report quickly that a server is down.
 FEW_RETRIES = 4
+#: These are not part of OpenAI's protocol, so servers put them beside /v1 and not under it.
+TOKENIZE_PATH = "../tokenize"
+APPLY_TEMPLATE_PATH = "../apply-template"
 
 
 @dataclass(frozen=True)
 class Listing:
-    """What the server's /models endpoint says.
+    """What the server's /models endpoint says."""
 
-    `served` describes the model behind the name. It is part of the cache keys, so swapping the model
-    invalidates them.
-    """
-
+    #: The names of all its models.
     names: tuple[str, ...] = ()
-    served: object = None
-    window: int | None = None
+    #: The id, path, parameter count and file size of the model behind our name, as far as they are stated.
+    #: They are part of the cache keys, so swapping the model invalidates them.
+    fingerprint: list[object] | None = None
+    #: The most tokens that this model takes, for a prompt and its reply together.
+    context_window: int | None = None
     is_vllm: bool = False
 
 
@@ -36,56 +40,66 @@ def read_listing(transport: Transport, name: str) -> Listing:
         models = {entry["id"]: entry for entry in reply["data"]}
         # A server with one model may answer to any name.
         entry = models.get(name) or (next(iter(models.values())) if len(models) == 1 else {})
+        # vLLM sends `root` and `max_model_len`. llama.cpp sends `meta`. OpenAI sends none of them.
         meta = entry.get("meta") or {}
-        served = [entry.get("id", name), entry.get("root"), meta.get("n_params"), meta.get("size")]
-        window = entry.get("max_model_len") or meta.get("n_ctx")
-        return Listing(tuple(models), served, window, entry.get("owned_by") == "vllm")
+        return Listing(
+            names=tuple(models),
+            fingerprint=[entry.get("id", name), entry.get("root"), meta.get("n_params"), meta.get("size")],
+            context_window=entry.get("max_model_len") or meta.get("n_ctx"),
+            is_vllm=entry.get("owned_by") == "vllm",
+        )
 
-    # An API key may be valid for completions only.
+    # A server may lack the endpoint, and an API key may be valid for completions only. Any other
+    # TransportError means that the server is down, which this first request should report.
     with suppress(RejectedError, MalformedError, WrongKeyError):
-        return transport.fetch("/models", None, read, FEW_RETRIES)
+        return transport.fetch("/models", read, retries=FEW_RETRIES)
     return Listing()
 
 
 class ServerTokenizer(BaseTokenizer):
-    """Tokenizes through a server's /tokenize endpoint.
+    """Tokenizes through a server's /tokenize endpoint, in vLLM's request format or else in llama.cpp's."""
 
-    `field` is the request field for the text: `prompt` for vLLM, or `content` for llama.cpp.
-    """
-
-    def __init__(self, transport: Transport, name: str, field: str) -> None:
+    def __init__(self, transport: Transport, name: str, *, is_vllm: bool) -> None:
         self.name = name
         self._transport = transport
-        self._field = field
-        self._tokens = lru_cache(maxsize=1024)(self._fetch)
+        self._is_vllm = is_vllm
+        self._tokenize_cached = lru_cache(maxsize=1024)(self._tokenize)
 
     def encode(self, prompt: Prompt, endings: Sequence[str] = ("",)) -> list[list[int]]:
+        """Return the token ids of the prompt followed by each ending, such as each label to be scored."""
         if isinstance(prompt, str):
-            return [self._tokens(prompt + ending, True) for ending in endings]
-        if self._field == "prompt":
-            prompt_ids = self._transport.fetch(
-                "../tokenize", {"model": self.name, "messages": prompt}, _read_tokens
-            )
-        else:
-            text = self._transport.fetch(
-                "../apply-template", {"messages": prompt}, lambda reply: reply["prompt"]
-            )
-            prompt_ids = self._tokens(text, True)
-        return [prompt_ids + (self._tokens(ending, False) if ending else []) for ending in endings]
+            return [self._tokenize_cached(prompt + ending, add_special_tokens=True) for ending in endings]
+        prompt_ids = self._tokenize_chat(prompt)
+        return [
+            prompt_ids + (self._tokenize_cached(ending, add_special_tokens=False) if ending else [])
+            for ending in endings
+        ]
 
-    def _fetch(self, text: str, add_special_tokens: bool, retries: int | None = None) -> list[int]:
-        flag = "add_special_tokens" if self._field == "prompt" else "add_special"
-        body = {"model": self.name, self._field: text, flag: add_special_tokens}
-        return self._transport.fetch("../tokenize", body, _read_tokens, retries)
+    def _tokenize(self, text: str, *, add_special_tokens: bool, retries: int | None = None) -> list[int]:
+        if self._is_vllm:
+            body = {"model": self.name, "prompt": text, "add_special_tokens": add_special_tokens}
+        else:
+            body = {"model": self.name, "content": text, "add_special": add_special_tokens}
+        return self._transport.fetch(TOKENIZE_PATH, _read_tokens, body=body, retries=retries)
+
+    def _tokenize_chat(self, messages: list[Message]) -> list[int]:
+        if self._is_vllm:
+            body = {"model": self.name, "messages": messages}
+            return self._transport.fetch(TOKENIZE_PATH, _read_tokens, body=body)
+        # llama.cpp tokenizes only text, so it must first apply its chat template.
+        text = self._transport.fetch(APPLY_TEMPLATE_PATH, itemgetter("prompt"), body={"messages": messages})
+        return self._tokenize_cached(text, add_special_tokens=True)
 
     @classmethod
     def find(cls, transport: Transport, name: str) -> "ServerTokenizer | None":
         """Return a tokenizer for the server, or None if it has no /tokenize endpoint that works."""
-        for field in "prompt", "content":
-            tokenizer = cls(transport, name, field)
-            # llama.cpp answers vLLM's field with HTTP 200 and no tokens.
+        for is_vllm in True, False:
+            tokenizer = cls(transport, name, is_vllm=is_vllm)
+            # `read_listing` has shown that the server is up, so any failure only means no such endpoint.
             with suppress(TransportError, WrongKeyError):
-                if tokenizer._fetch("One two three", False, FEW_RETRIES):
+                tokens = tokenizer._tokenize("One two three", add_special_tokens=False, retries=FEW_RETRIES)
+                # llama.cpp answers a request in vLLM's format with HTTP 200 and no tokens.
+                if tokens:
                     return tokenizer
         return None
 

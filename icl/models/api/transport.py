@@ -140,9 +140,16 @@ class Transport:
 
         return self._retry(attempt, None)
 
-    def fetch(self, path: str, body: Json | None, read: Callable[[Json], T], retries: int | None = None) -> T:
-        """Send a free request: a POST of `body`, or else a GET. A path starting with ../ is beside /v1."""
-        url = self.url.removesuffix("/v1") + path[2:] if path.startswith("../") else path
+    def fetch(
+        self, path: str, read: Callable[[Json], T], *, body: Json | None = None, retries: int | None = None
+    ) -> T:
+        """Send a request that is not billed: a POST if there is a `body`, and otherwise a GET.
+
+        `path` is relative to the base URL, so "../tokenize" is the server's /tokenize and not /v1/tokenize.
+        """
+        url = path
+        if path.startswith("../"):
+            url = self.url.removesuffix("/v1") + path.removeprefix("..")
 
         def attempt() -> T:
             if body:

@@ -1,4 +1,8 @@
-"""The interface of an output type: all that differs between one kind of task and another."""
+"""The interface of an output type: all that differs between one kind of task and another.
+
+An example's `fields` are its input texts, by column name. A gold output is the right one, by the data set. A
+study is an experiment on labelled data. A bank is a folder of examples that a person labels.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -34,7 +38,8 @@ class OutputType:
     subclass overrides what differs. A new kind of task is one subclass, listed in `OUTPUT_TYPES`.
     """
 
-    #: The values of a task's `output_as` that ask for this type.
+    #: The values of a task's `output_as` that select this type. `output_as` says how the data set writes its
+    #: outputs, and not how a model answers. Its default, "text", suits every type, so none lists it.
     formats: ClassVar[tuple[str, ...]] = ()
     #: Whether the possible outputs can be listed. A model then scores them, and does not have to generate.
     is_closed: ClassVar[bool] = False
@@ -49,7 +54,11 @@ class OutputType:
 
     @classmethod
     def requested_by(cls, task: "Task") -> str | None:
-        """The task's key that asks for this type, if it has one."""
+        """Returns the task's key that selects this type, or None if the task does not ask for this type.
+
+        `find_output_type` calls this on every type, and names the keys in its error if two types are
+        selected.
+        """
         return f"output_as: {task.output_as}" if task.output_as in cls.formats else None
 
     # Inputs
@@ -66,7 +75,10 @@ class OutputType:
 
     @property
     def placeholder_inputs(self) -> dict[str, str]:
-        """The shortest valid value of each input that is not plain text."""
+        """The shortest valid value of each input that is not plain text, such as a JSON list.
+
+        They go into `Task.placeholder`, a dummy query that measures a prompt's fixed parts.
+        """
         return {}
 
     def normalize_inputs(self, fields: dict[str, str]) -> dict[str, str]:
@@ -74,7 +86,10 @@ class OutputType:
         return fields
 
     def choices(self, example: Example) -> list[str]:
-        """The choices that the example itself offers."""
+        """Returns the texts of a multiple-choice question's choices. Other types have none.
+
+        `Task.choices` names the columns that hold them. `candidates` is the general term: choices or classes.
+        """
         return []
 
     # Reading labels
@@ -108,7 +123,8 @@ class OutputType:
             raise IclError("This bank has free-text outputs, and so no classes.")
         return self.task
 
-    # Prompts and replies. `generating` is whether the model writes its answer, or has candidates scored.
+    # Prompts and replies. If `generating`, the model writes an answer, which is then parsed. Otherwise it
+    # writes nothing: each candidate is appended to the prompt, and the likeliest wins.
 
     def default_instruction(self, *, generating: bool) -> str:
         """What opens a prompt if the task has no instruction."""
@@ -156,7 +172,10 @@ class OutputType:
         return float(output == gold)
 
     def verifier(self, databases: Path | None, default: Path | None) -> Verifier | None:
-        """What a study uses in place of `score`, given its `data.databases` and their usual place."""
+        """Returns what a study judges outputs with in place of `score`, or None if `score` will do.
+
+        `databases` is the study's `data.databases`, and `default` is where they are if it names none.
+        """
         if databases:
             raise IclError(f"data.databases: the outputs of {self.task.name} are not SQL.")
         return None
@@ -166,7 +185,7 @@ class OutputType:
         return gold
 
     def wrong_output(self, right: str) -> str:
-        """Any output but this one, to find out whether a user's metric is a loss."""
+        """Returns some output other than `right`. Scoring it shows whether a user's metric is a loss."""
         return "0 nothing"
 
     def identity_group(self, identity: str, gold: str) -> str:
@@ -178,7 +197,7 @@ class OutputType:
         return []
 
     def _format_inputs(self, example: Example, cue: str | None) -> str:
-        """By the task's template, or else as a line for each input, followed by the cue."""
+        """Shows the inputs by the task's template, or else as a line for each input followed by the cue."""
         if self.task.template:
             return fill(self.task.template, example.fields).rstrip(" ")
         lines = [f"{name[:1].upper()}{name[1:]}: {example.fields[name]}" for name in self.text_inputs]

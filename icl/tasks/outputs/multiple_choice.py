@@ -17,11 +17,14 @@ if TYPE_CHECKING:
 
 
 class MultipleChoice(OutputType):
-    """A choice is stored as its text. A model that generates sees the choices with letters, and writes one.
+    """Handles questions that each bring their own choices. The output is stored as the right choice's text.
 
-    The task's `choices` names one input that holds a JSON list, or one input for each choice.
+    `task.choices` names the columns: one that holds a JSON list, or one for each choice. `choices(example)`
+    gives the texts in them. A model that generates sees the choices with letters, and writes a letter.
+    Otherwise the prompt does not list them, and each text is scored as its continuation.
     """
 
+    #: A data set may also give the right choice by its text, the default. `choices` then selects this type.
     formats = ("position", "letter")
     is_closed = True
 
@@ -29,6 +32,7 @@ class MultipleChoice(OutputType):
         super().__init__(task)
         if not task.choices:
             raise ValueError(f"output_as: {task.output_as} needs choices")
+        # The column with the JSON list, or None if each choice has a column.
         self._list_input = task.choices[0] if len(task.choices) == 1 else None
 
     @classmethod
@@ -49,7 +53,9 @@ class MultipleChoice(OutputType):
             raise IclError(f"a question needs 2 to {len(LETTERS)} choices, and has {len(choices)}.")
         if not all(choices):
             raise IclError("a choice is empty. Only the last ones may be.")
-        return fields | {self._list_input: as_json(choices)} if self._list_input else fields
+        if self._list_input:
+            return fields | {self._list_input: as_json(choices)}
+        return fields
 
     def choices(self, example: Example) -> list[str]:
         if self._list_input:
@@ -61,12 +67,24 @@ class MultipleChoice(OutputType):
         return cells
 
     def read_cell(self, cell: str, example: Example) -> str:
-        return self._find_choice(cell, example, self.task.output_as)
+        given_as = self.task.output_as
+        if choice := _find_choice(cell, self.choices(example), given_as):
+            return choice
+        raise IclError(
+            f"{cell!r:.60} is not the {given_as} of a choice. The task's `output_as` says whether the "
+            "right one is given by its text, letter, or position from 0."
+        )
 
     def read_annotation(self, answer: str, example: Example) -> str:
-        """A person gives a choice's letter or its text."""
-        is_letter = re.fullmatch("[A-Za-z]", answer) and answer not in self.choices(example)
-        return self._find_choice(answer, example, "letter" if is_letter else "text")
+        """Reads a choice's letter or its text, whatever the task's `output_as` is."""
+        choices = self.choices(example)
+        is_letter = re.fullmatch("[A-Za-z]", answer) and answer not in choices
+        given_as = "letter" if is_letter else "text"
+        if choice := _find_choice(answer, choices, given_as):
+            return choice
+        raise IclError(
+            f"{answer!r:.60} is not the {given_as} of a choice. Give a choice's letter or its text."
+        )
 
     def format_question(self, example: Example, *, generating: bool) -> str:
         if not generating:
@@ -88,6 +106,7 @@ class MultipleChoice(OutputType):
 
     def parse_answer(self, answer: str, query: Example | None) -> str | None:
         choices = self.choices(self._require_query(query))
+        # As in "B. Paris" or "(B) Paris". What follows is ignored, since it may hold other letters.
         leading_letter = re.match(r"\W*([A-Z])[.):]", answer)
         letters = {letter: letter for letter in LETTERS[: len(choices)]}
         letter = parse_label(leading_letter[1] if leading_letter else answer, letters)
@@ -97,16 +116,18 @@ class MultipleChoice(OutputType):
     def holdout_metric(self) -> str:
         return "accuracy"
 
-    def _find_choice(self, value: str, example: Example, given_as: str) -> str:
-        """The choice whose text, letter or position is `value`."""
-        choices = self.choices(example)
-        if given_as == "text" and value in choices:
-            return value
-        names = {"position": map(str, range(len(choices))), "letter": LETTERS}.get(given_as, choices)
-        by_name = dict(zip(map(normalize_name, names), choices, strict=False))
-        if choice := by_name.get(normalize_name(value)) or by_name.get(without_decimals(value)):
-            return choice
-        raise IclError(
-            f"{value!r:.60} is not the {given_as} of a choice. The task's `output_as` says whether the "
-            "right one is given by its text, letter, or position from 0."
-        )
+
+def _find_choice(value: str, choices: Sequence[str], given_as: str) -> str | None:
+    """Returns the choice that `value` names by its "text", "letter" or "position", or else None."""
+    names: Sequence[str]
+    if given_as == "position":
+        names = [str(position) for position in range(len(choices))]
+    elif given_as == "letter":
+        names = LETTERS[: len(choices)]
+    elif value in choices:
+        # An exact match comes first, since two choices may differ only in letter case.
+        return value
+    else:
+        names = choices
+    by_name = dict(zip(map(normalize_name, names), choices, strict=False))
+    return by_name.get(normalize_name(value)) or by_name.get(without_decimals(value))
