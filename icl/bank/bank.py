@@ -115,7 +115,8 @@ class Bank:
         """
         if task is None and text is None and not is_path(pool):
             text = "text"
-        resolved_task, folder = bank_task(task, text, labels), user_path(path)
+        resolved_task = bank_task(task, text, labels)
+        folder = user_path(path)
         require_unused(folder)
         imported = import_pool(pool, resolved_task, id_column, label_column)
         create_bank(folder, resolved_task, imported, Embedder(embedder).on_ray(ray))

@@ -42,7 +42,8 @@ def _plain_task(text: str | Sequence[str] | None, labels: Iterable[str] | None) 
     if isinstance(labels, str) or not isinstance(labels, Iterable | None):
         raise IclError("Pass the labels as a list.")
     columns = text if isinstance(text, Iterable) and not isinstance(text, str) else [text]
-    inputs, classes = list(map(str, columns)), [] if labels is None else list(labels)
+    inputs = list(map(str, columns))
+    classes = [] if labels is None else list(labels)
     if not classes:
         notify("Without --labels, the outputs are free text and not classes.")
     keys = {
@@ -73,7 +74,8 @@ def create_bank(path: Path, task: Task, imported: ImportedPool, embedder: Embedd
         pool=imported.record,
         pipeline=OPTIONS_FOR_CLASSES if task.output_type.has_classes else ALL_OFF,
     )
-    log, files = path / "labels.jsonl", PoolFiles(path, imported.record)
+    log = path / "labels.jsonl"
+    files = PoolFiles(path, imported.record)
     with writing(path):
         path.mkdir(parents=True, exist_ok=True)
         # If two processes create the same bank, one of them fails here.

@@ -17,7 +17,8 @@ from icl.data.spreadsheet import FORMULA_STARTS, from_spreadsheet_text
 FORMULA_ERROR = re.compile(r"#(N/A|(NAME|NOM)\?|[A-Z/0]+!)|Err:\d+")
 _DATE_LIKE = re.compile(r"(?:[\d\W_]|jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec|[ap]m|(?<=\d)t)+", re.I)
 #: An edited text still counts as the same if its start is this similar to the original's.
-MIN_SIMILARITY, COMPARED_CHARACTERS = 0.8, 300
+MIN_SIMILARITY = 0.8
+COMPARED_CHARACTERS = 300
 
 
 class ExampleMatcher:

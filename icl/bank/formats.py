@@ -75,7 +75,8 @@ class LogLine(Item):
 
     @classmethod
     def of(cls, answer: Answer, holdout: bool = False) -> Self:
-        example, label = answer.example, answer.label if isinstance(answer, Label) else None
+        example = answer.example
+        label = answer.label if isinstance(answer, Label) else None
         skipped = isinstance(answer, Skip)
         return cls(id=example.id, fields=dict(example.fields), label=label, skipped=skipped, holdout=holdout)
 

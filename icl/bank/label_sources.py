@@ -75,7 +75,8 @@ def _from_table(table: Any, task: Task, pool: PoolRecord) -> list[Submission]:
     label_columns = [name for name in ("label", pool.label_column, task.output) if name]
     submissions = []
     for _, place, cells in read_rows(table, [], [*id_columns, *label_columns, *task.inputs]):
-        row_id, label = _first_present(cells, id_columns), _first_present(cells, label_columns)
+        row_id = _first_present(cells, id_columns)
+        label = _first_present(cells, label_columns)
         fields = complete_inputs(cells, task)
         if label is None or (row_id is None and not fields):
             raise IclError(

@@ -45,7 +45,8 @@ def _add_text_area(view: ElementTree.Element, attributes: dict[str, str], task: 
 
 def write_tasks(store: BankStore, path: Path) -> int:
     """Writes the pending examples, and the labelled ones as finished tasks. The config goes beside them."""
-    keys, control = _data_keys(store.task), _answer_control(store.task)
+    keys = _data_keys(store.task)
+    control = _answer_control(store.task)
 
     def as_task(example: Example) -> dict[str, Any]:
         fields = {keys[name]: text for name, text in example.fields.items()}

@@ -67,7 +67,8 @@ def import_pool(
             # So that a replacement pool's labels are not read either.
             label_column = ""
 
-    examples, name = [row.example for row in rows], source_name(source)
+    examples = [row.example for row in rows]
+    name = source_name(source)
     record = PoolRecord(
         name=name if name.startswith("hf:") else Path(name).name,
         digest=digest([(example.id, example.fields) for example in examples])[:12],
@@ -92,7 +93,8 @@ def _find_id_problem(rows: Sequence[ExampleRow], column: str) -> str | None:
 def _with_ids(rows: Sequence[ExampleRow], column: str, known: Sequence[Example]) -> list[ExampleRow]:
     """Ids come from the column, or else from the texts. One that a `known` example has gets a suffix."""
     text_by_id = {example.id: example.key for example in known}
-    result, suffixed = [], []
+    result = []
+    suffixed = []
     for row in rows:
         row_id = row.cells[column] if column else content_id(row.example)
         if text_by_id.get(row_id, row.example.key) != row.example.key:

@@ -128,9 +128,11 @@ class Prompter:
         return parse_reply(task, reply or "", None if query is None else task.example(query))
 
     def _build(self, query: Query, *, chat: bool) -> Prompt:
-        labelled, learner = self._labelled, self._learners[chat]
+        labelled = self._labelled
+        learner = self._learners[chat]
         if chat not in self._builders:
-            packer, smooth = learner.prompting(labelled.task).packer, labelled.default_options.smooth
+            packer = learner.prompting(labelled.task).packer
+            smooth = labelled.default_options.smooth
             self._builders[chat] = PromptBuilder(learner.retriever, labelled, packer, smooth=smooth)
         (packed,) = self._builders[chat].build([labelled.task.example(query)], [None])
         context = f"the context of {learner.max_context} tokens"

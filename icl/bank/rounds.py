@@ -49,7 +49,8 @@ class RoundRequest:
 
 def load_selecting_learner(store: BankStore, request: RoundRequest) -> Learner | None:
     """The learner that the method asks, or None if it asks none."""
-    method, model = request.method, request.model
+    method = request.method
+    model = request.model
     if not request.selector.needs_model:
         if model or request.model_settings:
             raise IclError(f"The method {method} uses no model. Leave the model and its settings out.")

@@ -91,7 +91,8 @@ class Status:
 
 def bank_status(store: BankStore, pool: StoredPool, model: str | None, learner: Learner | None) -> Status:
     """`learner`, whose name is `model`, is scored on the hold-out."""
-    state, options = store.state, store.manifest.pipeline
+    state = store.state
+    options = store.manifest.pipeline
     labelled = LabelledSet(
         store.task, pool, state.labelled(), checkpoints=BankCheckpoints(store.path), default_options=options
     )
@@ -130,7 +131,8 @@ def _disagreements(labelled: LabelledSet) -> list[dict[str, Any]]:
     for demo, vote in zip(labelled.demonstrations, votes, strict=True):
         if not vote.probabilities or vote.output is None or vote.output == demo.output:
             continue
-        share, nearest_id = vote.probabilities[vote.output], vote.demonstration_ids[-1]
+        share = vote.probabilities[vote.output]
+        nearest_id = vote.demonstration_ids[-1]
         if share >= DOUBTING_SHARE and np.dot(vectors[demo.example.id], vectors[nearest_id]) >= NEAR_COSINE:
             row = {"id": demo.example.id, "text": demo.example.text, "label": demo.output}
             doubted.append(row | {"neighbours_say": vote.output, "share": share})

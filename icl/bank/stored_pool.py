@@ -26,7 +26,8 @@ class StoredPool(TextPool):
     """
 
     def __init__(self, store: BankStore, embedder: Embedder) -> None:
-        self._store, self._record = store, store.manifest.pool
+        self._store = store
+        self._record = store.manifest.pool
         self._files = PoolFiles(store.path, self._record)
         self.embedder = embedder
         self.mean = self._files.read_space()["mean"]

@@ -55,7 +55,8 @@ def init(
         created = icl.Bank.create(
             bank, pool, task=task, text=names(text), labels=names(labels), id_column=id_column, **options
         )
-    rows, labelled = created.pool_size, len(created.demonstrations)
+    rows = created.pool_size
+    labelled = len(created.demonstrations)
     hint = "" if labelled or ignore_labels or label_column else " (--label-column names a column of labels)"
     _print_result(
         as_json,
@@ -93,7 +94,8 @@ def select(
     options = settings(method_setting, model=model, pool=pool, seed=seed, holdout=holdout, ray=ray)
     with progress.displayed():
         picked = icl.Bank.open(bank, embedder=embedder).select(n, method, model_settings=for_model, **options)
-    folder, sheet = shlex.quote(str(bank)), bank / "rounds" / picked.sheet.name
+    folder = shlex.quote(str(bank))
+    sheet = bank / "rounds" / picked.sheet.name
     lines = [
         f"Round {picked.number}: {len(picked.examples)} examples by {picked.method}, in {sheet}",
         f"Fill in its label column, then: icl label {folder} --from {shlex.quote(str(sheet))}",
@@ -145,7 +147,8 @@ def status(
     from icl.cli.bank_printing import print_status
     from icl.core.errors import notify
 
-    opened, picture = icl.Bank.open(bank, embedder=embedder), None
+    opened = icl.Bank.open(bank, embedder=embedder)
+    picture = None
     options = settings(model_setting, max_context=max_context, max_shots=max_shots, base_url=base_url)
     with progress.displayed():
         bank_status = opened.status(model, **options)

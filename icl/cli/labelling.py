@@ -41,7 +41,8 @@ class _TextInput:
     unknown_command = "No such command. For an output that starts with /, type //."
 
     def __init__(self, bank: Bank, console: Console) -> None:
-        self._bank, self._console = bank, console
+        self._bank = bank
+        self._console = console
 
     def show_options(self, *, requested: bool) -> None:
         """Free text has none."""

@@ -45,7 +45,8 @@ def _check_expansion(events: Iterable[Event], path: Path) -> None:
     # For each open list or mapping: its anchor, the size before it, and the depth of its deepest member.
     open_nodes: list[tuple[str | None, int, int]] = []
     for event in events:
-        place, depth = f"{path}, line {event.start_mark.line + 1}", 0
+        place = f"{path}, line {event.start_mark.line + 1}"
+        depth = 0
         if isinstance(event, ScalarEvent):
             limits.check_texts([event.value], place)
             if "\0" in event.value:

@@ -23,7 +23,8 @@ def read_parquet(path: Path, columns: Columns) -> Iterator[Row]:
         schema = metadata.schema.to_arrow_schema()
         positions = columns.locate(schema.names, str(path))
         names = {column: schema.names[index] for column, index in positions.items()}
-        wanted, classes = list(dict.fromkeys(names.values())), _class_names(schema)
+        wanted = list(dict.fromkeys(names.values()))
+        classes = _class_names(schema)
         # Keep strings dictionary-encoded, so that a repeated text is expanded one row at a time.
         text_columns = [name for name in wanted if schema.field(name).type in ("string", "large_string")]
         with pyarrow.parquet.ParquetFile(path, read_dictionary=text_columns) as file:

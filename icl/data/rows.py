@@ -105,7 +105,8 @@ def typed_cells(
     """
     cells = {}
     for column, source in sources.items():
-        value, names = record[source], classes.get(source, [])
+        value = record[source]
+        names = classes.get(source, [])
         if isinstance(value, int) and 0 <= value < len(names):
             value = names[value]
         elif names and value == NO_CLASS:

@@ -13,7 +13,8 @@ from icl.core.files import reading
 from icl.data.delimited import read_delimited
 from icl.data.rows import Columns, Row, cell_text
 
-COMMENTS, REVIEWS = "all_data_with_identities.csv", "reviews.csv"
+COMMENTS = "all_data_with_identities.csv"
+REVIEWS = "reviews.csv"
 _PLAIN_SPLITS = {"train": 0, "val": 1, "test": 2}
 _SHIFTED_SPLITS = {"train": 0, "val": 1, "id_val": 2, "test": 3, "id_test": 4}
 BLOCK_BYTES = 1 << 21

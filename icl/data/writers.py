@@ -37,7 +37,8 @@ def write_table(
         import pyarrow
         import pyarrow.parquet
 
-        schema, stream = pyarrow.Table.from_pylist([columns]).schema, iter(rows)
+        schema = pyarrow.Table.from_pylist([columns]).schema
+        stream = iter(rows)
         with replacing(path) as temporary, pyarrow.parquet.ParquetWriter(temporary, schema) as writer:
             while group := list(islice(stream, ROWS_PER_GROUP)):
                 writer.write_table(pyarrow.Table.from_pylist(group, schema))

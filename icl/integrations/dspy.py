@@ -36,7 +36,9 @@ def _example(demo: Demonstration, output_key: str) -> Any:
 
 class _Demonstrations:
     def __init__(self, bank: Bank, k: int, output_key: str) -> None:
-        self._bank, self._k, self._output_key = bank, k, output_key
+        self._bank = bank
+        self._k = k
+        self._output_key = output_key
 
     def __call__(self, inputs: Mapping[str, str]) -> list[Any]:
         return [_example(demo, self._output_key) for demo in self._bank.nearest([inputs], self._k)[0]]

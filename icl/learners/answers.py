@@ -67,7 +67,8 @@ def from_first_token(task: Task, query: Example, reply: Generation) -> Predictio
     candidates = task.output_type.candidates(query)
     words = list(map(normalize_name, task.output_type.verbalize_candidates(query, generating=True)))
     top_token = max(reply.first_tokens, key=reply.first_tokens.__getitem__)
-    weights, ambiguous_mass = np.zeros(len(words)), 0.0
+    weights = np.zeros(len(words))
+    ambiguous_mass = 0.0
     for token, logprob in reply.first_tokens.items():
         prefix = normalize_name(token)
         started = [position for position, word in enumerate(words) if prefix and word.startswith(prefix)]

@@ -42,7 +42,9 @@ class CachedCheckpoints:
     def fetch(self, trainer: Trainer, demonstrations: Sequence[Demonstration]) -> Path:
         # Each model in the chain is trained from the one before it, so its key includes that one's.
         earlier = [size for size in self.round_ends if trainer.uses_previous and size < len(demonstrations)]
-        sizes, key, chain = [*earlier, len(demonstrations)], "", []
+        sizes = [*earlier, len(demonstrations)]
+        key = ""
+        chain = []
         for size in sizes:
             key = digest(trainer.recipe, labels_digest(demonstrations[:size]), key)
             chain.append(cache_folder() / "models" / f"{key}.safetensors")

@@ -105,7 +105,8 @@ class FewShot(Learner):
         self.gives_confidence = self.engine.gives_logprobs or self._scoring == "prompt-logprobs"
         self.gpus = None if engine.remote else engine.gpus
         self.max_context = settings.max_context or engine.max_context
-        self.max_shots, self.max_new_tokens = settings.max_shots, settings.max_new_tokens
+        self.max_shots = settings.max_shots
+        self.max_new_tokens = settings.max_new_tokens
         self.seed = settings.seed
         self.caches_replies = settings.cache
         self._responses = ResponseCache(self.engine, cache=settings.cache)

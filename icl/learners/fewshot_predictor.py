@@ -58,7 +58,8 @@ class FewShotPredictor(Predictor):
         return self._builder.build(queries, excluded)
 
     def measure_usage(self, queries: Sequence[Example], predictions: Sequence[Prediction]) -> Usage:
-        prompting, total = self._prompting, Usage()
+        prompting = self._prompting
+        total = Usage()
         for query, prediction in zip(queries, predictions, strict=True):
             if not prediction.prompt:
                 continue
@@ -78,7 +79,8 @@ class FewShotPredictor(Predictor):
         return prompting.responses.forecast(prompts, choices, prompting.max_new_tokens, self._stop_strings())
 
     def forecast_max_usage(self, queries: Sequence[Example], label_count: int) -> Usage:
-        prompting, total = self._prompting, Usage()
+        prompting = self._prompting
+        total = Usage()
         if self.task.output_type.feedback_input:
             # A predicted state may be longer than the true one, so only the context bounds the prompt.
             demonstration_tokens = prompting.max_context
@@ -94,7 +96,8 @@ class FewShotPredictor(Predictor):
 
     def _ask(self, asked: Sequence[tuple[Example, Packed]]) -> Iterator[Prediction]:
         prompting = self._prompting
-        queries, prompts = [query for query, _ in asked], [packed.prompt for _, packed in asked]
+        queries = [query for query, _ in asked]
+        prompts = [packed.prompt for _, packed in asked]
         if not prompting.max_new_tokens:
             scores = prompting.responses.score(prompts, list(map(prompting.renderer.choices, queries)))
             with_ending = prompting.renderer.choices_have_ending

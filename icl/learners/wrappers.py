@@ -68,7 +68,8 @@ class Blended(PredictorWrapper):
 
     def __init__(self, inner: Predictor, labelled: LabelledSet, knn: Predictor, share: float) -> None:
         super().__init__(inner, labelled)
-        self._knn, self._share = knn, share
+        self._knn = knn
+        self._share = share
         if len({demo.output for demo in self.demonstrations}) < len(self.task.labels) / 2:
             notify(
                 "Most classes have no labelled example, and blend gives those no vote, which can cost a "
@@ -163,7 +164,8 @@ def matching_weights(probabilities: Probabilities, shares: Probabilities) -> Pro
     from scipy.optimize import minimize
     from scipy.special import logsumexp, softmax
 
-    logits, target_counts = np.log(probabilities), len(probabilities) * shares
+    logits = np.log(probabilities)
+    target_counts = len(probabilities) * shares
 
     def loss_and_gradient(log_weights: Probabilities) -> tuple[float, Probabilities]:
         prior_gradient = log_weights / PRIOR_STD**2

@@ -14,7 +14,8 @@ from icl.core.errors import IclError
 from icl.core.hashing import digest
 
 #: The time limits for a predicted query and for a gold query.
-SECONDS, GOLD_SECONDS = 2.0, 60.0
+SECONDS = 2.0
+GOLD_SECONDS = 60.0
 #: A query may also take this many times as long as the gold one, so that a slow machine fails no query.
 GOLD_TIME_FACTOR = 20
 MAX_ROWS = 100_000

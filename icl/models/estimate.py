@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from icl.core.records import Prompt
 
 # The tokens that a chat template may add: role markers per message, and a default system prompt.
-PER_MESSAGE, PER_CHAT = 6, 40
+PER_MESSAGE = 6
+PER_CHAT = 40
 
 _PIECES = re.compile(r" ?([A-Z]?[a-z]{1,12}(?![A-Za-z]))| ?([A-Za-z]+)|(.)", re.DOTALL)
 

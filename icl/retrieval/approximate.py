@@ -94,7 +94,8 @@ class Partition:
 def approximate_neighbours(vectors: Vectors, k: int, search: Search) -> NDArray[np.int32]:
     """Return approximate neighbours. Row i has min(k, N - 1) distinct rows other than i, in index order."""
     k = min(k, len(vectors) - 1)
-    partition, neighbours = Partition(vectors, search), allocate(len(vectors), k, np.int32)
+    partition = Partition(vectors, search)
+    neighbours = allocate(len(vectors), k, np.int32)
     search_candidates = partition.search_candidates(vectors, max(SEARCHED_ROWS, k + 1))
     with progress.bar("Finding neighbours", len(vectors)) as advance:
         for rows, candidates in zip(partition.members, search_candidates, strict=True):

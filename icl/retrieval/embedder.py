@@ -80,7 +80,8 @@ class Embedder:
     def identified_as(self, identity: str, texts_to_keep: Sequence[str] = ()) -> Self:
         """A copy that caches on the disk under `identity`. The caller has made sure that it is this one's."""
         other = copy.copy(self)
-        other.identity, other._cache = identity, Cache("embeddings")
+        other.identity = identity
+        other._cache = Cache("embeddings")
         for shard in _shards(list(texts_to_keep), TEXTS_PER_LOOKUP):
             other._store(shard, self.embed(shard))
         return other
@@ -96,13 +97,16 @@ class Embedder:
     def without_cache(self, known: Mapping[str, Vectors]) -> Self:
         """A copy that has these texts' vectors, and embeds any other text each time."""
         other = copy.copy(self)
-        other._cache, other._known, other._ray = None, known, None
+        other._cache = None
+        other._known = known
+        other._ray = None
         return other
 
     def frozen(self, texts: Sequence[str]) -> Self:
         """A copy with these texts' vectors and no encoder, to send to a machine that lacks the model."""
         other = self.without_cache(dict(zip(texts, self.embed(texts), strict=True)))
-        other._source, other._loaded = EncoderSource(), []
+        other._source = EncoderSource()
+        other._loaded = []
         return other
 
     def _vectors(self, texts: list[str]) -> Iterator[tuple[str, Vectors]]:

@@ -70,7 +70,8 @@ def _exact_neighbours(vectors: Vectors, k: int, first_copy: Indices) -> NDArray[
     if k == 0:
         return neighbours
     copies = np.flatnonzero(first_copy != np.arange(size))
-    block_rows, ranking_rows = max(1, COSINES_AT_ONCE // size), max(1, RANKING_CELLS // size)
+    block_rows = max(1, COSINES_AT_ONCE // size)
+    ranking_rows = max(1, RANKING_CELLS // size)
     for start in range(0, size, block_rows):
         block = vectors[start : start + block_rows] @ vectors.T
         block[:, copies] = block[:, first_copy[copies]]

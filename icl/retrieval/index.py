@@ -24,7 +24,8 @@ class SimilarityIndex:
     def ranked(self, query: Vectors) -> Iterator[int]:
         """Yield every row, most similar first, searching lazily. Ties go to the lower index."""
         size = len(self._vectors)
-        yielded, fetch = 0, FIRST_FETCH
+        yielded = 0
+        fetch = FIRST_FETCH
         while yielded < size:
             fetch = min(fetch, size)  # Beyond the size, FAISS pads with -1.
             rows = self._index.search(query[None], fetch)[1][0]
@@ -35,4 +36,5 @@ class SimilarityIndex:
             # Rows close to the lowest cosine may tie with unfetched rows, so they wait for the next fetch.
             settled = size if fetch == size else int((cosines > cosines.min() + ROUNDING_MARGIN).sum())
             yield from order[yielded:settled].tolist()
-            yielded, fetch = max(yielded, settled), fetch * 4
+            yielded = max(yielded, settled)
+            fetch = fetch * 4

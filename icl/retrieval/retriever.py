@@ -91,7 +91,8 @@ class PreparedRetriever:
     """A retriever that is bound to one set of demonstrations. It checks the rankings that it passes on."""
 
     def __init__(self, retriever: Retriever, candidates: Candidates) -> None:
-        self._retriever, self._candidates = copy.copy(retriever), candidates
+        self._retriever = copy.copy(retriever)
+        self._candidates = candidates
         if candidates.demonstrations:
             self._retriever.prepare(candidates)
 
@@ -109,7 +110,8 @@ class PreparedRetriever:
             raise self._error(f"gave {count} rankings for {len(queries)} queries")
 
     def _demonstrations(self, ranking: Iterable[int]) -> Iterator[Demonstration]:
-        demonstrations, seen = self._candidates.demonstrations, set()
+        demonstrations = self._candidates.demonstrations
+        seen = set()
         for position in ranking:
             if not is_integer(position) or not 0 <= position < len(demonstrations) or position in seen:
                 raise self._error(

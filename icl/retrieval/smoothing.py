@@ -29,7 +29,9 @@ def smooth_over_graph(vectors: Vectors, neighbours: NDArray[np.int32]) -> Vector
 
     Starting from z = x, it does two rounds of z = normalize(0.3 x + 0.7 normalize(sum of the neighbours' z)).
     """
-    (size, width), k, current = vectors.shape, neighbours.shape[1], vectors
+    size, width = vectors.shape
+    k = neighbours.shape[1]
+    current = vectors
     for _ in range(2):
         updated = allocate(size, width, np.float32)
         for rows in blocks(size, width):
@@ -55,7 +57,8 @@ class Smoother:
 
     def __init__(self, anchors: Vectors, pulls: Vectors) -> None:
         self.arrays = {"anchors": anchors, "pulls": pulls}
-        self._anchors, self._pulls = anchors, pulls
+        self._anchors = anchors
+        self._pulls = pulls
 
     @classmethod
     def over(cls, anchors: Vectors) -> Self:
@@ -81,7 +84,8 @@ class Smoother:
         return max(0.0, 1 - labels * k / len(self._anchors)) if k else 0.0
 
     def __call__(self, vectors: Vectors) -> Vectors:
-        k, smoothed = neighbour_count(len(self._anchors)), np.empty_like(vectors)
+        k = neighbour_count(len(self._anchors))
+        smoothed = np.empty_like(vectors)
         for rows in blocks(len(vectors), len(self._anchors)):
             cosines = vectors[rows] @ self._anchors.T
             nearest = np.argpartition(cosines, -k - 1, axis=1)[:, -k - 1 :]

@@ -101,7 +101,8 @@ class OnePass(Active):
         indices = np.concatenate([rows, sorted(state.labelled)]).astype(np.intp)
         is_candidate = state.available[indices]
         to_score = is_candidate | self._needs_labelled_outputs()
-        probabilities, features = np.zeros((len(indices), 0)), state.pool.vectors[indices]
+        probabilities = np.zeros((len(indices), 0))
+        features = state.pool.vectors[indices]
         if self.needs_model:
             outputs = state.model.outputs(state.labels, indices[to_score].tolist())
             probabilities = np.full((len(indices), outputs.probabilities.shape[1]), np.nan)

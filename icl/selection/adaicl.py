@@ -38,7 +38,8 @@ class AdaIcl(Selector):
             count = halfway - labelled_count
         ranked = state.by_rising_confidence(max(self.most_rows_read, count))
         uncertain = np.sort(ranked[: max(count, len(ranked) // 2)])
-        pool, labelled = state.pool, np.array(state.labelled, dtype=np.intp)
+        pool = state.pool
+        labelled = np.array(state.labelled, dtype=np.intp)
         rows = np.arange(len(pool))
         if len(ranked) < state.available.sum():
             # The model scored only a sample. Build a graph of that sample, since in the graph of the whole

@@ -30,7 +30,8 @@ class _Coverage:
 
     def __init__(self, vectors: Vectors, labelled: Sequence[int], candidates: Vectors) -> None:
         size = len(vectors)
-        self._vectors, self._candidates = vectors, candidates
+        self._vectors = vectors
+        self._candidates = candidates
         # All cosines are stored if they fit in one block. Otherwise they are computed as needed.
         self._all_cosines: Vectors | None = None
         if candidates is vectors and size**2 <= COSINES_AT_ONCE:
@@ -102,7 +103,8 @@ class FacilityLocation(Selector):
         while len(picks) < count:
             rows = np.sort(ranked[state.available[ranked] & ~np.isin(ranked, picks)][: 4 * STAGE])
             labelled = [*state.labelled, *picks]
-            coverage, stage_size = _Coverage(vectors, labelled, vectors[rows]), min(STAGE, count - len(picks))
+            coverage = _Coverage(vectors, labelled, vectors[rows])
+            stage_size = min(STAGE, count - len(picks))
             picks += rows[_greedy(coverage, np.ones(len(rows), dtype=bool), stage_size, labelled)].tolist()
         return picks
 

@@ -31,7 +31,8 @@ class CoreSet(OnFeatures):
     def choose(
         self, candidates: PoolRows, labelled: PoolRows, size: int, rng: np.random.Generator
     ) -> Indices:
-        features, picks = candidates.features, []
+        features = candidates.features
+        picks = []
         distances = nearest(features, labelled.features, 1)[0][:, 0]
         for _ in range(size):
             picks.append(int(distances.argmax()))
@@ -65,10 +66,12 @@ class Badge(OnFeatures):
     def choose(
         self, candidates: PoolRows, labelled: PoolRows, size: int, rng: np.random.Generator
     ) -> Indices:
-        features, errors = candidates.features.astype(np.float64), candidates.probabilities.copy()
+        features = candidates.features.astype(np.float64)
+        errors = candidates.probabilities.copy()
         errors[np.arange(len(errors)), errors.argmax(axis=1)] -= 1
         squared_norms = np.einsum("ij,ij->i", errors, errors) * np.einsum("ij,ij->i", features, features)
-        picks, weights = [int(squared_norms.argmax())], np.full(len(squared_norms), np.inf)
+        picks = [int(squared_norms.argmax())]
+        weights = np.full(len(squared_norms), np.inf)
         while len(picks) < size:
             last = picks[-1]
             products = (errors @ errors[last]) * (features @ features[last])

@@ -18,13 +18,15 @@ def lazy_best(bounds: Gains, gains: Callable[[Indices], Gains], rows: Indices, t
     """
     values = bounds[rows]
     stale = np.ones(len(rows), dtype=bool)
-    best, batch = 0.0, 1
+    best = 0.0
+    batch = 1
     pending = np.array([values.argmax()])
     while len(pending):
         if len(pending) > batch:
             pending = pending[np.argpartition(values[pending], -batch)[-batch:]]
         values[pending] = bounds[rows[pending]] = gains(rows[pending])
         stale[pending] = False
-        best, batch = max(best, values[pending].max()), batch * 4
+        best = max(best, values[pending].max())
+        batch = batch * 4
         pending = np.flatnonzero(stale & (values >= best * (1 - tolerance)))
     return int(rows[np.argmax(values >= best * (1 - tolerance))])

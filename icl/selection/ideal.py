@@ -29,7 +29,8 @@ class Ideal(Selector):
     def propose(self, state: SelectionState, count: int) -> Sequence[int]:
         reach = hstack(list(map(_reachable, self.live_edges(state))), format="csr", dtype=np.int64)
         reached_by = reach.T.tocsr()
-        gains, uncovered = reach.sum(axis=1), np.ones(reach.shape[1], dtype=bool)
+        gains = reach.sum(axis=1)
+        uncovered = np.ones(reach.shape[1], dtype=bool)
 
         def cover(row: int) -> None:
             reached = reach.indices[reach.indptr[row] : reach.indptr[row + 1]]
@@ -38,7 +39,8 @@ class Ideal(Selector):
 
         for row in state.labelled:
             cover(row)
-        available, picks = state.available.copy(), []
+        available = state.available.copy()
+        picks = []
         for _ in range(count):
             picks.append(int(np.where(available, gains, -1).argmax()))
             available[picks[-1]] = False
@@ -47,11 +49,13 @@ class Ideal(Selector):
 
     def live_edges(self, state: SelectionState) -> list[csr_array]:
         """Draw the graph of live edges for each cascade."""
-        vectors, neighbours = state.pool.vectors, state.pool.graph(self.k).votes_for
+        vectors = state.pool.vectors
+        neighbours = state.pool.graph(self.k).votes_for
         weights = np.zeros(neighbours.shape)
         for position, column in enumerate(neighbours.T):
             weights[:, position] = np.maximum(np.einsum("ij,ij->i", vectors, vectors[column]), 0)
-        rng, graphs = generator(state.seed, "cascades"), []
+        rng = generator(state.seed, "cascades")
+        graphs = []
         for _ in range(self.cascades):
             sources, positions = np.nonzero(
                 rng.random(neighbours.shape) * weights.sum(axis=1)[:, None] < weights

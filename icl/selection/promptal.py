@@ -111,7 +111,10 @@ class Patron(OnePass):
         mu: Weight = 0.5,
     ) -> None:
         super().__init__(initial=initial, batch=batch)
-        self.rho, self.beta, self.gamma, self.mu = rho, beta, gamma, mu
+        self.rho = rho
+        self.beta = beta
+        self.gamma = gamma
+        self.mu = mu
 
     def choose(
         self, candidates: PoolRows, labelled: PoolRows, size: int, rng: np.random.Generator

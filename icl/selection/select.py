@@ -125,7 +125,8 @@ def _vector_pool(items: Any) -> Pool:
     if vectors.ndim != 2 or vectors.shape[1] == 0:
         raise IclError(_EXPECTED)
     if vectors.dtype != np.float32 or not vectors.flags.c_contiguous:
-        original, vectors = vectors, allocate(len(vectors), vectors.shape[1], np.float32)
+        original = vectors
+        vectors = allocate(len(original), original.shape[1], np.float32)
         with np.errstate(over="ignore"):
             vectors[:] = original
     is_finite = np.isfinite(np.einsum("ij,ij->i", vectors, vectors))

@@ -44,7 +44,8 @@ def read_examples(
 
 def without_empty(rows: Iterable[ExampleRow], source: Source, task: Task) -> Iterator[ExampleRow]:
     """The rows that have any text. At the end, a notice counts the others."""
-    empty_places, has_text = [], False
+    empty_places = []
+    has_text = False
     for row in rows:
         if any(row.example.fields.values()):
             has_text = True
@@ -66,7 +67,8 @@ class LabelReader:
     """Reads the label column of one table, and remembers what the user should be told about it."""
 
     def __init__(self, source: Source, task: Task, column: str) -> None:
-        self._task, self._column = task, column
+        self._task = task
+        self._column = column
         self._has_formula_guards = is_spreadsheet(source)
         # Hashes, since the table may have millions of long texts.
         self._label_by_text: dict[int, int] = {}

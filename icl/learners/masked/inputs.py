@@ -52,7 +52,9 @@ class Inputs:
     """Tokenises one task's examples for one backbone. `words` holds the token ids of each class's word."""
 
     def __init__(self, task: Task, backbone: Backbone, settings: FineTuning) -> None:
-        self._task, self._settings, self._tokenizer = task, settings, backbone.tokenizer
+        self._task = task
+        self._settings = settings
+        self._tokenizer = backbone.tokenizer
         limit = settings.max_context or min(DEFAULT_CONTEXT, backbone.window)
         if limit > backbone.window:
             raise IclError(f"max_context is {limit}, but {backbone.name} takes {backbone.window} tokens.")

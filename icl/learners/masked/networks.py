@@ -77,7 +77,8 @@ class Classifier(Network):
     def __init__(self, model: Any, classes: int) -> None:
         super().__init__(model)
         width = model.config.hidden_size
-        hidden, output_layer = nn.Linear(width, width), nn.Linear(width, classes or 1)
+        hidden = nn.Linear(width, width)
+        output_layer = nn.Linear(width, classes or 1)
         for layer in hidden, output_layer:
             nn.init.normal_(layer.weight, std=INIT_STD)
             nn.init.zeros_(layer.bias)
@@ -149,10 +150,8 @@ class Cloze(Network):
         inputs = self.padded(rows)
         masks = torch.tensor([row.mask_at for row in rows], device=self.model.device)
         if self.prompt is not None:
-            text, attention_mask = (
-                self.model.get_input_embeddings()(inputs["input_ids"]),
-                inputs["attention_mask"],
-            )
+            text = self.model.get_input_embeddings()(inputs["input_ids"])
+            attention_mask = inputs["attention_mask"]
             prompt = self.prompt(contexts)
             masks += prompt.shape[1] * (masks > 0)
             inputs = {

@@ -29,7 +29,9 @@ class MaskedTrainer:
     """`identity` is a hash of the backbone's weights and the settings."""
 
     def __init__(self, backbone: Backbone, settings: FineTuning, task: Task, identity: str) -> None:
-        self._backbone, self._settings, self._task = backbone, settings, task
+        self._backbone = backbone
+        self._settings = settings
+        self._task = task
         self._seed = settings.seed
         self._device = find_device(settings.device)
         self.inputs = Inputs(task, backbone, settings)

@@ -19,7 +19,8 @@ def skipping_padding(model: nn.Module, attention_mask: Tensor) -> Iterator[None]
     if attention_mask.device.type != "cpu" or attention_mask.float().mean() > 1 - LEAST_PADDING:
         yield
         return
-    shape, real_tokens = attention_mask.shape, attention_mask.flatten().nonzero()[:, 0]
+    shape = attention_mask.shape
+    real_tokens = attention_mask.flatten().nonzero()[:, 0]
     packed: set[nn.Module] = set()
 
     def pack(layer: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor | None:

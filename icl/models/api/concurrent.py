@@ -31,7 +31,8 @@ def as_they_finish(
             except KeyboardInterrupt as interrupt:
                 if failure:
                     raise
-                done, failure = [], interrupt
+                done = []
+                failure = interrupt
             results = {}
             for future in done:
                 position = positions.pop(future)

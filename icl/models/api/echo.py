@@ -29,7 +29,8 @@ def _choice_start(echo: Echo, choice: str) -> int:
 
     It counts back from the end, since servers differ in how they show the start of a prompt.
     """
-    start, covered = len(echo), 0
+    start = len(echo)
+    covered = 0
     while start > 0 and covered < len(choice):
         start -= 1
         covered += _character_count(echo[start][0])

@@ -88,7 +88,8 @@ class ApiEngine(Engine):
         self._concurrency = concurrency
 
     def connect(self, cost_tracker: CostTracker | None) -> None:
-        transport, dry_run = self._transport, cost_tracker is None
+        transport = self._transport
+        dry_run = cost_tracker is None
         cost_tracker = cost_tracker or CostTracker()
         self._require_price(cost_tracker)
         transport.cost_tracker = cost_tracker
@@ -117,7 +118,8 @@ class ApiEngine(Engine):
     @contextmanager
     def billed_to(self, cost_tracker: CostTracker) -> Iterator[None]:
         self._require_price(cost_tracker)
-        previous, self._transport.cost_tracker = self._transport.cost_tracker, cost_tracker
+        previous = self._transport.cost_tracker
+        self._transport.cost_tracker = cost_tracker
         try:
             yield
         finally:
@@ -131,7 +133,8 @@ class ApiEngine(Engine):
 
     def _find_capabilities(self, listing: Listing, dry_run: bool) -> ServerCapabilities:
         """Return the server's capabilities from the cache, or else probe it. A dry run guesses instead."""
-        cache, key = Cache("probes"), digest(self._server_key, self._requested_chat)
+        cache = Cache("probes")
+        key = digest(self._server_key, self._requested_chat)
         if stored := cache.get([key]):
             return ServerCapabilities(**json.loads(stored[key]))
         chat = self._requested_chat
@@ -288,7 +291,8 @@ class ApiEngine(Engine):
     def _score(self, prompt: Prompt, choices: Sequence[str]) -> list[ChoiceScore]:
         """Score one prompt's choices. Requests go in turn, so later ones hit the server's prefix cache."""
         steps, combine = self._scoring_steps(prompt, choices)
-        cache, keys = Cache("replies"), [digest(self.identity, request.body) for request, _ in steps]
+        cache = Cache("replies")
+        keys = [digest(self.identity, request.body) for request, _ in steps]
         replies = {}
         if len(steps) > 1:
             replies = {key: json.loads(value) for key, value in cache.get(keys).items()}

@@ -104,7 +104,9 @@ class Probe:
 
     def _check_model(self, reply: Json) -> None:
         """Raise if another model answered, as happens on servers that accept any model name."""
-        name, names, reply_model = self._requests.model, self._listing.names, str(reply.get("model") or "")
+        name = self._requests.model
+        names = self._listing.names
+        reply_model = str(reply.get("model") or "")
         is_alias = name in reply_model and reply_model not in ("", name)
         if names and name not in names and not is_alias and (len(names) == 1 or reply_model in names):
             raise IclError(f"{self._transport.url} answers, but not with {name!r}. {suggest(name, names)}")

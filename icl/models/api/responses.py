@@ -19,7 +19,8 @@ def read_usage(reply: Json) -> Usage | None:
     """Return the token counts of a reply, or None if it has none."""
     try:
         usage = reply["usage"]
-        input_tokens, total = int(usage["prompt_tokens"]), int(usage.get("total_tokens") or 0)
+        input_tokens = int(usage["prompt_tokens"])
+        total = int(usage.get("total_tokens") or 0)
         # Some servers do not count tokens, and report 0.
         if not input_tokens:
             return None

@@ -26,7 +26,8 @@ T = TypeVar("T")
 
 OPENAI_URL = "https://api.openai.com/v1"
 #: The backoff, in seconds: FIRST_WAIT is doubled for each failed attempt, up to MAX_WAIT.
-FIRST_WAIT, MAX_WAIT = 0.1, 10.0
+FIRST_WAIT = 0.1
+MAX_WAIT = 10.0
 #: If the server asks for a longer wait than this, the request fails instead.
 MAX_RETRY_AFTER = 600.0
 

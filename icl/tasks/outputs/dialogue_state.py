@@ -44,7 +44,8 @@ class DialogueState(OutputType):
         return as_json(_read_state(cell))
 
     def verbalize(self, demo: Demonstration, *, generating: bool) -> str:
-        before, after = self._previous_state(demo.example), _read_state(demo.output)
+        before = self._previous_state(demo.example)
+        after = _read_state(demo.output)
         return as_json(
             {slot: after.get(slot) for slot in before | after if before.get(slot) != after.get(slot)}
         )
