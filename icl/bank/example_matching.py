@@ -127,7 +127,7 @@ def _spreadsheet_could_turn(original: str, saved: str) -> bool:
     if parse_number(original) is not None and parse_number(saved) is not None:
         return is_same_number(original, saved)
     are_dates = all(_DATE_LIKE.fullmatch(text) and re.search(r"\d", text) for text in (original, saved))
-    are_truth_values = original.casefold() == saved.casefold() in ("true", "false")
+    are_truth_values = original.casefold() == saved.casefold() and saved.casefold() in ("true", "false")
     is_result = parse_number(saved) is not None or bool(FORMULA_ERROR.match(saved))
     was_computed = original.startswith(FORMULA_STARTS) and is_result
     return (are_dates and not original.isdecimal()) or are_truth_values or was_computed

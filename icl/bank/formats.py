@@ -74,7 +74,7 @@ class LogLine(Item):
     time: str = Field(default_factory=_now)
 
     @classmethod
-    def of(cls, answer: Answer, holdout: bool = False) -> Self:
+    def of(cls, answer: Answer, *, holdout: bool = False) -> Self:
         example = answer.example
         label = answer.label if isinstance(answer, Label) else None
         skipped = isinstance(answer, Skip)

@@ -82,7 +82,8 @@ def _config(task: Task) -> str:
         if len(task.inputs) > 1:
             ElementTree.SubElement(view, "Header", value=name)
         ElementTree.SubElement(view, "Text", name=key, value=f"${key}")
-    _answer_control(task).add_to(view, {"name": "label", "toName": key, "required": "true"}, task)
+    last_key = _data_keys(task)[task.inputs[-1]]
+    _answer_control(task).add_to(view, {"name": "label", "toName": last_key, "required": "true"}, task)
     ElementTree.indent(view)
     return ElementTree.tostring(view, encoding="unicode") + "\n"
 

@@ -58,8 +58,7 @@ def import_pool(
     if label_column is None and all(row.cells.get(labels_from) for row in rows):
         notify(
             f"Every row has a label in the column {labels_from!r}, which would leave nothing to select, "
-            "so they "
-            f"are not read. To start a bank from them, use `icl init --label-column {labels_from}` "
+            f"so they are not read. To start a bank from them, use `icl init --label-column {labels_from}` "
             f"(in Python, label_column={labels_from!r})."
         )
         labels_from = ""
@@ -120,7 +119,8 @@ def _read_labels(rows: Sequence[ExampleRow], source: Source, task: Task, column:
                     f"{error} Or add it to the classes, or read no label from the column {column!r}, "
                     'with `icl init --ignore-labels` (in Python, label_column="").'
                 ) from None
-    if reader.numbered_classes and (first_class := next(iter(task.labels))) not in reader.numbered_classes:
+    first_class = next(iter(task.labels), None)
+    if reader.numbered_classes and first_class not in reader.numbered_classes:
         raise IclError(
             f"The column {column!r} has numbers and no 0, so they may count the classes from 0 or "
             f"from 1. Write the classes' names, such as {first_class!r}."

@@ -33,7 +33,9 @@ def prediction_columns(task: Task, with_prompt: bool) -> dict[str, object]:
     columns: dict[str, object] = {"id": "", **{_input_column(name): "" for name in task.inputs}}
     columns |= {"output": "", "status": "", "probability": 0.0}
     columns |= {"probabilities": dict.fromkeys(task.labels, 0.0) or "", "demonstration_ids": [""]}
-    return columns | {"prompt": ""} if with_prompt else columns
+    if with_prompt:
+        columns["prompt"] = ""
+    return columns
 
 
 def prediction_rows(

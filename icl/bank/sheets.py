@@ -43,7 +43,10 @@ def read_sheet(path: Path, task: Task) -> list[Submission]:
                 label = from_spreadsheet_text(label)
             row_id = cells.get(ICL_ID, cells["id"])
             submissions.append(Submission(place, row_id, complete_inputs(cells, task), label, skipped))
-    if submissions and (absent := [name for name in task.inputs if name not in cells]):
+    if not submissions:
+        return []
+    # The last row's columns stand for the whole sheet's.
+    if absent := [name for name in task.inputs if name not in cells]:
         notify(f"{path} has no column {absent[0]!r}, so its ids cannot be checked against the texts.")
     return submissions
 

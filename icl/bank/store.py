@@ -69,9 +69,10 @@ class BankStore:
         effects = list(map(self._effect, answers))
         changes = [answer for answer, effect in zip(answers, effects, strict=True) if effect != "unchanged"]
         if changes:
-            append_log(
-                self.log, [LogLine.of(answer, answer.example.key in self.state.holdout) for answer in changes]
-            )
+            lines = [
+                LogLine.of(answer, holdout=answer.example.key in self.state.holdout) for answer in changes
+            ]
+            append_log(self.log, lines)
             for answer in changes:
                 self.state.apply(answer)
             self._signature_when_read = self._files_signature()

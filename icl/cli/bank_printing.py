@@ -41,9 +41,9 @@ def print_status(status: Status, picture: Path | None, as_json: bool) -> None:
         console.print(f"Classes with no example yet ({len(status.missing_classes)}): {listed}\n")
     if status.coverage:
         console.print(
-            f"{status.coverage['near']:.0%} of the pool lies near a labelled example (cosine {NEAR_COSINE} "
-            "or "
-            f"more). The mean cosine to the nearest is {status.coverage['mean_cosine']:.2f}.\n"
+            f"{status.coverage['near']:.0%} of the pool lies near a labelled example "
+            f"(cosine {NEAR_COSINE} or more). "
+            f"The mean cosine to the nearest is {status.coverage['mean_cosine']:.2f}.\n"
         )
     if status.disagreements:
         console.print(

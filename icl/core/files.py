@@ -40,22 +40,27 @@ def lines_of(path: Path) -> Iterator[TextIO]:
     """
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     with reading(path), opener(path, "rt", encoding="utf-8-sig") as file:
-        size = lines = line_length = 0
         # A pipe can be read only once, so it gets no first pass.
-        while path.is_file() and (block := file.read(READ_SIZE)):
-            size += len(block)
-            limits.check_unpacked(size, path)
-            line_length += len(block.partition("\n")[0])
-            if line_length > limits.LINE_CHARACTERS:
-                limit = f"{limits.LINE_CHARACTERS:,} characters"
-                raise IclError(f"{path}, line {lines + 1}: the line is over the limit of {limit}.")
-            lines += block.count("\n")
-            limits.check_rows(lines, path)
-            if "\n" in block:
-                line_length = len(block.rpartition("\n")[2])
-        if size:
+        if path.is_file():
+            _check_limits(file, path)
             file.seek(0)
         yield file
+
+
+def _check_limits(file: TextIO, path: Path) -> None:
+    """Read the file to its end, and raise if it is too large, has too many lines, or has too long a line."""
+    size = lines = line_length = 0
+    while block := file.read(READ_SIZE):
+        size += len(block)
+        limits.check_unpacked(size, path)
+        line_length += len(block.partition("\n")[0])
+        if line_length > limits.LINE_CHARACTERS:
+            limit = f"{limits.LINE_CHARACTERS:,} characters"
+            raise IclError(f"{path}, line {lines + 1}: the line is over the limit of {limit}.")
+        lines += block.count("\n")
+        limits.check_rows(lines, path)
+        if "\n" in block:
+            line_length = len(block.rpartition("\n")[2])
 
 
 def stored_bytes(path: Path) -> bytes:

@@ -84,9 +84,8 @@ def attributes_identity(instance: object) -> str:
     except (TypeError, RecursionError):
         notify(
             f"The {name_of(instance)} object holds more than plain data, "
-            "so it cannot be recognised in a later "
-            "run, and its results will be computed again. To keep them, set its `fingerprint` to a string "
-            "that changes whenever its results would."
+            "so it cannot be recognised in a later run, and its results will be computed again. "
+            "To keep them, set its `fingerprint` to a string that changes whenever its results would."
         )
         return uuid.uuid4().hex
 

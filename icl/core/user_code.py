@@ -46,8 +46,8 @@ def importable(*folders: Path) -> Iterator[None]:
     finally:
         _folders.reset(token)
         sys.path[:] = [entry for entry in sys.path if entry not in added]
-        users = {name for name in _top_level_modules() - loaded_before if _lies_in(name, folders)}
-        for name in [name for name in sys.modules if name.partition(".")[0] in users]:
+        user_modules = {name for name in _top_level_modules() - loaded_before if _lies_in(name, folders)}
+        for name in [name for name in sys.modules if name.partition(".")[0] in user_modules]:
             del sys.modules[name]
 
 

@@ -17,7 +17,7 @@ def read_delimited(file: TextIO, name: str, columns: Columns) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), limits.TEXT_CHARACTERS))
     skipped, separator = _find_header(list(islice(file, HEADER_SEARCH_LINES)), name, columns)
 
-    def open_reader(quoted: bool) -> Any:
+    def open_reader(*, quoted: bool) -> Any:
         file.seek(0)
         return csv.reader(
             islice(file, skipped, None),
@@ -84,16 +84,16 @@ def _find_header(lines: Sequence[str], name: str, columns: Columns) -> tuple[int
     return number, separator
 
 
-def _is_quoted(open_reader: Callable[[bool], Any], name: str, skipped: int) -> bool:
+def _is_quoted(open_reader: Callable[..., Any], name: str, skipped: int) -> bool:
     """Return whether a TSV file uses CSV-style quoting. Raise if both readings are plausible."""
-    reader = open_reader(True)
+    reader = open_reader(quoted=True)
     try:
         multiline_rows = [count for count, _ in enumerate(reader, 1) if reader.line_num > count]
     except csv.Error:
         return False
     if not multiline_rows:
         return True
-    unquoted_widths = {len(cells) for cells in open_reader(False) if cells}
+    unquoted_widths = {len(cells) for cells in open_reader(quoted=False) if cells}
     if len(unquoted_widths) == 1 and unquoted_widths != {1}:
         raise IclError(
             f"{name}, line {skipped + multiline_rows[0]}: a quotation mark opens a text that runs over "

@@ -68,6 +68,10 @@ def _read_columns(named: Sequence[tuple[object, Any]], name: str, columns: Colum
         yield Row(index + 1, f"{name}[{index}]", dict(zip(positions, map(cell_text, values), strict=True)))
 
 
+def _is_text(item: object) -> bool:
+    return isinstance(item, str | bytes) or is_missing(item)
+
+
 def _read_items(items: list[Any], name: str, columns: Columns) -> Iterator[Row]:
     if not items:
         raise IclError(f"The {name} is empty.")
@@ -75,9 +79,8 @@ def _read_items(items: list[Any], name: str, columns: Columns) -> Iterator[Row]:
     items = [item.as_row() if hasattr(item, "as_row") else item for item in items]
     are_dicts = isinstance(items[0], Mapping)
     for index, item in enumerate(items):
-        if not (
-            isinstance(item, Mapping) if are_dicts else isinstance(item, str | bytes) or is_missing(item)
-        ):
+        is_expected = isinstance(item, Mapping) if are_dicts else _is_text(item)
+        if not is_expected:
             raise IclError(f"{name}[{index}] is {item!r:.60}, and not {'a dict' if are_dicts else 'text'}.")
     if are_dicts:
         # As in pandas, a key that a row lacks is an empty cell.

@@ -58,9 +58,9 @@ class Columns(NamedTuple):
     def names_found(self, cells: Iterable[str]) -> tuple[int, int]:
         """How many of the required and of the optional names a line holds."""
         keys = set(map(normalize_name, set(cells)))
-        return len(keys & set(map(normalize_name, self.required))), len(
-            keys & set(map(normalize_name, self.optional))
-        )
+        required = keys & set(map(normalize_name, self.required))
+        optional = keys & set(map(normalize_name, self.optional))
+        return len(required), len(optional)
 
     def header_score(self, cells: Sequence[str]) -> tuple[int, ...]:
         """How much a line looks like the header, as a key to sort by."""

@@ -45,10 +45,13 @@ def from_reply(task: Task, query: Example, reply: Generation) -> Prediction:
     text = replace_surrogates(reply.text)
     output = None if reply.refused else parse_reply(task, text, query)
     status: Status = "ok" if output is not None else "invalid"
+    mean_logprob = None
+    if reply.logprob is not None and reply.tokens:
+        mean_logprob = reply.logprob / reply.tokens
     return Prediction(
         output,
         "refused" if reply.refused else status,
-        confidence=reply.logprob / reply.tokens if reply.logprob is not None and reply.tokens else None,
+        confidence=mean_logprob,
         output_tokens=reply.tokens,
         cut_off=reply.cut_off and not task.output_type.is_closed,
         reply=text,

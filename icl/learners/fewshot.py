@@ -129,7 +129,8 @@ class FewShot(Learner):
 
     def check(self, task: Task) -> None:
         adjustments = sorted(self.inference_options.turned_on.keys() - {"smooth"})
-        if adjustments and (reason := self._why_not_adjustable(task)):
+        reason = self._why_not_adjustable(task)
+        if adjustments and reason:
             raise IclError(
                 f"{adjustments[0]} works on the probabilities of classes, and {reason}. Leave it out."
             )
@@ -138,7 +139,7 @@ class FewShot(Learner):
 
     def prompting(self, task: Task) -> Prompting:
         scoring = self.scoring(task)
-        new_tokens = None if scoring == "prompt-logprobs" else self.max_new_tokens or task.max_new_tokens
+        new_tokens = None if scoring == "prompt-logprobs" else (self.max_new_tokens or task.max_new_tokens)
         renderer = Renderer(task, chat=self.engine.chat, generating=new_tokens is not None)
         packer = Packer(
             renderer,

@@ -99,7 +99,10 @@ class Packer:
             if estimate > limit:
                 break
         tokens = self._count(taken, query)
-        while tokens <= limit and (extra := next(usable, None)):
+        while tokens <= limit:
+            extra = next(usable, None)
+            if extra is None:
+                break
             taken.append(extra)
             tokens = self._count(taken, query)
         while tokens > limit:

@@ -8,13 +8,16 @@ from icl.retrieval.geometry import Vectors
 
 def largest(similarities: Vectors, k: int) -> NDArray[np.intp]:
     """Return the columns of each row's k largest values, in index order. Ties go to the lower index."""
-    rows, size = similarities.shape
+    row_count, column_count = similarities.shape
     # Shortlist first: split each row into groups. At least k values reach the k-th largest group maximum, so
     # no smaller value can be in the top k.
-    groups = min(size, 3 * k)
-    maxima = similarities[:, : size - size % groups].reshape(rows, -1, groups).max(axis=1)
+    groups = min(column_count, 3 * k)
+    maxima = (
+        similarities[:, : column_count - column_count % groups].reshape(row_count, -1, groups).max(axis=1)
+    )
     flat_indices = np.flatnonzero(similarities >= _kth_largest(maxima, k))
-    row_starts = size * np.arange(rows + 1)
+    # Pack each row's shortlist to the left of a narrow matrix, and pad it with -inf.
+    row_starts = column_count * np.arange(row_count + 1)
     counts = np.diff(flat_indices.searchsorted(row_starts))
     filled = np.arange(counts.max()) < counts[:, None]
     shortlist = np.full(filled.shape, -np.inf, dtype=np.float32)
@@ -22,10 +25,11 @@ def largest(similarities: Vectors, k: int) -> NDArray[np.intp]:
 
     threshold = _kth_largest(shortlist, k)
     kept = shortlist >= threshold
-    if np.count_nonzero(kept) > rows * k:
+    if np.count_nonzero(kept) > row_count * k:
+        # Too many tie at the threshold. Keep the first of them, as far as each row has room.
         above, tied = shortlist > threshold, shortlist == threshold
         kept = above | (tied & (tied.cumsum(axis=1) <= k - above.sum(axis=1, keepdims=True)))
-    columns: NDArray[np.intp] = flat_indices[kept[filled]].reshape(rows, k) - row_starts[:-1, None]
+    columns: NDArray[np.intp] = flat_indices[kept[filled]].reshape(row_count, k) - row_starts[:-1, None]
     return columns
 
 

@@ -36,14 +36,10 @@ def smooth_over_graph(vectors: Vectors, neighbours: NDArray[np.int32]) -> Vector
         updated = allocate(size, width, np.float32)
         for rows in blocks(size, width):
             nearest = neighbours[rows]
-            adjacency = (
-                np.ones(nearest.size, dtype=np.float32),
-                nearest.ravel(),
-                np.arange(len(nearest) + 1) * k,
-            )
-            updated[rows] = _mix(
-                vectors[rows], l2_normalize(csr_array(adjacency, shape=(len(nearest), size)) @ current)
-            )
+            row_starts = np.arange(len(nearest) + 1) * k
+            ones = np.ones(nearest.size, dtype=np.float32)
+            adjacency = csr_array((ones, nearest.ravel(), row_starts), shape=(len(nearest), size))
+            updated[rows] = _mix(vectors[rows], l2_normalize(adjacency @ current))
         current = updated
     return current
 
@@ -88,6 +84,7 @@ class Smoother:
         smoothed = np.empty_like(vectors)
         for rows in blocks(len(vectors), len(self._anchors)):
             cosines = vectors[rows] @ self._anchors.T
+            # The k + 1 nearest, with the farthest in column 0. Its cosine is where the ramp starts.
             nearest = np.argpartition(cosines, -k - 1, axis=1)[:, -k - 1 :]
             top_cosines = np.take_along_axis(cosines, nearest, axis=1)
             weights = np.minimum((top_cosines - top_cosines[:, :1]) / RAMP, 1)

@@ -69,7 +69,7 @@ class Active(Selector):
         return max(self.most_rows_read, self.batch)
 
     def round_size(self, labelled: int) -> int:
-        return self.initial - labelled if labelled < self.initial else self.batch
+        return (self.initial - labelled) if labelled < self.initial else self.batch
 
     @abstractmethod
     def next_batch(self, state: SelectionState) -> Indices:

@@ -57,7 +57,7 @@ def propose(selector: Selector, state: SelectionState, count: int) -> list[int]:
     """The selector's proposal, once it is checked."""
     rows = [int(row) for row in selector.propose(state, count)]
     valid = {row for row in rows if 0 <= row < len(state.pool) and state.available[row]}
-    if not 0 < len(valid) == len(rows) <= count:
+    if len(valid) != len(rows) or not 0 < len(rows) <= count:
         raise IclError(
             f"{type(selector).__name__} must propose 1 to {count} different available rows, "
             f"but gave {rows!r:.80}."

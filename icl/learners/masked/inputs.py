@@ -92,7 +92,8 @@ class Inputs:
         template = self._settings.template
         if isinstance(template, str):
             # The mask's place is marked by the texts' hash, which the texts themselves cannot contain.
-            sides = fill(template, {**fields, "mask": (mark := digest(fields))}).split(mark)
+            mark = digest(fields)
+            sides = fill(template, {**fields, "mask": mark}).split(mark)
             if len(sides) != 2:
                 raise IclError("template: write {{ mask }} exactly once, where the label's word belongs.")
         elif template:

@@ -57,7 +57,8 @@ class Network(nn.Module):
         """Pad the rows into a batch of the model's inputs."""
 
         def pad(values: Sequence[Sequence[int]], padding_value: int = 0) -> Tensor:
-            return pad_sequence(list(map(torch.tensor, values)), True, padding_value).to(self.model.device)
+            tensors = list(map(torch.tensor, values))
+            return pad_sequence(tensors, batch_first=True, padding_value=padding_value).to(self.model.device)
 
         columns = {
             "input_ids": pad([row.ids for row in rows], self.model.config.pad_token_id or 0),
@@ -93,7 +94,8 @@ class Classifier(Network):
             states = self.model(**inputs).last_hidden_state[:, 0].float()
         with self.full_precision():
             scores = self.head(states)
-        logits = pad_sequence([part.flatten() for part in scores.split(sizes)], True, -torch.inf)
+        scores_by_example = [part.flatten() for part in scores.split(sizes)]
+        logits = pad_sequence(scores_by_example, batch_first=True, padding_value=-torch.inf)
         features = torch.stack([part.mean(dim=0) for part in states.split(sizes)])
         return Outputs(logits, logits.shape[1], features, features)
 
@@ -148,12 +150,12 @@ class Cloze(Network):
     def forward(self, batch: Sequence[Encoded], contexts: Tensor) -> Outputs:
         rows = [item.cloze for item in batch if item.cloze]
         inputs = self.padded(rows)
-        masks = torch.tensor([row.mask_at for row in rows], device=self.model.device)
+        mask_positions = torch.tensor([row.mask_at for row in rows], device=self.model.device)
         if self.prompt is not None:
             text = self.model.get_input_embeddings()(inputs["input_ids"])
             attention_mask = inputs["attention_mask"]
             prompt = self.prompt(contexts)
-            masks += prompt.shape[1] * (masks > 0)
+            mask_positions += prompt.shape[1] * (mask_positions > 0)
             inputs = {
                 "inputs_embeds": torch.cat([text[:, :1], prompt, text[:, 1:]], dim=1),
                 "attention_mask": nn.functional.pad(attention_mask, (prompt.shape[1], 0), value=1),
@@ -166,7 +168,7 @@ class Cloze(Network):
             This hooks the encoder's output, since each architecture names its head differently.
             """
             states = output.last_hidden_state.float()
-            captured.extend([states[torch.arange(len(rows)), masks], states[:, 0].clone()])
+            captured.extend([states[torch.arange(len(rows)), mask_positions], states[:, 0].clone()])
             output["last_hidden_state"] = captured[0][:, None]
             stack.enter_context(self.full_precision())
 

@@ -36,7 +36,8 @@ class SoftPrompt(nn.Module):
         task = self.task.expand(len(contexts), -1, -1)
         sample: Tensor = self.generator(contexts) if self.generator else task[:, :0]
         if self.attention is None:
-            return task * sample.sigmoid() if self._fusion == "product" else task + sample.sigmoid()
+            gate = sample.sigmoid()
+            return (task * gate) if self._fusion == "product" else (task + gate)
         joined = torch.cat([task, sample], dim=1)
         fused: Tensor = self.attention(joined, joined, joined, need_weights=False)[0]
         return fused

@@ -93,10 +93,10 @@ class MaskedTrainer:
                 weights.copy_(file.get_tensor(stored_as.get(prefix + name, prefix + name)))
 
     def _runner(self, network: Network) -> ModelRunner:
-        setting = self._settings.mixed_precision
-        return ModelRunner(
-            network, self._device, mixed_precision=self._device.type == "cuda" if setting is None else setting
-        )
+        mixed_precision = self._settings.mixed_precision
+        if mixed_precision is None:
+            mixed_precision = self._device.type == "cuda"
+        return ModelRunner(network, self._device, mixed_precision=mixed_precision)
 
 
 @contextmanager

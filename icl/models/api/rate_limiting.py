@@ -34,6 +34,8 @@ def retry_after(headers: Mapping[str, str]) -> float:
         if "retry-after-ms" in headers:
             return float(headers["retry-after-ms"]) / 1000
         value = headers.get("retry-after", "0")
-        return parsedate_to_datetime(value).timestamp() - time.time() if ":" in value else float(value)
+        if ":" in value:  # Only a date has a time of day in it.
+            return parsedate_to_datetime(value).timestamp() - time.time()
+        return float(value)
     except ValueError:
         return 0

@@ -139,7 +139,7 @@ class Transport:
                 record(reply)
             return read(reply)
 
-        return self._retry(attempt, None)
+        return self._retry(attempt, retries=None)
 
     def fetch(
         self, path: str, read: Callable[[Json], T], *, body: Json | None = None, retries: int | None = None

@@ -50,7 +50,8 @@ class ClassLabel(OutputType):
     def read_cell(self, cell: str, example: Example) -> str:
         if label := self.find_class(cell):
             return label
-        if self.task.threshold and (fraction := parse_fraction(cell)) is not None:
+        fraction = parse_fraction(cell)
+        if self.task.threshold and fraction is not None:
             below, above = self.task.labels
             return above if fraction >= self.task.threshold else below
         if label := self._by_position.get(without_decimals(cell)):
