@@ -14,9 +14,11 @@ from icl.core.records import Example, normalize_text
 from icl.data.numbers import is_same_number, parse_number
 from icl.data.spreadsheet import FORMULA_STARTS, from_spreadsheet_text
 
+#: What a spreadsheet shows for a formula that failed: #N/A, #NAME?, #DIV/0!, or LibreOffice's Err:502.
 FORMULA_ERROR = re.compile(r"#(N/A|(NAME|NOM)\?|[A-Z/0]+!)|Err:\d+")
+#: Nothing but digits, punctuation, short month names, am or pm, and the T of an ISO timestamp.
 _DATE_LIKE = re.compile(r"(?:[\d\W_]|jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec|[ap]m|(?<=\d)t)+", re.I)
-#: An edited text still counts as the same if its start is this similar to the original's.
+#: An edited text still counts as the same if its first COMPARED_CHARACTERS are this similar to the original's.
 MIN_SIMILARITY = 0.8
 COMPARED_CHARACTERS = 300
 

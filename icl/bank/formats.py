@@ -14,6 +14,7 @@ from icl.core.records import Example
 from icl.learners.inference_options import ALL_OFF, InferenceOptions
 from icl.tasks.task import Task
 
+#: The version of the bank format that is written. Older ones can be read too.
 FORMAT = 2
 
 

@@ -14,7 +14,10 @@ from icl.core.records import Example
 from icl.data.rows import cell_text
 from icl.tasks.task import Task
 
+#: With more classes than this, the labelling page gets a search box.
 CHOICES_WITHOUT_FILTER = 12
+#: How much of a file is read to find its first character that is not a space.
+PEEKED_CHARACTERS = 4096
 
 
 class _Control(NamedTuple):
@@ -93,7 +96,7 @@ def is_export(path: Path) -> bool:
     if path.suffix.lower() != ".json":
         return False
     with reading(path), path.open(encoding="utf-8-sig") as file:
-        return file.read(4096).lstrip().startswith("[")
+        return file.read(PEEKED_CHARACTERS).lstrip().startswith("[")
 
 
 def read_export(path: Path, task: Task) -> Iterator[Submission]:

@@ -32,7 +32,10 @@ class PoolFiles:
             file.unlink(missing_ok=True)
 
     def write_examples(self, examples: Iterable[Example]) -> None:
-        with replacing(self.examples) as draft, gzip.open(draft, "wt", 3, encoding="utf-8") as file:
+        with (
+            replacing(self.examples) as draft,
+            gzip.open(draft, "wt", compresslevel=3, encoding="utf-8") as file,
+        ):
             file.writelines(_json_lines(examples))
 
     def read_examples(self, task: Task) -> list[Example]:

@@ -15,6 +15,7 @@ from icl.core.errors import IclError, located
 from icl.core.files import inside, writing
 from icl.tasks.task import Task
 
+#: How long to wait for another process to release a lock.
 LOCK_SECONDS = 120
 
 

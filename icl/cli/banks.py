@@ -58,11 +58,13 @@ def init(
     rows = created.pool_size
     labelled = len(created.demonstrations)
     hint = "" if labelled or ignore_labels or label_column else " (--label-column names a column of labels)"
+    # A fifth of a small pool, so that the first round leaves something to pick.
+    suggested_count = min(100, rows // 5 + 1)
     _print_result(
         as_json,
         {"bank": bank, "pool": rows, "labelled": labelled},
         f"{bank} has a pool of {rows:,} rows, {labelled:,} of them labelled{hint}.\n"
-        f"Next: icl select {shlex.quote(str(bank))} -n {min(100, rows // 5 + 1)}",
+        f"Next: icl select {shlex.quote(str(bank))} -n {suggested_count}",
     )
 
 

@@ -20,6 +20,8 @@ MAX_CLASSES_LISTED = 12
 #: Fewer typed letters than this never choose a class on their own.
 MIN_TYPED_LETTERS = 3
 COMMANDS = ("skip", "undo", "quit", "list", "new")
+# Letters and digits. Unlike with \w, an underscore separates words.
+_WORD = re.compile(r"[^\W_]+")
 
 
 class _Action(NamedTuple):
@@ -180,5 +182,6 @@ class _Labeller:
 
 def _starts_words(typed: str, name: str) -> bool:
     """Whether each typed part starts a word of the name: "card arr" finds card_arrival."""
-    parts, words = (re.findall(r"[^\W_]+", normalize_name(text)) for text in (typed, name))
+    parts = _WORD.findall(normalize_name(typed))
+    words = _WORD.findall(normalize_name(name))
     return bool(parts) and all(any(word.startswith(part) for word in words) for part in parts)

@@ -12,4 +12,5 @@ def plain_console(*, stderr: bool = False, width: int | None = None) -> Console:
 
 def printable(text: str) -> str:
     """Replace the control characters with which a text could send commands to the terminal."""
+    # All of them but the tab and the line feed.
     return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)

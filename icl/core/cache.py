@@ -11,6 +11,9 @@ from platformdirs import user_cache_path
 from icl.core.errors import IclError
 from icl.core.files import user_path
 
+#: How long to wait for another process to finish writing.
+LOCK_SECONDS = 120
+
 
 def cache_folder() -> Path:
     """Return the folder that ICL_CACHE names, or else the user's default cache folder."""
@@ -53,6 +56,7 @@ class Cache:
 
     def put(self, entries: Mapping[str, bytes]) -> None:
         """Store the entries. A key that already exists keeps its value."""
+        # Entering the connection itself makes this one transaction.
         with self._connect() as database, database:
             database.executemany("INSERT OR IGNORE INTO entries VALUES (?, ?)", entries.items())
 
@@ -61,7 +65,7 @@ class Cache:
         # No write-ahead log: it does not work on the network home folders of clusters.
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            with closing(sqlite3.connect(self.path, timeout=120)) as database:
+            with closing(sqlite3.connect(self.path, timeout=LOCK_SECONDS)) as database:
                 database.execute("CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value BLOB)")
                 yield database
         except (sqlite3.DatabaseError, OSError) as error:

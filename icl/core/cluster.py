@@ -15,6 +15,7 @@ os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
 
 import ray as ray
 
+#: How often a lost worker is restarted, and its task sent again.
 RETRIES = 3
 
 

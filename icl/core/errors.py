@@ -8,6 +8,10 @@ from contextlib import contextmanager
 
 from pydantic import ValidationError
 
+#: A message lists at most this many valid names, and this many of a file's problems.
+NAMES_LISTED = 20
+PROBLEMS_LISTED = 5
+
 
 class IclError(ValueError):
     """Raised for a problem that the user can fix, such as a wrong name, setting or file.
@@ -70,7 +74,8 @@ def suggest(name: str, known: Iterable[str]) -> str:
     by_lowercase = {option.casefold(): option for option in options}
     if matches := difflib.get_close_matches(name.casefold(), by_lowercase, n=1):
         return f"Did you mean {by_lowercase[matches[0]]!r}?"
-    return f"Choose from: {', '.join(options[:20])}{', ...' if len(options) > 20 else ''}."
+    more = ", ..." if len(options) > NAMES_LISTED else ""
+    return f"Choose from: {', '.join(options[:NAMES_LISTED])}{more}."
 
 
 def first_line(error: BaseException) -> str:
@@ -108,4 +113,4 @@ def validating(subject: object, keys: Iterable[str] = ()) -> Iterator[None]:
                     message += f". {advice}"
             place = ".".join(map(str, item["loc"]))
             problems.append(f"{place}: {message}" if place else message)
-        raise IclError(f"{subject}: {'; '.join(problems[:5])}") from None
+        raise IclError(f"{subject}: {'; '.join(problems[:PROBLEMS_LISTED])}") from None

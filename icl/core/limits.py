@@ -14,6 +14,7 @@ UNPACKED_BYTES = 2**30
 UNPACKED_TIMES = 100
 YAML_CHARACTERS = 1_000_000
 YAML_DEPTH = 30
+#: The most seeds, rounds of selection, and cells (scored combinations) that a study may have.
 SEEDS = 1000
 ROUNDS = 1000
 CELLS = 50_000

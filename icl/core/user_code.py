@@ -17,6 +17,7 @@ _folders: ContextVar[tuple[str, ...]] = ContextVar("folders", default=())
 
 
 def is_import_path(name: str) -> bool:
+    """Whether the name has the form `my_package.my_module:MyClass`."""
     return bool(re.fullmatch(r"\w[\w.]*:\w+", name))
 
 

@@ -27,5 +27,6 @@ def without_decimals(text: str) -> str:
 def is_same_number(original: str, saved: str) -> bool:
     """Whether `saved` could be a spreadsheet's rounding of `original`: to 15 digits, or 3 and an exponent."""
     before, after = parse_number(original), parse_number(saved)
+    # 1.23E+15 keeps 3 digits, and a number that is written in full keeps 15.
     tolerance = 1e-2 if "e" in saved.lower() else 1e-14
     return before is not None and after is not None and math.isclose(before, after, rel_tol=tolerance)

@@ -9,6 +9,8 @@ from icl.core import limits
 from icl.core.errors import IclError, first_line
 from icl.data.rows import Columns, Row, typed_cells
 
+ROWS_PER_BATCH = 4096
+
 
 def read_parquet(path: Path, columns: Columns) -> Iterator[Row]:
     """Yield the rows of a Parquet file, with the wanted columns as text."""
@@ -28,7 +30,7 @@ def read_parquet(path: Path, columns: Columns) -> Iterator[Row]:
         # Keep strings dictionary-encoded, so that a repeated text is expanded one row at a time.
         text_columns = [name for name in wanted if schema.field(name).type in ("string", "large_string")]
         with pyarrow.parquet.ParquetFile(path, read_dictionary=text_columns) as file:
-            batches = file.iter_batches(batch_size=4096, columns=wanted)
+            batches = file.iter_batches(batch_size=ROWS_PER_BATCH, columns=wanted)
             rows = (row for batch in batches for row in zip(*batch.select(wanted).columns, strict=True))
             size = 0
             for number, row in enumerate(rows, 1):

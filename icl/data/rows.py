@@ -11,6 +11,7 @@ import numpy as np
 from icl.core.errors import IclError
 from icl.core.records import normalize_name
 
+#: The header is looked for in this many lines, since a title may stand above it.
 HEADER_SEARCH_LINES = 30
 #: What the `datasets` library writes in a class column for a row without a label.
 NO_CLASS = -1

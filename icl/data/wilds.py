@@ -15,6 +15,7 @@ from icl.data.rows import Columns, Row, cell_text
 
 COMMENTS = "all_data_with_identities.csv"
 REVIEWS = "reviews.csv"
+#: The number by which WILDS marks each split. "id" is in-distribution, in schemes that have a shift.
 _PLAIN_SPLITS = {"train": 0, "val": 1, "test": 2}
 _SHIFTED_SPLITS = {"train": 0, "val": 1, "id_val": 2, "test": 3, "id_test": 4}
 BLOCK_BYTES = 1 << 21

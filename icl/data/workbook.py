@@ -13,6 +13,7 @@ from icl.core import limits
 from icl.core.errors import IclError, first_line
 from icl.data.rows import HEADER_SEARCH_LINES, Columns, Row, cell_text
 
+#: Excel's own limit.
 MAX_SHEET_ROWS = 2**20
 
 

@@ -11,6 +11,7 @@ from icl.core.cache import cache_folder, make_room
 from icl.core.hashing import digest
 from icl.core.records import Demonstration
 
+#: The disk space for cached models.
 CACHE_BYTES = 8 * 2**30
 
 

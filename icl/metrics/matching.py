@@ -9,6 +9,8 @@ from typing import Any
 from icl.core.records import normalize_name
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+#: The share of a to z among the letters from which texts count as written in the Latin alphabet.
+MIN_LATIN_SHARE = 0.8
 
 
 def _normalize_strictly(text: str) -> str:
@@ -17,6 +19,7 @@ def _normalize_strictly(text: str) -> str:
 
 
 def _normalize_like_squad(text: str) -> str:
+    """Ignores letter case, punctuation and the English articles, as SQuAD's own scorer does."""
     return " ".join(re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_NO_PUNCTUATION)).split())
 
 
@@ -42,4 +45,4 @@ MATCHERS: dict[str, Callable[[str, str], float]] = {
 
 def is_mostly_latin(texts: Sequence[str]) -> bool:
     letters = [character.isascii() for text in texts for character in text if character.isalpha()]
-    return sum(letters) >= 0.8 * len(letters)
+    return sum(letters) >= MIN_LATIN_SHARE * len(letters)

@@ -20,12 +20,16 @@ GOLD_SECONDS = 60.0
 GOLD_TIME_FACTOR = 20
 MAX_ROWS = 100_000
 MAX_VALUE_BYTES = 1_000_000
+#: SQLite runs this many of its instructions between two looks at the deadline.
+STEPS_PER_CLOCK_CHECK = 1000
 _READ_ACTIONS = {
     sqlite3.SQLITE_SELECT,
     sqlite3.SQLITE_READ,
     sqlite3.SQLITE_FUNCTION,
     sqlite3.SQLITE_RECURSIVE,
 }
+#: Finds brackets and ORDER BY. Strings, quoted names and comments are matched too, so that what is inside
+#: them is passed over.
 _TOKENS = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|\[[^]]*]|--.*|/\*[\s\S]*?\*/|[()]|\border\s+by\b""", re.I)
 
 Result = list[tuple[Any, ...]]
@@ -85,7 +89,7 @@ def _run(file: Path, query: str, seconds: float, max_rows: int) -> Result:
         database.set_authorizer(
             lambda action, *_: sqlite3.SQLITE_OK if action in _READ_ACTIONS else sqlite3.SQLITE_DENY
         )
-        database.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
+        database.set_progress_handler(lambda: time.monotonic() > deadline, STEPS_PER_CLOCK_CHECK)
         cursor = database.execute(query)
         # A bare comment runs and gives no rows, so it would match a gold query with an empty result.
         if cursor.description is None:
@@ -101,6 +105,7 @@ def _is_ordered(query: str) -> bool:
     depth = 0
     for token in _TOKENS.findall(query):
         depth += {"(": 1, ")": -1}.get(token, 0)
+        # Of the tokens, only ORDER BY starts with a letter.
         if depth == 0 and token[0] in "oO":
             return True
     return False

@@ -10,6 +10,8 @@ from icl.core.records import Prompt
 PER_MESSAGE = 6
 PER_CHAT = 40
 
+#: Three groups: an ordinary word (short, and in lower case after its first letter), any other run of letters,
+#: or one other character. A space before letters joins their token.
 _PIECES = re.compile(r" ?([A-Z]?[a-z]{1,12}(?![A-Za-z]))| ?([A-Za-z]+)|(.)", re.DOTALL)
 
 

@@ -11,6 +11,7 @@ from icl.models.tokenizer import Continuations, Tokenizer
 
 Dtype = Literal["float32", "float16", "bfloat16", "auto"]
 
+#: The names under which architectures state their window: the most tokens that the model takes.
 _WINDOW_SETTINGS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
 
 

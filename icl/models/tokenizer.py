@@ -80,6 +80,7 @@ class Tokenizer(BaseTokenizer):
         added = self.inner.added_tokens_decoder.items()
         self._special_ids = {token.content: token_id for token_id, token in added if token.special}
         spellings = sorted(self._special_ids, key=len, reverse=True)
+        # Matches any special token, the longest first. If there are none, (?!) matches nothing.
         self._special_pattern = re.compile(f"({'|'.join(map(re.escape, spellings)) or '(?!)'})")
         # A start token belongs in a prompt; an end token, which some tokenizers append, does not.
         marked = self.inner("a", return_special_tokens_mask=True)

@@ -15,7 +15,7 @@ from icl.core.hashing import digest
 from icl.core.records import ChoiceScore, Generation, Prompt
 from icl.models.engine import cut_at_stop
 from icl.models.local import Dtype, LocalEngine
-from icl.models.trie import next_token_requests, total_scores
+from icl.models.trie import MAX_IDS, next_token_requests, total_scores
 
 
 class VllmEngine(LocalEngine):
@@ -54,7 +54,8 @@ class VllmEngine(LocalEngine):
             "tensor_parallel_size": tensor_parallel_size,
             "pipeline_parallel_size": pipeline_parallel_size,
             "enable_prefix_caching": True,
-            "max_logprobs": max(128, 2 * beams),
+            # Scoring asks for up to MAX_IDS tokens, and beam search for two for each beam.
+            "max_logprobs": max(MAX_IDS, 2 * beams),
         }
         if gpu_memory_utilization:
             self._arguments["gpu_memory_utilization"] = gpu_memory_utilization

@@ -16,6 +16,7 @@ from icl.core.hashing import digest
 from icl.retrieval.encoders import DEFAULT_EMBEDDER, Encoder, EncoderSource, EncoderSpec, find_encoder
 from icl.retrieval.geometry import Vectors
 
+#: A shard is the texts that are embedded, and then cached, together.
 TEXTS_PER_SHARD = 256
 TEXTS_PER_RAY_SHARD = 2048
 TEXTS_PER_LOOKUP = 8192

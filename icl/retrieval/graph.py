@@ -25,6 +25,7 @@ Indices = NDArray[np.intp]
 EXACT_ROWS = 30_000
 #: The disk space for cached approximate graphs.
 CACHE_BYTES = 4 * 2**30
+#: The size of one block of the similarity matrix, which bounds memory.
 COSINES_AT_ONCE = 2**25
 # Few enough similarities to stay in the processor's cache while they are ranked.
 RANKING_CELLS = 2**19

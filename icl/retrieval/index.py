@@ -6,7 +6,9 @@ import numpy as np
 
 from icl.retrieval.geometry import Vectors
 
+#: The first search is for this many rows, and each later one for FETCH_GROWTH times as many.
 FIRST_FETCH = 64
+FETCH_GROWTH = 4
 # Above the rounding error of a float32 inner product of unit vectors.
 ROUNDING_MARGIN = 1e-5
 
@@ -37,4 +39,4 @@ class SimilarityIndex:
             settled = size if fetch == size else int((cosines > cosines.min() + ROUNDING_MARGIN).sum())
             yield from order[yielded:settled].tolist()
             yielded = max(yielded, settled)
-            fetch = fetch * 4
+            fetch *= FETCH_GROWTH

@@ -18,6 +18,7 @@ from icl.retrieval.graph import Indices
 from icl.selection.selector import Selector
 from icl.selection.state import SelectionState
 
+#: The default sizes of the first round, which is random, and of each later one.
 INITIAL = 32
 BATCH = 32
 

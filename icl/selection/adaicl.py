@@ -13,6 +13,7 @@ from icl.selection.state import SelectionState
 from icl.selection.votek import VoteScores
 
 INITIAL_PICKS = 10
+#: Each labelled neighbour divides a point's vote by this, as in vote-k.
 RHO = 10
 
 

@@ -18,6 +18,7 @@ COMPONENTS = 128
 MOST_COUNTED_LABELS = 1000
 #: Restarts of k-means help most when there are few clusters, which is also when they are cheap.
 MAX_RESTARTS = 10
+#: Restarts times clusters times rows stays under this, unless a single run is over it.
 RESTART_DISTANCE_BUDGET = 1_200_000
 
 

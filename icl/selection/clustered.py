@@ -13,6 +13,8 @@ from icl.selection.clusters import distances_to_centre, k_means
 from icl.selection.selector import Selector
 from icl.selection.state import SelectionState
 
+#: TypiClust's settings: its most clusters, the size up to which it avoids one, and the neighbours that
+#: measure a point's density.
 MAX_CLUSTERS = 500
 SMALL_CLUSTER_SIZE = 5
 TYPICAL_NEIGHBOURS = 20

@@ -16,8 +16,12 @@ from icl.selection.state import SelectionState
 TIE_TOLERANCE = 1e-6
 # Larger than the rounding error of summing a block, so that an updated upper bound stays valid.
 BOUND_SLACK = 2e-5
-#: A large pool is picked in stages of this many rows, each among four times as many candidates.
+#: A large pool is picked in stages of this many rows, each among CANDIDATES_PER_PICK times as many.
 STAGE = 1024
+CANDIDATES_PER_PICK = 4
+#: The most rows in one block of cosines, if those are stored and if they are computed as needed.
+STORED_BLOCK_ROWS = 64
+COMPUTED_BLOCK_ROWS = 256
 
 
 class _Coverage:
@@ -78,7 +82,10 @@ class _Coverage:
         self, sources: Vectors, rows: Indices, targets: Vectors
     ) -> Iterator[tuple[Indices, Vectors]]:
         """Yield blocks of `rows`, each with the cosines of those `sources` to all `targets`."""
-        step = 64 if self._all_cosines is not None else max(1, min(256, COSINES_AT_ONCE // len(targets)))
+        if self._all_cosines is None:
+            step = max(1, min(COMPUTED_BLOCK_ROWS, COSINES_AT_ONCE // len(targets)))
+        else:
+            step = STORED_BLOCK_ROWS
         for start in range(0, len(rows), step):
             part = rows[start : start + step]
             if self._all_cosines is None:
@@ -101,7 +108,8 @@ class FacilityLocation(Selector):
         ranked = Partition(vectors, best_search()).central_first(vectors)
         picks: list[int] = []
         while len(picks) < count:
-            rows = np.sort(ranked[state.available[ranked] & ~np.isin(ranked, picks)][: 4 * STAGE])
+            unpicked = ranked[state.available[ranked] & ~np.isin(ranked, picks)]
+            rows = np.sort(unpicked[: CANDIDATES_PER_PICK * STAGE])
             labelled = [*state.labelled, *picks]
             coverage = _Coverage(vectors, labelled, vectors[rows])
             stage_size = min(STAGE, count - len(picks))

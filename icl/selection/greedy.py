@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from icl.retrieval.graph import Indices
 
 Gains = NDArray[np.float64]
+#: The first pass computes one gain, and each later pass up to this many times as many.
+BATCH_GROWTH = 4
 
 
 def lazy_best(bounds: Gains, gains: Callable[[Indices], Gains], rows: Indices, tolerance: float) -> int:
@@ -27,6 +29,6 @@ def lazy_best(bounds: Gains, gains: Callable[[Indices], Gains], rows: Indices, t
         values[pending] = bounds[rows[pending]] = gains(rows[pending])
         stale[pending] = False
         best = max(best, values[pending].max())
-        batch = batch * 4
+        batch *= BATCH_GROWTH
         pending = np.flatnonzero(stale & (values >= best * (1 - tolerance)))
     return int(rows[np.argmax(values >= best * (1 - tolerance))])

@@ -13,6 +13,7 @@ from icl.selection.clusters import distances_to_centre, k_means
 from icl.selection.features import nearest
 from icl.selection.uncertainty import entropy
 
+#: How many of each class's likeliest rows estimate the class prior.
 SUPPORT = 100
 
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]

@@ -92,6 +92,7 @@ def _is_table(items: Any) -> bool:
     """Whether it has named columns. A DataFrame with nothing but numbers is vectors."""
     if not is_data_frame(items):
         return isinstance(items, list) and bool(items) and isinstance(items[0], Mapping)
+    # NumPy's kinds: float, integer, unsigned integer and boolean.
     return not hasattr(items, "__array__") or np.asarray(items[:1]).dtype.kind not in "fiub"
 
 

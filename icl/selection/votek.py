@@ -14,6 +14,7 @@ from icl.selection.greedy import Gains, lazy_best
 from icl.selection.selector import Selector
 from icl.selection.state import SelectionState
 
+#: The paper's k: how many neighbours each point votes for.
 VOTES = 150
 TIE_TOLERANCE = 1e-12
 # Larger than the rounding error of a subtraction, so that an updated upper bound stays valid.

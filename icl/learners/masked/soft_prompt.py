@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from icl.learners.masked.settings import SoftPrompting
 
+#: The standard deviation of new weights, as in BERT and RoBERTa.
 INIT_STD = 0.02
 
 

@@ -60,13 +60,13 @@ class RequestBuilder:
     def echo(self, text: str) -> Request:
         """Build a request for the log-probability of each token of `text`."""
         body = {"max_tokens": 1, "temperature": 0, "logprobs": 1, "echo": True}
-        return self._request("/completions", "prompt", text, body, 1)
+        return self._request("/completions", "prompt", text, body, max_tokens=1)
 
     def next_tokens(self, context: list[int], ids: Sequence[int]) -> Request:
         """Build a vLLM request for the log-probability of each of `ids` as the token after `context`."""
         body = {"max_tokens": 1, "temperature": 0, "logprobs": 1}
         options = {"logprob_token_ids": list(ids), "return_tokens_as_token_ids": True}
-        return self._request("/completions", "prompt", context, body | options, 1)
+        return self._request("/completions", "prompt", context, body | options, max_tokens=1)
 
     def _request(
         self, path: str, field: str, prompt: Prompt | list[int], body: Json, max_tokens: int

@@ -20,7 +20,7 @@ from icl.models import engine
 from icl.models.api.capabilities import RequestBuilder, ServerCapabilities
 from icl.models.api.concurrent import as_they_finish
 from icl.models.api.echo import scores_from_echoes
-from icl.models.api.probe import Probe
+from icl.models.api.probe import TOP_LOGPROBS_LIMITS, Probe
 from icl.models.api.rate_limiting import RateLimiter
 from icl.models.api.responses import Json, read_echo, read_generation, read_next_tokens
 from icl.models.api.server import Listing, ServerTokenizer, read_listing
@@ -141,7 +141,9 @@ class ApiEngine(Engine):
         if dry_run:
             if chat is None:
                 chat = not (listing.is_vllm or self._lacks_template)
-            guess = ServerCapabilities(chat, echo=False, next_tokens=listing.is_vllm, top_logprobs=20)
+            guess = ServerCapabilities(
+                chat, echo=False, next_tokens=listing.is_vllm, top_logprobs=max(TOP_LOGPROBS_LIMITS)
+            )
             notify(
                 f"{self.name} has not been probed, since a dry run sends no completion. The forecast "
                 f"assumes {'chat' if guess.chat else 'plain'} prompts and no reasoning; if the server scores "

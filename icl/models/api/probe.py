@@ -25,6 +25,8 @@ PROMPT = "Count on: one, two, three,"
 MAX_TOKENS = 16
 # A server that ignores an option does so every time. Repeating tells that from a transient fault.
 ATTEMPTS = 3
+#: The usual limits on the alternatives to a token: that of chat completions, and that of plain completions.
+TOP_LOGPROBS_LIMITS = (20, 5)
 
 
 class Probe:
@@ -86,7 +88,7 @@ class Probe:
             capabilities = replace(capabilities, temperature=True)
         if capabilities.reasoning:
             return capabilities
-        for count in 20, 5:
+        for count in TOP_LOGPROBS_LIMITS:
             rejections = len(self._rejections)
             if self._supports(replace(capabilities, top_logprobs=count)):
                 return replace(capabilities, top_logprobs=count)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from http import HTTPStatus
 from typing import TypeVar
 from urllib.parse import urlsplit
 
@@ -30,6 +31,11 @@ FIRST_WAIT = 0.1
 MAX_WAIT = 10.0
 #: If the server asks for a longer wait than this, the request fails instead.
 MAX_RETRY_AFTER = 600.0
+#: The client errors that may pass with time.
+_TRANSIENT_STATUSES = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY_REQUESTS)
+#: A shorter key is a stand-in such as "none", and hiding it would garble messages.
+MIN_SECRET_LENGTH = 6
+MESSAGE_CHARACTERS = 300
 
 
 class WrongKeyError(IclError):
@@ -228,11 +234,12 @@ class Transport:
         status = error.status_code
         detail = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
         problem = f"HTTP {status}: {self._redact(str(detail))}"
-        if status == 401:
+        if status == HTTPStatus.UNAUTHORIZED:
             return WrongKeyError(f"{self.url} refused the API key in {self._key_variable}. {problem}")
-        if status == 402 or error.code == "insufficient_quota":
+        if status == HTTPStatus.PAYMENT_REQUIRED or error.code == "insufficient_quota":
             return IclError(f"The account at {self.url} is out of credit. {problem}")
-        if status == 501 or (status < 500 and status not in (408, 409, 429)):
+        is_client_error = status < HTTPStatus.INTERNAL_SERVER_ERROR
+        if status == HTTPStatus.NOT_IMPLEMENTED or (is_client_error and status not in _TRANSIENT_STATUSES):
             return RejectedError(f"{self.url} refused the request. {problem}", error.code)
         wait = retry_after(error.response.headers)
         if wait > MAX_RETRY_AFTER:
@@ -241,7 +248,9 @@ class Transport:
 
     def _redact(self, text: str) -> str:
         """Remove the API key from a server's message, and shorten the message to one line."""
-        return " ".join((text.replace(self._key, "[key]") if len(self._key) > 5 else text).split())[:300]
+        if len(self._key) >= MIN_SECRET_LENGTH:
+            text = text.replace(self._key, "[key]")
+        return " ".join(text.split())[:MESSAGE_CHARACTERS]
 
     def _sleep(self, seconds: float) -> None:
         if self.stopping.wait(seconds):

@@ -38,7 +38,7 @@ class FreeText(OutputType):
         return self._accepted_answers(demo.output)[0]
 
     def parse_answer(self, answer: str, query: Example | None) -> str | None:
-        # A chat model may repeat the cue that the prompt ends with.
+        # A chat model may repeat the cue that the prompt ends with: its last words and colon, as in "Summary:".
         if cue := re.search(r"[\w ]+:$", self.task.template.rstrip() or "Answer:"):
             answer = answer.removeprefix(cue[0].strip()).strip()
         return answer or None

@@ -32,6 +32,7 @@ def as_json(value: object) -> str:
 
 def looks_like_json(cell: str) -> bool:
     """Whether it is a JSON list or object, or Python's way to print one, which `read_list` refuses."""
+    # The pattern is an opening bracket and then a quote, as in ['a', 'b'].
     return isinstance(parse_json(cell), list | dict) or bool(re.match(r"""[\[{]\s*['"]""", cell))
 
 

@@ -13,6 +13,8 @@ from icl.tasks.outputs.free_text import FreeText
 if TYPE_CHECKING:
     from icl.tasks.task import Task
 
+#: Group 2 is the code in a Markdown fence, or in backticks that open the reply. The closing mark may have
+#: been cut off.
 _CODE_FENCE = re.compile(r"(```|^`)(?:sql\w*\b)?(.*?)(?:\1|$)", re.DOTALL | re.IGNORECASE)
 
 
