@@ -549,7 +549,7 @@ class Bank:
         return export.vote_graph(self._store.state, self._stored_pool(), k)
 
     def labelled_set(self) -> LabelledSet:
-        """What a learner's `fit` takes from a bank. It is not public."""
+        """Gives the task, pool and demonstrations that a learner's `fit` needs. It is not public."""
         return LabelledSet(
             self.task,
             self._serving_pool,
@@ -579,7 +579,10 @@ class Bank:
         return {}
 
     def _prepared_retriever(self, retrieval: RetrieverSpec) -> PreparedRetriever:
-        """One that is given by name keeps its index for later calls, since adapters ask query by query."""
+        """Binds a retriever to the demonstrations.
+
+        One that is given by name keeps its index for later calls, since adapters ask query by query.
+        """
         if isinstance(retrieval, str) and retrieval in self._retrievers_by_name:
             return self._retrievers_by_name[retrieval]
         labelled = self._labelled_set_with_notice()

@@ -12,7 +12,7 @@ from icl.learners.checkpoint_store import CachedCheckpoints, Trainer, labels_dig
 
 
 class BankCheckpoints:
-    """For each recipe it keeps two models: that of the present labels, and the last one that selected.
+    """Stores trained models, two for each `Trainer.recipe`: the present labels', and the last that selected.
 
     PromptAL trains each model from the one that selected before it. `selecting` marks a model as that one.
     """

@@ -1,4 +1,4 @@
-"""Creates a bank, and replaces a bank's pool."""
+"""Creates a bank, and replaces its pool: the unlabelled texts that it picks from."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -26,7 +26,7 @@ OPTIONS_FOR_CLASSES = InferenceOptions(smooth=True, calibrate=True, blend=DEFAUL
 def bank_task(
     source: TaskSource | None, text: str | Sequence[str] | None, labels: Iterable[str] | None
 ) -> Task:
-    """The task that is named, or else one with the `text` columns as inputs and the `labels` as classes."""
+    """Loads the task that is named, or else makes one with the inputs `text` and the classes `labels`."""
     if (source is None) == (text is None) or (source is not None and labels is not None):
         raise IclError("Give either --task, or --text with the input columns and --labels with the classes.")
     task = _plain_task(text, labels) if source is None else load_task(source)
@@ -91,7 +91,10 @@ def create_bank(path: Path, task: Task, imported: ImportedPool, embedder: Embedd
 
 
 def replace_pool(store: BankStore, source: Source, embedder: Embedder) -> None:
-    """The bank keeps its answers. Labels in the new pool count only for examples that have none."""
+    """Makes `source` the bank's pool, and deletes the old pool's files.
+
+    The bank keeps its answers. Labels in the new pool count only for examples that have none.
+    """
     old = store.manifest.pool
     imported = import_pool(source, store.task, old.id_column, old.label_column, store.state.known())
     _write_pool(

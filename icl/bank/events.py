@@ -1,4 +1,8 @@
-"""What can happen to a bank's examples, and the state that those events add up to."""
+"""What can happen to a bank's examples, and the state that those events add up to.
+
+Examples are offered for labelling in rounds. The hold-out is a random sample that is labelled only to
+estimate accuracy. The other labelled examples are the demonstrations.
+"""
 
 from dataclasses import dataclass
 
@@ -91,7 +95,7 @@ class LabelState:
         return example.key not in self.labels and example.key not in self.skipped
 
     def labelled(self, *, holdout: bool = False) -> list[Demonstration]:
-        """The demonstrations, or else the labelled examples of the hold-out."""
+        """Returns the demonstrations, or with `holdout` only the labelled examples of the hold-out."""
         return [
             Demonstration(example, self.labels[key])
             for key, example in self._answered.items()
@@ -103,6 +107,6 @@ class LabelState:
         return list({example.id: example for example in (*self._offered, *self._answered.values())}.values())
 
     def pending(self, *, with_holdout: bool = True) -> list[Example]:
-        """The known examples that are open. Each text comes once."""
+        """Returns the `known` examples that are neither labelled nor skipped. Each text comes once."""
         by_text = {example.key: example for example in self.known() if self.is_open(example)}
         return [example for key, example in by_text.items() if with_holdout or key not in self.holdout]

@@ -18,13 +18,17 @@ from icl.data.spreadsheet import FORMULA_STARTS, from_spreadsheet_text
 FORMULA_ERROR = re.compile(r"#(N/A|(NAME|NOM)\?|[A-Z/0]+!)|Err:\d+")
 #: Nothing but digits, punctuation, short month names, am or pm, and the T of an ISO timestamp.
 _DATE_LIKE = re.compile(r"(?:[\d\W_]|jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec|[ap]m|(?<=\d)t)+", re.I)
-#: An edited text still counts as the same if its first COMPARED_CHARACTERS are this similar to the original's.
+#: An edited text counts as the same if its first COMPARED_CHARACTERS are this similar to the original's.
 MIN_SIMILARITY = 0.8
 COMPARED_CHARACTERS = 300
 
 
 class ExampleMatcher:
-    """`known` are the examples that the bank has offered or has answers for. They come before the pool's."""
+    """Matches submitted answers to examples, and notes each repair that this took.
+
+    `known` are the examples that the bank has offered or has answers for. They take priority over the `pool`,
+    which is all the texts that it picks from.
+    """
 
     def __init__(self, known: Sequence[Example], pool: Sequence[Example]) -> None:
         self._by_id = {example.id: example for example in (*pool, *known)}
@@ -40,7 +44,7 @@ class ExampleMatcher:
         self._repairs: dict[str, list[str]] = {}
 
     def match(self, submission: Submission) -> Example:
-        """The example, which is a new one if the answer has no id and an unknown text."""
+        """Returns the example that the answer is for. An unknown text without an id makes a new one."""
         as_written = Example("", submission.fields if any(submission.fields.values()) else {})
         if submission.exact and submission.id in self._by_id:
             return self._by_id[submission.id]
@@ -81,7 +85,7 @@ class ExampleMatcher:
         fields: Mapping[str, str],
         explains_text: Callable[[str, str], bool],
     ) -> Example:
-        """For an answer whose text is absent, or is not exactly that of its id."""
+        """Finds the example for an answer whose text is absent, or is not exactly that of its id."""
         number = parse_number(submission.id)
         same_number = (
             [] if number is None else [e for e in self._by_numeric_id.get(number, []) if e is not with_id]
@@ -136,6 +140,7 @@ def _spreadsheet_could_turn(original: str, saved: str) -> bool:
 
 
 def _is_retyped(original: str, saved: str) -> bool:
+    """Whether the texts differ only in spacing, or in how a spreadsheet read the cell."""
     return normalize_text(original) == normalize_text(saved) or _spreadsheet_could_turn(original, saved)
 
 

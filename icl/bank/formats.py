@@ -1,4 +1,7 @@
-"""The schemas of a bank's JSON files, and reading and writing them."""
+"""The schemas of a bank's JSON files, and reading and writing them.
+
+An example's `fields` are its input texts, by column name. A `place` is a file or a line, for messages.
+"""
 
 import json
 from datetime import UTC, datetime
@@ -42,7 +45,7 @@ class PoolRecord(_Stored):
 
 
 class Manifest(_Stored):
-    """bank.json. Format 1 has no `pipeline`, so all of those options are off."""
+    """The content of bank.json. Format 1 has no `pipeline`, so all of those options are off."""
 
     format: int
     task: Task
@@ -90,7 +93,10 @@ class LogLine(Item):
 
 
 class RoundRecord(_Stored):
-    """rounds/NNN.json. `remaining` counts the picks that the method makes only once these are labelled."""
+    """The content of rounds/NNN.json: one batch of examples that was offered for labelling.
+
+    `remaining` counts the picks that the method makes only once these are labelled.
+    """
 
     method: str
     settings: dict[str, object] = {}

@@ -20,7 +20,7 @@ def import_labels(
     known: Sequence[Example],
     load_pool: Callable[[], Sequence[Example]],
 ) -> list[Label | Skip]:
-    """One event for each text, or an error that lists what is wrong.
+    """Returns one event for each text, or raises an error that lists what is wrong.
 
     `known` are the examples that the bank has offered or has answers for. The pool is loaded only if some
     answer is for another example. The events are in the bank's order, so sorting a sheet changes nothing.

@@ -37,11 +37,12 @@ def read_submissions(
 
 
 def by_id(example_id: object, label: object) -> Submission:
+    """Makes the submission for an id and a label that were passed in a call."""
     return Submission(f"id {as_text(example_id)!r}", as_text(example_id), {}, as_text(label), exact=True)
 
 
 def as_text(value: object) -> str:
-    """An id or a label as text. A number is spelt as a table would spell it, and a list or dict as JSON."""
+    """Turns an id or a label into text: a number as a table would spell it, and a list or dict as JSON."""
     value = plain_numbers(value)
     if isinstance(value, str):
         return value
@@ -70,7 +71,10 @@ def _from_series(series: Any, task: Task, pool: PoolRecord) -> list[Submission]:
 
 
 def _from_table(table: Any, task: Task, pool: PoolRecord) -> list[Submission]:
-    """A row is matched by its id, and its text is checked. A table without ids is matched by its texts."""
+    """Reads an answer from each row that has a label.
+
+    A row is matched by its id, and its text is checked. A table without ids is matched by its texts.
+    """
     id_columns = [name for name in (pool.id_column, "id") if name]
     label_columns = [name for name in ("label", pool.label_column, task.output) if name]
     submissions = []

@@ -47,7 +47,10 @@ def _add_text_area(view: ElementTree.Element, attributes: dict[str, str], task: 
 
 
 def write_tasks(store: BankStore, path: Path) -> int:
-    """Writes the pending examples, and the labelled ones as finished tasks. The config goes beside them."""
+    """Writes the pending examples, and the labelled ones as finished tasks. Returns how many it wrote.
+
+    The labelling config goes into a file beside them.
+    """
     keys = _data_keys(store.task)
     control = _answer_control(store.task)
 
@@ -100,7 +103,7 @@ def is_export(path: Path) -> bool:
 
 
 def read_export(path: Path, task: Task) -> Iterator[Submission]:
-    """The answers in an export of either of Label Studio's formats: JSON, or the flat JSON-MIN."""
+    """Yields the answers in an export of either of Label Studio's formats: JSON, or the flat JSON-MIN."""
     with reading(path):
         text = path.read_text(encoding="utf-8-sig")
     try:

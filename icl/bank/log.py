@@ -12,7 +12,10 @@ from icl.core.files import reading, stored_bytes, writing
 
 
 def read_log(path: Path) -> Iterator[tuple[str, LogLine]]:
-    """Each line with its place. A last line that a crash cut short is ignored: its call never returned."""
+    """Yields each line after its place, which is the file and line number for messages.
+
+    A last line that a crash cut short is ignored: its call never returned.
+    """
     with reading(path):
         content = stored_bytes(path)
         lines = content[: _length_of_complete_lines(content)].decode("utf-8-sig").split("\n")
@@ -46,7 +49,10 @@ def append_log(path: Path, lines: Sequence[LogLine]) -> None:
 
 
 def _length_of_complete_lines(content: bytes) -> int:
-    """The last line is complete if it is valid JSON, since an editor may save it without a line break."""
+    """Returns how many bytes the complete lines take.
+
+    The last line is complete if it is valid JSON, since an editor may save it without a line break.
+    """
     start = content.rfind(b"\n") + 1
     try:
         json.loads(content[start:])

@@ -1,4 +1,7 @@
-"""The files in which a bank keeps its pool, and the parts of it that prediction needs."""
+"""The files in which a bank keeps its pool, and the parts of it that prediction needs.
+
+The pool is the unlabelled texts that the bank picks from.
+"""
 
 import gzip
 import json
@@ -18,7 +21,10 @@ from icl.tasks.task import Task
 
 
 class PoolFiles:
-    """Their names hold the pool's digest, so a replacement pool's files can be written beside them."""
+    """Reads and writes the files of one pool.
+
+    Their names hold the pool's digest, so a replacement pool's files can be written beside them.
+    """
 
     def __init__(self, bank: Path, record: PoolRecord) -> None:
         self._bank = bank
@@ -69,7 +75,7 @@ class PoolFiles:
         write_atomic(self.smoother, save(smoother.arrays))
 
     def read_smoother(self, dimensions: int) -> Smoother | None:
-        """None if the file is missing or damaged."""
+        """Returns the stored smoother, or None if its file is missing or damaged."""
         try:
             return Smoother.stored(load_file(self.smoother), dimensions)
         except (OSError, SafetensorError, ValueError):
@@ -79,7 +85,7 @@ class PoolFiles:
         write_atomic(self.calibration_inputs, "".join(_json_lines(examples)))
 
     def read_calibration_inputs(self, task: Task) -> list[Example]:
-        """Empty if the file is missing or damaged."""
+        """Returns the examples that `calibrate` asks about, or none if their file is missing or damaged."""
         try:
             items = map(Item.model_validate_json, self.calibration_inputs.read_bytes().splitlines())
             return [item.example(task, self.calibration_inputs) for item in items]

@@ -1,4 +1,7 @@
-"""Reads a user's table as a bank's pool: gives each row an id, and takes the labels that it has."""
+"""Reads a user's table as a bank's pool: gives each row an id, and takes the labels that it has.
+
+The pool is the texts that the bank picks from. `Example.key` is the same for copies of a text.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,7 +36,9 @@ def import_pool(
     label_column: str | None,
     known: Sequence[Example] | None = None,
 ) -> ImportedPool:
-    """A column given as None is looked for under its usual name, and one given as "" is not read.
+    """Reads the table's examples, and any labels in it.
+
+    A column given as None is looked for under its usual name, and one given as "" is not read.
 
     `known` is None for a new bank. For a replacement pool it holds the bank's examples, whose ids are taken.
     """
@@ -90,7 +95,10 @@ def _find_id_problem(rows: Sequence[ExampleRow], column: str) -> str | None:
 
 
 def _with_ids(rows: Sequence[ExampleRow], column: str, known: Sequence[Example]) -> list[ExampleRow]:
-    """Ids come from the column, or else from the texts. One that a `known` example has gets a suffix."""
+    """Gives each row an id, from the column or else from its text.
+
+    An id that a `known` example has for another text gets a suffix.
+    """
     text_by_id = {example.id: example.key for example in known}
     result = []
     suffixed = []

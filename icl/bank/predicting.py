@@ -13,7 +13,7 @@ from icl.tasks.reading import read_examples
 from icl.tasks.task import Task
 
 ROWS_AT_ONCE = 1024
-#: By the flag of a prediction that each is about.
+#: The notice for the first prediction that has each of these flags set.
 _NOTICES = {
     "cut_off": "Outputs are cut off, the first at id {}. Allow more: --set max_new_tokens=N.",
     "shortened": "Queries are shortened to fit the context, the first at id {}.",
@@ -22,7 +22,7 @@ _OUTPUT_COLUMNS = ("output", "status", "probability", "probabilities", "demonstr
 
 
 def read_queries(source: Source, task: Task, id_column: str | None) -> Iterator[Example]:
-    """A row without an id gets its number, from 1."""
+    """Yields each row of the table as a query. A row without an id gets its number, from 1."""
     id_column = id_column or "id"
     for example, _, cells in read_examples(source, task, optional=[id_column], split="test"):
         yield Example(cells.get(id_column) or example.id, example.fields)
@@ -41,7 +41,7 @@ def prediction_columns(task: Task, with_prompt: bool) -> dict[str, object]:
 def prediction_rows(
     predictor: Predictor, queries: Iterable[Example], with_prompt: bool
 ) -> Iterator[dict[str, Any]]:
-    """One row for each query, in order."""
+    """Predicts in batches, and yields one row for each query, in order."""
     if with_prompt and not predictor.gives_prompts:
         raise IclError("Only a language model has a prompt to show.")
     stream = iter(queries)

@@ -23,7 +23,10 @@ def task_with_classes(task: Task, names: Sequence[str]) -> Task:
 def record_submissions(
     store: BankStore, submissions: Sequence[Submission], new_classes: Sequence[str], *, report_replaced: bool
 ) -> Recorded:
-    """With `report_replaced`, a notice lists the earlier labels that these answers replace."""
+    """Checks the answers and stores them, all or none.
+
+    With `report_replaced`, a notice lists the earlier labels that these answers replace.
+    """
 
     def load_pool() -> list[Example]:
         files = PoolFiles(store.path, store.manifest.pool)

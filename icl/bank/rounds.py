@@ -1,4 +1,7 @@
-"""Picks a bank's next round of examples to label, and writes its sheet."""
+"""Picks a bank's next round of examples to label, and writes its sheet.
+
+The pool is the texts to pick from. The hold-out is a random sample of it, for estimating accuracy.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -48,7 +51,7 @@ class RoundRequest:
 
 
 def load_selecting_learner(store: BankStore, request: RoundRequest) -> Learner | None:
-    """The learner that the method asks, or None if it asks none."""
+    """Loads the learner that the method consults. Returns None if the method uses no model."""
     method = request.method
     model = request.model
     if not request.selector.needs_model:
@@ -99,7 +102,10 @@ def run_round(store: BankStore, pool: StoredPool, request: RoundRequest, learner
 def _selection_state(
     store: BankStore, pool: StoredPool, request: RoundRequest, learner: Learner | None
 ) -> SelectionState:
-    """Pending examples count as labelled, so that new picks keep away from them too."""
+    """Describes the bank to a selector, in rows of the pool.
+
+    Pending examples count as labelled, so that new picks keep away from them too.
+    """
     row_of = pool.row_by_text
     labels = {row_of[demo.example.key]: demo.output for demo in store.state.labelled()}
     pending = [row_of[example.key] for example in store.state.pending(with_holdout=False)]

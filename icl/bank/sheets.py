@@ -18,9 +18,10 @@ ICL_ID = "icl_id"
 class Submission(NamedTuple):
     """One answer as it was handed in, before it is matched to an example or checked."""
 
+    #: Where it came from, for messages, such as a file and line.
     place: str
     id: str
-    #: Empty unless every input came with the answer.
+    #: The input texts by column name. Empty unless every input came with the answer.
     fields: dict[str, str]
     label: str
     skipped: bool = False
@@ -34,7 +35,7 @@ def write_sheet(path: Path, task: Task, examples: Sequence[Example]) -> None:
 
 
 def read_sheet(path: Path, task: Task) -> list[Submission]:
-    """The rows that have a label."""
+    """Reads an answer from each row that has a label."""
     submissions = []
     for _, place, cells in read_rows(path, ["id", "label"], [ICL_ID, *task.inputs]):
         if label := cells["label"]:

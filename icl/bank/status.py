@@ -1,4 +1,7 @@
-"""Measures whether a bank's labels are enough: its classes, coverage, doubtful labels and accuracy."""
+"""Measures whether a bank's labels are enough: its classes, coverage, doubtful labels and accuracy.
+
+Accuracy is estimated on the hold-out, a labelled random sample of the pool that no model learns from.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -90,7 +93,7 @@ class Status:
 
 
 def bank_status(store: BankStore, pool: StoredPool, model: str | None, learner: Learner | None) -> Status:
-    """`learner`, whose name is `model`, is scored on the hold-out."""
+    """Measures the bank. If a `learner` is given, it is scored on the hold-out under the name `model`."""
     state = store.state
     options = store.manifest.pipeline
     labelled = LabelledSet(
@@ -140,7 +143,7 @@ def _disagreements(labelled: LabelledSet) -> list[dict[str, Any]]:
 
 
 def _estimate(store: BankStore, labelled: LabelledSet, model: str | None, learner: Learner) -> dict[str, Any]:
-    """The score on the hold-out. Chosen examples are not a random sample, so they cannot give one."""
+    """Scores the learner on the hold-out. Chosen examples would not do: they are no random sample."""
     holdout = store.state.labelled(holdout=True)
     learner.check(store.task)
     predictions = predict_test_rows(learner.fit(labelled), [row.example for row in holdout])

@@ -49,9 +49,9 @@ class BankStore:
 
     @contextmanager
     def locked(self, purpose: str = "write") -> Iterator[None]:
-        """Holds the lock for one purpose, and refreshes.
+        """Takes the bank's lock for the block, and reads any files that have changed.
 
-        Selecting has its own, so that labelling can go on.
+        Each `purpose` has a lock of its own, so that labelling can go on while another process selects.
         """
         # These refuse a link that leads out of the bank.
         for name in self.log.name, "rounds":
@@ -90,7 +90,7 @@ class BankStore:
         return self.path / "rounds" / f"{max(taken, default=0) + 1:03}.csv"
 
     def _effect(self, answer: Answer) -> str:
-        """The field of `Recorded` that counts this answer."""
+        """Returns the name of the field of `Recorded` that counts this answer."""
         if answer == self.state.current_answer(answer.example):
             return "unchanged"
         if isinstance(answer, Skip):

@@ -27,7 +27,10 @@ OBJECT_PREFIX = "object:"
 
 
 def describe_embedder(embedder: Embedder, examples: Sequence[Example]) -> EmbedderRecord:
-    """The record for a new bank. An object's vectors of the `examples` go into the cache."""
+    """Makes the record of a new bank's embedder.
+
+    If the embedder is a Python object, this also caches its vectors of the `examples` on the disk.
+    """
     if embedder.identity:
         return EmbedderRecord(name=embedder.name, revision=embedder.identity)
     # Nothing says what is inside an object, so its vectors are cached for this bank alone.

@@ -1,4 +1,4 @@
-"""A bank's pool, whose parts are read from the bank's files and not computed."""
+"""Serves a bank's pool, the texts that it picks from, out of the bank's files instead of computing it."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,9 +20,10 @@ from icl.retrieval.space import EmbeddingSpace
 
 
 class StoredPool(TextPool):
-    """Prediction reads only small files, so the pool's own rows can be deleted before a bank is shipped.
+    """A pool whose parts are read from the bank's files.
 
-    If one of those files is missing or damaged, it is made again from the rows.
+    Prediction reads only small files, so the pool's own rows can be deleted before a bank is shipped. If one
+    of those files is missing or damaged, it is made again from the rows.
     """
 
     def __init__(self, store: BankStore, embedder: Embedder) -> None:
@@ -49,7 +50,7 @@ class StoredPool(TextPool):
 
     @cached_property
     def row_by_text(self) -> dict[str, int]:
-        """The first row of each `Example.key`."""
+        """The first row that has each text, by `Example.key`."""
         return {example.key: int(row) for example, row in zip(self.examples, self.first_copy, strict=True)}
 
     @cached_property
@@ -89,7 +90,7 @@ class StoredPool(TextPool):
 
 
 class ServingPool(StoredPool):
-    """For applications: the demonstrations' vectors come from the bank, and queries fill no cache."""
+    """A pool for serving predictions. Demonstrations' vectors are stored, and queries' are not cached."""
 
     def __init__(self, store: BankStore, embedder: Embedder) -> None:
         super().__init__(store, embedder)
@@ -102,7 +103,7 @@ class ServingPool(StoredPool):
                 _ = self.calibration_inputs
 
     def _embedder_with_stored_vectors(self) -> Embedder:
-        """Also adds the vectors of any new demonstrations to vectors.safetensors."""
+        """Adds any new demonstrations to vectors.safetensors, and returns an embedder that has them all."""
         path = self._store.path / "vectors.safetensors"
         keys = {
             demo.example.text: self.embedder.key(demo.example.text) for demo in self._store.state.labelled()

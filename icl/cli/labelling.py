@@ -47,13 +47,13 @@ class _TextInput:
         self._console = console
 
     def show_options(self, *, requested: bool) -> None:
-        """Free text has none."""
+        """Shows the possible answers. Free text has none."""
 
     def interpret(self, typed: str) -> _Action:
         return self._slash_command(typed) or _Action("label", typed[1:] if typed.startswith("//") else typed)
 
     def _slash_command(self, typed: str) -> _Action | None:
-        """None unless the line starts with a slash and a word. A command may be shortened, as in /s."""
+        """Reads a command such as /skip, or /s for short. Returns None if the line is no command."""
         word, _, rest = typed.partition(" ")
         if not re.fullmatch("/[a-z]+", word, re.I):
             return None
@@ -98,7 +98,7 @@ class _ClassInput(_TextInput):
 
     @property
     def _has_numbered_menu(self) -> bool:
-        """Not if a class is itself a number, since a menu's numbers would be taken for it."""
+        """Whether menus are numbered. They are not if a class is itself a number, to avoid a mix-up."""
         return self._bank.task.output_type.is_class_position("0")
 
     def _show_menu(self, classes: Sequence[str]) -> None:

@@ -135,6 +135,6 @@ def write_json(path: Path, content: object) -> None:
 
 
 def folder_or_name(name: str, base: Path) -> str:
-    """The absolute path of the folder `name`, taken from `base`. If there is none, the name, as a hub id."""
+    """Returns the absolute path of the folder `name` in `base`, or else `name` itself, as a hub id."""
     path = base / user_path(name)
     return str(path.absolute()) if name and path.is_dir() else name

@@ -52,7 +52,11 @@ _FIRST_KEYS = {
 
 
 def part_identity(cls: type, table: Mapping[str, Entry], kind: str) -> str:
-    """For a class in the name table, its name and version, wherever its file is. Else `class_identity`."""
+    """Returns the identity of a method's, learner's or retriever's class.
+
+    A built-in class goes by its name and version in `table`, so its file can move. Any other gets its
+    `class_identity`.
+    """
     for name, entry in table.items():
         if entry.target == f"{cls.__module__}:{cls.__qualname__}":
             first_key = _FIRST_KEYS[kind].get(name) if entry.version == 1 else None
@@ -61,7 +65,7 @@ def part_identity(cls: type, table: Mapping[str, Entry], kind: str) -> str:
 
 
 def class_identity(cls: type) -> str:
-    """A user's class or function by its import path and a hash of its code."""
+    """Identifies a class or function by its import path, and a user's also by a hash of its code."""
     path = f"{cls.__module__}:{cls.__qualname__}"
     if cls.__module__.startswith("icl."):
         return path

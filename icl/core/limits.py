@@ -1,4 +1,7 @@
-"""Limits on the size of inputs. Each is well above what real work needs; docs/limits.md lists them."""
+"""Limits on the size of inputs. Each is well above what real work needs; docs/limits.md lists them.
+
+A `place` is what an error message points to, such as a file and line.
+"""
 
 from collections.abc import Iterable
 from pathlib import Path

@@ -27,9 +27,9 @@ class RecordList(list[Record]):
 
 
 def html_table(rows: Sequence[Mapping[str, object]], caption: str = "", total: int | None = None) -> str:
-    """The first rows as an HTML table, with all text escaped.
+    """Formats the first rows as an HTML table, with all text escaped.
 
-    `total` counts rows that were not passed too.
+    `total` is the full number of rows, if only some were passed.
     """
     from html import escape
 

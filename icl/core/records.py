@@ -55,7 +55,7 @@ class Example:
 
     @cached_property
     def key(self) -> str:
-        """Equal for examples with the same text, whatever their ids."""
+        """The normalised text, by which copies are recognised whatever their ids."""
         return "\n".join(map(normalize_text, self.fields.values()))
 
     def as_row(self) -> dict[str, Any]:

@@ -63,7 +63,7 @@ def construct(subject: str, cls: Callable[..., T], /, *arguments: object, **sett
 def build(
     source: object, table: Mapping[str, Entry], kind: str, base: type[Any], settings: Mapping[str, Any]
 ) -> Any:
-    """An instance of `base`: `source` itself, or one that is made from its name and the settings."""
+    """Returns `source` if it is an instance of `base`, and otherwise makes one from its name and settings."""
     if isinstance(source, base):
         require_no_settings(source, settings)
         return source
@@ -84,7 +84,7 @@ def require_no_settings(instance: object, settings: Mapping[str, Any]) -> None:
 
 
 def name_of(source: object) -> str:
-    """What to call a part in results and messages: the name that it was given by, or its class's."""
+    """Returns the name that results and messages use for a method, model or retriever."""
     if isinstance(source, str):
         return source
     return str(getattr(source, "display_name", None) or getattr(source, "__name__", type(source).__name__))

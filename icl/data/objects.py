@@ -14,7 +14,7 @@ _EXPECTED = "Pass a file's path, a DataFrame, a datasets.Dataset, or a list of t
 
 
 def is_instance(value: object, library: str, name: str) -> bool:
-    """`isinstance` without the slow import: a library that is not imported has made no object."""
+    """Does `isinstance` without a slow import. If the library is not imported, the value cannot be its."""
     return library in sys.modules and isinstance(value, getattr(sys.modules[library], name, ()))
 
 
@@ -29,7 +29,7 @@ def object_name(table: object) -> str:
 
 
 def read_object(table: Any, columns: Columns) -> Iterator[Row]:
-    """Every row, empty ones too. A message gives a row's position from 0, as in `list[3]`."""
+    """Yields every row, empty ones too. Messages give a row's position from 0, as in `list[3]`."""
     name = object_name(table)
     if is_instance(table, "datasets", "Dataset"):
         return read_dataset(table, name, columns)
@@ -47,7 +47,10 @@ def read_object(table: Any, columns: Columns) -> Iterator[Row]:
 
 
 def _frame_columns(frame: Any) -> list[tuple[object, Any]]:
-    """A named index counts as a column, so that `frame.set_index("id")` keeps its ids."""
+    """Returns the name and the values of each column.
+
+    A named index counts as a column, so that `frame.set_index("id")` keeps its ids.
+    """
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     return [*((name, frame.index.get_level_values(name)) for name in levels), *frame.items()]
 

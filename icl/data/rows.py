@@ -26,7 +26,7 @@ class Row(NamedTuple):
 
 
 class Columns(NamedTuple):
-    """The columns to read. Letter case and spacing count only to tell two columns apart."""
+    """The names of the columns to read. Letter case and spacing matter only to tell two apart."""
 
     required: Sequence[str]
     optional: Sequence[str] = ()

@@ -103,13 +103,16 @@ class LinearPredictor(_EmbeddingPredictor):
         return predictions
 
     def model_outputs(self, queries: Sequence[Example]) -> ModelOutputs:
-        """As with other trained models, a labelled row is predicted by the model that was trained on it."""
+        """Returns the probabilities and embeddings, with no demonstration left out.
+
+        As with other trained models, a labelled row is predicted by the model that was trained on it.
+        """
         return ModelOutputs(
             self._probability_matrix(queries, self.predict(queries)), self.space.embed(queries)
         )
 
     def _train(self, left_out: int | None) -> tuple[Any, Any]:
-        """The classes that have labels, and the model. That is None if there are fewer than two."""
+        """Returns the classes that have labels, and their model, which is None for under two classes."""
         from sklearn.linear_model import LogisticRegression
 
         kept = np.arange(len(self._classes)) != left_out

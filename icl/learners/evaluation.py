@@ -1,4 +1,4 @@
-"""Predicts for test rows without leaking their labels. A study's cells and a bank's hold-out both use it."""
+"""Predicts for test rows without leaking their labels. Studies and banks' estimates of accuracy use it."""
 
 from collections.abc import Sequence
 from itertools import zip_longest
@@ -10,7 +10,7 @@ from icl.learners.predictor import Predictor
 def predict_test_rows(
     predictor: Predictor, queries: Sequence[Example], dialogues: Sequence[str] | None = None
 ) -> list[Prediction]:
-    """A prediction for each row, made without the demonstration that has the row's own text.
+    """Predicts for each row, without using the demonstration that has the row's own text.
 
     If each row's dialogue is given, a turn sees the state that was predicted for the turn before it.
     """

@@ -107,7 +107,7 @@ class FewShotPredictor(Predictor):
         return map(partial(read, self.task), queries, replies)
 
     def _stop_strings(self) -> list[str]:
-        """What ends a reply. A chat model ends its own turn, but a plain one would write the next example."""
+        """Returns the strings that end a reply. Without them, a plain model would write the next example."""
         if self._prompting.renderer.chat:
             return []
         verbalize = self.task.output_type.verbalize

@@ -14,7 +14,10 @@ Blend = Annotated[
 
 
 class InferenceOptions(BaseModel):
-    """All are off in a study. A bank stores its own defaults, and a learner's settings override either."""
+    """Says which of the three options are on.
+
+    All are off in a study. A bank stores its own defaults, and a learner's settings override either.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 

@@ -36,7 +36,7 @@ class LabelledSet:
 
 
 class LabelSource(Protocol):
-    """A bank, which the learners cannot import."""
+    """Anything that gives a `LabelledSet`. It stands for `Bank`, which this layer cannot import."""
 
     def labelled_set(self) -> LabelledSet: ...
 

@@ -62,7 +62,7 @@ class Predictor(ABC):
 
     @cached_property
     def space(self) -> EmbeddingSpace:
-        """Where it embeds queries. A predictor that never asks for it does not have the pool embedded."""
+        """The space that queries are embedded in. It is made on first use, since that embeds the pool."""
         return self._labelled_set.space
 
     def __repr__(self) -> str:

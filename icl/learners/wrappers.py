@@ -21,7 +21,7 @@ MIN_PROBABILITY = 1e-4
 
 
 def adjusted(predictor: Predictor, labelled: LabelledSet, options: InferenceOptions) -> Predictor:
-    """The predictor, inside the wrappers that the options turn on."""
+    """Wraps the predictor in `Calibrated` and `Blended`, as far as the options turn them on."""
     if not (options.calibrate or options.blend):
         return predictor
     knn = NearestNeighbours(smooth=options.smooth).fit(labelled) if labelled.demonstrations else None
@@ -61,9 +61,9 @@ class PredictorWrapper(Predictor):
 
 
 class Blended(PredictorWrapper):
-    """Mixes the probabilities with those of `knn`, which gets the `share`.
+    """Mixes a model's probabilities with those of `knn`, which get the weight `share`.
 
-    A row without any is left as it is.
+    A prediction without probabilities is left as it is.
     """
 
     def __init__(self, inner: Predictor, labelled: LabelledSet, knn: Predictor, share: float) -> None:

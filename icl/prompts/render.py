@@ -8,7 +8,10 @@ from icl.tasks.task import Task
 
 
 class Renderer:
-    """`generating` is whether the model writes its answer. Otherwise the possible answers are scored."""
+    """Words the prompts of one task, and the answers that a model scores after them.
+
+    `generating` is whether the model writes its answer. Otherwise the possible answers are scored.
+    """
 
     def __init__(self, task: Task, *, chat: bool = False, generating: bool = False) -> None:
         self.task = task
@@ -55,7 +58,10 @@ class Renderer:
         return self._answer_prefix + answer + self._answer_suffix
 
     def _start_of_next_example(self) -> str:
-        """The separator with the word after it, since alone at a text's end it is tokenised differently."""
+        """Returns the separator with the next example's first word.
+
+        At the very end of a text, the separator alone would be tokenised differently.
+        """
         separator = self.task.separator
         opening = (self.task.template or self._question(self.task.placeholder)).partition("{")[0]
         if first_word := re.match(r"\s*(\w+|\S+)", opening):

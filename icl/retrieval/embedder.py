@@ -53,7 +53,10 @@ class Embedder:
         self._loaded: list[Encoder] = []
 
     def embed(self, texts: Sequence[str]) -> Vectors:
-        """A raw vector for each text. Shards are cached as they are done, so a stopped run loses little."""
+        """Returns each text's vector, not yet centred.
+
+        Shards are cached as they are done, so a stopped run loses little.
+        """
         first_row: dict[str, int] = {}
         sources = np.array([first_row.setdefault(text, row) for row, text in enumerate(texts)], dtype=np.intp)
         result: Vectors | None = None
@@ -71,7 +74,7 @@ class Embedder:
         return result
 
     def key(self, text: str) -> str:
-        """What the text's vector is stored under."""
+        """Returns the cache key of the text's vector."""
         return digest(self.identity, text)
 
     def vectors_digest(self, texts: Sequence[str]) -> str:
@@ -79,7 +82,10 @@ class Embedder:
         return hashlib.sha256(self.embed(texts).data).hexdigest()[:32]
 
     def identified_as(self, identity: str, texts_to_keep: Sequence[str] = ()) -> Self:
-        """A copy that caches on the disk under `identity`. The caller has made sure that it is this one's."""
+        """Returns a copy that caches on the disk under `identity`, and caches `texts_to_keep` there now.
+
+        The caller must have checked that the identity belongs to this encoder.
+        """
         other = copy.copy(self)
         other.identity = identity
         other._cache = Cache("embeddings")

@@ -78,7 +78,7 @@ class _UserObject(EncoderSource):
 
 
 def find_encoder(spec: EncoderSpec, revision: str | None = None, folder: Path = Path()) -> EncoderSource:
-    """A relative path is taken from `folder`."""
+    """Returns the source of the encoder that `spec` names. A relative path is taken from `folder`."""
     if isinstance(spec, str | os.PathLike):
         name = folder_or_name(os.fspath(spec).removeprefix("hf:"), folder)
         return _UserClass(name) if names_class(name) else _Checkpoint(name, revision)

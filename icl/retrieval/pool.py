@@ -1,4 +1,4 @@
-"""The unlabelled pool, as both selectors and learners see it: its texts, vectors and graph, and no labels."""
+"""The pool: the unlabelled texts that examples are picked from, with their vectors and neighbour graph."""
 
 import heapq
 from collections.abc import Hashable, Iterable, Sequence
@@ -121,7 +121,7 @@ class TextPool(Pool):
 
 
 def sample_by_hash(examples: Sequence[Example]) -> list[Example]:
-    """The distinct texts with the lowest hashes: a random sample that the order of the rows cannot change."""
+    """Samples the distinct texts with the lowest hashes, so that the order of the rows does not matter."""
     first_by_text = {example.key: example for example in reversed(examples)}
     return [first_by_text[key] for key in heapq.nsmallest(MAX_ANCHORS, first_by_text, key=digest)]
 

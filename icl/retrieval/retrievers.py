@@ -9,7 +9,7 @@ from icl.retrieval.retriever import Candidates, Retriever
 
 
 class SimilarRetriever(Retriever):
-    """By falling cosine to the query."""
+    """Ranks the demonstrations by their cosine to the query, the highest first."""
 
     def prepare(self, candidates: Candidates) -> None:
         self._index = SimilarityIndex(candidates.embed([demo.example for demo in candidates.demonstrations]))
@@ -19,7 +19,7 @@ class SimilarRetriever(Retriever):
 
 
 class RandomRetriever(Retriever):
-    """In a new random order for each query."""
+    """Ranks the demonstrations in a new random order for each query."""
 
     def rank(self, candidates: Candidates, queries: Sequence[Example]) -> Iterable[Iterable[int]]:
         # Seeded by the query's text and not by its position, so that its batch does not matter.
@@ -28,7 +28,7 @@ class RandomRetriever(Retriever):
 
 
 class FixedRetriever(Retriever):
-    """One random draw, cut to what fits into a prompt, so that all queries see the same demonstrations."""
+    """Gives every query the same random demonstrations, as many as fit into a prompt."""
 
     def prepare(self, candidates: Candidates) -> None:
         order = generator(candidates.seed, "retrieval").permutation(len(candidates.demonstrations))

@@ -54,7 +54,7 @@ def selection_rounds(
 
 
 def propose(selector: Selector, state: SelectionState, count: int) -> list[int]:
-    """The selector's proposal, once it is checked."""
+    """Asks the selector for its next rows, and raises if they are not valid."""
     rows = [int(row) for row in selector.propose(state, count)]
     valid = {row for row in rows if 0 <= row < len(state.pool) and state.available[row]}
     if len(valid) != len(rows) or not 0 < len(rows) <= count:
@@ -66,6 +66,7 @@ def propose(selector: Selector, state: SelectionState, count: int) -> list[int]:
 
 
 def _possible_count(count: int, state: SelectionState) -> int:
+    """Checks the count and the seed, and lowers the count to the rows that are available."""
     if not is_integer(count) or count < 0:
         raise IclError(f"The number of picks must be a whole number, 0 or more. Got {count!r}.")
     if not is_integer(state.seed):

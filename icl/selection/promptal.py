@@ -1,4 +1,4 @@
-"""The PromptAL query strategy (equations 5 to 9 of its paper), and Patron, which calibrates alike."""
+"""The PromptAL query strategy (equations 5 to 9 of its paper), and Patron, which shares its calibration."""
 
 from typing import Annotated
 

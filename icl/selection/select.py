@@ -102,7 +102,7 @@ def _table_examples(table: Any, columns: str | Sequence[str]) -> list[Example]:
 
 
 def _text_examples(items: Any) -> list[Example]:
-    """Empty if the items are not texts."""
+    """Makes an example of each text. Returns an empty list if the items are not texts."""
     rows = np.asarray(items) if hasattr(items, "__array__") else items
     is_numeric = isinstance(rows, np.ndarray) and rows.dtype.kind in "fiu"
     if is_numeric or not any(isinstance(row, str) for row in rows):

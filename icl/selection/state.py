@@ -52,7 +52,7 @@ class SelectionState:
 
     @cached_property
     def available(self) -> NDArray[np.bool_]:
-        """Of each text's copies only the first, and only if none of them is labelled or excluded."""
+        """Marks the rows that may be picked: each text's first copy, if no copy is labelled or excluded."""
         available: NDArray[np.bool_] = self.pool.first_copy == np.arange(len(self.pool))
         available[self.pool.first_copy[[*self.labelled, *self.excluded]]] = False
         available.flags.writeable = False

@@ -1,4 +1,7 @@
-"""Reads a task's examples and labels from a table. Banks and studies both read through this module."""
+"""Reads a task's examples and labels from a table. Banks and studies both read through this module.
+
+An example's `fields` are its input texts, by column name. A row's `place` locates it in messages.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -33,7 +36,7 @@ def read_examples(
 ) -> Iterator[ExampleRow]:
     """Streams every row, with the task's inputs and the `required` and `optional` columns.
 
-    `renamed` maps an input or a required column to the table's name for it. Cells go by the first name.
+    `renamed` maps an input or a required column to the table's name for it. Cells keep the task's names.
     """
     columns = {name: (renamed or {}).get(name, name) for name in (*task.inputs, *required)}
     for number, place, cells in read_rows(source, list(columns.values()), optional, split=split):
@@ -43,7 +46,7 @@ def read_examples(
 
 
 def without_empty(rows: Iterable[ExampleRow], source: Source, task: Task) -> Iterator[ExampleRow]:
-    """The rows that have any text. At the end, a notice counts the others."""
+    """Yields the rows that have any text. At the end, a notice counts the others."""
     empty_places = []
     has_text = False
     for row in rows:

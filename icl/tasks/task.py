@@ -140,14 +140,14 @@ class Task(BaseModel):
 
     @property
     def scored_unit(self) -> str | None:
-        """The column whose values each get a score.
+        """The column, such as an author's id, whose values each get a score of their own.
 
-        A dialogue is a unit too, but is not scored on its own.
+        It is None for dialogues: their `unit` only groups the turns.
         """
         return None if self.output_type.feedback_input else self.unit
 
     def updated(self, subject: str = "The task", /, **changes: object) -> Self:
-        """A copy with other keys, which is checked again. An error is reported as one in `subject`."""
+        """Returns a copy with these keys changed, and checks it. An error message starts with `subject`."""
         with validating(subject):
             return self.model_validate(dict(self.model_dump(exclude={"data"}), data=self.data, **changes))
 

@@ -18,6 +18,8 @@ DEFAULT_CONTEXT = 256
 
 
 class Tokens(NamedTuple):
+    """One input to the model: its token ids, their segment ids, and the position of its mask token."""
+
     ids: list[int]
     types: list[int] | None = None
     mask_at: int = 0
@@ -117,7 +119,7 @@ class Inputs:
         token_starts = {name: self._token_starts(text) for name, text in fields.items()}
 
         def build_with(limit: int) -> Tokens:
-            """With at most `limit` tokens of each field."""
+            """Builds the tokens from at most `limit` tokens of each field."""
             ends = {
                 name: starts[limit] if limit < len(starts) else None for name, starts in token_starts.items()
             }

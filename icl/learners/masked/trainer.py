@@ -26,7 +26,10 @@ from icl.tasks.task import Task
 
 
 class MaskedTrainer:
-    """`identity` is a hash of the backbone's weights and the settings."""
+    """Trains and opens the models of one backbone, task and set of settings.
+
+    `identity` is a hash of the backbone's weights and the settings.
+    """
 
     def __init__(self, backbone: Backbone, settings: FineTuning, task: Task, identity: str) -> None:
         self._backbone = backbone

@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 
 class ClassLabel(OutputType):
-    """A class is stored by its name. Prompts show its word, which is the name unless the task gives one."""
+    """Handles a fixed set of classes.
+
+    A class is stored by its name. Prompts show its word, which is the name unless the task gives one.
+    """
 
     is_closed = True
     has_classes = True
@@ -59,7 +62,7 @@ class ClassLabel(OutputType):
         raise IclError(f"{cell!r:.60} is not a label of {self.task.name}. {suggest(cell, self.task.labels)}")
 
     def read_annotation(self, answer: str, example: Example) -> str:
-        """Never by position: a person's 1 may mean the first class or the second."""
+        """Reads a class's name or word, never its position: a person's 1 may be the first or second."""
         if label := self.find_class(answer):
             return label
         for label in self.task.labels:
@@ -124,5 +127,5 @@ class ClassLabel(OutputType):
         return labels[labels.index(right) - 1]
 
     def identity_group(self, identity: str, gold: str) -> str:
-        """As in WILDS, each identity is crossed with the class."""
+        """Makes a group of each pair of an identity and a class, as WILDS does."""
         return f"{identity}, {gold}"

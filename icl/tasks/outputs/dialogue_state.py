@@ -16,7 +16,10 @@ Slots = dict[str, str | None]
 
 
 class DialogueState(OutputType):
-    """The whole state is stored, as a JSON object. Prompts and replies hold only the slots that change."""
+    """Handles a dialogue's state, which maps slots such as hotel-area to their values.
+
+    The whole state is stored, as a JSON object. Prompts and replies hold only the slots that change.
+    """
 
     def __init__(self, task: "Task") -> None:
         super().__init__(task)

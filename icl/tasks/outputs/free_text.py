@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class FreeText(OutputType):
-    """The task's `matching` compares an output with the gold one.
+    """Handles any text as the output. The task's `matching` says how it is compared with the gold one.
 
     With `output_as: answers` the gold output is a JSON list of accepted answers, and prompts show the first.
     """
@@ -38,7 +38,7 @@ class FreeText(OutputType):
         return self._accepted_answers(demo.output)[0]
 
     def parse_answer(self, answer: str, query: Example | None) -> str | None:
-        # A chat model may repeat the cue that the prompt ends with: its last words and colon, as in "Summary:".
+        # A chat model may repeat the cue that the prompt ends with: its last words, such as "Summary:".
         if cue := re.search(r"[\w ]+:$", self.task.template.rstrip() or "Answer:"):
             answer = answer.removeprefix(cue[0].strip()).strip()
         return answer or None

@@ -17,7 +17,7 @@ OUTPUT_TYPES: list[type[OutputType]] = [ClassLabel, MultipleChoice, DialogueStat
 
 
 def find_output_type(task: "Task") -> OutputType:
-    """Free text, unless one of the task's keys asks for another type. Raises ValueError if several do."""
+    """Returns the type that the task's keys select, or else free text. Raises ValueError for several."""
     formats = ["text", *(name for cls in OUTPUT_TYPES for name in cls.formats)]
     if task.output_as not in formats:
         raise ValueError(f"output_as: {task.output_as!r:.60} is unknown. {suggest(task.output_as, formats)}")

@@ -19,7 +19,7 @@ _CODE_FENCE = re.compile(r"(```|^`)(?:sql\w*\b)?(.*?)(?:\1|$)", re.DOTALL | re.I
 
 
 class Sql(FreeText):
-    """A study runs the queries. A bank has no databases, so it compares their text."""
+    """Handles SQL queries. A study runs them, but a bank has no databases, and so compares their text."""
 
     formats = ("sql",)
     needs_verifier = True
