@@ -225,7 +225,9 @@ def test_empty_and_mistaken_calls(bank):
     assert [one.status for one in made] == ["invalid", "ok", "invalid"]
     assert bank.prompter().parse(None) is None
     for call in bank.skip, bank.reopen, lambda label: bank.add("a text", label):
-        with pytest.raises(icl.IclError, match="are text"):
+        with pytest.raises(icl.IclError, match=r"are text or numbers. Got None"):
+            call(None)
+        with pytest.raises(icl.IclError, match=r"no id '7'|no answer for the id 7|'7' is not a class"):
             call(7)
     with pytest.raises(icl.IclError, match=r"bank\.predictor\('knn'\)"):
         icl.FewShot("knn")

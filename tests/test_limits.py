@@ -28,7 +28,7 @@ import icl
 from icl.core.files import stored_bytes
 from icl.data.tables import read_rows
 from icl.eval.stages.load import read_study
-from icl.tasks.task import load_task
+from icl.tasks.loading import load_task
 
 READERS = {
     "table": lambda path: sum(1 for _ in read_rows(str(path), ["text"])),

@@ -143,7 +143,7 @@ def test_smooth_retrieves_and_votes_by_smoothed_cosines(model, labelled):
     shown, space = labelled.demonstrations, labelled.space
     share = 1 - 14 * 3 / 150
     raw = space.embed([*map(labelled.task.example, QUERIES), *(one.example for one in shown)])
-    mixed = (1 - share) * raw + share * space.pool.smoother(raw)
+    mixed = (1 - share) * raw + share * labelled.pool.smoother(raw)
     cosines = cosine_similarity(mixed[: len(QUERIES)], mixed[len(QUERIES) :])
     marks = np.array([[one.output == label for label in labelled.task.labels] for one in shown])
     votes = table(NearestNeighbours(smooth=True).fit(labelled))

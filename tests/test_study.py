@@ -236,8 +236,8 @@ def test_a_name_is_text_in_a_spreadsheet(run):
         ({"models": ["test_study:Unsure"], "methods": ["votek"]}, "gives no probabilities"),
         ({"models": [{"model": "hf:openai-community/gpt2", "max_context": 9}]}, "no room for a query"),
         ({"models": [{"model": "hf:openai-community/gpt2", "max_shot": 3}]}, "Did you mean 'max_shots'"),
-        ({"data": {"train": "a", "test": "a", "columns": {"text": "Label"}}}, "both an input and the output"),
-        ({"retrieval": ["nearest"]}, "'similar', 'random' or 'fixed'"),
+        ({"data": {"train": "a", "test": "a", "columns": {"text": "Label"}}}, "both an input and the labels"),
+        ({"retrieval": ["nearest"]}, "'nearest'. Choose from: similar, random, fixed"),
     ],
 )
 def test_a_wrong_study_is_refused_before_anything_runs(run, tmp_path, keys, message):

@@ -46,7 +46,7 @@ def test_numbers_are_not_positions_when_labels_are_numbers():
 
 def test_a_misspelt_label_gets_a_suggestion(support):
     with pytest.raises(icl.IclError, match=r"line 9: 'biling' .* Did you mean 'billing'"):
-        support.read_output("biling", "line 9")
+        read_label(support, "biling", "line 9")
 
 
 @pytest.mark.parametrize("text", ['{"a": 1}', "{q}", "{{ 7*7 }}", "{% raw %}", "<script>&", "%s"])
