@@ -1,24 +1,31 @@
+import copy
+import gc
 import json
 import os
+import shutil
 import string
+from pathlib import Path
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["DO_NOT_TRACK"] = "1"
 # No test may reach a hosted API.
 os.environ.pop("OPENAI_API_KEY", None)
 os.environ.pop("OPENAI_BASE_URL", None)
+# The workers, and the processes that tests start, inherit the rest.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+# glibc keeps freed memory for reuse, which spares the models many page faults.
+os.environ.setdefault("MALLOC_MMAP_MAX_", "0")
+os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", "2000000000")
+# Otherwise each of them would compile PyTorch and transformers afresh.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
+# PyTorch and transformers are imported where they are used, since the workers start only after this file.
 import pytest
-import torch
 from bank_helpers import label_pending, make_bank
 from helpers import DEMO, DISTILROBERTA, GPT2, MINILM, support_rows
 from hypothesis import HealthCheck, settings
-from transformers import (
-    AutoConfig,
-    AutoModelForCausalLM,
-    AutoModelForMaskedLM,
-    AutoTokenizer,
-)
+from sharing import share_embedders, share_tokenizers
 
 import icl
 from icl.core.cache import Cache
@@ -29,6 +36,9 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+#: Each worker holds up to 3 GB.
+MOST_WORKERS = 4
 
 _SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 _LLAMA_LIKE = {"intermediate_size": 64, "num_key_value_heads": 2}
@@ -42,6 +52,52 @@ TINY_SETTINGS = {
     "qwen2": _LLAMA_LIKE,
     "qwen3": _LLAMA_LIKE | {"head_dim": 8},
 }
+
+
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_xdist_auto_num_workers(config):
+    """One for each core, but none for a single file or test, which would only wait for them to start."""
+    cores = yield
+    files = {Path(argument.partition("::")[0]) for argument in config.args}
+    one_file = len(files) == 1 and files.pop().is_file()
+    return 0 if one_file or cores == 1 else min(cores, MOST_WORKERS)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The libraries' objects live to the end. Walking them all would cost each closed model half a second."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("needs"):
+        program, package = mark.args
+        if not shutil.which(program):
+            problem = f"{package} is not installed: `{program}` is not on the PATH"
+            if os.environ.get("ICL_REQUIRE_PROGRAMS"):
+                pytest.fail(f"{problem}, and ICL_REQUIRE_PROGRAMS is set", pytrace=False)
+            item.add_marker(pytest.mark.skip(reason=problem))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shared_loading():
+    with pytest.MonkeyPatch.context() as patch:
+        share_embedders(patch)
+        share_tokenizers(patch)
+        yield
+
+
+@pytest.fixture
+def blank_plots(monkeypatch, request):
+    """Plots are built but not rendered, which would take most of a small study's time."""
+    if not request.node.get_closest_marker("real_plots"):
+        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -67,13 +123,18 @@ def support():
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
     """Saves a random model with GPT-2's tokenizer. Its weights are large enough for position to matter."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
     made = {}
 
     def make(kind="gpt2", *, seed=0, tokens=(), window=256, **overrides):
         key = repr((kind, seed, tokens, window, overrides))
         if key not in made:
             tokenizer = AutoTokenizer.from_pretrained(GPT2)
-            tokenizer.add_tokens(list(tokens))
+            if tokens:
+                tokenizer = copy.deepcopy(tokenizer)
+                tokenizer.add_tokens(list(tokens))
             options = _SMALL | {"initializer_range": 0.2} | TINY_SETTINGS.get(kind, {}) | overrides
             ends = {"bos_token_id": tokenizer.eos_token_id, "eos_token_id": tokenizer.eos_token_id}
             config = AutoConfig.for_model(
@@ -91,6 +152,9 @@ def tiny_model(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_masked(tmp_path_factory):
     """Saves a random masked model, with a small vocabulary of RoBERTa's kind, or with BERT's."""
+    import torch
+    from transformers import AutoConfig, AutoModelForMaskedLM, AutoTokenizer
+
     made = {}
 
     def make(kind="roberta", **overrides):
@@ -138,6 +202,17 @@ def write_study(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def light_embedder(tmp_path):
+    """For a study that runs in a process of its own, which then needs no PyTorch."""
+    (tmp_path / "letters.py").write_text(
+        "class Counts:\n"
+        "    def encode(self, texts):\n"
+        "        return [[text.count(chr(code)) for code in range(32, 127)] for text in texts]\n"
+    )
+    return "letters:Counts"
 
 
 @pytest.fixture

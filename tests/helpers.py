@@ -11,8 +11,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.request import urlopen
 
-import torch
-
 from icl.core.records import Demonstration, Example
 from icl.demo import STUDY
 from icl.learners.labelled_set import LabelledSet
@@ -60,6 +58,8 @@ def read_label(task, cell, place, example=None):
 
 def plain_logprob(model, ids, start):
     """The log-probability of ids[start:], from one plain forward pass."""
+    import torch
+
     with torch.inference_mode():
         rows = model(input_ids=torch.tensor([ids])).logits[0, start - 1 : -1].log_softmax(-1)
     return sum(row[token].item() for row, token in zip(rows, ids[start:], strict=True))

@@ -15,7 +15,10 @@ from icl.learners.masked.trainer import MaskedTrainer
 from icl.selection import uncertainty
 from icl.selection.acquisition import AcquisitionModel
 
-pytestmark = [pytest.mark.filterwarnings("ignore::icl.Notice"), pytest.mark.usefixtures("fresh_replies")]
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::icl.Notice"),
+    pytest.mark.usefixtures("fresh_replies", "blank_plots"),
+]
 
 PROTOCOL = {"initial": 8, "batch": 4, "rounds": 2}
 STRATEGIES = [
@@ -196,6 +199,7 @@ def honest_label(results):
 
 
 @pytest.mark.parametrize("scheme", ["promptal", "finetune"])
+@pytest.mark.real_plots
 def test_every_strategy_runs_on_each_trained_learner(active, trained, scheme):
     results = active(
         methods=["random", *STRATEGIES], models=[trained(scheme)], active_learning=PROTOCOL | {"rounds": 1}
@@ -236,6 +240,7 @@ def test_a_learner_that_lacks_what_a_strategy_needs_is_refused_at_once(
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.real_plots
 def test_one_model_selects_and_others_are_evaluated(active, trained, tiny, monkeypatch):
     passes = spy(monkeypatch, AcquisitionModel, "outputs")
     results = active(

@@ -17,7 +17,10 @@ from icl.core.cache import Cache
 from icl.models.api import transport
 from icl.models.api.rate_limiting import RateLimiter, retry_after
 
-pytestmark = [pytest.mark.filterwarnings("ignore::icl.Notice"), pytest.mark.usefixtures("fresh_replies")]
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::icl.Notice"),
+    pytest.mark.usefixtures("fresh_replies", "blank_plots"),
+]
 
 PRICE = {"input": 100, "output": 200}
 
@@ -135,9 +138,9 @@ def test_a_wrong_model_name_fails_at_once(server):
     assert len(server.requests) <= 4
 
 
-def test_the_key_is_checked_at_once_and_kept_nowhere(server, api, write_study, tmp_path):
+def test_the_key_is_checked_at_once_and_kept_nowhere(server, api, write_study, light_embedder, tmp_path):
     server.key = "sk-right-0123456789"
-    command = "run", write_study(models=[api()]), "--out", tmp_path / "out"
+    command = "run", write_study(models=[api()], embedder=light_embedder), "--out", tmp_path / "out"
     wrong = run_icl(*command, env=os.environ | {"OPENAI_API_KEY": "sk-wrong-0123456789"})
     assert wrong.returncode == 2
     assert "refused the API key in OPENAI_API_KEY" in wrong.stderr
@@ -246,8 +249,8 @@ def test_the_forecast_is_exact_or_says_that_it_is_a_bound(server, api, write_stu
     assert icl.forecast(study, tmp_path / "out", progress=False).models[0]["requests"] == 0
 
 
-def test_several_processes_share_one_cache(server, api, write_study, tmp_path):
-    study = write_study(models=[api()], test_size=50, seeds=[0, 1])
+def test_several_processes_share_one_cache(server, api, write_study, light_embedder, tmp_path):
+    study = write_study(models=[api()], embedder=light_embedder, test_size=50, seeds=[0, 1])
     processes = [subprocess.Popen(icl_command("run", study, "--out", tmp_path / name)) for name in "ab"]
     assert [process.wait() for process in processes] == [0, 0]
     server.requests.clear()

@@ -2,7 +2,6 @@
 
 import json
 import random
-import shutil
 import subprocess
 from xml.etree import ElementTree
 
@@ -101,7 +100,7 @@ def awkward(tmp_path):
     return bank, picked.sheet, {(key, text, labels[text]) for key, text in AWKWARD.items()}
 
 
-@pytest.mark.skipif(not shutil.which("soffice"), reason="LibreOffice is not installed")
+@pytest.mark.needs("soffice", "LibreOffice")
 @pytest.mark.parametrize("target", ["csv:Text - txt - csv (StarCalc):59,34,76", "xlsx"])
 def test_ids_and_texts_survive_libreoffice(awkward, tmp_path, target):
     bank, path, expected = awkward
@@ -252,7 +251,7 @@ def test_free_text_takes_no_formula_error_or_mistyped_command(tmp_path):
     assert [label for *_, label in contents(bank)] == ["/tmp", "/usr/bin"]
 
 
-@pytest.mark.skipif(not shutil.which("soffice"), reason="LibreOffice is not installed")
+@pytest.mark.needs("soffice", "LibreOffice")
 def test_a_formula_that_gives_nothing_is_no_label(sheet, tmp_path):
     bank, rows = sheet
     filled = [[*rows[0][:2], '=IF(1=2;"x";"")'], [*rows[1][:2], '=LOWER("LOGIN")']]

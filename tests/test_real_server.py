@@ -8,7 +8,7 @@ from helpers import SMOL_CHAT, all_rows, serving
 
 import icl
 
-pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
+pytestmark = [pytest.mark.filterwarnings("ignore::icl.Notice"), pytest.mark.usefixtures("blank_plots")]
 
 
 @pytest.fixture(scope="module")

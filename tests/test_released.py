@@ -17,7 +17,10 @@ from icl.core.cache import cache_folder
 HERE = Path(__file__).parent
 TABLES = "results", "scores", "comparisons", "model_gaps", "groups", "cells"
 
-pytestmark = [pytest.mark.filterwarnings("ignore::icl.Notice"), pytest.mark.usefixtures("fresh_replies")]
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::icl.Notice"),
+    pytest.mark.usefixtures("fresh_replies", "blank_plots"),
+]
 each_kind = pytest.mark.parametrize("kind", scenarios.TASKS)
 
 
@@ -91,6 +94,7 @@ def cells(run):
 
 
 @each_kind
+@pytest.mark.real_plots
 def test_a_study_gives_the_same_picks_prompts_predictions_and_figures(recorded, kind, tmp_path, completions):
     folder = copy_of(recorded, kind, tmp_path, without=["run"])
     results = scenarios.run_study(folder, kind)

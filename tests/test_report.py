@@ -79,7 +79,7 @@ def browse(file, scratch):
     return Page(done.stdout.decode()), {event["params"]["url"].removeprefix(origin) for event in events}
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+@pytest.mark.needs("chromium", "Chromium")
 def test_the_page_loads_nothing_and_shows_data_as_text(run, tiny, tmp_path):
     rows = [(f"{HOSTILE} {text}", label, HOSTILE) for text, label in support_rows()[:60]]
     write_table(tmp_path / "a.csv", ["text", "label", "kind"], rows)

@@ -12,7 +12,7 @@ from icl.data import wilds
 from icl.data.tables import read_rows
 from icl.tasks.loading import load_task
 
-pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
+pytestmark = [pytest.mark.filterwarnings("ignore::icl.Notice"), pytest.mark.usefixtures("blank_plots")]
 
 TEXTS = [text for text, _ in support_rows()]
 IDENTITIES = load_task("civilcomments").identities
@@ -103,6 +103,7 @@ def test_a_wrong_wilds_folder_or_split_is_named(reviews, comments):
     refused(comments, "line 3: the split is 'tset'")
 
 
+@pytest.mark.real_plots
 def test_civilcomments_has_sixteen_groups_and_a_weighted_average(comments, run):
     source = f"wilds:{comments.name}"
     results = run(

@@ -1,4 +1,3 @@
-import os
 import re
 import shutil
 import subprocess
@@ -10,12 +9,13 @@ from helpers import DEMO, accuracies, icl_command, read_csv, selections, spy, st
 from transformers import AutoModelForCausalLM
 
 import icl
+from icl.core.cache import Cache
 from icl.core.identity import class_identity
 from icl.eval import worker
 from icl.eval.stages import select
 from icl.retrieval import pool
 
-pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
+pytestmark = [pytest.mark.filterwarnings("ignore::icl.Notice"), pytest.mark.usefixtures("blank_plots")]
 
 
 class Unsure(icl.Learner):
@@ -25,6 +25,7 @@ class Unsure(icl.Learner):
         raise AssertionError("The study should have been refused.")
 
 
+@pytest.mark.real_plots
 def test_the_grid_shares_its_work(run, tiny, monkeypatch):
     loads = spy(monkeypatch, AutoModelForCausalLM, "from_pretrained")
     graphs = spy(monkeypatch, pool, "nearest_neighbours")
@@ -91,17 +92,16 @@ def test_seeds_redraw_the_pool_but_not_the_test_rows(run):
     assert first != second
 
 
-def test_a_killed_run_ends_like_an_unbroken_one(write_study, tiny, tmp_path):
+def test_a_killed_run_ends_like_an_unbroken_one(write_study, tiny, tmp_path, fresh_replies):
     study = write_study(models=[tiny()], budgets=[6, 12], seeds=[0, 1, 2], test_size=40)
-    out, environment = tmp_path / "killed", os.environ | {"ICL_CACHE": str(tmp_path / "own-cache")}
-    command = icl_command("run", study, "--out", out)
-    with subprocess.Popen(command, env=environment) as process:
+    unbroken, out = icl.run(study, out=tmp_path / "unbroken").folder, tmp_path / "killed"
+    Cache("replies").path.unlink()
+    with subprocess.Popen(icl_command("run", study, "--out", out)) as process:
         while len(list(out.glob("cells/*.jsonl"))) < 2 and process.poll() is None:
             time.sleep(0.01)
         process.kill()
     assert 2 <= len(list(out.glob("cells/*.jsonl"))) < 12
-    subprocess.run(command, env=environment, check=True)
-    unbroken = icl.run(study, out=tmp_path / "unbroken").folder
+    assert len(icl.run(study, out=out).cells) == 12
     for name in "results.csv", "comparisons.csv":
         assert read_csv(out / "report" / name) == read_csv(unbroken / "report" / name)
 
@@ -143,6 +143,7 @@ def test_nothing_stale_is_reused(run, tiny, tmp_path, change):
     assert stored_rows(reused, reused.cells[0]) == stored_rows(fresh, fresh.cells[0]) != before
 
 
+@pytest.mark.real_plots
 def test_test_rows_in_the_pool_are_counted_and_left_out(run, tiny, tmp_path):
     (tmp_path / "a.csv").write_text("text,label\nmy parcel,delivery\nmy bill,billing\nmy login,login\n")
     (tmp_path / "b.csv").write_text("text,label\nmy  bill,billing\nsomething new,login\n")
@@ -153,6 +154,7 @@ def test_test_rows_in_the_pool_are_counted_and_left_out(run, tiny, tmp_path):
     assert shown == {"1": ["1", "3"], "2": ["1", "2", "3"]}
 
 
+@pytest.mark.real_plots
 def test_a_budget_above_the_pool_is_capped_and_shown(run):
     with pytest.warns(icl.Notice, match="100 picks .* 80 distinct"):
         results = run(budgets=[100])
@@ -161,6 +163,7 @@ def test_a_budget_above_the_pool_is_capped_and_shown(run):
     assert "takes the whole pool of 80" in results.warnings[0]
 
 
+@pytest.mark.real_plots
 def test_invalid_replies_are_counted_and_reported(run, tiny):
     with pytest.warns(icl.Notice, match="tiny: 12 of 12 predictions were invalid"):
         results = run(methods=["random"], models=[tiny(scoring="generate", max_new_tokens=2)])

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 from bank_helpers import write_table
-from helpers import GPT2, MINILM, all_rows, plain_logprob, read_label
+from helpers import MINILM, all_rows, plain_logprob, read_label
 from task_rows import ROWS, write_rows
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -18,7 +18,7 @@ from icl.prompts.render import Renderer
 from icl.tasks.loading import built_in_tasks, load_task
 from icl.tasks.task import Task
 
-pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
+pytestmark = [pytest.mark.filterwarnings("ignore::icl.Notice"), pytest.mark.usefixtures("blank_plots")]
 
 METRICS = {
     "nq": ["exact_match"],
@@ -40,9 +40,10 @@ def prompts(results, cell):
 
 
 @pytest.mark.parametrize("name", built_in_tasks())
-def test_right_replies_score_in_full_and_a_real_model_runs(run, tmp_path, name):
-    real = {"model": f"hf:{GPT2}", "as": "real", "max_shots": 1, "max_new_tokens": 3}
-    models = [knowing(name), knowing(name, scoring="generate", **{"as": "writing"}), real]
+def test_right_replies_score_in_full_and_a_language_model_runs(run, tiny_model, tmp_path, name):
+    # It has GPT-2's tokenizer and window, so the same prompts fit.
+    tiny = {"model": f"hf:{tiny_model(window=1024)}", "as": "tiny", "max_shots": 1, "max_new_tokens": 3}
+    models = [knowing(name), knowing(name, scoring="generate", **{"as": "writing"}), tiny]
     results = run(**write_rows(tmp_path, name), models=models, smallest_group=2, test_size=6)
     expected = dict.fromkeys(METRICS.get(name, ["accuracy", "macro_f1"]), 1)
     for model in "task_rows:Knowing", "writing":
