@@ -1,6 +1,6 @@
 """Loads each embedder and tokenizer once in a worker, and not once in each study.
 
-Only the loaded object is shared: every text still goes through it. A test that changes one must copy it first.
+Only the loaded object is shared: every text still goes through it. To change one, copy it first.
 """
 
 from functools import lru_cache

@@ -163,9 +163,9 @@ def test_a_longer_run_keeps_the_picks_that_stored_scores_rest_on(active, monkeyp
     first = picked(active(budgets=[budget], **keys), "entropy")
     # As if the model had been trained again, and had come out differently.
     monkeypatch.setattr(uncertainty, "entropy", lambda probabilities: probabilities.max(axis=1))
-    passes = spy(monkeypatch, AcquisitionModel, "outputs")
+    passes, scored = spy(monkeypatch, AcquisitionModel, "outputs"), spy(monkeypatch, uncertainty, "entropy")
     assert picked(active(budgets=[budget, 20], **keys), "entropy")[:budget] == first
-    assert sizes(passes) == [12, 16]
+    assert (sizes(passes), len(scored)) == ([12, 16], 2)
 
 
 def test_the_random_start_is_no_part_of_the_gap_to_random(active):

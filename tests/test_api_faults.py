@@ -237,7 +237,7 @@ def test_the_forecast_is_exact_or_says_that_it_is_a_bound(server, api, write_stu
     files = (results.folder / "selections").iterdir()
     revealed = len({pick["id"] for path in files for pick in json.loads(path.read_text())["picks"]})
     assert expected["upper_bound"] == forecast.labels_upper_bound == (method != "mfl")
-    assert spent["cost"] <= expected["cost"]
+    assert 0 < spent["cost"] <= expected["cost"]
     if method == "mfl":
         assert sum(cell["cost"] for cell in results.cells) == pytest.approx(spent["cost"], rel=0.05)
         assert (expected["requests"], expected["input_tokens"]) == (spent["requests"], spent["input_tokens"])

@@ -47,7 +47,7 @@ def test_the_mark_for_an_unknown_probability_is_not_a_probability():
 
 def test_an_echo_that_is_ignored_is_not_read_as_one():
     block = {"tokens": [" x"], "token_logprobs": [-1.0]}
-    with pytest.raises(MALFORMED):
+    with pytest.raises(MALFORMED, match="no log-probabilities for the prompt"):
         read_echo({"choices": [{"text": " x", "logprobs": block}]}, "a b c")
 
 

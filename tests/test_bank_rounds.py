@@ -161,7 +161,9 @@ def test_the_estimate_is_on_the_holdout_alone_which_is_never_shown(bank):
     status = bank.status()
     assert (status.labelled, status.holdout, sum(status.classes.values())) == (24, 29, 24)
     predictions = bank.predictor().predict(held[1:])
-    assert not {i for p in predictions for i in p.demonstration_ids} & {example.id for example in held}
+    shown = {i for p in predictions for i in p.demonstration_ids}
+    assert shown
+    assert not shown & {example.id for example in held}
     right, n, z = (
         sum(p.output == GOLD[e.text] for p, e in zip(predictions, held[1:], strict=True)),
         29,

@@ -134,6 +134,7 @@ def test_two_banks_with_two_embedders_do_not_mix(bank, tmp_path):
 
 def test_vectors_are_rebuilt_and_queries_fill_no_cache(bank, tmp_path, empty_cache):
     expected = bank.predictor().predict(["my parcel"])
-    (bank.path / "vectors.safetensors").write_text("damaged")
+    (vectors,) = bank.path.glob("vectors.safetensors")
+    vectors.write_text("damaged")
     assert icl.Bank.open(bank.path).predictor().predict(["my parcel"]) == expected
     assert not (tmp_path / "cache" / "embeddings.sqlite").exists()

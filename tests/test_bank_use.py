@@ -192,8 +192,8 @@ def test_dspy_sends_each_query_its_own_demonstrations(tmp_path, monkeypatch, kin
     [
         ("bank/rounds/005.json", "rounds alone"),
         ("o.xlsx", "another ending"),
-        ("bank-pool.csv", "pool"),
-        (".", "folder"),
+        ("bank-pool.csv", "has the name of the bank's pool"),
+        (".", "is a folder. Name a file"),
     ],
 )
 def test_an_export_that_would_do_harm_is_refused(bank, tmp_path, name, message):

@@ -75,6 +75,11 @@ def test_the_demo_is_a_valid_study_on_distinct_uneven_messages():
     assert {cell.budget for cell in make_plan(read_study(STUDY)).cells} == {0, 18, "all"}
 
 
+@pytest.mark.parametrize("pattern", STUDIES)
+def test_each_kind_of_shipped_study_is_found(pattern):
+    assert list(ROOT.glob(pattern))
+
+
 @pytest.mark.parametrize(
     "path",
     [path for pattern in STUDIES for path in sorted(ROOT.glob(pattern))],
@@ -83,7 +88,7 @@ def test_the_demo_is_a_valid_study_on_distinct_uneven_messages():
 def test_shipped_study_files_are_valid(path):
     study = read_study(path).study
     assert study.data or load_task(study.task).data
-    assert all(load_selector(entry.name, **entry.settings) for entry in study.methods)
+    assert [load_selector(entry.name, **entry.settings) for entry in study.methods]
     for entry in study.models:
         if backbone_of(entry.model):
             small = f"{entry.model.partition(':')[0]}:{DISTILROBERTA}"

@@ -7,12 +7,13 @@ import math
 import os
 import shutil
 import zipfile
-from contextlib import suppress
+from collections import Counter
+from difflib import get_close_matches
 from functools import partial
 
 import openpyxl
 import pytest
-from bank_helpers import CLASSES, GOLD, make_bank
+from bank_helpers import GOLD, make_bank
 from helpers import DEMO
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -35,6 +36,11 @@ pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 
 def texts(*pieces):
     return st.lists(st.sampled_from(pieces) | st.text(max_size=3), max_size=12).map("".join)
+
+
+def assert_often(outcomes, *expected):
+    """A search in which nearly all examples take one branch says nothing about the others."""
+    assert all(outcomes[name] >= outcomes.total() / 30 > 0 for name in expected), outcomes
 
 
 @st.composite
@@ -68,13 +74,23 @@ REPLIES = texts(
 LABELS = Task(name="t", labels=["card", "card fee", "C++", "A", "-1"])
 
 
-@settings(max_examples=300 * TIMES)
-@given(REPLIES)
-def test_a_parsed_label_is_one_that_the_reply_spells(reply):
-    label = parse_reply(LABELS, reply)
-    if label is not None and reply.isascii():
-        assert all(word in reply.lower() for word in label.lower().split())
-    assert label in (None, *LABELS.labels)
+def test_a_parsed_label_is_one_that_the_reply_spells():
+    outcomes = Counter()
+
+    @settings(max_examples=300 * TIMES)
+    @given(
+        REPLIES | st.tuples(texts(*MARKUP), st.sampled_from([*LABELS.labels]), texts(*MARKUP)).map(" ".join)
+    )
+    def check(reply):
+        label = parse_reply(LABELS, reply)
+        assert label in (None, *LABELS.labels)
+        spelt = label is not None and reply.isascii()
+        if spelt:
+            assert all(word in reply.lower() for word in label.lower().split())
+        outcomes["spelt" if spelt else "other"] += 1
+
+    check()
+    assert_often(outcomes, "spelt", "other")
 
 
 @settings(max_examples=100 * TIMES)
@@ -85,13 +101,15 @@ def test_reasoning_never_changes_a_plain_answer(label, form, reasoning):
 
 @pytest.mark.parametrize("name", ["hellaswag", "multiwoz", "geoquery", "nq", "xsum"])
 def test_any_reply_to_any_kind_of_task_can_be_stored(name):
-    task = load_task(name)
+    task, outcomes = load_task(name), Counter()
+    answers = st.sampled_from(["A", "B.", '{"a": "b"}', '{"a": 1}', '{"a": null}', '{"a": "\\ud83d"}'])
 
     @settings(max_examples=150 * TIMES)
-    @given(REPLIES)
+    @given(REPLIES | st.tuples(texts(*MARKUP), answers, REPLIES).map(" ".join))
     def check(reply):
         made = from_reply(task, task.placeholder, Generation(reply, 1))
         output, reply = made.output, made.reply
+        outcomes["invalid" if output is None else "read"] += 1
         f"{output}{reply}".encode()
         if task.choices:
             assert output in (None, *task.output_type.choices(task.placeholder))
@@ -101,16 +119,30 @@ def test_any_reply_to_any_kind_of_task_can_be_stored(name):
             assert output is None or (output.strip() and output in reply)
 
     check()
+    assert_often(outcomes, "read")
 
 
-@settings(max_examples=150 * TIMES)
-@given(REPLIES, st.dictionaries(texts("card", " card", "C", "A", "-", " "), st.floats(-9000, 0), max_size=5))
-def test_first_tokens_give_a_label_and_probabilities_that_agree(reply, first):
-    made = from_first_token(LABELS, LABELS.placeholder, Generation(reply, 1, first_tokens=first))
-    assert (made.output is None) == (made.status == "invalid")
-    if made.probabilities:
-        assert math.isclose(sum(made.probabilities.values()), 1)
-        assert made.probabilities[made.output] == max(made.probabilities.values())
+def test_first_tokens_give_a_label_and_probabilities_that_agree():
+    outcomes, starts = Counter(), ["card", " card", "C", "A", "-", " "]
+    tokens = st.sampled_from(starts) | texts(*starts)
+
+    @settings(max_examples=150 * TIMES)
+    @given(
+        REPLIES | st.sampled_from([*LABELS.labels]),
+        st.dictionaries(tokens, st.floats(-9000, 0), max_size=5)
+        # These begin one label each, so they can decide.
+        | st.dictionaries(st.sampled_from(["A", " A", "C++", "-1"]), st.floats(-3, 0), min_size=1),
+    )
+    def check(reply, first):
+        made = from_first_token(LABELS, LABELS.placeholder, Generation(reply, 1, first_tokens=first))
+        assert (made.output is None) == (made.status == "invalid")
+        outcomes["probabilities" if made.probabilities else made.status] += 1
+        if made.probabilities:
+            assert math.isclose(sum(made.probabilities.values()), 1)
+            assert made.probabilities[made.output] == max(made.probabilities.values())
+
+    check()
+    assert_often(outcomes, "probabilities", "invalid")
 
 
 def sheet_bytes(ending, rows):
@@ -169,28 +201,34 @@ def test_a_damaged_sheet_is_refused_whole_or_gives_no_wrong_label(tmp_path, endi
         "\\",
         "\\ud83d",
     )
-    whole, outcomes = sheet_bytes(ending, rows), set()
+    whole, outcomes = sheet_bytes(ending, rows), Counter()
+    labels = {text: label for _, text, label in rows}
+    # Damage at any place seldom leaves a file that can be read at all.
+    if ending == "xlsx":
+        inside = with_damaged_sheet(whole, *pieces)
+    else:
+        first = rows[0][1].encode()
+        inside = damaged(first, *pieces).map(partial(whole.replace, first))
 
     @settings(max_examples=100 * TIMES)
-    @given(
-        damaged(whole, *pieces) | (with_damaged_sheet(whole, *pieces) if ending == "xlsx" else st.nothing())
-    )
+    @given(damaged(whole, *pieces) | inside)
     def check(content):
         shutil.rmtree(tmp_path / "copy", ignore_errors=True)
         bank = icl.Bank.open(shutil.copytree(clean.path, tmp_path / "copy"))
         (path := tmp_path / f"sheet.{ending}").write_bytes(content)
         try:
             bank.label(path)
-            outcomes.add("read")
+            outcomes["read" if bank.demonstrations else "empty"] += 1
         except icl.IclError:
             assert not icl.Bank.open(bank.path).demonstrations
-            outcomes.add("refused")
+            outcomes["refused"] += 1
         for shown in icl.Bank.open(bank.path).demonstrations:
-            assert shown.output in CLASSES
-            assert shown.output == GOLD.get(shown.example.text, shown.output)
+            # A damaged text without its id is a new example, and must have the label of its own row.
+            (text,) = get_close_matches(shown.example.text, labels, 1, 0)
+            assert shown.output == labels[text]
 
     check()
-    assert outcomes == {"read", "refused"}
+    assert_often(outcomes, "read", "refused")
 
 
 WORDS = ["knn", "linear", "random", "auto", "votek", "entropy", "all", "text", "label", "", ":", "a:b", "\0"]
@@ -219,24 +257,44 @@ YAML_PIECES = ": ", "- ", "\n", "\t", "[", "}", "&a ", "*a", "? ", "<<", "'", "|
 YAML_PIECES += "!!bool ", "!!timestamp ", "!!binary ", "!!set ", "!!int ", "{{", "{%", ".inf"
 
 
-@settings(max_examples=200 * TIMES)
-@given(damaged((DEMO / "study.yaml").read_bytes(), *YAML_PIECES))
-def test_a_damaged_study_file_is_refused_or_can_be_stored(tmp_path, content):
-    (path := tmp_path / "study.yaml").write_bytes(content)
-    with suppress(icl.IclError):
-        stored = read_study(path).study.model_dump(mode="json", by_alias=True, exclude_unset=True)
-        assert (
-            Study.model_validate(stored).model_dump(mode="json", by_alias=True, exclude_unset=True) == stored
-        )
+def unless_refused(outcomes, read):
+    """Gives None if the input is refused. An error in what the test does afterwards is not excused."""
+    try:
+        result = read()
+    except icl.IclError:
+        result = None
+    outcomes["refused" if result is None else "read"] += 1
+    return result
 
 
-@settings(max_examples=200 * TIMES)
-@given(damaged((DEMO / "support.yaml").read_bytes(), *YAML_PIECES))
-def test_a_damaged_task_file_is_refused_or_shows_its_query(tmp_path, content):
-    (path := tmp_path / "task.yaml").write_bytes(content)
-    with suppress(icl.IclError):
-        task = load_task(path)
-        assert "the query" in Renderer(task).render([], task.example("the query"))
+def test_a_damaged_study_file_is_refused_or_can_be_stored(tmp_path):
+    outcomes = Counter()
+
+    @settings(max_examples=200 * TIMES)
+    @given(damaged((DEMO / "study.yaml").read_bytes(), *YAML_PIECES))
+    def check(content):
+        (path := tmp_path / "study.yaml").write_bytes(content)
+        if source := unless_refused(outcomes, lambda: read_study(path)):
+            options = {"mode": "json", "by_alias": True, "exclude_unset": True}
+            stored = source.study.model_dump(**options)
+            assert Study.model_validate(stored).model_dump(**options) == stored
+
+    check()
+    assert_often(outcomes, "read", "refused")
+
+
+def test_a_damaged_task_file_is_refused_or_shows_its_query(tmp_path):
+    outcomes = Counter()
+
+    @settings(max_examples=200 * TIMES)
+    @given(damaged((DEMO / "support.yaml").read_bytes(), *YAML_PIECES))
+    def check(content):
+        (path := tmp_path / "task.yaml").write_bytes(content)
+        if task := unless_refused(outcomes, lambda: load_task(path)):
+            assert "the query" in Renderer(task).render([], task.example("the query"))
+
+    check()
+    assert_often(outcomes, "read", "refused")
 
 
 def test_any_values_in_a_study_give_an_error_or_a_plan(write_study, tmp_path, embedder, monkeypatch):
@@ -247,10 +305,20 @@ def test_any_values_in_a_study_give_an_error_or_a_plan(write_study, tmp_path, em
     )
     changes = st.one_of(
         st.dictionaries(st.sampled_from(keys), VALUES, min_size=1, max_size=2),
+        # Nearly all of those are refused by their type alone.
+        st.fixed_dictionaries(
+            {
+                "budgets": st.lists(st.sampled_from([0, 1, 7, 10**30, "all"]), min_size=1, unique=True),
+                "models": st.lists(st.sampled_from(["knn", "linear"]), min_size=1, unique=True),
+                "methods": st.lists(st.sampled_from(["random", "auto", "votek"]), min_size=1, unique=True),
+            },
+            optional=dict.fromkeys(["pool_size", "test_size"], st.sampled_from([1, 7, 10**30])),
+        ),
         st.builds(lambda more: {"models": [{"model": "knn", **more}]}, entries),
         st.builds(lambda name, more: {"methods": [{"name": name, **more}]}, st.sampled_from(WORDS), entries),
     )
     monkeypatch.setattr("icl.eval.planning.Embedder", lambda name, folder: embedder)
+    outcomes = Counter()
 
     @settings(max_examples=300 * TIMES)
     @given(changes)
@@ -258,8 +326,8 @@ def test_any_values_in_a_study_give_an_error_or_a_plan(write_study, tmp_path, em
     @example({"data": {"train": "\0.csv", "test": "a.csv"}})
     @example({"models": [{"model": "knn", "c": {1: 0, "a": 0}, "self": 1}]})
     def check(keys):
-        with suppress(icl.IclError):
-            plan = make_plan(read_study(write_study(**keys)))
+        if plan := unless_refused(outcomes, lambda: make_plan(read_study(write_study(**keys)))):
             assert {cell.model.label for cell in plan.cells} == {entry.label for entry in plan.study.models}
 
     check()
+    assert_often(outcomes, "read", "refused")

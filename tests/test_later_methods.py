@@ -6,9 +6,9 @@ from fractions import Fraction
 import networkx as nx
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from test_selection import candidates, cosines, naive_votes, pools, toy_confidence, with_toy_model
+from test_selection import ROOMY, candidates, cosines, naive_votes, pools, toy_confidence, with_toy_model
 
 import icl
 from icl.retrieval.pool import Pool
@@ -84,6 +84,7 @@ def test_each_ideal_pick_reaches_the_most(pool, count):
 
 @settings(max_examples=40)
 @given(pools(smallest=12), st.integers(8, 30), st.integers(1, 15))
+@example(ROOMY, 25, 5)
 def test_adaicl_covers_the_hard_half_in_two_phases(pool, budget, k):
     vectors, _ = pool
     picks, shown = with_toy_model("adaicl", vectors, budget, k=k)

@@ -372,7 +372,7 @@ def test_a_template_may_put_the_mask_first_and_a_short_input_stays_whole():
         ("promptal:", "trec", {"heads": 5}, "must divide"),
         ("promptal:", "trec", {"task_tokens": 0, "sample_tokens": 0}, "neither"),
         ("promptal:", "trec", {"fusion": "sum", "sample_tokens": 2}, "one or as many"),
-        ("promptal:", "trec", {"max_context": 9}, "context"),
+        ("promptal:", "trec", {"max_context": 9}, "9 tokens leaves no room"),
         ("promptal:", "trec", {"max_context": 600}, "takes 128 tokens"),
         ("promptal:", "trec", {"device": "tpu"}, "not available"),
     ],

@@ -114,7 +114,7 @@ def test_queries_agree_only_on_every_database(databases, query, gold, agrees):
         "PRAGMA user_version = 5",
         "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r) SELECT COUNT(*) FROM r",
         "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r) SELECT n FROM r",
-        "SELECT zeroblob(900000000)",
+        "SELECT 1 WHERE length(zeroblob(900000000)) = 0",
         "SELECT '\0'",
     ],
 )

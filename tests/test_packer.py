@@ -2,7 +2,7 @@ from functools import cache
 
 import pytest
 from helpers import GPT2, SMOL, SMOL_CHAT, demonstrations
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import icl
@@ -36,6 +36,14 @@ def ids_of(packed):
     template=st.sampled_from(["In: {{ text }}\nOut:", "{{ text }}"]),
     max_shots=st.none() | st.integers(0, 4),
     new_tokens=st.none() | st.integers(1, 6),
+)
+@example(
+    pairs=[(f"word {number} 你好", LABELS[number % 3]) for number in range(10)],
+    text="the",
+    limit=100,
+    template="In: {{ text }}\nOut:",
+    max_shots=None,
+    new_tokens=None,
 )
 def test_packing_equals_adding_one_at_a_time(name, chat, pairs, text, limit, template, max_shots, new_tokens):
     tokenizer, task = tokenizer_of(name), TASK.model_copy(update={"template": template})

@@ -106,11 +106,15 @@ def test_refused_inputs_are_left_out_of_the_target_too(labelled):
 def test_calibrate_never_uses_a_rows_own_label(model, labelled):
     own, *others = labelled.demonstrations
 
-    def answer(label):
+    def fit(label):
         relabelled = replace(labelled, demonstrations=[replace(own, output=label), *others])
-        return table(model(calibrate=True, max_shots=1).fit(relabelled), [own.example], leave_out_same=True)
+        return model(calibrate=True, max_shots=1).fit(relabelled)
 
-    assert answer("login") == pytest.approx(answer("billing"), abs=1e-5)
+    predictors = fit("login"), fit("billing")
+    first, second = (table(predictor, [own.example], leave_out_same=True) for predictor in predictors)
+    assert first == pytest.approx(second, abs=1e-5)
+    first, second = (table(predictor, [own.example]) for predictor in predictors)
+    assert first != pytest.approx(second, abs=1e-5)
 
 
 def test_without_labels_calibrate_evens_the_classes_and_blend_does_nothing(model, labelled):
@@ -189,7 +193,10 @@ def test_studies_are_plain_unless_they_ask_and_the_report_says_so(run, tiny):
 
 @pytest.mark.parametrize(
     ("setting", "message"),
-    [({"calibrate": True, "scoring": "generate"}, "only generates"), ({"blend": 1.5}, "blend")],
+    [
+        ({"calibrate": True, "scoring": "generate"}, "only generates"),
+        ({"blend": 1.5}, "blend: .*less than or equal to 1"),
+    ],
 )
 def test_a_setting_that_cannot_work_is_refused(setting, message, run, tiny):
     with pytest.raises(icl.IclError, match=message):

@@ -81,6 +81,7 @@ def test_a_killed_worker_changes_nothing(mortal):
     workers = {path.name.split("-")[1] for path in log.glob("pid-*")}
     assert len(workers) == 2 + len(list(log.glob("death-*"))) > 2
     assert str(os.getpid()) not in workers
+    assert not on_ray.missing
     assert all_rows(on_ray) == all_rows(mortal("serial")[0])
 
 

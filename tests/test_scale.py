@@ -84,6 +84,7 @@ def test_copies_still_get_k_different_neighbours_and_never_themselves(size, dist
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(approximate, "SEARCHED_ROWS", 20)
         found = approximate_neighbours(vectors, k, SEARCHES["faiss"])
+    assert len(found) == size
     for row, near in enumerate(found.tolist()):
         assert len(set(near) & (set(range(size)) - {row})) == min(k, size - 1)
 
@@ -192,6 +193,7 @@ def test_the_model_reads_a_stated_sample_and_picks_from_it(name, run, monkeypatc
     passes = [{query.id for query in queries} for _, queries in asked if len(queries) > 16]
     assert {len(rows) for rows in passes} == {35 if name == "promptal" else 25}
     (stored,) = selections(results)
+    assert len(stored["picks"]) == 16
     assert {pick["id"] for pick in stored["picks"][10:]} <= set.union(*passes)
 
 

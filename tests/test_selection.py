@@ -5,7 +5,7 @@ from math import ceil
 import numpy as np
 import pytest
 from helpers import MINILM, run_selection, support_rows
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from sklearn.metrics.pairwise import cosine_similarity
 
@@ -57,6 +57,10 @@ def pools(draw, smallest=1):
     if draw(st.booleans()):
         vectors = vectors[rng.integers(0, size, size)]
     return vectors, draw(st.lists(st.integers(0, size - 1), max_size=3, unique=True))
+
+
+#: Many drawn pools and budgets end within a method's first ten picks, before it asks its model.
+ROOMY = np.random.default_rng(0).standard_normal((45, 6)).astype(np.float32), []
 
 
 def cosines(vectors):
@@ -186,6 +190,7 @@ def test_each_diversity_pick_has_the_least_summed_cosine(pool, count):
 
 
 @given(pools(), st.integers(1, 30), st.integers(1, 12))
+@example(ROOMY, 25, 5)
 def test_votek_follows_its_two_stages(pool, budget, k):
     vectors, _ = pool
     picks, shown = with_toy_model("votek", vectors, budget, k=k)
@@ -209,6 +214,7 @@ def test_votek_labels_a_tenth_first(reference_vectors):
 
 
 @given(pools(), st.integers(1, 35))
+@example(ROOMY, 35)
 def test_least_confidence_scores_afresh_each_round(pool, budget):
     vectors, _ = pool
     picks, shown = with_toy_model("least-confidence", vectors, budget)

@@ -5,7 +5,7 @@ import json
 
 import pytest
 from bank_helpers import write_table
-from helpers import DEMO, all_rows, support_rows
+from helpers import DEMO, all_rows, selections, support_rows
 
 import icl
 from icl.data import wilds
@@ -58,12 +58,15 @@ def reviews(tmp_path, monkeypatch):
 
 def stored_test(results, name):
     key = json.loads((results.folder / "run.json").read_text())["tests"][name]
-    return list(map(json.loads, (results.folder / "tests" / f"{key}.jsonl").read_text().splitlines()[1:]))
+    _, *rows = (results.folder / "tests" / f"{key}.jsonl").read_text().splitlines()
+    assert rows
+    return list(map(json.loads, rows))
 
 
 def picked_ids(results):
-    files = (results.folder / "selections").iterdir()
-    return {int(pick["id"]) for path in files for pick in json.loads(path.read_text())["picks"]}
+    ids = {int(pick["id"]) for selection in selections(results) for pick in selection["picks"]}
+    assert ids
+    return ids
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,7 @@ def test_an_embedder_folder_that_a_bank_names_brings_no_code(bank, tmp_path):
     manifest = json.loads((bank.path / "bank.json").read_text())
     manifest["embedder"]["name"] = str(folder)
     (bank.path / "bank.json").write_text(json.dumps(manifest))
-    with pytest.raises(icl.IclError, match="cannot be used"):
+    with pytest.raises(icl.IclError, match=r"cannot be used: .*custom\.Anything"):
         icl.Bank.open(bank.path).predictor()
     assert not (tmp_path / "ran").exists()
 
@@ -111,17 +111,17 @@ def test_working_inside_a_strangers_folder_imports_none_of_its_files(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "line",
+    ("line", "message"),
     [
-        "description: !!python/object/apply:os.system ['touch MARK']",
-        "template: \"{{ cycler.__init__.__globals__.os.system('touch MARK') }}{{ text }}\"",
-        "template: \"{% include 'MARK' %}{{ text }}\"",
-        "template: '{{ text.__class__.__base__ }}{{ text }}'",
-        "metrics: ['os:system']",
+        ("description: !!python/object/apply:os.system ['touch MARK']", "should be a valid string"),
+        ("template: \"{{ cycler.__init__.__globals__.os.system('touch MARK') }}{{ text }}\"", "it may use"),
+        ("template: \"{% include 'MARK' %}{{ text }}\"", "it may use"),
+        ("template: '{{ text.__class__.__base__ }}{{ text }}'", "is unsafe"),
+        ("metrics: ['os:system']", "metrics: unknown key"),
     ],
 )
-def test_a_task_file_runs_nothing(tmp_path, line):
+def test_a_task_file_runs_nothing(tmp_path, line, message):
     (path := tmp_path / "task.yaml").write_text(line.replace("MARK", str(tmp_path / "ran")))
-    with pytest.raises(icl.IclError, match=r"task\.yaml"):
+    with pytest.raises(icl.IclError, match=rf"task\.yaml: .*{message}"):
         load_task(path)
     assert not (tmp_path / "ran").exists()

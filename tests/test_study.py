@@ -108,9 +108,12 @@ def test_a_killed_run_ends_like_an_unbroken_one(write_study, tiny, tmp_path, fre
 
 def test_a_finished_run_does_nothing_again_even_after_a_move(run, tmp_path, monkeypatch):
     before = run().rows
+    assert before
     (tmp_path / "out").rename(tmp_path / "moved")
     monkeypatch.setattr(worker, "fit_and_predict", None)
     assert run("moved").rows == before
+    with pytest.raises(TypeError, match="not callable"):
+        run("new")
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,7 @@ def test_each_question_is_scored_on_its_own_choices(run, tiny, tmp_path):
     results = run(**write_rows(tmp_path, "hellaswag"), models=[tiny()], test_size=3)
     folder = tiny()["model"].removeprefix("hf:")
     model, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+    assert len(all_rows(results)) == 3
     for row, prompt in zip(all_rows(results), prompts(results, results.cells[0]), strict=True):
         start, means = len(tokenizer(prompt)["input_ids"]), {}
         for choice in row["probabilities"]:
@@ -78,7 +79,9 @@ def test_a_mistake_stays_in_the_dialogue_unless_the_gold_state_is_fed(run, tmp_p
 def test_a_turn_is_never_its_own_demonstration_whatever_its_state(run, tmp_path):
     keys = write_rows(tmp_path, "multiwoz") | {"data": {"train": "test.jsonl", "test": "test.jsonl"}}
     results = run(**keys | {"budgets": ["all"]}, models=[knowing("multiwoz", slip=3, instead='{"x": "y"}')])
-    assert all(row["id"] not in row["demonstration_ids"] for row in all_rows(results))
+    shown = {row["id"]: set(row["demonstration_ids"]) for row in all_rows(results)}
+    assert len(shown) == ROWS
+    assert shown == {turn: shown.keys() - {turn} for turn in shown}
 
 
 def test_an_edited_database_is_not_answered_from_old_verdicts(run, tmp_path):

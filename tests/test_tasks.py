@@ -80,7 +80,7 @@ def test_a_column_whose_name_is_not_a_word(tmp_path):
         ("labels: [a, b]\nlabels: [c, d]", "line 2.*duplicate key"),
         ("template: '{{ label }}'", "'label' is not among the inputs"),
         ("template: 'Text: {text}'", "shows no input"),
-        ("template: '{{ text '", "template"),
+        ("template: '{{ text '", "unexpected end of template"),
         ("inputs: [text, label]", "gives the answer away"),
         ("inputs: [a, b]\ntemplate: '{{ a }}'", "never shows the input 'b'"),
         ("labels: [a, b]\nchoices: text", "do not go together"),
