@@ -74,6 +74,11 @@ def pytest_collection():
         gc.enable()
 
 
+def pytest_unconfigure():
+    # Otherwise compiled libraries report their objects as leaked.
+    gc.unfreeze()
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     for mark in item.iter_markers("needs"):
@@ -95,9 +100,15 @@ def _shared_loading():
 
 @pytest.fixture
 def blank_plots(monkeypatch, request):
-    """Plots are built but not rendered, which would take most of a small study's time."""
+    """A report's plots are built but not rendered, which would take most of a small study's time."""
+    from matplotlib.figure import Figure
+
+    def savefig(figure, file, *, save=Figure.savefig, **options):
+        if options.get("format") not in ("svg", "pdf"):
+            save(figure, file, **options)
+
     if not request.node.get_closest_marker("real_plots"):
-        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+        monkeypatch.setattr(Figure, "savefig", savefig)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -61,6 +61,7 @@ def sizes(trainings):
     return [len(call[1]) for call in trainings]
 
 
+@pytest.mark.slow
 def test_one_trajectory_gives_a_score_after_each_round(active, monkeypatch):
     trainings = spy(monkeypatch, MaskedTrainer, "train")
     results = active(
@@ -75,6 +76,7 @@ def test_one_trajectory_gives_a_score_after_each_round(active, monkeypatch):
     assert [shown.example.id for shown in trainings[1][1]] == [pick["id"] for pick in selection["picks"][:12]]
 
 
+@pytest.mark.slow
 def test_the_encoder_is_the_previous_rounds_model(active, tiny_masked, monkeypatch):
     def weights(path, prefix):
         names = "encoder.layer.1.output.dense.weight", "embeddings.word_embeddings.weight"
@@ -95,6 +97,7 @@ def test_the_encoder_is_the_previous_rounds_model(active, tiny_masked, monkeypat
 
 
 @pytest.mark.parametrize("models_kept", [True, False])
+@pytest.mark.slow
 def test_a_stopped_run_goes_on_from_its_last_round(active, monkeypatch, models_kept):
     whole = active(out="whole")
     shutil.rmtree(cache_folder() / "models")
@@ -125,6 +128,7 @@ def failing_at(size, original):
     return read
 
 
+@pytest.mark.slow
 def test_a_budget_gets_the_same_result_whatever_the_other_budgets(active, monkeypatch):
     method = {"name": "promptal", "initial": 8, "batch": 4}
     alone = active(out="alone", methods=[method], active_learning=None, budgets=[14])
@@ -136,6 +140,7 @@ def test_a_budget_gets_the_same_result_whatever_the_other_budgets(active, monkey
     assert stored_rows(alone, alone.cells[0]) == stored_rows(fresh, fresh.cells[0])
 
 
+@pytest.mark.slow
 def test_a_full_cache_drops_old_models_and_changes_no_result(active, monkeypatch):
     roomy = active(out="roomy")
     shutil.rmtree(cache_folder() / "models")
@@ -154,6 +159,7 @@ def test_a_full_cache_drops_old_models_and_changes_no_result(active, monkeypatch
 
 
 @pytest.mark.parametrize("budget", [12, 14])
+@pytest.mark.slow
 def test_a_longer_run_keeps_the_picks_that_stored_scores_rest_on(active, monkeypatch, budget):
     keys = {
         "methods": [{"name": "entropy", "initial": 8, "batch": 4}],
@@ -176,6 +182,7 @@ def test_the_random_start_is_no_part_of_the_gap_to_random(active):
     assert any("entropy has only its random initial labels" in warning for warning in early.warnings)
 
 
+@pytest.mark.slow
 def test_no_label_outside_the_budget_and_no_test_label_is_used(active, tmp_path):
     honest = active(out="honest")
     known = {pick["fields"]["text"] for pick in selections(honest)[0]["picks"]}
@@ -200,6 +207,7 @@ def honest_label(results):
 
 @pytest.mark.parametrize("scheme", ["promptal", "finetune"])
 @pytest.mark.real_plots
+@pytest.mark.slow
 def test_every_strategy_runs_on_each_trained_learner(active, trained, scheme):
     results = active(
         methods=["random", *STRATEGIES], models=[trained(scheme)], active_learning=PROTOCOL | {"rounds": 1}
@@ -210,6 +218,7 @@ def test_every_strategy_runs_on_each_trained_learner(active, trained, scheme):
     assert len({tuple(own) for own in picks}) >= 9
 
 
+@pytest.mark.slow
 def test_strategies_run_on_few_shot_and_on_embedding_learners(active, tiny):
     on_embedder = [{"name": name, "features": "embedder"} for name in ("promptal", "badge", "cal", "coreset")]
     short = PROTOCOL | {"rounds": 1}
@@ -241,6 +250,7 @@ def test_a_learner_that_lacks_what_a_strategy_needs_is_refused_at_once(
 
 
 @pytest.mark.real_plots
+@pytest.mark.slow
 def test_one_model_selects_and_others_are_evaluated(active, trained, tiny, monkeypatch):
     passes = spy(monkeypatch, AcquisitionModel, "outputs")
     results = active(

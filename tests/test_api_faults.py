@@ -46,6 +46,7 @@ def load(server, name="mock", **settings):
     return icl.load_model(f"openai:{name}", base_url=server.url, **settings)
 
 
+@pytest.mark.slow
 def test_faults_change_no_result_and_no_valid_reply_is_asked_for_twice(server, api, run):
     grid = {"models": [api(max_shots=3)], "test_size": 100, "seeds": [0, 1, 2], "budgets": [6, 24]}
     clean = run("clean", **grid)
@@ -84,6 +85,7 @@ def test_the_probe_finds_what_is_really_given_despite_faults_and_only_once(serve
     assert not server.requests
 
 
+@pytest.mark.slow
 def test_a_reasoning_model_gets_room_to_think(server, api, run):
     plain = run("plain", models=[api(scoring="generate")])
     server.reasoning, server.completions = True, False
@@ -103,6 +105,7 @@ def test_refusals_and_nonsense_count_as_wrong(server, api, run):
     assert {row["value"] for row in results.rows} == {0}
 
 
+@pytest.mark.slow
 def test_a_server_that_stops_giving_log_probabilities_leaves_cells_unfinished(server, api, run):
     load(server)
     server.logprobs = False
@@ -125,6 +128,7 @@ def test_models_without_probabilities_cannot_select_or_be_made_to_score(server, 
         run(models=[api(scoring="first-token")])
 
 
+@pytest.mark.slow
 def test_a_comparison_that_mixes_ways_is_flagged(api, run, tiny):
     assert "mock by first-token, tiny by prompt-logprobs" in run(models=[api(), tiny()]).warnings[0]
     alike = run(models=[api(scoring="generate"), tiny(scoring="generate"), "knn"])
@@ -138,6 +142,7 @@ def test_a_wrong_model_name_fails_at_once(server):
     assert len(server.requests) <= 4
 
 
+@pytest.mark.slow
 def test_the_key_is_checked_at_once_and_kept_nowhere(server, api, write_study, light_embedder, tmp_path):
     server.key = "sk-right-0123456789"
     command = "run", write_study(models=[api()], embedder=light_embedder), "--out", tmp_path / "out"
@@ -192,6 +197,7 @@ def test_retry_after_and_the_rate_limit_are_waited_for(server):
     assert [by_tokens.delay(tokens, 10) for tokens in (200, 1, 1)] == pytest.approx([0, 2, 2.1])
 
 
+@pytest.mark.slow
 def test_the_cost_limit_holds_and_a_later_run_goes_on(server, api, write_study, tmp_path):
     study = write_study(models=[api(price=PRICE, concurrency=16), "knn"], test_size=60, seeds=[0, 1])
     spent, results = [], None
@@ -215,6 +221,7 @@ def test_a_cost_limit_that_could_not_hold_is_refused(api, write_study, tmp_path,
         icl.run(write_study(models=[api()]), tmp_path / "out", max_cost=limit)
 
 
+@pytest.mark.slow
 def test_a_dry_run_sends_and_writes_nothing(server, api, write_study, tmp_path):
     study = write_study(models=[api(price=PRICE)], methods=["random", "votek"], budgets=[0, 12])
     done = run_icl("run", study, "--dry-run", cwd=tmp_path)
@@ -227,6 +234,7 @@ def test_a_dry_run_sends_and_writes_nothing(server, api, write_study, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["mfl", "votek", "least-confidence"])
+@pytest.mark.slow
 def test_the_forecast_is_exact_or_says_that_it_is_a_bound(server, api, write_study, tmp_path, method):
     load(server, tokenizer=GPT2)
     entry = api(tokenizer=GPT2, price=PRICE)
@@ -249,6 +257,7 @@ def test_the_forecast_is_exact_or_says_that_it_is_a_bound(server, api, write_stu
     assert icl.forecast(study, tmp_path / "out", progress=False).models[0]["requests"] == 0
 
 
+@pytest.mark.slow
 def test_several_processes_share_one_cache(server, api, write_study, light_embedder, tmp_path):
     study = write_study(models=[api()], embedder=light_embedder, test_size=50, seeds=[0, 1])
     processes = [subprocess.Popen(icl_command("run", study, "--out", tmp_path / name)) for name in "ab"]

@@ -102,6 +102,7 @@ def awkward(tmp_path):
 
 @pytest.mark.needs("soffice", "LibreOffice")
 @pytest.mark.parametrize("target", ["csv:Text - txt - csv (StarCalc):59,34,76", "xlsx"])
+@pytest.mark.slow
 def test_ids_and_texts_survive_libreoffice(awkward, tmp_path, target):
     bank, path, expected = awkward
     options = [f"-env:UserInstallation={(tmp_path / 'profile').as_uri()}", "--headless"]
@@ -252,6 +253,7 @@ def test_free_text_takes_no_formula_error_or_mistyped_command(tmp_path):
 
 
 @pytest.mark.needs("soffice", "LibreOffice")
+@pytest.mark.slow
 def test_a_formula_that_gives_nothing_is_no_label(sheet, tmp_path):
     bank, rows = sheet
     filled = [[*rows[0][:2], '=IF(1=2;"x";"")'], [*rows[1][:2], '=LOWER("LOGIN")']]

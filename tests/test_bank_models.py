@@ -39,6 +39,7 @@ def select(bank, spec, n=8):
     return bank.select(n, "promptal", model=spec, model_settings=QUICK, initial=8, batch=8)
 
 
+@pytest.mark.slow
 def test_a_model_is_kept_until_the_labels_change(bank, spec, trainings, tmp_path):
     first = bank.predictor(spec, **QUICK).predict(QUERY)
     assert stored(bank)[0].stat().st_mode == (bank.path / "bank.json").stat().st_mode
@@ -57,6 +58,7 @@ def test_a_model_is_kept_until_the_labels_change(bank, spec, trainings, tmp_path
     assert len(trainings) == 3
 
 
+@pytest.mark.slow
 def test_rounds_pass_their_model_on_whatever_is_predicted_between_them(tmp_path, spec, trainings):
     def build(name, predicting):
         bank = make_bank(tmp_path, name=name)
@@ -103,6 +105,7 @@ def test_promptal_selects_with_its_own_model_by_default(tmp_path, spec, monkeypa
     assert asked == ["promptal:"]
 
 
+@pytest.mark.slow
 def test_the_command_line(bank, spec, trainings):
     common = "--model", spec, "--set", "epochs=2", "--json"
     picked = run_icl(

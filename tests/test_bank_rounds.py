@@ -44,6 +44,7 @@ def test_no_pending_skipped_held_out_or_copied_text_is_offered_again(tmp_path):
         bank.select(1)
 
 
+@pytest.mark.slow
 def test_a_newer_pool_that_reuses_ids_keeps_every_label_with_its_text(bank, tmp_path):
     before = contents(bank)
     newer = write_table(
@@ -59,6 +60,7 @@ def test_a_newer_pool_that_reuses_ids_keeps_every_label_with_its_text(bank, tmp_
     assert np.allclose(space.mean, space.embedder.embed(TEXTS[100:160]).mean(axis=0), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_two_stage_method_waits_for_labels_and_then_picks_as_in_a_study(tmp_path, run):
     study = run(methods=["votek"], budgets=[20], pool_size=400)
     expected = json.loads(next((study.folder / "selections").iterdir()).read_text())["picks"]

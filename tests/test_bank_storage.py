@@ -27,6 +27,7 @@ def texts(bank):
     return {text for _, text, _ in contents(bank)}
 
 
+@pytest.mark.slow
 def test_200_kills(bank):
     before, process = texts(bank), writer("kill", bank)
     printed, errors = process.communicate()
@@ -36,6 +37,7 @@ def test_200_kills(bank):
     assert texts(bank) >= before | acknowledged
 
 
+@pytest.mark.slow
 def test_a_write_cut_at_any_byte_loses_nothing_earlier(tmp_path):
     bank = make_bank(tmp_path)
     bank.add("first", "login")
@@ -62,6 +64,7 @@ def test_what_is_acknowledged_would_outlast_a_power_cut(bank, monkeypatch):
         assert state(path.stat()) in synced, path
 
 
+@pytest.mark.slow
 def test_a_full_disk(bank):
     before = texts(bank)
     printed, errors = writer("full", bank).communicate()
@@ -70,6 +73,7 @@ def test_a_full_disk(bank):
     assert bank.add("afterwards", "login").added == 1
 
 
+@pytest.mark.slow
 def test_two_writers(bank):
     before, processes = texts(bank), [writer("a", bank), writer("b", bank)]
     acknowledged = {line for process in processes for line in process.communicate()[0].splitlines()}

@@ -26,6 +26,7 @@ def command(*arguments):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_the_commands_from_pool_to_export(tmp_path):
     pool, bank = write_table(tmp_path / "p.csv", ["Body"], zip(GOLD)), tmp_path / "b"
     command(
@@ -51,6 +52,7 @@ def test_the_commands_from_pool_to_export(tmp_path):
     assert (refused.returncode, "would be lost" in refused.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_bank_predicts_what_the_study_measured(tmp_path, run, tiny):
     study = run(
         methods=["mfl"],
@@ -91,6 +93,7 @@ def test_a_file_is_predicted_row_for_row_in_every_format(bank, tmp_path, monkeyp
         command("predict", bank.path, source, "--model", "knn", "-o", source)
 
 
+@pytest.mark.slow
 def test_the_prompt_shown_holds_the_demonstrations_named(bank, tiny):
     bank.add(BRACES, "billing")
     options = ["--model", tiny()["model"], "--max-shots", 2, "--show-prompt", "--json"]
@@ -114,6 +117,7 @@ def test_prompts_for_another_client(bank):
     assert prompter.parse("**Billing**.") == "billing"
 
 
+@pytest.mark.slow
 def test_exports(bank, tmp_path):
     bank.add("bell\x07 <script>", "login")
     held = bank.select(2, holdout=True).examples

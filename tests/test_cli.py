@@ -31,6 +31,7 @@ def test_every_public_name_exists():
     assert [getattr(icl, name).__name__ for name in icl.__all__] == icl.__all__
 
 
+@pytest.mark.slow
 def test_list():
     listed = json.loads(run_icl("list", "--json").stdout)
     assert {"auto", "votek", "least-confidence"} <= {entry["name"] for entry in listed["methods"]}
@@ -38,6 +39,7 @@ def test_list():
     assert "fast-votek" in run_icl("list").stdout
 
 
+@pytest.mark.slow
 def test_results_go_to_standard_output_and_progress_does_not(write_study, tmp_path):
     study = write_study(models=[{"model": "knn", "as": "[bold]mine"}])
     done = run_icl("run", study, "--json", cwd=tmp_path)
@@ -51,12 +53,14 @@ def test_results_go_to_standard_output_and_progress_does_not(write_study, tmp_pa
     assert (tmp_path / "runs/study/report/results.csv").exists()
 
 
+@pytest.mark.slow
 def test_results_are_utf8_whatever_the_locale(tmp_path):
     arguments = "export", ROOT / "tests/fixtures/bank-format-2", "--format", "jsonl", "-o", "标签.jsonl"
     done = run_icl(*arguments, cwd=tmp_path, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
     assert done.stdout == "Wrote 12 rows to 标签.jsonl\n"
 
 
+@pytest.mark.slow
 def test_a_mistake_exits_2_with_file_row_and_remedy(write_study, tmp_path):
     (tmp_path / "a.csv").write_text("text,label\nhello,login\nbye,biling\n")
     done = run_icl("run", write_study(data={"train": "a.csv", "test": "a.csv"}), cwd=tmp_path)
@@ -85,6 +89,7 @@ def test_each_kind_of_shipped_study_is_found(pattern):
     [path for pattern in STUDIES for path in sorted(ROOT.glob(pattern))],
     ids=lambda path: path.name,
 )
+@pytest.mark.slow
 def test_shipped_study_files_are_valid(path):
     study = read_study(path).study
     assert study.data or load_task(study.task).data

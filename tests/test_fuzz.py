@@ -74,6 +74,7 @@ REPLIES = texts(
 LABELS = Task(name="t", labels=["card", "card fee", "C++", "A", "-1"])
 
 
+@pytest.mark.slow
 def test_a_parsed_label_is_one_that_the_reply_spells():
     outcomes = Counter()
 
@@ -100,6 +101,7 @@ def test_reasoning_never_changes_a_plain_answer(label, form, reasoning):
 
 
 @pytest.mark.parametrize("name", ["hellaswag", "multiwoz", "geoquery", "nq", "xsum"])
+@pytest.mark.slow
 def test_any_reply_to_any_kind_of_task_can_be_stored(name):
     task, outcomes = load_task(name), Counter()
     answers = st.sampled_from(["A", "B.", '{"a": "b"}', '{"a": 1}', '{"a": null}', '{"a": "\\ud83d"}'])
@@ -180,6 +182,7 @@ def with_damaged_sheet(workbook, *pieces):
 
 
 @pytest.mark.parametrize("ending", ["csv", "jsonl", "json", "xlsx"])
+@pytest.mark.slow
 def test_a_damaged_sheet_is_refused_whole_or_gives_no_wrong_label(tmp_path, ending):
     clean = make_bank(tmp_path, rows=[(f"m{n}", text) for n, text in enumerate(list(GOLD)[:6])])
     rows = [[one.id, one.text, GOLD[one.text]] for one in clean.select(4, "random").examples]
@@ -267,6 +270,7 @@ def unless_refused(outcomes, read):
     return result
 
 
+@pytest.mark.slow
 def test_a_damaged_study_file_is_refused_or_can_be_stored(tmp_path):
     outcomes = Counter()
 
@@ -283,6 +287,7 @@ def test_a_damaged_study_file_is_refused_or_can_be_stored(tmp_path):
     assert_often(outcomes, "read", "refused")
 
 
+@pytest.mark.slow
 def test_a_damaged_task_file_is_refused_or_shows_its_query(tmp_path):
     outcomes = Counter()
 
@@ -297,6 +302,7 @@ def test_a_damaged_task_file_is_refused_or_shows_its_query(tmp_path):
     assert_often(outcomes, "read", "refused")
 
 
+@pytest.mark.slow
 def test_any_values_in_a_study_give_an_error_or_a_plan(write_study, tmp_path, embedder, monkeypatch):
     # Other names would be looked up on the hub.
     keys = sorted(Study.model_fields.keys() - {"embedder", "metrics", "models", "methods"})

@@ -34,10 +34,12 @@ def assert_scores_are_plain(name, prompt, choices, **settings):
 
 
 @pytest.mark.parametrize("name", [GPT2, SMOL])
+@pytest.mark.slow
 def test_scores_equal_one_pass_per_choice(name):
     assert_scores_are_plain(name, long_prompt(3), CHOICES, device="cpu")
 
 
+@pytest.mark.slow
 def test_gpt_neo_past_its_local_window():
     assert (
         assert_scores_are_plain("EleutherAI/gpt-neo-125m", long_prompt(14), CHOICES[1:], device="cpu") > 256
@@ -48,6 +50,7 @@ def test_gpt_neo_past_its_local_window():
     ("kind", "overrides"),
     [(kind, {}) for kind in [*sorted(MASKABLE), "gpt_neo", "bloom"]] + [("mistral", {"sliding_window": 8})],
 )
+@pytest.mark.slow
 def test_scores_of_tiny_architectures(tiny_model, kind, overrides):
     assert_scores_are_plain(tiny_model(kind, **overrides), long_prompt(3), CHOICES, device="cpu")
 
@@ -61,6 +64,7 @@ def test_a_gpu_is_used_and_agrees(tiny_model, kind):
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "gptj", "opt", "gpt_neo"])
+@pytest.mark.slow
 def test_a_prompt_may_fill_the_window_but_not_overflow_it(tiny_model, kind):
     name, choices = tiny_model(kind, window=32), [" a b c", " d e f", " g h i"]
     assert assert_scores_are_plain(name, " x" * 29, choices) == 29
@@ -77,6 +81,7 @@ def test_a_prompt_may_fill_the_window_but_not_overflow_it(tiny_model, kind):
         ("Ans", ["wer", "wers"], ""),
     ],
 )
+@pytest.mark.slow
 def test_a_choice_that_merges_with_the_prompt(tiny_model, prompt, choices, context):
     name = tiny_model(tokens=(": C",))
     model, tokenizer = reference(name)
@@ -108,6 +113,7 @@ def test_a_chat_message_cannot_end_its_own_turn():
     assert inner.decode(ids) == inner.apply_chat_template(tricky, add_generation_prompt=True, tokenize=False)
 
 
+@pytest.mark.slow
 def test_batched_generation_equals_a_naive_greedy_loop():
     prompts = ["One, two, three,", long_prompt(2), "Hi", "Monday\nTuesday\nWednes"]
     replies = icl.load_model(f"hf:{DISTILGPT2}", device="cpu").generate(prompts, 5, stop=["\n"])
@@ -137,6 +143,7 @@ def test_max_new_tokens_as_large_as_the_window_names_both(tiny_model):
         icl.load_model(f"hf:{tiny_model()}").generate(["Hi"], 300)
 
 
+@pytest.mark.slow
 def test_two_models_sharing_a_cache_do_not_mix(tiny_model):
     engines = [icl.load_model(f"hf:{tiny_model(seed=seed)}") for seed in (0, 1)]
     direct = [engine.score(["Hi"], [CHOICES]) for engine in engines]
@@ -147,6 +154,7 @@ def test_two_models_sharing_a_cache_do_not_mix(tiny_model):
     assert [ResponseCache(engine).score(["Hi"], [CHOICES]) for engine in engines] == direct
 
 
+@pytest.mark.slow
 def test_new_weights_in_the_same_folder_are_another_model(tiny_model):
     folder = tiny_model(seed=7)
     before = icl.load_model(f"hf:{folder}").identity

@@ -36,6 +36,7 @@ def to_neighbours(x, row, rows):
 )
 @settings(max_examples=50)
 @given(pools(), st.integers(1, 12))
+@pytest.mark.slow
 def test_each_pick_is_the_best_of_the_cluster_with_the_fewest_labels(method, cost, ignored, pool, count):
     vectors, labelled = pool
     state, chosen = state_of(vectors, labelled), list(labelled)

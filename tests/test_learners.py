@@ -78,6 +78,7 @@ def test_the_best_mean_log_probability_wins(embedder, few_shot):
     assert list(prediction.probabilities.values()) == pytest.approx(np.exp(means) / np.exp(means).sum())
 
 
+@pytest.mark.slow
 def test_fixed_is_the_same_for_all_and_random_is_not(labelled, few_shot):
     def shown(**settings):
         return {p.demonstration_ids for p in few_shot(**settings).fit(labelled).predict(QUERIES)}
@@ -88,6 +89,7 @@ def test_fixed_is_the_same_for_all_and_random_is_not(labelled, few_shot):
     assert len(shown(retrieval="random")) == len(QUERIES)
 
 
+@pytest.mark.slow
 def test_a_query_alone_and_in_a_batch(labelled, learner):
     predictor = learner.fit(labelled)
     assert predictor.predict(QUERIES) == [predictor.predict([query])[0] for query in QUERIES]
@@ -137,6 +139,7 @@ def test_a_too_long_query_does_not_shift_the_others(labelled, few_shot):
 
 
 @pytest.mark.parametrize("scoring", ["auto", "generate"])
+@pytest.mark.slow
 def test_labels_that_share_a_beginning_are_told_apart(embedder, scoring):
     texts = {
         "card": "my new card",
@@ -152,6 +155,7 @@ def test_labels_that_share_a_beginning_are_told_apart(embedder, scoring):
 
 
 @pytest.mark.parametrize("template", ["{{ text }}\nLabel:", "# Text: {{ text }}\nLabel:"])
+@pytest.mark.slow
 def test_a_short_label_can_win_whatever_the_template_starts_with(embedder, template):
     task = Task(name="t", labels=["card", "card fee"], template=template)
     texts = {"card": "my new card", "card fee": "the card fee"}
@@ -180,6 +184,7 @@ def test_a_prefix_label_does_not_win_on_the_longer_ones_probability(embedder):
 
 
 @pytest.mark.parametrize("scoring", ["auto", "generate"])
+@pytest.mark.slow
 def test_a_chat_model(embedder, scoring):
     task = Task(name="t", labels=["fruit", "animal"], instruction="Answer with fruit or animal.")
     pairs = [("apple", "fruit"), ("dog", "animal"), ("pear", "fruit"), ("horse", "animal")]
@@ -193,6 +198,7 @@ def test_an_unparsed_reply_is_invalid_not_a_default_class(labelled, few_shot):
     assert (prediction.status, prediction.output, prediction.output_tokens) == ("invalid", None, 3)
 
 
+@pytest.mark.slow
 def test_free_text_outputs(embedder):
     labelled = labelled_set(
         Task(name="echo"),

@@ -127,6 +127,7 @@ def refusals(tmp_path_factory):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="The caps are Linux's.")
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_input_past_a_limit_is_refused(refusals, name):
     assert re.search(CASES[name][1], refusals[name])
 

@@ -111,6 +111,7 @@ def test_the_soft_prompt_is_equations_1_and_2(settings, length):
     ],
 )
 @torch.no_grad()
+@pytest.mark.slow
 def test_a_padded_batch_gives_equations_3_and_4_of_each_input_alone(tiny_masked, kind, overrides):
     name = DISTILROBERTA if kind == "real" else tiny_masked(kind, **overrides)
     tokenizer, settings = AutoTokenizer.from_pretrained(name), SoftPrompting(template=False)
@@ -213,6 +214,7 @@ def test_all_but_the_encoder_gets_gradients_and_two_inputs_get_different_prompts
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_each_learner_learns_and_answers_alike_alone_and_in_a_batch(tiny_masked, scheme, settings):
     shown = keywords(rows=45)
     predictor = fit(f"{scheme}:{tiny_masked()}", shown[:30], **QUICK, **settings)
@@ -239,6 +241,7 @@ def test_a_word_of_two_tokens_can_beat_each_token_and_their_other_order():
 
 
 @pytest.mark.parametrize("kind", ["roberta", "bert"])
+@pytest.mark.slow
 def test_the_head_takes_pairs_and_any_number_of_choices(tiny_masked, kind):
     fillers = [text[:20] for text, _ in support_rows()]
     pairs = Task(name="t", inputs=["first", "second"], labels=TASK.labels)
@@ -261,6 +264,7 @@ def test_the_head_takes_pairs_and_any_number_of_choices(tiny_masked, kind):
 
 
 @pytest.mark.parametrize(("settings", "steps"), [({"min_steps": 0}, 30), ({}, 100), ({"epochs": 40}, 120)])
+@pytest.mark.slow
 def test_the_number_of_steps_and_their_rates(tiny_masked, monkeypatch, settings, steps):
     rates, original = [], torch.optim.AdamW.step
 
@@ -289,6 +293,7 @@ def test_a_model_depends_on_its_labels_and_seed_alone(tiny_masked, monkeypatch, 
     assert probabilities([replace(shown[0], output="login"), *shown[1:]]) != first
 
 
+@pytest.mark.slow
 def test_a_scored_row_is_never_answered_by_a_model_that_trained_on_it(tiny_masked):
     shown, spec = keywords(), f"finetune:{tiny_masked()}"
     predictor, own = fit(spec, shown, **QUICK), shown[0].example
@@ -328,6 +333,7 @@ WORDS = st.lists(
 
 @hypothesis.settings(max_examples=40)
 @given(first=WORDS, second=WORDS, repeats=st.integers(1, 40), limit=st.integers(40, 80))
+@pytest.mark.slow
 def test_text_stays_text_and_is_shortened_before_the_cue(backbone, first, second, repeats, limit):
     task, tokenizer = load_task("rte"), backbone.tokenizer
     example = Example("", {"sentence1": " ".join(first * repeats), "sentence2": " ".join(second)})
@@ -372,7 +378,7 @@ def test_a_template_may_put_the_mask_first_and_a_short_input_stays_whole():
         ("promptal:", "trec", {"heads": 5}, "must divide"),
         ("promptal:", "trec", {"task_tokens": 0, "sample_tokens": 0}, "neither"),
         ("promptal:", "trec", {"fusion": "sum", "sample_tokens": 2}, "one or as many"),
-        ("promptal:", "trec", {"max_context": 9}, "9 tokens leaves no room"),
+        ("promptal:", "trec", {"max_context": 9}, "over max_context even without any text"),
         ("promptal:", "trec", {"max_context": 600}, "takes 128 tokens"),
         ("promptal:", "trec", {"device": "tpu"}, "not available"),
     ],
@@ -382,6 +388,7 @@ def test_mistakes_are_named_before_any_training(tiny_masked, spec, task, setting
         load_learner(spec + str(tiny_masked()) * spec.endswith(":"), **settings).check(load_task(task))
 
 
+@pytest.mark.slow
 def test_a_model_without_a_vocabulary_head_takes_a_new_head_and_no_prompt():
     assert fit(f"finetune:{MINILM}", keywords(rows=3), epochs=1, min_steps=0).predict(TEXTS)[0].status == "ok"
     with pytest.raises(icl.IclError, match="lacks weights"):

@@ -26,6 +26,7 @@ def random_sample(seed, *, weighted):
 
 
 @given(st.integers(0, 50), st.integers(0, 3))
+@pytest.mark.slow
 def test_scores_on_the_sample_and_on_resamples_are_scikit_learns(seed, line):
     sample, groups, golds, outputs, earned = random_sample(seed, weighted=True)
     rows = np.repeat(np.arange(60), sample.counts[line][sample.unit_of].astype(int))
@@ -44,6 +45,7 @@ def test_scores_on_the_sample_and_on_resamples_are_scikit_learns(seed, line):
 
 
 @given(st.integers(0, 50), st.integers(0, 3))
+@pytest.mark.slow
 def test_the_tenth_percentile_is_numpys_over_the_units(seed, line):
     sample, *_, earned = random_sample(seed, weighted=False)
     means = [earned[sample.unit_of == unit].mean() for unit in range(sample.units)]

@@ -45,6 +45,7 @@ def ids_of(packed):
     max_shots=None,
     new_tokens=None,
 )
+@pytest.mark.slow
 def test_packing_equals_adding_one_at_a_time(name, chat, pairs, text, limit, template, max_shots, new_tokens):
     tokenizer, task = tokenizer_of(name), TASK.model_copy(update={"template": template})
     renderer, query, limit = Renderer(task, chat=chat), task.example(text), limit + 40 * chat

@@ -173,12 +173,14 @@ def test_smooth_does_nothing_with_many_labels_or_a_tiny_pool(pool, labels, suppo
     )
 
 
+@pytest.mark.slow
 def test_a_query_gets_the_same_answer_alone_or_in_a_batch(model, labelled):
     everything = {"smooth": True, "calibrate": True, "blend": True, "cache": False}
     alone = table(model(**everything).fit(labelled), QUERIES[2:3])
     assert alone == pytest.approx(table(model(**everything).fit(labelled))[2:3], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_studies_are_plain_unless_they_ask_and_the_report_says_so(run, tiny):
     def outcome(**setting):
         results = run(methods=["random"], budgets=[0, 12], models=[tiny(**setting)])
@@ -208,6 +210,7 @@ def test_a_forecast_counts_the_calibrations_requests(write_study, tiny, tmp_path
     assert icl.forecast(study, tmp_path / "out", progress=False).models[0]["requests"] == 12 + 64
 
 
+@pytest.mark.slow
 def test_a_new_bank_has_the_default_pipeline_which_a_learner_can_turn_off(bank, model, embedder):
     assert bank.pipeline == InferenceOptions(smooth=True, calibrate=True, blend=0.25)
     apart = replace(
@@ -218,6 +221,7 @@ def test_a_new_bank_has_the_default_pipeline_which_a_learner_can_turn_off(bank, 
     assert table(model().fit(bank)) == pytest.approx(table(asked.fit(apart)), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_format_2_bank_keeps_its_pipeline_and_its_answers_without_its_pool(tmp_path, model, empty_cache):
     bank = icl.Bank.open(shutil.copytree(FIXTURES / "bank-format-2", tmp_path / "moved"))
     assert not list(bank.path.glob("pool-*"))
@@ -233,6 +237,7 @@ def test_a_bank_of_free_text_stays_plain(tmp_path):
 
 
 @pytest.mark.parametrize(("pattern", "setting"), [("anchors-*", "smooth"), ("inputs-*", "calibrate")])
+@pytest.mark.slow
 def test_what_the_pipeline_needs_outlives_the_pool_or_is_made_again_from_it(pattern, setting, bank, model):
     def answers(on=True):
         return table(model(**{setting: on}).fit(icl.Bank.open(bank.path)))
@@ -248,6 +253,7 @@ def test_what_the_pipeline_needs_outlives_the_pool_or_is_made_again_from_it(patt
     assert answers(on=False).shape == (len(QUERIES), len(CLASSES))
 
 
+@pytest.mark.slow
 def test_an_open_bank_outlives_a_new_pool_or_says_what_happened(bank, model, tmp_path):
     expected = table(model().fit(bank))
     by_default = model().fit(icl.Bank.open(bank.path))

@@ -12,7 +12,11 @@ os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
 ray = pytest.importorskip("ray")
-pytestmark = [pytest.mark.filterwarnings("ignore::icl.Notice"), pytest.mark.usefixtures("blank_plots")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::icl.Notice"),
+    pytest.mark.usefixtures("blank_plots"),
+]
 
 ENGINE = """
 import os, signal

@@ -8,7 +8,11 @@ from helpers import SMOL_CHAT, all_rows, serving
 
 import icl
 
-pytestmark = [pytest.mark.filterwarnings("ignore::icl.Notice"), pytest.mark.usefixtures("blank_plots")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::icl.Notice"),
+    pytest.mark.usefixtures("blank_plots"),
+]
 
 
 @pytest.fixture(scope="module")

@@ -18,6 +18,7 @@ HERE = Path(__file__).parent
 TABLES = "results", "scores", "comparisons", "model_gaps", "groups", "cells"
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.filterwarnings("ignore::icl.Notice"),
     pytest.mark.usefixtures("fresh_replies", "blank_plots"),
 ]

@@ -80,6 +80,7 @@ def browse(file, scratch):
 
 
 @pytest.mark.needs("chromium", "Chromium")
+@pytest.mark.slow
 def test_the_page_loads_nothing_and_shows_data_as_text(run, tiny, tmp_path):
     rows = [(f"{HOSTILE} {text}", label, HOSTILE) for text, label in support_rows()[:60]]
     write_table(tmp_path / "a.csv", ["text", "label", "kind"], rows)
@@ -101,6 +102,7 @@ def test_the_page_loads_nothing_and_shows_data_as_text(run, tiny, tmp_path):
     assert "title" in page.tags
 
 
+@pytest.mark.slow
 def test_a_format_1_run_still_reports_the_same(tmp_path):
     folder = shutil.copytree(FORMAT_1, tmp_path / "moved")
     expected = read_csv(folder / "report/results.csv")
@@ -287,6 +289,7 @@ def test_diagnostics_follow_their_formulas(embedder, support):
         )
 
 
+@pytest.mark.slow
 def test_models_are_compared_with_the_first_on_the_same_seeds_and_rows(run, tiny):
     results = run(
         models=["knn", "linear", tiny()],
@@ -340,6 +343,7 @@ class Weighted(evaluate.Metric):
 """
 
 
+@pytest.mark.slow
 def test_metrics_from_a_function_and_from_evaluate(run, tmp_path, monkeypatch):
     (tmp_path / "weighted.py").write_text(EVALUATE_MODULE)
     (tmp_path / "mine.py").write_text(

@@ -64,6 +64,7 @@ def test_searching_every_row_gives_the_exact_graph(search, k):
 
 
 @pytest.mark.parametrize("search", SEARCHES)
+@pytest.mark.slow
 def test_a_tenth_of_the_comparisons_find_nearly_all_neighbours(search, as_if_large):
     as_if_large()
     vectors, compared = normalised(clustered(3000)), []
@@ -104,6 +105,7 @@ def test_one_crowded_cell_does_not_make_the_search_quadratic(as_if_large):
 
 
 @pytest.mark.parametrize("method", ["auto", "fast-votek", "mfl"])
+@pytest.mark.slow
 def test_large_pools_are_covered_as_well_and_continue_from_labels(method, as_if_large, monkeypatch):
     raw, settings = clustered(3000), {"k": 50} if method == "fast-votek" else {}
     exact = mean_nearest_cosine(raw, icl.select(raw, 40, method, **settings))
@@ -126,6 +128,7 @@ def test_large_mfl_is_nested_and_can_take_the_whole_pool(as_if_large, monkeypatc
 
 
 @pytest.mark.parametrize("method", ["auto", "fast-votek", "mfl"])
+@pytest.mark.slow
 def test_no_method_holds_a_matrix_of_all_pairs(method, as_if_large):
     as_if_large()
     raw = clustered(12_000, 8)
@@ -185,6 +188,7 @@ def test_embedding_goes_on_from_the_last_whole_shard(as_if_large, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["votek", "adaicl", "least-confidence", "entropy", "promptal"])
+@pytest.mark.slow
 def test_the_model_reads_a_stated_sample_and_picks_from_it(name, run, monkeypatch):
     asked = spy(monkeypatch, Predictor, "predict")
     protocol = {} if name in ("votek", "adaicl") else {"initial": 10, "batch": 6}
@@ -197,6 +201,7 @@ def test_the_model_reads_a_stated_sample_and_picks_from_it(name, run, monkeypatc
     assert {pick["id"] for pick in stored["picks"][10:]} <= set.union(*passes)
 
 
+@pytest.mark.slow
 def test_a_forecast_counts_the_sample_and_not_the_pool(write_study, tiny, tmp_path):
     def requests(**setting):
         method = {"name": "votek", "k": 9, **setting}

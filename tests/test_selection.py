@@ -191,6 +191,7 @@ def test_each_diversity_pick_has_the_least_summed_cosine(pool, count):
 
 @given(pools(), st.integers(1, 30), st.integers(1, 12))
 @example(ROOMY, 25, 5)
+@pytest.mark.slow
 def test_votek_follows_its_two_stages(pool, budget, k):
     vectors, _ = pool
     picks, shown = with_toy_model("votek", vectors, budget, k=k)
@@ -254,6 +255,7 @@ def test_a_budget_above_a_pool_of_identical_rows_is_capped(method, size):
 
 
 @pytest.mark.parametrize("method", ["mfl", "fast-votek"])
+@pytest.mark.slow
 def test_no_square_matrix_is_built(method):
     size = 24_000
     vectors = np.random.default_rng(0).standard_normal((size, 8), dtype=np.float32)

@@ -107,6 +107,7 @@ def test_a_wrong_wilds_folder_or_split_is_named(reviews, comments):
 
 
 @pytest.mark.real_plots
+@pytest.mark.slow
 def test_civilcomments_has_sixteen_groups_and_a_weighted_average(comments, run):
     source = f"wilds:{comments.name}"
     results = run(
@@ -132,6 +133,7 @@ def test_civilcomments_has_sixteen_groups_and_a_weighted_average(comments, run):
     assert "too small" in (results.folder / "report/index.html").read_text()
 
 
+@pytest.mark.slow
 def test_amazon_is_sampled_by_whole_reviewers(reviews, run):
     tests = {"seen": f"wilds:{reviews}:id_test", "unseen": str(reviews)}
     results = run(task="amazon", data={"train": str(reviews), "test": tests}, test_size=40)
@@ -148,6 +150,7 @@ def tickets(tmp_path):
     return {"train": write_table(tmp_path / "t.csv", ["text", "label", "Channel"], rows).name}
 
 
+@pytest.mark.slow
 def test_a_split_by_a_column_keeps_its_domains_out_of_the_pool(tickets, run):
     results = run(
         data=tickets, split={"by": "channel", "held_out": "CHAT"}, test_size=400, budgets=[400], pool_size=400
@@ -171,6 +174,7 @@ def test_a_run_says_what_the_split_left_and_what_it_leaves_out(tickets, write_st
     assert "the 160 rows whose channel is Chat" in said
 
 
+@pytest.mark.slow
 def test_domains_are_drawn_if_none_is_named(comments, tickets, run):
     results = run(data=tickets, split={"by": "channel"})
     held = json.loads((results.folder / "run.json").read_text())["held_out"]

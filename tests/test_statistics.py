@@ -54,6 +54,7 @@ def trials(gain, count=400, **options):
     [{"seed_sd": 0}, {"seed_sd": 0.02}, {"seed_sd": 0.08}, {"sample": plain_sample(256, per_unit=8)}],
     ids=["rows only", "seeds by 2", "seeds by 8", "dialogues"],
 )
+@pytest.mark.slow
 def test_equal_methods_are_seldom_called_different(options):
     assert np.mean([row.verdict != "inconclusive" for row in trials(0, **options)]) <= 0.08
 

@@ -32,6 +32,7 @@ def moved_out(path, outside):
 
 
 @pytest.mark.parametrize("name", ["labels.jsonl", "rounds", ".write.lock"])
+@pytest.mark.slow
 def test_a_banks_link_is_read_but_never_written_through(bank, tmp_path, name):
     (bank.path / ".write.lock").write_text("someone's file")
     before = moved_out(bank.path / name, tmp_path / "outside")
@@ -44,6 +45,7 @@ def test_a_banks_link_is_read_but_never_written_through(bank, tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["pool.png", "vectors.safetensors", "bank.json"])
+@pytest.mark.slow
 def test_a_linked_file_that_is_written_whole_loses_its_link(bank, tmp_path, name):
     if name != "bank.json":
         (bank.path / name).write_text("someone's file")
@@ -73,6 +75,7 @@ def test_a_link_to_an_endless_device_is_refused(bank):
         icl.Bank.open(bank.path)
 
 
+@pytest.mark.slow
 def test_an_embedder_folder_that_a_bank_names_brings_no_code(bank, tmp_path):
     SentenceTransformer(MINILM).save(str(folder := bank.path / "embedder"))
     (folder / "custom.py").write_text(trap(tmp_path / "ran"))
@@ -87,6 +90,7 @@ def test_an_embedder_folder_that_a_bank_names_brings_no_code(bank, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 def test_working_inside_a_strangers_folder_imports_none_of_its_files(tmp_path):
     folder = shutil.copytree(FIXTURES / "run-format-1", tmp_path / "run")
     # Libraries import some of these if they can be found.

@@ -26,6 +26,7 @@ class Unsure(icl.Learner):
 
 
 @pytest.mark.real_plots
+@pytest.mark.slow
 def test_the_grid_shares_its_work(run, tiny, monkeypatch):
     loads = spy(monkeypatch, AutoModelForCausalLM, "from_pretrained")
     graphs = spy(monkeypatch, pool, "nearest_neighbours")
@@ -63,6 +64,7 @@ def test_only_revealed_labels_are_shown_and_the_budget_is_kept(run, tiny):
     assert shown <= {pick["id"] for pick in selection["picks"]}
 
 
+@pytest.mark.slow
 def test_a_named_selecting_model_goes_first_and_loads_once(run, tiny, monkeypatch, empty_cache):
     loads = spy(monkeypatch, AutoModelForCausalLM, "from_pretrained")
     results = run(methods=[{"name": "votek", "model": "b"}], models=[tiny("a"), tiny("b", seed=1)])
@@ -75,6 +77,7 @@ def test_models_that_select_for_each_other(run):
     assert len(run(methods=methods, models=["knn", "linear"]).cells) == 4
 
 
+@pytest.mark.slow
 def test_more_labels_help_and_the_summary_is_paired(run):
     results = run(budgets=[8, "all"], seeds=[0, 1], pool_size=300, test_size=100)
     random, _, everything = results.scores[:3]
@@ -92,6 +95,7 @@ def test_seeds_redraw_the_pool_but_not_the_test_rows(run):
     assert first != second
 
 
+@pytest.mark.slow
 def test_a_killed_run_ends_like_an_unbroken_one(write_study, tiny, tmp_path, fresh_replies):
     study = write_study(models=[tiny()], budgets=[6, 12], seeds=[0, 1, 2], test_size=40)
     unbroken, out = icl.run(study, out=tmp_path / "unbroken").folder, tmp_path / "killed"
@@ -119,6 +123,7 @@ def test_a_finished_run_does_nothing_again_even_after_a_move(run, tmp_path, monk
 @pytest.mark.parametrize(
     "change", ["budget", "seed", "setting", "context", "weights", "train", "test", "task"]
 )
+@pytest.mark.slow
 def test_nothing_stale_is_reused(run, tiny, tmp_path, change):
     for name in "pool.csv", "test.csv", "support.yaml":
         shutil.copy(DEMO / name, tmp_path)
@@ -158,6 +163,7 @@ def test_test_rows_in_the_pool_are_counted_and_left_out(run, tiny, tmp_path):
 
 
 @pytest.mark.real_plots
+@pytest.mark.slow
 def test_a_budget_above_the_pool_is_capped_and_shown(run):
     with pytest.warns(icl.Notice, match="100 picks .* 80 distinct"):
         results = run(budgets=[100])
@@ -167,6 +173,7 @@ def test_a_budget_above_the_pool_is_capped_and_shown(run):
 
 
 @pytest.mark.real_plots
+@pytest.mark.slow
 def test_invalid_replies_are_counted_and_reported(run, tiny):
     with pytest.warns(icl.Notice, match="tiny: 12 of 12 predictions were invalid"):
         results = run(methods=["random"], models=[tiny(scoring="generate", max_new_tokens=2)])

@@ -40,6 +40,7 @@ def prompts(results, cell):
 
 
 @pytest.mark.parametrize("name", built_in_tasks())
+@pytest.mark.slow
 def test_right_replies_score_in_full_and_a_language_model_runs(run, tiny_model, tmp_path, name):
     # It has GPT-2's tokenizer and window, so the same prompts fit.
     tiny = {"model": f"hf:{tiny_model(window=1024)}", "as": "tiny", "max_shots": 1, "max_new_tokens": 3}
@@ -51,6 +52,7 @@ def test_right_replies_score_in_full_and_a_language_model_runs(run, tiny_model, 
     assert (results.cells[-1]["mean_shots"], results.cells[-1]["too_long"]) == (1, 0)
 
 
+@pytest.mark.slow
 def test_each_question_is_scored_on_its_own_choices(run, tiny, tmp_path):
     results = run(**write_rows(tmp_path, "hellaswag"), models=[tiny()], test_size=3)
     folder = tiny()["model"].removeprefix("hf:")
@@ -69,6 +71,7 @@ def test_each_question_is_scored_on_its_own_choices(run, tiny, tmp_path):
 @pytest.mark.parametrize(
     ("state", "instead", "wrong"), [("predicted", '{"x": "y"}', 3), ("predicted", "Hm", 2), ("gold", "Hm", 1)]
 )
+@pytest.mark.slow
 def test_a_mistake_stays_in_the_dialogue_unless_the_gold_state_is_fed(run, tmp_path, state, instead, wrong):
     keys = write_rows(tmp_path, "multiwoz") | {"models": [knowing("multiwoz", slip=3, instead=instead)]}
     results = run(**keys, state=state)

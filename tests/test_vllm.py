@@ -73,6 +73,7 @@ def test_without_the_extra_the_error_says_how_to_install_it():
         icl.load_model(f"vllm:{SMOL}")
 
 
+@pytest.mark.slow
 @needs_vllm
 @pytest.mark.parametrize(("model", "beams"), [("smol", 1), ("smol", 3), ("opt", 1), ("gptj", 1)])
 def test_offline_scores_and_replies_are_those_of_transformers(checkpoints, model, beams):
@@ -82,6 +83,7 @@ def test_offline_scores_and_replies_are_those_of_transformers(checkpoints, model
         assert_close(part, expected)
 
 
+@pytest.mark.slow
 @needs_vllm
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 @pytest.mark.parametrize("kind", ["tensor_parallel_size", "pipeline_parallel_size"])
@@ -90,6 +92,7 @@ def test_a_model_split_over_gpus_scores_the_same(checkpoints, kind):
     assert_close(ask(f"vllm:{name}", engine_args=ENGINE_ARGS, **{kind: 2})[0], ask(f"hf:{name}")[0])
 
 
+@pytest.mark.slow
 @needs_vllm
 def test_a_study_frees_one_engine_before_it_loads_the_next(checkpoints, write_study, tiny_model, tmp_path):
     names = checkpoints["opt"](), tiny_model("opt", seed=1, word_embed_proj_dim=128, **WIDE)
@@ -108,6 +111,7 @@ def test_a_study_frees_one_engine_before_it_loads_the_next(checkpoints, write_st
     assert outputs["vllm"] == pytest.approx(outputs["hf"], abs=1e-3)
 
 
+@pytest.mark.slow
 @needs_vllm
 @pytest.mark.parametrize("model", ["smol", "opt", "gptj"])
 def test_the_server_scores_like_transformers_and_computes_a_prompt_once(
