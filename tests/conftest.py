@@ -37,7 +37,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-#: Each worker holds up to 3 GB.
+#: Each worker loads PyTorch and its own models.
 MOST_WORKERS = 4
 
 _SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
@@ -59,8 +59,11 @@ def pytest_xdist_auto_num_workers(config):
     """One for each core, but none for a single file or test, which would only wait for them to start."""
     cores = yield
     files = {Path(argument.partition("::")[0]) for argument in config.args}
-    one_file = len(files) == 1 and files.pop().is_file()
-    return 0 if one_file or cores == 1 else min(cores, MOST_WORKERS)
+    if len(files) == 1 and files.pop().is_file():
+        return 0
+    # The slow tests often wait for a server or the disk, so a spare worker is worth its start.
+    spare = not config.option.markexpr
+    return min(cores + spare, MOST_WORKERS)
 
 
 @pytest.hookimpl(wrapper=True)
