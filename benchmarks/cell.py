@@ -4,8 +4,8 @@ import time
 
 import icl
 from icl.demo import STUDY
-from icl.eval.stages.load import read_study
 from icl.eval.stages.sample import sample_dataset
+from icl.eval.suite import read_suite
 from icl.learners.labelled_set import LabelledSet
 from icl.retrieval.embedder import Embedder
 from icl.retrieval.pool import TextPool
@@ -31,7 +31,7 @@ def measure(labelled, queries, max_context):
 
 
 if __name__ == "__main__":
-    study = read_study(STUDY).study
+    study = read_suite(STUDY).studies[""]
     data = sample_dataset(study, STUDY.parent)
     rows, queries = data.pools[0], data.tests["test"].queries
     pool = TextPool([row.example for row in rows], Embedder(study.embedder))

@@ -13,8 +13,8 @@ from small_text import (
 from timing import median_seconds, print_ratios
 from transformers import AutoModel, AutoTokenizer
 
-from icl.eval.stages.load import read_study
 from icl.eval.stages.sample import sample_dataset
+from icl.eval.suite import read_suite
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.model_loading import load_learner
 from icl.retrieval.embedder import Embedder
@@ -58,7 +58,7 @@ def small_text_round(tokenizer, texts, classes):
 
 
 def main():
-    study = read_study(STUDY).study
+    study = read_suite(STUDY).studies[""]
     dataset, tokenizer = sample_dataset(study, STUDY.parent), AutoTokenizer.from_pretrained(NAME)
     rows = dataset.pools[0]
     pool = TextPool([row.example for row in rows], Embedder(study.embedder))

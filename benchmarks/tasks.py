@@ -7,8 +7,8 @@ import warnings
 from pathlib import Path
 
 import icl
-from icl.eval.stages.load import read_study
 from icl.eval.stages.sample import sample_dataset
+from icl.eval.suite import read_suite
 from icl.prompts.parsing import parse_reply
 from icl.prompts.render import Renderer
 from icl.tasks.loading import built_in_tasks
@@ -29,7 +29,7 @@ def write_study(folder, name, **keys):
 
 
 def gold_score(study):
-    dataset = sample_dataset(read_study(study).study, study.parent)
+    dataset = sample_dataset(read_suite(study).studies[""], study.parent)
     task, rows = dataset.task, dataset.tests["test"].rows
     renderer = Renderer(task, chat=True, generating=True)
     earned = 0

@@ -17,9 +17,9 @@ REVIEWS = {0: 245_502, 1: 100_050, 2: 46_950, 3: 100_050, 4: 46_950, -1: 9_577_4
 LOAD = """
 import sys, pathlib, icl.eval.runner
 from icl.eval.stages.sample import sample_dataset
-from icl.eval.stages.load import read_study
+from icl.eval.suite import read_suite
 path = pathlib.Path(sys.argv[1])
-sample_dataset(read_study(path).study, path.parent)
+sample_dataset(read_suite(path).studies[""], path.parent)
 """
 
 

@@ -50,7 +50,10 @@ def run(
         Path | None, typer.Option("-o", "--out", help="The run folder.", show_default="runs/NAME")
     ] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Forecast requests, tokens and cost. Sends no completion.")
+        bool,
+        typer.Option(
+            "--dry-run", help="Forecast requests, cost, selection and training. Sends no completion."
+        ),
     ] = False,
     max_cost: Annotated[
         float | None, typer.Option(metavar="USD", help="Stop before this command has spent so much.")
@@ -65,8 +68,9 @@ def run(
     from icl.cli.printing import print_forecast, print_results
 
     if dry_run:
-        print_forecast(icl.forecast(study, out), as_json)
-        return
+        forecast = icl.forecast(study, out)
+        print_forecast(forecast, as_json)
+        raise typer.Exit(1 if forecast.failed_tasks else 0)
     results = icl.run(study, out, max_cost=max_cost, ray=ray)
     print_results(results, as_json)
     if results.missing:

@@ -2,11 +2,13 @@
 
 import json
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
+from typing import Any
 
 from rich import box
 from rich.table import Column, Table
+from rich.text import Text
 
 from icl.cli.terminal import plain_console, printable
 from icl.eval.forecast import Forecast
@@ -20,17 +22,31 @@ def print_results(results: Results, as_json: bool) -> None:
         return
     console = plain_console()
     for table in summary_tables(results):
-        console.print(printable(table.title), style="bold")
-        # Wider than the terminal if need be: a cut name or number would mislead.
-        rich_table = _rich_table(table)
-        width = console.measure(rich_table, options=console.options.update_width(1000)).maximum
-        plain_console(width=width).print(rich_table)
+        _print_table(table)
     console.print(printable(results.conclusion), style="bold")
     if results.missing:
-        console.print(f"Unfinished: {len(results.missing)} cells are missing, so some lines lack seeds.")
+        console.print(printable(_describe_missing(results.missing)))
     if any(results.spending.values()):
         console.print(_describe_spending(results.spending))
     console.print(f"The report: {results.folder / 'report' / 'index.html'}", soft_wrap=True)
+
+
+def _print_table(table: tables.Table) -> None:
+    console = plain_console()
+    console.print(printable(table.title), style="bold")
+    # Wider than the terminal if need be: a cut name or number would mislead.
+    rich_table = _rich_table(table)
+    width = console.measure(rich_table, options=console.options.update_width(1000)).maximum
+    plain_console(width=width).print(rich_table)
+
+
+def _describe_missing(missing: Sequence[Mapping[str, Any]]) -> str:
+    parts = []
+    if cells := sum(bool(row["model"]) for row in missing):
+        parts.append(f"{cells} cells are missing, so some lines lack trials")
+    if tasks := [row["task"] for row in missing if not row["model"]]:
+        parts.append(f"these tasks could not run: {', '.join(tasks)}")
+    return f"Unfinished: {'; '.join(parts)}."
 
 
 def _describe_spending(spent: Mapping[str, float]) -> str:
@@ -51,8 +67,12 @@ def _rich_table(table: tables.Table) -> Table:
         wrapped = textwrap.fill(printable(heading), width, break_on_hyphens=False)
         columns.append(Column(wrapped, justify="left" if position < table.name_columns else "right"))
     rich_table = Table(*columns, box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0), pad_edge=False)
-    for row in table.rows:
-        rich_table.add_row(*map(printable, row))
+    for number, row in enumerate(table.rows):
+        entries = [Text(printable(entry)) for entry in row]
+        for column, entry in enumerate(entries):
+            if (number, column) in table.bold:
+                entry.stylize("bold", 0, len(row[column].partition(" ")[0]))
+        rich_table.add_row(*entries)
     return rich_table
 
 
@@ -81,11 +101,35 @@ def print_forecast(forecast: Forecast, as_json: bool) -> None:
     for row in forecast.models:
         if row["upper_bound"]:
             console.print(f"{row['model']}: an upper bound, since some prompts depend on a model's replies.")
+    for extra in _selection_table(forecast), _training_table(forecast):
+        if extra.rows:
+            _print_table(extra)
     up_to = "up to " if forecast.labels_upper_bound else ""
     console.print(
         f"The study reveals {up_to}{forecast.labels:,} training labels, and "
         f"scores {forecast.test_labels:,} test rows. Finished cells and cached replies cost nothing again."
     )
+
+
+def _selection_table(forecast: Forecast) -> tables.Table:
+    columns: dict[str, Callable[[Mapping[str, Any]], str]] = {
+        "method": lambda row: row["method"],
+        "asks": lambda row: row["model"],
+        "selections": lambda row: f"{row['selections']:,}",
+        "rows that it reads": lambda row: f"{row['rows_read']:,}" if row["rows_read"] else "",
+        "requests": lambda row: f"<= {row['requests']:,}" if row["requests"] else "",
+        "cost": lambda row: "" if row["cost"] is None else f"<= ${row['cost']:,.4f}",
+        "seconds": lambda row: "" if row["seconds"] is None else f"{row['seconds']:,.1f}",
+    }
+    rows = [[show(row) for show in columns.values()] for row in forecast.selection]
+    return tables.Table(
+        "Selection. Its requests and cost are included in the models' totals", list(columns), rows, 2
+    )
+
+
+def _training_table(forecast: Forecast) -> tables.Table:
+    rows = [[row["model"], f"<= {row['trainings']:,}", f"<= {row['steps']:,}"] for row in forecast.training]
+    return tables.Table("Training", ["model", "trainings", "optimiser steps"], rows, 1)
 
 
 def print_catalogue(catalogue: dict[str, list[dict[str, str]]], as_json: bool) -> None:

@@ -12,10 +12,8 @@ from typing import Any
 from icl.core.cluster import RETRIES, connected, ray, require_release, send_code
 from icl.core.errors import IclError, Notice, first_line, notify
 from icl.eval.plan import Plan
-from icl.eval.stages.sample import Dataset
 from icl.eval.stages.store import Failed, Outcome
-from icl.eval.worker import Job, Worker
-from icl.retrieval.embedder import Embedder
+from icl.eval.worker import Job, TaskData, Worker
 
 
 @contextmanager
@@ -51,10 +49,13 @@ class _Cluster:
 
     @cached_property
     def _data(self) -> Any:
-        dataset = self._plan.dataset
-        parts = [*dataset.pools.values(), *(test.rows for test in dataset.tests.values())]
-        texts = [row.example.text for rows in parts for row in rows]
-        return ray.put((dataset, self._driver.embedder.frozen(texts)))
+        """Each task's rows, with the vectors of their texts in place of the embedder."""
+        tasks = {}
+        for name, data in self._driver.tasks.items():
+            parts = [*data.dataset.pools.values(), *(test.rows for test in data.dataset.tests.values())]
+            texts = list(dict.fromkeys(row.example.text for rows in parts for row in rows))
+            tasks[name] = TaskData(data.dataset, data.embedder.frozen(texts))
+        return ray.put(Worker(tasks, is_suite=self._plan.is_suite))
 
     def _submit(self, job: Job, job_count: int) -> dict[Any, Job]:
         """Starts one task for the job, or one for each share of its seeds if more copies have room."""
@@ -97,27 +98,23 @@ class _Cluster:
                 yield outcome
 
 
-def _run_job(release: str, data: tuple[Dataset, Embedder], job: Job) -> Iterator[tuple[Outcome, list[str]]]:
+def _run_job(release: str, worker: Worker, job: Job) -> Iterator[tuple[Outcome, list[str]]]:
     require_release(release)
     with warnings.catch_warnings(record=True) as caught:
-        for outcome in Worker(*data).run(job):
+        for outcome in worker.run(job):
             yield outcome, [str(note.message) for note in caught if note.category is Notice]
             caught.clear()
 
 
 def _split_by_seed(job: Job, max_parts: int) -> list[Job]:
+    """Each part has its seeds of every task, so that it loads the model once for all of them."""
     seeds = sorted({cell.seed for cell in job.cells} | {selection.seed for selection in job.selections})
-    shares = [seeds[start::max_parts] for start in range(min(max_parts, len(seeds)))]
+    part_of_seed = {seed: position % max_parts for position, seed in enumerate(seeds)}
     # A cell needs only the key of its picks. The model that made them may hold an API key.
-    cells = [replace(c, selection=c.selection and replace(c.selection, model=None)) for c in job.cells]
-    return [
-        Job(
-            [selection for selection in job.selections if selection.seed in share],
-            [cell for cell in cells if cell.seed in share],
-            job.stored_rounds,
-        )
-        for share in shares
+    cells = [
+        replace(cell, selection=cell.selection and replace(cell.selection, model=None)) for cell in job.cells
     ]
+    return replace(job, cells=cells).split(lambda step: part_of_seed[step.seed])
 
 
 def _send_users_classes(job: Job) -> None:

@@ -17,12 +17,17 @@ from icl.core.files import inside, reading, stored_bytes, write_atomic, write_js
 from icl.core.hashing import digest
 from icl.core.records import Prediction, Prompt
 from icl.core.spending import CostTracker
-from icl.eval.manifest import FORMAT, describe
+from icl.eval.manifest import NEWEST_FORMAT, describe
 from icl.eval.plan import Cell, Plan, Rounds, Selection
 from icl.eval.stages.sample import Rows, TestSet
 
 #: Longer than the first line of any cell's file.
 SUMMARY_BYTES = 10_000
+
+
+def pooled_key(cell_keys: Sequence[str]) -> str:
+    """The key of a score that is computed from these cells together."""
+    return cell_keys[0] if len(cell_keys) == 1 else digest(cell_keys)
 
 
 class RunFolder:
@@ -47,8 +52,11 @@ class RunFolder:
             if self._manifest.exists():
                 # It refuses a file that is not ours to overwrite.
                 self.manifest()
-            samples = {name: self._save_test(test) for name, test in plan.dataset.tests.items()}
-            write_json(self._manifest, describe(plan) | {"tests": samples})
+            test_keys = {
+                name: {test_set: self._save_test(test) for test_set, test in task.dataset.tests.items()}
+                for name, task in plan.tasks.items()
+            }
+            write_json(self._manifest, describe(plan, test_keys))
             yield
 
     def manifest(self) -> dict[str, Any]:
@@ -57,9 +65,10 @@ class RunFolder:
         content = self._load(self._manifest)
         if not isinstance(content, dict) or not isinstance(content.get("format"), int):
             raise IclError(f"{self._manifest} was not written by icl-kit. Use another folder.")
-        if content["format"] > FORMAT:
+        if content["format"] > NEWEST_FORMAT:
             raise IclError(
-                f"{self.path} has run format {content['format']}, and this icl-kit reads up to {FORMAT}. "
+                f"{self.path} has run format {content['format']}, "
+                f"and this icl-kit reads up to {NEWEST_FORMAT}. "
                 "Upgrade icl-kit."
             )
         return content
@@ -90,7 +99,19 @@ class RunFolder:
         if sum(map(len, rounds)) > sum(map(len, self.stored_rounds(selection))):
             write_atomic(self._rounds_file(selection), json.dumps(rounds))
 
-    def save_picks(self, selection: Selection, pool: Rows, rounds: Rounds) -> None:
+    def selection(self, key: str) -> dict[str, Any] | None:
+        """A finished selection's file, as it is stored."""
+        path = self._file("selections", key, ".json")
+        return dict(self._load(path)) if path.exists() else None
+
+    def save_picks(
+        self,
+        selection: Selection,
+        pool: Rows,
+        rounds: Rounds,
+        seconds: Sequence[float | None],
+        passes: Sequence[tuple[int, int]],
+    ) -> None:
         picks = [
             {
                 "row": row,
@@ -105,6 +126,8 @@ class RunFolder:
             "seed": selection.seed,
             "revealed": len(picks),
             "rounds": list(accumulate(map(len, rounds))),
+            "seconds": [None if value is None else round(value, 3) for value in seconds],
+            "passes": passes,
             "picks": picks,
         }
         write_json(self._selection_file(selection), content)
@@ -165,12 +188,14 @@ class RunFolder:
         return head["groups"], rows
 
     def _save_test(self, test: TestSet) -> str:
-        rows = [
+        rows: list[dict[str, object]] = [
             {"id": query.id, "fields": query.fields, "unit": unit, "weight": weight, "groups": groups}
             for query, unit, weight, groups in zip(
                 test.queries, test.units, test.weights, test.groups, strict=True
             )
         ]
+        for row, replicate in zip(rows, test.replicates or (), strict=False):
+            row["replicate"] = replicate
         text = "".join(json.dumps(line) + "\n" for line in [{"groups": test.group_names}, *rows])
         write_atomic(self._file("tests", key := digest(text), ".jsonl"), text)
         return key

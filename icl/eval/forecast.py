@@ -1,8 +1,8 @@
 """`icl.forecast`: what a study would take, found without sending a completion or loading a language model."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -14,12 +14,13 @@ from icl.core.records import Example
 from icl.core.spending import Usage
 from icl.eval.folder import RunFolder
 from icl.eval.plan import Cell, Plan, Rounds, Selection
-from icl.eval.runner import planned
+from icl.eval.runner import local_worker, planned
+from icl.eval.stages.embed import EmbeddedPool
 from icl.eval.stages.fit import fit
-from icl.eval.stages.load import Model, StudySpec
-from icl.eval.stages.select import select
+from icl.eval.stages.load import Model
+from icl.eval.stages.select import Picked, select
 from icl.eval.stand_in import StandInLearner
-from icl.eval.worker import Worker
+from icl.eval.suite import StudySpec
 from icl.learners.labelled_set import LabelledSet
 
 
@@ -33,26 +34,36 @@ class Forecast:
         labels: How many different training rows get a label.
         labels_upper_bound: Whether `labels` is only a bound, since some picks depend on a model.
         test_labels: How many test rows are scored.
+        selection: A dict for each `method` and the `model` that it asks: how many `selections` are still to
+            make, the `rows_read` by that model, and the `requests` and `cost` of that, which are also in
+            `models`. Where the dry run could make the picks itself, it has the `seconds` that they took.
+        training: A dict for each `model` that trains: at most how many `trainings`, and their `steps` in all.
+        failed_tasks: Why each of a suite's tasks that cannot run is left out.
 
     Example:
         >>> icl.forecast("study.yaml", "runs/new", progress=False)
-        Forecast(models=[], labels=..., labels_upper_bound=False, test_labels=...)
+        Forecast(models=[], labels=..., selection=[{'method': 'random', 'model': '', 'selections': 2, ...)
     """
 
     models: list[dict[str, Any]]
     labels: int
     labels_upper_bound: bool
     test_labels: int
+    selection: list[dict[str, Any]] = field(default_factory=list)
+    training: list[dict[str, Any]] = field(default_factory=list)
+    failed_tasks: dict[str, str] = field(default_factory=dict)
 
     def _repr_html_(self) -> str:
         labels = f"up to {self.labels:,}" if self.labels_upper_bound else f"{self.labels:,}"
-        return html_table(
-            self.models, f"The study reveals {labels} labels, and scores {self.test_labels:,} rows."
+        summary = f"The study reveals {labels} labels, and scores {self.test_labels:,} rows."
+        others = {"Selection": self.selection, "Training": self.training}
+        return html_table(self.models, summary) + "".join(
+            html_table(rows, title) for title, rows in others.items() if rows
         )
 
 
 def forecast(study: StudySpec, out: str | Path | None = None, *, progress: bool = True) -> Forecast:
-    """Counts what `icl.run` would ask of each language model. This is `icl run --dry-run`.
+    """Counts the requests, selections and trainings that `icl.run` would make. This is `icl run --dry-run`.
 
     Args:
         study: A study file's path, or a dict of its keys, as for `icl.run`.
@@ -77,49 +88,97 @@ def forecast(study: StudySpec, out: str | Path | None = None, *, progress: bool 
         return _Forecaster(plan, folder).forecast()
 
 
+@dataclass
+class _SelectionCost:
+    selections: int = 0
+    rows_read: int = 0
+    requests: int = 0
+    cost: float | None = None
+    seconds: float | None = None
+
+
 class _Forecaster:
+    """Totals are by a model's label, and so over all the tasks of a suite."""
+
     def __init__(self, plan: Plan, folder: RunFolder) -> None:
         self._plan, self._folder = plan, folder
-        self._worker = Worker(plan.dataset, plan.embedder)
+        self._worker = local_worker(plan)
         # By each selection's key. None stands for picks that cannot be known without running a model.
         self._picks: dict[str, Rounds | None] = {}
         self._counted_requests: set[str] = set()
         self._usage: dict[Model, Usage] = defaultdict(Usage)
         self._bounded_models: set[Model] = set()
+        self._selection_costs: dict[tuple[str, str], _SelectionCost] = defaultdict(_SelectionCost)
+        # The label and steps of each training, by all that the trained model depends on.
+        self._trainings: dict[tuple[object, ...], tuple[str, int]] = {}
 
     def forecast(self) -> Forecast:
         plan = self._plan
-        with display.bar("Counting tokens", len(plan.distinct_cells)) as advance:
-            for cell in plan.distinct_cells.values():
+        # Pool by pool, since a worker keeps only so many.
+        cells = sorted(plan.distinct_cells.values(), key=lambda cell: (cell.task, cell.seed))
+        with display.bar("Counting tokens", len(cells)) as advance:
+            for cell in cells:
                 picks = self._select(cell.selection) if cell.selection else []
-                if cell.model.learner.prompted_engines() and not self._folder.has_cell(cell.key):
+                if not self._folder.has_cell(cell.key):
                     self._count_cell(cell, picks)
                 advance(1)
-        labels, is_bound = self._count_labels()
-        rows = [self._row(model) for model in plan.models.values() if model.learner.prompted_engines()]
-        return Forecast(rows, labels, is_bound, sum(len(test.rows) for test in plan.dataset.tests.values()))
+        label_counts = list(map(self._count_labels, plan.tasks))
+        return Forecast(
+            models=self._model_rows(),
+            labels=sum(count for count, _ in label_counts),
+            labels_upper_bound=any(is_bound for _, is_bound in label_counts),
+            test_labels=sum(
+                len(test.rows) for task in plan.tasks.values() for test in task.dataset.tests.values()
+            ),
+            selection=[
+                {"method": method, "model": model, **asdict(cost)}
+                for (method, model), cost in self._selection_costs.items()
+            ],
+            training=self._training_rows(),
+            failed_tasks=plan.failed_tasks,
+        )
 
-    def _row(self, model: Model) -> dict[str, Any]:
-        usage, price = self._usage[model], model.learner.prompted_engines()[0].price
-        details = model.learner.prompting_details(self._plan.dataset.task)
-        return {
-            "model": model.label,
-            "scoring": details["scoring"],
-            "counting": details["counting"],
-            **asdict(usage),
-            "cost": price.of(usage) if price else None,
-            "upper_bound": model in self._bounded_models,
-        }
+    def _model_rows(self) -> list[dict[str, Any]]:
+        by_label: dict[str, list[tuple[Model, dict[str, Any]]]] = defaultdict(list)
+        for task in self._plan.tasks.values():
+            for model in task.models.values():
+                if model.learner.prompted_engines():
+                    by_label[model.label].append((model, model.learner.prompting_details(task.dataset.task)))
+        rows = []
+        for label, entries in by_label.items():
+            models = [model for model, _ in entries]
+            costs = [cost for model in models if (cost := _cost(model, self._usage[model])) is not None]
+            row: dict[str, Any] = {"model": label}
+            row |= {
+                key: ", ".join(dict.fromkeys(details[key] for _, details in entries))
+                for key in ("scoring", "counting")
+            }
+            row |= asdict(sum((self._usage[model] for model in models), Usage()))
+            row["cost"] = sum(costs) if costs else None
+            row["upper_bound"] = not self._bounded_models.isdisjoint(models)
+            rows.append(row)
+        return rows
 
-    def _count_labels(self) -> tuple[int, bool]:
+    def _training_rows(self) -> list[dict[str, Any]]:
+        trainings, steps = Counter[str](), Counter[str]()
+        for label, training_steps in self._trainings.values():
+            trainings[label] += 1
+            steps[label] += training_steps
+        return [
+            {"model": label, "trainings": count, "steps": steps[label]} for label, count in trainings.items()
+        ]
+
+    def _count_labels(self, task_name: str) -> tuple[int, bool]:
         """How many different rows get a label, and whether that is only an upper bound."""
-        pools = self._plan.dataset.pools
-        fully_labelled = {cell.seed for cell in self._plan.cells if cell.budget == "all"}
+        task = self._plan.tasks[task_name]
+        pools = task.dataset.pools
+        fully_labelled = {cell.seed for cell in task.cells if cell.budget == "all"}
         ids = {row.example.id for seed in fully_labelled for row in pools[seed]}
         unknown = 0
-        for key, picks in self._picks.items():
-            selection = self._plan.selections[key]
-            if picks is not None:
+        for selection in {
+            cell.selection.key: cell.selection for cell in task.cells if cell.selection
+        }.values():
+            if (picks := self._select(selection)) is not None:
                 ids |= {pools[selection.seed][row].example.id for row in chain(*picks)}
             elif selection.seed not in fully_labelled:
                 unknown += selection.size
@@ -127,40 +186,88 @@ class _Forecaster:
         return min(len(ids) + unknown, possible), unknown > 0
 
     def _select(self, selection: Selection) -> Rounds | None:
-        if selection.key in self._picks:
-            return self._picks[selection.key]
-        picks, model, pool = self._folder.picks(selection), selection.model, self._worker.pool(selection.seed)
-        if picks is None and model and (model.is_heavy or model.learner.prompted_engines()):
-            stand_in = StandInLearner(partial(self._bound_pass_over_pool, model))
-            list(select(selection, pool, self._folder.stored_rounds(selection), stand_in))
-        elif picks is None:
-            picks = list(select(selection, pool, []))[-1].rounds
-        self._picks[selection.key] = picks
-        return picks
+        if selection.key not in self._picks:
+            self._picks[selection.key] = self._folder.picks(selection) or self._select_afresh(selection)
+        return self._picks[selection.key]
+
+    def _select_afresh(self, selection: Selection) -> Rounds | None:
+        """Makes the picks if that is cheap.
+
+        Otherwise it counts what making them would take, and gives None.
+        """
+        model, pool = selection.model, self._worker.pool(selection.task, selection.seed)
+        cost = self._selection_costs[selection.method, model.label if model else ""]
+        cost.selections += 1
+        picked: Picked
+        if not (model and (model.is_heavy or model.learner.prompted_engines())):
+            *_, picked = select(selection, pool, [])
+            cost.rows_read += sum(rows for _, rows in picked.passes)
+            cost.seconds = (cost.seconds or 0) + sum(filter(None, picked.seconds))
+            return picked.rounds
+        stand_in = StandInLearner(partial(self._bound_pass_over_pool, selection, model, cost))
+        *_, picked = select(selection, pool, self._folder.stored_rounds(selection), stand_in)
+        for label_count, rows in picked.passes:
+            cost.rows_read += rows
+            self._count_training(model, selection, label_count, is_selecting_model=True)
+        return None
 
     def _count_cell(self, cell: Cell, picks: Rounds | None) -> None:
-        queries = self._plan.dataset.tests[cell.test_set].queries
-        if picks is None or cell.feeds_back:
-            label_count = self._plan.study.pool_size if cell.budget == "all" else cell.budget
-            self._add_bound(cell.model, cell.seed, queries, label_count)
+        pool = self._worker.pool(cell.task, cell.seed)
+        label_count = len(pool.rows) if cell.budget == "all" else min(cell.budget, len(pool.rows))
+        self._count_training(
+            cell.model, cell.selection or cell, label_count, is_selecting_model=cell.model_selected
+        )
+        if not cell.model.learner.prompted_engines():
             return
-        for key, usage in fit(cell, self._worker.pool(cell.seed), picks).forecast_usage(queries).items():
+        queries = self._plan.tasks[cell.task].dataset.tests[cell.test_set].scored_by(cell.seed).queries
+        if picks is None or cell.feeds_back:
+            self._add_bound(cell.model, pool, queries, label_count)
+            return
+        for key, usage in fit(cell, pool, picks).forecast_usage(queries).items():
             # A prompt that two cells share is sent once.
             if key not in self._counted_requests:
                 self._counted_requests.add(key)
                 self._usage[cell.model] += usage
 
-    def _bound_pass_over_pool(self, model: Model, labelled: LabelledSet, queries: Sequence[Example]) -> None:
+    def _count_training(
+        self, model: Model, source: Selection | Cell, label_count: int, *, is_selecting_model: bool
+    ) -> None:
+        """`source` is the selection that the labels come from, or the cell if it has all of the pool's."""
+        if steps := model.learner.training_steps(label_count):
+            labels_key = source.key if isinstance(source, Selection) else (source.task, source.seed)
+            self._trainings[model.identity, labels_key, label_count, is_selecting_model] = model.label, steps
+
+    def _bound_pass_over_pool(
+        self,
+        selection: Selection,
+        model: Model,
+        cost: _SelectionCost,
+        labelled: LabelledSet,
+        queries: Sequence[Example],
+    ) -> None:
+        if not model.learner.prompted_engines():
+            return
         # The true picks will differ from the stand-in's, so the rows that are labelled here may be read too.
         examples = {
             example.id: example for example in (*queries, *(d.example for d in labelled.demonstrations))
         }
-        self._add_bound(model, labelled.seed, list(examples.values()), len(labelled.demonstrations))
+        pool = self._worker.pool(selection.task, selection.seed)
+        usage = self._add_bound(model, pool, list(examples.values()), len(labelled.demonstrations))
+        cost.requests += usage.requests
+        if (dollars := _cost(model, usage)) is not None:
+            cost.cost = (cost.cost or 0) + dollars
 
-    def _add_bound(self, model: Model, seed: int, queries: Sequence[Example], label_count: int) -> None:
+    def _add_bound(
+        self, model: Model, pool: EmbeddedPool, queries: Sequence[Example], label_count: int
+    ) -> Usage:
         """Adds the most that the queries could take, whichever rows of the pool are labelled."""
-        if model.learner.prompted_engines():
-            pool = self._worker.pool(seed)
-            predictor = model.learner.fit(LabelledSet(pool.unlabelled.task, pool.unlabelled.pool, pool.rows))
-            self._usage[model] += predictor.forecast_max_usage(queries, label_count)
-            self._bounded_models.add(model)
+        predictor = model.learner.fit(LabelledSet(pool.unlabelled.task, pool.unlabelled.pool, pool.rows))
+        usage = predictor.forecast_max_usage(queries, label_count)
+        self._usage[model] += usage
+        self._bounded_models.add(model)
+        return usage
+
+
+def _cost(model: Model, usage: Usage) -> float | None:
+    price = model.learner.prompted_engines()[0].price
+    return price.of(usage) if price else None

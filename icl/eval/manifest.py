@@ -1,23 +1,41 @@
 """Describes a plan for run.json, which holds all that a report needs without the models or the data."""
 
+from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
-from icl.eval.plan import Cell, Plan
+from icl.eval.plan import Cell, Plan, TaskPlan
 
-FORMAT = 1
+NEWEST_FORMAT = 2
 _PACKAGES = ("icl-kit", "torch", "transformers", "sentence-transformers", "numpy", "scikit-learn")
 
 
-def describe(plan: Plan) -> dict[str, Any]:
-    task = plan.dataset.task
-    study = plan.study.model_dump(mode="json", by_alias=True, exclude_none=True)
+def describe(plan: Plan, test_keys: Mapping[str, Mapping[str, str]]) -> dict[str, Any]:
+    """`test_keys` holds the file key of each task's test sets."""
+    versions = {package: version(package) for package in _PACKAGES}
+    tasks = [_describe_task(task) | {"tests": test_keys[name]} for name, task in plan.tasks.items()]
+    study = next(iter(plan.tasks.values())).study
+    # What format 1 can hold is still written in it, so that earlier releases and users' scripts can read it.
+    if not (plan.is_suite or study.replicates or study.baseline):
+        return {"format": 1, "versions": versions, **tasks[0]}
     return {
-        "format": FORMAT,
-        "versions": {package: version(package) for package in _PACKAGES},
+        "format": 2,
+        "versions": versions,
+        "suite": plan.is_suite,
+        "failed_tasks": plan.failed_tasks,
+        "tasks": tasks,
+    }
+
+
+def _describe_task(plan: TaskPlan) -> dict[str, Any]:
+    task = plan.dataset.task
+    unused = {"seeds"} if plan.study.replicates else set()
+    study = plan.study.model_dump(mode="json", by_alias=True, exclude_none=True, exclude=unused)
+    return {
         "study": study | {"budgets": plan.study.scored_budgets},
         "task": task.model_dump(mode="json", exclude_none=True),
         "metrics": plan.metrics.records,
+        "available_test_rows": {name: test.available_rows for name, test in plan.dataset.tests.items()},
         "held_out": plan.dataset.held_out,
         "embedder": plan.embedder.identity,
         "models": {

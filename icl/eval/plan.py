@@ -23,12 +23,15 @@ class Selection:
 
     #: A hash of all that the picks depend on, apart from how many there are.
     source_key: str
+    task: str
     method: str
     selector: Selector
     #: The model that the method asks, if any.
     model: Model | None
     seed: int
     size: int
+    #: What messages call its task and seed, such as "trec, replicate 3".
+    trial: str
 
     @property
     def key(self) -> str:
@@ -37,7 +40,7 @@ class Selection:
     @property
     def title(self) -> str:
         model = f" with {self.model.label}" if self.model else ""
-        return f"{self.method}{model}, seed {self.seed}"
+        return f"{self.method}{model}, {self.trial}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +49,7 @@ class Cell:
 
     #: A hash of all that the predictions depend on.
     key: str
+    task: str
     test_set: str
     model: Model
     method: str
@@ -57,6 +61,7 @@ class Cell:
     #: Whether each turn of a dialogue sees the predicted state, and not the gold one.
     feeds_back: bool
     with_diagnostics: bool
+    trial: str
 
     @property
     def selecting_model(self) -> Model | None:
@@ -77,12 +82,14 @@ class Cell:
     def title(self) -> str:
         budget = f"{self.budget} labels" if self.selection else None
         retrieval = self.retrieval.label if self.retrieval else None
-        parts = self.model.label, self.method, budget, retrieval, f"seed {self.seed}", self.test_set
+        parts = self.model.label, self.method, budget, retrieval, self.trial, self.test_set
         return ", ".join(filter(None, parts))
 
 
 @dataclass(frozen=True)
-class Plan:
+class TaskPlan:
+    """The part of a plan for one task."""
+
     study: Study
     dataset: Dataset
     metrics: StudyMetrics
@@ -94,6 +101,20 @@ class Plan:
     test_digests: dict[str, str]
     cells: list[Cell]
 
+
+@dataclass(frozen=True)
+class Plan:
+    #: By the task's name in results.
+    tasks: dict[str, TaskPlan]
+    #: Why each of a suite's other tasks could not be planned.
+    failed_tasks: dict[str, str]
+    #: Whether the study has `tasks`. Then a task that fails does not stop the others.
+    is_suite: bool
+
+    @cached_property
+    def cells(self) -> list[Cell]:
+        return [cell for task in self.tasks.values() for cell in task.cells]
+
     @cached_property
     def distinct_cells(self) -> dict[str, Cell]:
         """By key. Two entries of a study that differ only in name have the same cells."""
@@ -102,6 +123,10 @@ class Plan:
     @cached_property
     def selections(self) -> dict[str, Selection]:
         return {cell.selection.key: cell.selection for cell in self.cells if cell.selection}
+
+    @property
+    def models(self) -> list[Model]:
+        return [model for task in self.tasks.values() for model in task.models.values()]
 
 
 def first_picks(rounds: Rounds, count: int) -> list[int]:

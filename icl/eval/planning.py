@@ -10,23 +10,26 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import product
+from pathlib import Path
 
 from icl.core.errors import IclError, notify
 from icl.core.hashing import digest
 from icl.core.spending import CostTracker
-from icl.eval.plan import Cell, Plan, Selection
+from icl.eval.plan import Cell, Plan, Selection, TaskPlan
 from icl.eval.stages.load import (
     Method,
     Model,
     Retrieval,
-    StudySource,
     load_methods,
     load_models,
     load_retrievals,
+    model_specs,
 )
-from icl.eval.stages.sample import Dataset, Rows, sample_dataset
+from icl.eval.stages.sample import Dataset, Rows, TestSet, sample_dataset
 from icl.eval.study import ALL_LABELS, ZERO_SHOT, Budget, Study
 from icl.eval.study_metrics import load_metrics
+from icl.eval.suite import Suite
+from icl.learners.model_loading import ModelLoader
 from icl.retrieval.embedder import Embedder
 from icl.retrieval.graph import is_large
 from icl.selection.selector import require_compatible
@@ -35,25 +38,50 @@ from icl.selection.selector import require_compatible
 _NOT_IN_KEYS = {"name", "description", "data", "matching", "unit", "order", "groups", "identities"}
 
 
-def make_plan(source: StudySource, cost_tracker: CostTracker | None = None) -> Plan:
+def make_plan(suite: Suite, cost_tracker: CostTracker | None = None) -> Plan:
     """Checks the whole study, so that a mistake shows before any work is done.
 
     Without a `cost_tracker` it is a dry run, in which servers get no request that costs money.
     """
-    study = source.study
-    methods, retrievals = load_methods(study), load_retrievals(study)
-    dataset = sample_dataset(study, source.folder)
-    metrics = load_metrics(study.metrics, dataset, source.folder)
-    embedder = Embedder(study.embedder, folder=source.folder)
-    models = load_models(source, methods, dataset.task, cost_tracker)
+    specs = [spec for study in suite.studies.values() for spec in model_specs(study)]
+    loader = ModelLoader(specs, suite.folder, cost_tracker)
+    embedders: dict[object, Embedder] = {}
+    tasks, errors = {}, {}
+    for name, study in suite.studies.items():
+        try:
+            task = _plan_task(study, name, suite.folder, loader, embedders)
+        except IclError as error:
+            errors[name] = error
+        else:
+            tasks[task.dataset.task.name] = task
+    if not tasks:
+        name, first_error = next(iter(errors.items()))
+        raise IclError(f"No task can run. {name}: {first_error}") if len(errors) > 1 else first_error
+    for name, problem in errors.items():
+        notify(f"The task {name} is left out: {problem}")
+    return Plan(tasks, {name: str(error) for name, error in errors.items()}, suite.has_tasks)
 
-    planner = _Planner(study, dataset, embedder, methods, retrievals, models)
+
+def _plan_task(
+    study: Study, name: str, folder: Path, loader: ModelLoader, embedders: dict[object, Embedder]
+) -> TaskPlan:
+    methods, retrievals = load_methods(study), load_retrievals(study)
+    dataset = sample_dataset(study, folder, name)
+    metrics = load_metrics(study.metrics, dataset, folder)
+    # Tasks with the same embedder share one, so that it is loaded once.
+    embedder_key = study.embedder if isinstance(study.embedder, str) else id(study.embedder)
+    if embedder_key not in embedders:
+        embedders[embedder_key] = Embedder(study.embedder, folder=folder)
+    embedder = embedders[embedder_key]
+    models = load_models(study, methods, dataset.task, loader)
+
+    planner = _Planner(study, dataset, embedder, methods, retrievals, models, is_in_suite=bool(name))
     cells = [cell for entry in study.models for cell in planner.cells(models[entry.label])]
     if not cells:
         raise IclError("Nothing to run: only language models have a zero-shot score. Add a budget above 0.")
     if 0 in study.scored_budgets and all(cell.budget for cell in cells):
         notify("The budget 0 is left out, since only language models have a zero-shot score.")
-    return Plan(
+    return TaskPlan(
         study, dataset, metrics, embedder, methods, models, planner.pool_digests, planner.test_digests, cells
     )
 
@@ -66,9 +94,10 @@ class _Planner:
     methods: list[Method]
     retrievals: list[Retrieval]
     models: dict[str, Model]
+    is_in_suite: bool
 
     def __post_init__(self) -> None:
-        task, verifier = self.dataset.task, self.dataset.verifier
+        task = self.dataset.task
         self._feeds_back = bool(task.output_type.feedback_input) and self.study.state == "predicted"
         self._shared_key = digest(
             version("icl-kit"),
@@ -77,20 +106,24 @@ class _Planner:
             self.embedder.identity,
         )
         self.pool_digests = {seed: self._rows_digest(rows) for seed, rows in self.dataset.pools.items()}
-        self.test_digests = {
-            name: digest(
-                self._rows_digest(test.rows), self._feeds_back and test.units, verifier and verifier.identity
-            )
+        self.test_digests = {name: self._test_digest(test) for name, test in self.dataset.tests.items()}
+        self._share_digests = {
+            (name, seed): self._test_digest(test.scored_by(seed))
+            if test.replicates
+            else self.test_digests[name]
             for name, test in self.dataset.tests.items()
+            for seed in self.study.trial_seeds
         }
 
     def cells(self, model: Model) -> Iterator[Cell]:
-        seeds = self.study.seeds
+        seeds = self.study.trial_seeds
         retrievals: list[Retrieval | None] = [*self.retrievals] if model.learner.uses_retriever else [None]
         for budget in self.study.scored_budgets:
             if budget == 0:
                 if model.learner.predicts_zero_shot:
-                    yield from self._cell_per_test_set(model, ZERO_SHOT, budget, None, seeds[0], None)
+                    # No seed changes a zero-shot prompt, but each replicate has rows of its own.
+                    for seed in seeds if self.study.replicates else seeds[:1]:
+                        yield from self._cell_per_test_set(model, ZERO_SHOT, budget, None, seed, None)
             elif budget == "all":
                 for retrieval, seed in product(retrievals, seeds):
                     yield from self._cell_per_test_set(model, ALL_LABELS, budget, retrieval, seed, None)
@@ -116,19 +149,22 @@ class _Planner:
             uses_pool = budget == "all" or model.learner.inference_options.calibrate
             labels_key = self.pool_digests[seed] if uses_pool else ""
         retriever_key = retrieval.identity if retrieval else None
-        for test_set, rows_key in self.test_digests.items():
+        for test_set in self.dataset.tests:
+            rows_key = self._share_digests[test_set, seed]
             key = digest(self._shared_key, model.identity, labels_key, budget, retriever_key, seed, rows_key)
             yield Cell(
-                key,
-                test_set,
-                model,
-                method,
-                retrieval,
-                budget,
-                seed,
-                selection,
-                self._feeds_back,
-                self.study.diagnostics,
+                key=key,
+                task=self.dataset.task.name,
+                test_set=test_set,
+                model=model,
+                method=method,
+                retrieval=retrieval,
+                budget=budget,
+                seed=seed,
+                selection=selection,
+                feeds_back=self._feeds_back,
+                with_diagnostics=self.study.diagnostics,
+                trial=self._trial_name(seed),
             )
 
     def _selection(self, method: Method, evaluated: Model, budget: int, seed: int) -> Selection:
@@ -145,7 +181,26 @@ class _Planner:
         method_key = method.class_key, method.settings_key, model and model.identity
         source_key = digest(self._shared_key, method_key, self.pool_digests[seed], seed, *shortcuts)
         size = max(b for b in self.study.scored_budgets if b != "all") if selector.nested else budget
-        return Selection(source_key, method.label, selector, model, seed, size)
+        return Selection(
+            source_key,
+            self.dataset.task.name,
+            method.label,
+            selector,
+            model,
+            seed,
+            size,
+            self._trial_name(seed),
+        )
+
+    def _trial_name(self, seed: int) -> str:
+        trial = f"replicate {seed}" if self.study.replicates else f"seed {seed}"
+        return f"{self.dataset.task.name}, {trial}" if self.is_in_suite else trial
+
+    def _test_digest(self, test: TestSet) -> str:
+        verifier = self.dataset.verifier
+        return digest(
+            self._rows_digest(test.rows), self._feeds_back and test.units, verifier and verifier.identity
+        )
 
     def _rows_digest(self, rows: Rows) -> str:
         content = [(row.example.id, row.example.fields, row.output) for row in rows]

@@ -17,11 +17,10 @@ from icl.eval.planning import make_plan
 from icl.eval.report.results import Results
 from icl.eval.report.writing import remove_report, write_report
 from icl.eval.scheduling import Scheduler
-from icl.eval.stages.load import StudySpec, read_study
 from icl.eval.stages.predict import Evaluated
-from icl.eval.stages.select import select
 from icl.eval.stages.store import Outcome, store, store_external_scores
-from icl.eval.worker import Job, Worker
+from icl.eval.suite import StudySpec, read_suite
+from icl.eval.worker import Job, TaskData, Worker
 
 #: Runs jobs, here or on a cluster, and yields their outcomes.
 Executor = Callable[[Sequence[Job]], Iterator[Outcome]]
@@ -48,7 +47,8 @@ def run(
         progress: Whether to show progress on standard error.
 
     Returns:
-        An `icl.Results`. Cells that a failing server or the cost limit left unfinished are in its `missing`.
+        An `icl.Results`. Cells that a failing server, the cost limit or a suite's failed task left
+        unfinished are in its `missing`.
 
     Raises:
         IclError: If the study or its data has a mistake, or another run is writing to the folder.
@@ -69,10 +69,10 @@ def run(
         require_extra("ray", "A run on Ray")
     cost_tracker = CostTracker(plain_numbers(max_cost))
     with planned(study, out, cost_tracker, progress) as (plan, folder), ExitStack() as stack:
-        for model in plan.models.values():
+        for model in plan.models:
             for engine in model.learner.prompted_engines():
                 stack.enter_context(engine.billed_to(cost_tracker))
-        worker = Worker(plan.dataset, plan.embedder.on_ray(ray))
+        worker = local_worker(plan, ray)
         execute = stack.enter_context(_executor(ray, plan, worker))
         stack.enter_context(folder.started(plan))
         # At once, so that even a killed run leaves no report of an earlier study behind.
@@ -81,6 +81,8 @@ def run(
             _run_missing(plan, folder, worker, execute)
         finally:
             folder.record_spending(cost_tracker)
+            for task in plan.tasks.values():
+                store_external_scores(task, folder)
             results = write_report(folder)
     return replace(results, spending=cost_tracker.summary())
 
@@ -90,10 +92,16 @@ def planned(
     study: StudySpec, out: str | Path | None, cost_tracker: CostTracker | None, progress: bool
 ) -> Iterator[tuple[Plan, RunFolder]]:
     """Yields the plan and the run folder. Inside, the user's modules beside the study can be imported."""
-    source = read_study(study)
-    folder = RunFolder(Path("runs", source.name) if out is None else user_path(out))
-    with importable(source.folder.absolute(), Path.cwd()), display.displayed(progress):
-        yield make_plan(source, cost_tracker), folder
+    suite = read_suite(study)
+    folder = RunFolder(Path("runs", suite.name) if out is None else user_path(out))
+    with importable(suite.folder.absolute(), Path.cwd()), display.displayed(progress):
+        yield make_plan(suite, cost_tracker), folder
+
+
+def local_worker(plan: Plan, ray: str | None = None) -> Worker:
+    """With the address of a cluster, it embeds large pools there."""
+    tasks = {name: TaskData(task.dataset, task.embedder.on_ray(ray)) for name, task in plan.tasks.items()}
+    return Worker(tasks, is_suite=plan.is_suite)
 
 
 @contextmanager
@@ -112,15 +120,8 @@ def _run_missing(plan: Plan, folder: RunFolder, worker: Worker, execute: Executo
     pending, cells = scheduler.pending_cells(), plan.distinct_cells.values()
     if len(pending) < len(cells):
         display.log(f"{len(cells) - len(pending)} of {len(cells)} cells are already in {folder.path}.")
-    # The study may have gained a metric since those were finished.
-    for cell in cells:
-        if folder.has_cell(cell.key):
-            store_external_scores(cell, plan, folder)
-    # Methods that ask no model need no job.
-    for selection in (cell.selection for cell in pending):
-        if selection and not selection.model and not folder.has_picks(selection):
-            *_, picked = select(selection, worker.pool(selection.seed), [])
-            store(picked, plan, folder)
+    for outcome in worker.run(scheduler.model_free_selections()):
+        store(outcome, plan, folder)
     with display.bar("Cells", len(pending)) as advance:
         for jobs in scheduler.batches():
             for outcome in execute(jobs):

@@ -16,6 +16,13 @@ class Scheduler:
     def pending_cells(self) -> list[Cell]:
         return [cell for cell in self._plan.distinct_cells.values() if self._is_pending(cell)]
 
+    def model_free_selections(self) -> Job:
+        """The missing selections of the methods that ask no model. They come before any batch."""
+        needed = {cell.selection.key: cell.selection for cell in self.pending_cells() if cell.selection}
+        missing = [one for one in needed.values() if not (one.model or self._folder.has_picks(one))]
+        self._handed_out.update(selection.key for selection in missing)
+        return Job(missing, [], {})
+
     def batches(self) -> Iterator[list[Job]]:
         """Yields jobs that can run side by side.
 
@@ -31,7 +38,10 @@ class Scheduler:
     def _is_pending(self, cell: Cell) -> bool:
         if cell.key in self._handed_out or self._folder.is_finished(cell):
             return False
-        selection_failed = cell.selection and cell.selection.key in self._handed_out and self._waits_for(cell)
+        selection = cell.selection
+        selection_failed = (
+            selection and selection.key in self._handed_out and not self._folder.has_picks(selection)
+        )
         return not selection_failed
 
     def _waits_for(self, cell: Cell) -> str | None:

@@ -1,13 +1,17 @@
-"""The schema of a study file."""
+"""The schema of a study of one task.
+
+`icl.eval.suite` reads a file into one of these for each of its tasks.
+"""
 
 import math
 from collections import Counter
 from collections.abc import Callable, Sized
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Final, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator, model_validator
 
 from icl.core import limits
+from icl.core.errors import suggest
 from icl.eval.entries import Count, MethodEntry, MetricEntry, ModelEntry, NameOrObject, RetrieverEntry
 from icl.retrieval.encoders import DEFAULT_EMBEDDER
 from icl.retrieval.registry import DEFAULT_RETRIEVER
@@ -17,6 +21,9 @@ from icl.tasks.sources import DataSources
 #: What results call the method at the budgets 0 and `all`, where nothing is selected.
 ZERO_SHOT = "zero-shot"
 ALL_LABELS = "all-labels"
+#: Stands in for the budget, or for the task, in a row that averages over them.
+MEAN: Final = "mean"
+DEFAULT_BASELINE = "random"
 
 Whole = Annotated[int, Field(ge=0, strict=True)]
 Budget = Whole | Literal["all"]
@@ -77,6 +84,8 @@ class Study(BaseModel):
     budgets: list[Budget] = Field([0, 18, 100, "all"], min_length=1)
     active_learning: ActiveLearning | None = None
     seeds: list[Whole] = Field([0, 1, 2], min_length=1, max_length=limits.SEEDS)
+    replicates: Annotated[Count, Field(le=limits.SEEDS)] | None = None
+    baseline: str | None = None
     retrieval: list[RetrieverEntry] = Field([RetrieverEntry(name=DEFAULT_RETRIEVER)], min_length=1)
     models: list[ModelEntry] = Field(min_length=1)
     metrics: list[MetricEntry] = []
@@ -116,6 +125,30 @@ class Study(BaseModel):
         listed = self.budgets if "budgets" in self.model_fields_set else []
         return sorted({*listed, *self.active_learning.budgets}, key=lambda b: math.inf if b == "all" else b)
 
+    @property
+    def trial_seeds(self) -> list[int]:
+        """The seed of each trial. That of a replicate is its number."""
+        return list(range(self.replicates)) if self.replicates else self.seeds
+
+    @property
+    def cell_count(self) -> int:
+        """An upper bound, since not every model runs at every budget or with every retriever."""
+        test_sets = len(self.data.test) if self.data else 0
+        if self.split:
+            test_sets += 2 if self.split.by else 1
+        axes: list[Sized] = [self.methods, self.scored_budgets, self.trial_seeds, self.retrieval, self.models]
+        return math.prod(map(len, axes)) * max(1, test_sets)
+
+    @model_validator(mode="after")
+    def _check_design(self) -> Self:
+        if self.replicates and "seeds" in self.model_fields_set:
+            raise ValueError("give `seeds` or `replicates`, and not both")
+        labels = [entry.label for entry in self.methods]
+        if self.baseline is not None and self.baseline not in labels:
+            advice = suggest(self.baseline, labels)
+            raise ValueError(f"baseline: none of the methods is called {self.baseline!r}. {advice}")
+        return self
+
     @model_validator(mode="after")
     def _check_names(self) -> Self:
         methods = [ZERO_SHOT, ALL_LABELS, *(entry.label for entry in self.methods)]
@@ -131,13 +164,9 @@ class Study(BaseModel):
 
     @model_validator(mode="after")
     def _check_size(self) -> Self:
-        test_sets = len(self.data.test) if self.data else 0
-        if self.split:
-            test_sets += 2 if self.split.by else 1
-        lists: list[Sized] = [self.methods, self.scored_budgets, self.seeds, self.retrieval, self.models]
-        if (cells := math.prod(map(len, lists)) * max(1, test_sets)) > limits.CELLS:
+        if self.cell_count > limits.CELLS:
             raise ValueError(
-                f"its methods, budgets, seeds, retrieval modes, models and test sets make {cells:,} cells, "
-                f"and the limit is {limits.CELLS:,}. Split the study."
+                "its methods, budgets, seeds or replicates, retrieval modes, models and test sets make "
+                f"{self.cell_count:,} cells, and the limit is {limits.CELLS:,}. Split the study."
             )
         return self

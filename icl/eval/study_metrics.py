@@ -41,14 +41,23 @@ class UserMetric:
         if stored and stored[0] == values[0]:
             return stored
         if self.is_resampled:
-            sample = Sample(test.units, test.weights, test.groups, test.group_names, 1)
-            for counts in sample.counts[1 : 1 + FEWEST_RESAMPLES]:
+            sample = Sample(test.units, test.weights, test.groups, test.group_names, 1, test.replicates)
+            resamples = sample.counts[1:] if test.replicates else sample.counts[1 : 1 + FEWEST_RESAMPLES]
+            for counts in resamples:
                 rows = np.repeat(np.arange(len(outputs)), counts[sample.unit_of].astype(int))
-                try:
-                    values.append(self.compute([outputs[row] for row in rows], [golds[row] for row in rows]))
-                except IclError:  # A resample may lack a class that the metric needs.
-                    values.append(None)
+                values.append(self._try([outputs[row] for row in rows], [golds[row] for row in rows]))
         return values
+
+    def score_share(self, test: TestSet, outputs: list[str | None]) -> list[float | None]:
+        """Its value on one replicate's rows."""
+        return [self._try(outputs, _references(self.task, test))]
+
+    def _try(self, outputs: list[str | None], golds: list[Gold]) -> float | None:
+        """None if the metric fails, as it may on a few rows that lack one of the classes."""
+        try:
+            return self.compute(outputs, golds)
+        except IclError:
+            return None
 
 
 @dataclass(frozen=True)

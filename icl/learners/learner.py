@@ -103,5 +103,9 @@ class Learner(ABC):
         """A hash of all that its predictions depend on but the labels. None if its class and settings do."""
         return None
 
+    def training_steps(self, label_count: int) -> int:
+        """The optimiser's steps for this many labels, for a dry run. 0 if it trains no network."""
+        return 0
+
     def close(self) -> None:  # noqa: B027
         """Frees what `fit` loaded."""

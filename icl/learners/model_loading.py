@@ -23,7 +23,7 @@ from icl.tasks.task import Task
 #: A spec such as "knn", "hf:ID" or "my_module:MyClass", or a learner or engine object.
 ModelSource = str | Learner | Engine
 
-_FEW_SHOT_SETTINGS = inspect.signature(FewShot).parameters.keys() - {"model", "engine_settings"}
+FEW_SHOT_SETTINGS = inspect.signature(FewShot).parameters.keys() - {"model", "engine_settings"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +40,7 @@ class ModelSpec:
 
     @property
     def engine_settings(self) -> dict[str, Any]:
-        return {key: value for key, value in self.settings.items() if key not in _FEW_SHOT_SETTINGS}
+        return {key: value for key, value in self.settings.items() if key not in FEW_SHOT_SETTINGS}
 
     @property
     def weights_key(self) -> str:
@@ -61,41 +61,45 @@ class ModelSpec:
 
 
 def load_learner(source: ModelSource, /, **settings: Any) -> Learner:
-    return load_learners([ModelSpec(source, plain_numbers(settings))], Path(), CostTracker())[0]
+    spec = ModelSpec(source, plain_numbers(settings))
+    return ModelLoader([spec], Path(), CostTracker()).load(spec)
 
 
-def load_learners(
-    specs: Sequence[ModelSpec], folder: Path, cost_tracker: CostTracker | None
-) -> list[Learner]:
-    """A learner for each spec. No weights are loaded yet, and specs with the same weights share one engine.
+class ModelLoader:
+    """Makes the learners of some specs. No weights are loaded yet, and specs with the same share one engine.
 
     Relative paths are taken from `folder`. Without a `cost_tracker`, no request that costs money is sent.
     """
-    engines: dict[str, Engine] = {}
-    learners = []
-    for spec in specs:
+
+    def __init__(self, specs: Sequence[ModelSpec], folder: Path, cost_tracker: CostTracker | None) -> None:
+        self._folder = folder
+        self.cost_tracker = cost_tracker
+        self._specs_by_weights: dict[str, list[ModelSpec]] = {}
+        for spec in specs:
+            self._specs_by_weights.setdefault(spec.weights_key, []).append(spec)
+        self._engines: dict[str, Engine] = {}
+
+    def load(self, spec: ModelSpec) -> Learner:
         source = spec.source
         if isinstance(source, Learner):
             require_no_settings(source, spec.settings)
-            learners.append(source)
-        elif isinstance(source, Engine):
+            return source
+        if isinstance(source, Engine):
             require_no_settings(source, spec.engine_settings)
-            learners.append(_prompt(source, spec))
-        elif not isinstance(source, str):
+            return _prompt(source, spec)
+        if not isinstance(source, str):
             raise IclError(
                 'A model is a spec such as "knn", or an instance of icl.Learner or icl.Engine. '
                 f"Got {source!r:.60}."
             )
-        elif learner_class := _find_learner_class(source):
+        if learner_class := _find_learner_class(source):
             backbone = backbone_of(source)
-            arguments = [folder_or_name(backbone, folder)] if backbone else []
-            learners.append(construct(spec.subject, learner_class, *arguments, **spec.settings))
-        else:
-            if spec.weights_key not in engines:
-                sharing = [other for other in specs if other.weights_key == spec.weights_key]
-                engines[spec.weights_key] = _load_engine(source, sharing, folder, cost_tracker)
-            learners.append(_prompt(engines[spec.weights_key], spec))
-    return learners
+            arguments = [folder_or_name(backbone, self._folder)] if backbone else []
+            return construct(spec.subject, learner_class, *arguments, **spec.settings)
+        if spec.weights_key not in self._engines:
+            sharing = self._specs_by_weights[spec.weights_key]
+            self._engines[spec.weights_key] = _load_engine(source, sharing, self._folder, self.cost_tracker)
+        return _prompt(self._engines[spec.weights_key], spec)
 
 
 def _find_learner_class(spec: str) -> type[Learner] | None:
@@ -120,11 +124,11 @@ def _load_engine(
         engine = build_engine(name, folder, max_context=largest, **specs[0].engine_settings)
     except UnknownSettingError as error:
         subject, key, known = error.args
-        raise UnknownSettingError(subject, key, [*known, *sorted(_FEW_SHOT_SETTINGS - set(known))]) from None
+        raise UnknownSettingError(subject, key, [*known, *sorted(FEW_SHOT_SETTINGS - set(known))]) from None
     engine.connect(cost_tracker)
     return engine
 
 
 def _prompt(engine: Engine, spec: ModelSpec) -> Learner:
-    settings = {key: value for key, value in spec.settings.items() if key in _FEW_SHOT_SETTINGS}
+    settings = {key: value for key, value in spec.settings.items() if key in FEW_SHOT_SETTINGS}
     return construct(spec.subject, FewShot, engine, **settings)

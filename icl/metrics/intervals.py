@@ -1,6 +1,7 @@
 """95% confidence intervals, and significance tests that agree with them."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -16,6 +17,8 @@ MIN_UNITS = 10
 _SEED_COUNTS = (3, 4, 5, 6, 8, 10, 15, 20, 30, 50, 100)
 _ROW_MULTIPLES = (1, 2, 4, 8, 16, 32, 64)
 _POWER = 0.8
+#: The most replicates that are ever advised, which is also the most that a study may have.
+MAX_REPLICATES = 1000
 
 
 def wilson_interval(share: float, trials: int, alpha: float = ALPHA) -> tuple[float, float]:
@@ -36,8 +39,95 @@ class StudySize(NamedTuple):
     row_multiple: int
 
 
+class Variance(ABC):
+    """The estimated variance of a score or a gap, from which its interval and its p-value follow."""
+
+    @property
+    @abstractmethod
+    def parts(self) -> list[tuple[float, float]]:
+        """The independent estimates that add up to it, each with its degrees of freedom."""
+
+    @abstractmethod
+    def margin(self, alpha: float = ALPHA) -> float:
+        """Half the width of the interval."""
+
+    @property
+    def total(self) -> float:
+        return sum(variance for variance, _ in self.parts)
+
+    def p_value(self, difference: float) -> float:
+        """The two-sided p-value of a difference: the alpha at which its interval just reaches 0."""
+        from scipy.optimize import brentq
+
+        tiny = 1e-12
+        if abs(difference) < tiny:
+            return 1.0
+        if self.margin(tiny) <= abs(difference):
+            return 0.0
+        return math.exp(brentq(lambda log: self.margin(math.exp(log)) - abs(difference), math.log(tiny), 0))
+
+
 @dataclass(frozen=True)
-class VarianceComponents:
+class SimpleVariance(Variance):
+    """A variance with one number of degrees of freedom, which gives Student's t interval."""
+
+    variance: float
+    degrees_of_freedom: float
+
+    @classmethod
+    def jackknife(cls, values: NDArray[np.float64], min_margin: float = 0) -> Self | None:
+        """`values[0]` is a score on all replicates, and `values[1:]` the same without each replicate in turn.
+
+        For a mean this is the variance of the replicates' own means, over their number. None with fewer than
+        two. The margin will be about `min_margin` or more, since a few coarse scores can agree by chance.
+        """
+        left_out = values[1:][np.isfinite(values[1:])]
+        if (count := len(left_out)) < 2:
+            return None
+        return cls(max(float(left_out.var()) * (count - 1), min_margin**2 / 4), count - 1)
+
+    @classmethod
+    def of_mean(cls, clusters: Sequence[Sequence[Variance]]) -> Self:
+        """The variance of the mean of several estimates, with Satterthwaite's degrees of freedom.
+
+        Estimates in different clusters are independent. Those in one cluster are taken to move as one, which
+        can only widen the interval.
+        """
+        count = sum(map(len, clusters))
+        parts = []
+        for cluster in clusters:
+            total = sum(math.sqrt(variance.total) for variance in cluster) ** 2
+            largest = max(cluster, key=lambda variance: variance.total)
+            parts += [(part * total / (largest.total or 1), freedom) for part, freedom in largest.parts]
+        total = sum(part for part, _ in parts)
+        spread = sum(part**2 / freedom for part, freedom in parts)
+        return cls(total / count**2, total**2 / spread if spread else 1)
+
+    @classmethod
+    def between(cls, values: Sequence[float]) -> Self:
+        """The variance of the values' mean, if they are a random sample of their kind."""
+        return cls(float(np.var(values, ddof=1)) / len(values), len(values) - 1)
+
+    @property
+    def parts(self) -> list[tuple[float, float]]:
+        return [(self.variance, self.degrees_of_freedom)]
+
+    def margin(self, alpha: float = ALPHA) -> float:
+        return float(stdtrit(self.degrees_of_freedom, 1 - alpha / 2)) * math.sqrt(self.variance)
+
+
+def replicates_to_detect(
+    difference: float, variance_of_one: float, alpha: float, at_least: int
+) -> int | None:
+    """The fewest replicates that have 80% power to detect a difference, if that many are allowed."""
+    counts = np.arange(max(at_least, 3), MAX_REPLICATES + 1)
+    detectable = (stdtrit(counts - 1, 1 - alpha / 2) + ndtri(_POWER)) * np.sqrt(variance_of_one / counts)
+    enough = counts[detectable <= abs(difference)]
+    return int(enough[0]) if len(enough) else None
+
+
+@dataclass(frozen=True)
+class VarianceComponents(Variance):
     """The variance of a mean score when every seed is scored on the same test units, in three parts.
 
     A unit is what is sampled whole: a row, a dialogue or a reviewer.
@@ -74,10 +164,6 @@ class VarianceComponents:
         between_seeds = max(over_seeds - interaction, interaction / (2 * seeds))
         return cls(between_units, between_seeds, interaction, seeds, units)
 
-    @property
-    def total(self) -> float:
-        return self.between_units + self.between_seeds + self.interaction
-
     def margin(self, alpha: float = ALPHA) -> float:
         """Half the width of the interval. Each part gets the t quantile of its own degrees of freedom."""
         t_units, t_seeds = stdtrit([self.units - 1, self.seeds - 1], 1 - alpha / 2)
@@ -89,16 +175,14 @@ class VarianceComponents:
         """The margin that the variance between seeds would give alone."""
         return replace(self, between_units=0, interaction=0).margin()
 
-    def p_value(self, difference: float) -> float:
-        """The two-sided p-value of a difference: the alpha at which its interval just reaches 0."""
-        from scipy.optimize import brentq
+    @property
+    def parts(self) -> list[tuple[float, float]]:
+        return [(self.between_units + self.interaction, self.units - 1), (self.between_seeds, self.seeds - 1)]
 
-        tiny = 1e-12
-        if abs(difference) < tiny:
-            return 1.0
-        if self.margin(tiny) <= abs(difference):
-            return 0.0
-        return math.exp(brentq(lambda log: self.margin(math.exp(log)) - abs(difference), math.log(tiny), 0))
+    def of_one_replicate(self, units: float) -> float:
+        """The variance that a single replicate would have, if it scored this many units of its own."""
+        of_one_unit = (self.between_units + self.interaction * self.seeds) * self.units
+        return self.between_seeds * self.seeds + of_one_unit / units
 
     def size_to_detect(self, difference: float, alpha: float) -> StudySize | None:
         """The cheapest larger study that has 80% power to detect a difference, if one is within reach."""

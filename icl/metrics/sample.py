@@ -1,4 +1,4 @@
-"""Describes a test sample, and draws bootstrap resamples of it that keep each unit whole."""
+"""Describes a test sample, and makes resamples of it that keep each unit whole."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -16,10 +16,13 @@ _MAX_COUNT_ELEMENTS = 20_000_000
 
 
 class Sample:
-    """The units, weights and groups of a test sample's rows, and its bootstrap resamples.
+    """The units, weights and groups of a test sample's rows, and its resamples.
 
     Row i belongs to the unit `units[i]` (a dialogue, a reviewer, or the row itself) and to each group in
     `groups[i]`. A group or unit with fewer than `smallest` rows gets no score of its own.
+
+    The resamples are a bootstrap over the units. If `replicates[i]` says which replicate scored row i, they
+    are a jackknife instead: each leaves out one replicate.
     """
 
     def __init__(
@@ -29,12 +32,14 @@ class Sample:
         groups: Sequence[Sequence[str]],
         group_names: Sequence[str],
         smallest: int,
+        replicates: Sequence[int] | None = None,
     ) -> None:
         unit_index = {unit: number for number, unit in enumerate(dict.fromkeys(units))}
         self.unit_of = np.array([unit_index[unit] for unit in units])
         self.unit_rows = np.bincount(self.unit_of)
         self.weights = np.array(weights, dtype=np.float64)
         self.smallest = smallest
+        self._replicates = replicates
         self.group_names = group_names
         group_index = {name: number for number, name in enumerate(group_names)}
         rows = [row for row, row_groups in enumerate(groups) for _ in row_groups]
@@ -54,6 +59,13 @@ class Sample:
     @cached_property
     def counts(self) -> Values:
         """How often each unit (column) is drawn in each resample (row). Row 0 is the sample itself."""
+        if self._replicates is not None:
+            replicate_of_unit = np.empty(self.units)
+            replicate_of_unit[self.unit_of] = self._replicates
+            left_out = np.unique(self._replicates)
+            # With one replicate, leaving it out would leave nothing.
+            others = [replicate_of_unit != replicate for replicate in left_out] if len(left_out) > 1 else []
+            return np.array([np.ones(self.units), *others], dtype=np.float64)
         resamples = min(MAX_RESAMPLES, max(FEWEST_RESAMPLES, _MAX_COUNT_ELEMENTS // self.units))
         rng = generator(0, "resamples")
         counts = np.ones((1 + resamples, self.units))

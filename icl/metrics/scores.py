@@ -1,6 +1,6 @@
 """Aggregates per-example scores into metrics.
 
-Each metric is an array: its value on the test sample, then on each bootstrap resample. It is NaN where there
+Each metric is an array: its value on the test sample, then on each resample. It is NaN where there
 are too few rows to compute it.
 """
 

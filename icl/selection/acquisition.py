@@ -23,16 +23,21 @@ class AcquisitionModel:
     def __init__(self, learner: Learner, template: LabelledSet) -> None:
         self._learner = learner
         self._template = template
+        #: For each pass over the pool so far, how many labels the learner had and how many rows it read.
+        self.passes: list[tuple[int, int]] = []
 
     def __call__(self, labels: Labels, rows: Sequence[int]) -> Sequence[Prediction]:
+        self.passes.append((len(labels), len(rows)))
         return self._fit(labels).predict(self._examples(rows), leave_out_same=True)
 
     def outputs(self, labels: Labels, rows: Sequence[int]) -> ModelOutputs:
+        self.passes.append((len(labels), len(rows)))
         return self._fit(labels).model_outputs(self._examples(rows))
 
     def dropout_outputs(
         self, labels: Labels, rows: Sequence[int], passes: int, rng: np.random.Generator
     ) -> Iterator[ModelOutputs]:
+        self.passes += [(len(labels), len(rows))] * passes
         return self._fit(labels).dropout_outputs(self._examples(rows), passes, rng)
 
     def _examples(self, rows: Sequence[int]) -> list[Example]:

@@ -1,6 +1,6 @@
 """Flattens typed records into named columns. A nested record gives its own fields, in its place."""
 
-from dataclasses import fields, is_dataclass
+from dataclasses import Field, fields, is_dataclass
 from typing import Any
 
 Row = dict[str, Any]
@@ -8,7 +8,7 @@ Row = dict[str, Any]
 
 def column_names(record_type: type) -> list[str]:
     names = []
-    for field in fields(record_type):
+    for field in _columns(record_type):
         if isinstance(field.type, type) and is_dataclass(field.type):
             names += column_names(field.type)
         else:
@@ -18,10 +18,14 @@ def column_names(record_type: type) -> list[str]:
 
 def as_row(record: Any) -> Row:
     row = {}
-    for field in fields(record):
+    for field in _columns(record):
         value = getattr(record, field.name)
         if is_dataclass(value):
             row.update(as_row(value))
         else:
             row[field.name] = value
     return row
+
+
+def _columns(record: Any) -> list["Field[Any]"]:
+    return [field for field in fields(record) if field.metadata.get("column", True)]

@@ -1,14 +1,14 @@
-"""Compares each method with the baseline, and each model with the first, paired on seeds and test rows."""
+"""Compares each method with the baseline, and each model with the first, paired on trials and test rows."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
 from icl.eval.report.grouping import group_by
-from icl.eval.report.records import BETTER, WORSE, Comparison, Metric, ModelGap, Setting
-from icl.eval.report.series import Series, worst
-from icl.metrics.intervals import ALPHA, VarianceComponents, holm
+from icl.eval.report.records import Comparison, Metric, ModelGap, OneReplicate, Setting
+from icl.eval.report.series import ReplicateSeries, Series, extremes, shared_seeds
+from icl.eval.report.verdicts import with_verdicts
 from icl.metrics.savings import labels_to_reach
 
 
@@ -20,22 +20,17 @@ class _Pair:
     reference: Series
 
 
-@dataclass(frozen=True)
-class _Estimate:
-    """A comparison that has no verdict yet, since that depends on the others in its family."""
+def compare_methods(
+    series: Mapping[Setting, Series], baseline: str, metric: Metric, *, is_random: bool = True
+) -> list[Comparison]:
+    """Each method against the method `baseline`, wherever their labels can differ.
 
-    comparison: Comparison
-    variance: VarianceComponents | None
-    #: Comparisons are corrected together if they share this: their reference, or None for overall ones.
-    family: Setting | None
-
-
-def compare_methods(series: Mapping[Setting, Series], baseline: str, metric: Metric) -> list[Comparison]:
-    """Each method against the method `baseline`, wherever it had a choice of labels."""
+    If the baseline `is_random`, they cannot during an active-learning method's random start.
+    """
     references = {
         setting: replace(setting, method=baseline)
         for setting, subject in series.items()
-        if not (subject.takes_whole_pool or subject.initial)
+        if not (subject.takes_whole_pool or (subject.initial and is_random))
     }
     pairs = _pairs(series, references, metric)
     curves = group_by(series.values(), lambda point: point.setting.across_budgets())
@@ -60,23 +55,12 @@ def compare_models(series: Mapping[Setting, Series], first: str, metric: Metric)
         return replace(setting, model=first, retrieval=modes[0] if modes else "")
 
     pairs = _pairs(series, {setting: reference(setting) for setting in series}, metric)
-    return [
-        ModelGap(
-            setting=row.setting,
-            against=first,
-            metric=row.metric,
-            gap=row.gap,
-            low=row.low,
-            high=row.high,
-            worst_seed=row.worst_seed,
-            p=row.p,
-            verdict=row.verdict,
-            overall=row.overall,
-            seeds=row.seeds,
-            n=row.n,
-        )
-        for row in _compare(pairs.values(), metric)
-    ]
+    return list(map(as_model_gap, _compare(pairs.values(), metric)))
+
+
+def as_model_gap(row: Comparison) -> ModelGap:
+    shared = {field.name: getattr(row, field.name) for field in fields(ModelGap) if hasattr(row, field.name)}
+    return ModelGap(against=row.reference.model, comparison=row, **shared)
 
 
 def _pairs(
@@ -92,114 +76,86 @@ def _pairs(
 
 
 def _shared_seeds(pairs: Sequence[_Pair], metric: Metric) -> list[int]:
-    return sorted(
-        set.intersection(*(pair.subject.seeds(metric) & pair.reference.seeds(metric) for pair in pairs))
-    )
+    return shared_seeds([series for pair in pairs for series in (pair.subject, pair.reference)], metric)
 
 
 def _compare(pairs: Iterable[_Pair], metric: Metric) -> list[Comparison]:
-    """A comparison for each budget of a learning curve, and one for the mean over its budgets.
-
-    The means (or the rows of a curve that has none) carry the conclusion, so they are corrected across the
-    whole study. A budget's row is corrected across the rows that share its reference.
-    """
-    estimates = []
+    """A comparison for each budget of a learning curve, and one for the mean over its budgets."""
+    comparisons = []
     for curve in group_by(pairs, lambda pair: pair.subject.setting.across_budgets()).values():
         curve.sort(key=lambda pair: pair.subject.labels)
         has_mean = len(curve) > 1 and bool(_shared_seeds(curve, metric))
-        estimates += [_estimate([pair], metric, overall=not has_mean) for pair in curve]
+        comparisons += [_estimate([pair], metric, overall=not has_mean) for pair in curve]
         if has_mean:
-            estimates.append(_estimate(curve, metric, overall=True))
-    decided = {
-        comparison.setting: comparison
-        for family in group_by(estimates, lambda estimate: estimate.family).values()
-        for comparison in _with_verdicts(family, metric)
-    }
-    return [decided[estimate.comparison.setting] for estimate in estimates]
+            comparisons.append(_estimate(curve, metric, overall=True))
+    return with_verdicts(comparisons, metric)
 
 
-def _estimate(pairs: Sequence[_Pair], metric: Metric, *, overall: bool) -> _Estimate:
-    """The gap of one pair, or the mean gap of the pairs along one curve."""
-    seeds, name = _shared_seeds(pairs, metric), metric.name
-    gaps = np.mean(
-        [
-            [pair.subject.values[name][seed] - pair.reference.values[name][seed] for seed in seeds]
-            for pair in pairs
-        ],
+def _estimate(pairs: Sequence[_Pair], metric: Metric, *, overall: bool) -> Comparison:
+    """The gap of one pair, or the mean gap of the pairs along one curve. It has no verdict yet."""
+    seeds, subject, reference = _shared_seeds(pairs, metric), pairs[0].subject, pairs[0].reference
+    resampled = np.mean(
+        [p.subject.resampled(metric, seeds) - p.reference.resampled(metric, seeds) for p in pairs], axis=0
+    )
+    by_trial = np.mean(
+        [p.subject.trial_scores(metric, seeds) - p.reference.trial_scores(metric, seeds) for p in pairs],
         axis=0,
     )
-    subject, gap = pairs[0].subject, float(gaps[:, 0].mean())
-    variance = subject.variance(metric, gaps)
-    limit = np.inf if metric.is_external else 1.0
-    comparison = Comparison(
+    gap = float(resampled[:, 0].mean())
+    variance = subject.variance(metric, resampled, seeds)
+    least, greatest = extremes(by_trial)
+    one_replicate = None
+    if variance:
+        variance_of_one, rows = subject.one_replicate(variance, seeds)
+        already_run = len(seeds) if isinstance(subject, ReplicateSeries) else 0
+        one_replicate = OneReplicate(variance_of_one, rows, _calls_per_trial(pairs, rows), already_run)
+    return Comparison(
         setting=subject.setting.across_budgets() if len(pairs) > 1 else subject.setting,
-        metric=name,
+        metric=metric.name,
         gap=gap,
-        low=max(gap - variance.margin(), -limit) if variance else None,
-        high=min(gap + variance.margin(), limit) if variance else None,
-        worst_seed=worst(gaps[:, 0], metric),
+        low=metric.clip_gap(gap - variance.margin()) if variance else None,
+        high=metric.clip_gap(gap + variance.margin()) if variance else None,
+        worst_seed=greatest if metric.lower_is_better else least,
         overall=overall,
         seeds=len(seeds),
-        n=subject.test_rows,
+        n=len(subject.sample_of(seeds).weights),
+        reference=reference.setting,
+        variance=variance,
+        one_replicate=one_replicate,
     )
-    return _Estimate(comparison, variance, family=None if overall else pairs[0].reference.setting)
 
 
-def _with_verdicts(family: Sequence[_Estimate], metric: Metric) -> list[Comparison]:
-    """The family's comparisons, each with its corrected p-value and its verdict."""
-    p_values = [
-        estimate.variance.p_value(estimate.comparison.gap) if estimate.variance else 1.0
-        for estimate in family
-    ]
-    comparisons = []
-    for estimate, p in zip(family, holm(p_values), strict=True):
-        comparison = estimate.comparison
-        if estimate.variance and p < ALPHA:
-            is_better = (comparison.gap > 0) != metric.lower_is_better
-            comparison = replace(comparison, p=p, verdict=BETTER if is_better else WORSE)
-        elif estimate.variance:
-            comparison = _with_size_to_settle(
-                replace(comparison, p=p), estimate.variance, ALPHA / len(family)
-            )
-        comparisons.append(comparison)
-    return comparisons
-
-
-def _with_size_to_settle(comparison: Comparison, variance: VarianceComponents, alpha: float) -> Comparison:
-    """Add the seeds and test rows that would settle an inconclusive comparison, if any would."""
-    # A gap near 0 can never be confirmed, but a larger one can be ruled out.
-    gap = max(abs(comparison.gap), variance.margin() / 3)
-    size = variance.size_to_detect(gap, alpha)
-    if size is None:
-        return comparison
-    return replace(
-        comparison,
-        gap_to_settle=gap,
-        seeds_to_settle=size.seeds,
-        rows_to_settle=size.row_multiple * comparison.n,
-    )
+def _calls_per_trial(pairs: Sequence[_Pair], test_rows: int) -> int:
+    """The predictions that one trial of these pairs takes: on the test rows, and on the pool to select."""
+    series = [one for pair in pairs for one in (pair.subject, pair.reference)]
+    # Several budgets may share a selection. The pairs rise in budget, so the largest count stays.
+    reads_by_selection = dict(one.selection_reads for one in series)
+    return len(series) * test_rows + sum(reads_by_selection.values())
 
 
 def _with_savings(
     comparison: Comparison, pair: _Pair, baseline_curve: Sequence[Series], metric: Metric
 ) -> Comparison:
-    """Add the labels that the baseline needs to reach the subject's score.
-
-    It uses the comparison's seeds, and only the budgets at which the baseline has them all.
-    """
+    """Uses the comparison's trials, and only the budgets at which the baseline has them all."""
     seeds = _shared_seeds([pair], metric)
 
-    def higher_is_better_mean(series: Series) -> float:
-        mean = np.mean([series.values[metric.name][seed][0] for seed in seeds])
-        # Rounded, so that equal scores tie.
-        return round(float(-mean if metric.lower_is_better else mean), 12)
+    def mean(series: Series) -> float:
+        return float(series.resampled(metric, seeds)[:, 0].mean())
 
-    curve = {
-        point.labels: higher_is_better_mean(point)
-        for point in baseline_curve
-        if point.seeds(metric).issuperset(seeds)
-    }
-    bound, labels = labels_to_reach(higher_is_better_mean(pair.subject), curve)
-    return replace(
-        comparison, random_needs=bound, random_labels=labels, labels_saved=labels - pair.subject.labels
+    curve = {point.labels: mean(point) for point in baseline_curve if point.seeds(metric).issuperset(seeds)}
+    return with_labels_saved(comparison, pair.subject.labels, mean(pair.subject), curve, metric)
+
+
+def with_labels_saved(
+    comparison: Comparison, labels: int, score: float, baseline_curve: Mapping[int, float], metric: Metric
+) -> Comparison:
+    """Adds how many labels the baseline needs to reach `score`, which the subject gets from `labels`."""
+
+    def oriented(value: float) -> float:
+        # Higher is better. It is rounded, so that equal scores tie.
+        return round(-value if metric.lower_is_better else value, 12)
+
+    bound, needed = labels_to_reach(
+        oriented(score), {n: oriented(value) for n, value in baseline_curve.items()}
     )
+    return replace(comparison, random_needs=bound, random_labels=needed, labels_saved=needed - labels)

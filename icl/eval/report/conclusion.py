@@ -7,8 +7,8 @@ from icl.eval.report.grouping import group_by
 from icl.eval.report.records import (
     BETTER,
     INCONCLUSIVE,
-    MEAN,
     WORSE,
+    Analysis,
     Comparison,
     Gap,
     Metric,
@@ -16,7 +16,24 @@ from icl.eval.report.records import (
     Score,
     Setting,
 )
-from icl.metrics.intervals import MIN_UNITS
+from icl.eval.study import MEAN
+from icl.metrics.intervals import MAX_REPLICATES, MIN_UNITS
+
+
+def conclude_on_tasks(tasks: Sequence[Analysis], mean: Analysis | None) -> str:
+    """For a suite: what the mean over its tasks shows. Without a mean, each task's own conclusion."""
+    scored = [task for task in tasks if task.scores]
+    if not scored:
+        return "No cell is finished yet."
+    if not (mean and mean.scores):
+        return " ".join(f"On {task.task}: {task.conclusion}" for task in scored)
+    metric, unfinished = mean.main_metric, any(task.missing for task in tasks)
+    on_methods = conclude_on_methods(
+        mean.scores, mean.comparisons, metric, mean.baseline, trial_name=mean.trial_name
+    )
+    on_models = conclude_on_models(mean.scores, mean.model_gaps, metric)
+    opening = "So far, in an unfinished run, over" if unfinished else "Over"
+    return f"{opening} {len(scored)} tasks: {on_methods} {on_models}".strip()
 
 
 def conclude_on_methods(
@@ -26,6 +43,7 @@ def conclude_on_methods(
     baseline: str,
     *,
     unfinished: bool = False,
+    trial_name: str = "seed",
 ) -> str:
     """How the methods did against the baseline: the largest conclusive gap, or what would settle one."""
     scores = [row for row in scores if row.metric == metric.name]
@@ -40,7 +58,7 @@ def conclude_on_methods(
     elif any(row.verdict != INCONCLUSIVE for row in overall):
         text = _conclusive(scores, comparisons, metric, baseline)
     else:
-        text = _inconclusive(scores, comparisons, metric, baseline)
+        text = _inconclusive(scores, comparisons, metric, baseline, trial_name)
     return f"So far, in an unfinished run: {text}" if unfinished else text
 
 
@@ -93,7 +111,7 @@ def _conclusive(
 
 
 def _inconclusive(
-    scores: Sequence[Score], comparisons: Sequence[Comparison], metric: Metric, baseline: str
+    scores: Sequence[Score], comparisons: Sequence[Comparison], metric: Metric, baseline: str, trial_name: str
 ) -> str:
     """Leads with the largest gap, preferring one that is conclusive at some budget."""
     overall = [row for row in comparisons if row.overall]
@@ -104,7 +122,7 @@ def _inconclusive(
         subject += f", one of {len(overall)} such gaps,"
     return (
         f"Inconclusive: {subject} is {_amount(lead.gap, metric, signed=True)} {_interval(lead, metric)}"
-        f"{_exceptions(lead, comparisons)}. {_how_to_settle(lead, metric)}"
+        f"{_exceptions(lead, comparisons)}. {_how_to_settle(lead, metric, trial_name)}"
     )
 
 
@@ -131,6 +149,12 @@ def _interval(row: Gap, metric: Metric) -> str:
         excludes_zero = row.low * row.high > 0
         if excludes_zero and row.verdict == INCONCLUSIVE:
             text += ", before correcting for the others"
+    if row.new_task_low is not None:
+        low, high = (
+            metric.format(row.new_task_low, signed=True),
+            metric.format(row.new_task_high, signed=True),
+        )
+        text += f"; for a new task like these, {low} to {high}"
     return f"({text})"
 
 
@@ -178,12 +202,15 @@ def _tally(overall: Sequence[Comparison]) -> str:
     return "; ".join(parts)
 
 
-def _how_to_settle(row: Comparison, metric: Metric) -> str:
+def _how_to_settle(row: Comparison, metric: Metric, trial_name: str) -> str:
     if row.seeds < 2:
-        return "One seed cannot show the noise between seeds, so run three or more."
+        return f"One {trial_name} cannot show the noise between {trial_name}s, so run three or more."
     if row.low is None:
         return f"An interval needs at least {MIN_UNITS} test rows, dialogues or other units."
-    if not row.seeds_to_settle:
-        return "It would take over 100 seeds to narrow that much further."
-    needed = f"{row.seeds_to_settle} seeds and {row.rows_to_settle:,} test rows"
-    return f"About {needed} would settle whether the gap is as large as {metric.format(row.gap_to_settle)}."
+    question = f"would settle whether the gap is as large as {metric.format(row.gap_to_settle)}."
+    if row.seeds_to_settle:
+        return f"About {row.seeds_to_settle} seeds and {row.rows_to_settle:,} test rows {question}"
+    if row.replicates_to_settle:
+        design = f"{row.replicates_to_settle} replicates with a test_size of {row.test_size_to_settle:,}"
+        return f"About {design}, or {row.calls_to_settle:,} model calls, {question}"
+    return f"It would take over {MAX_REPLICATES:,} replicates to narrow that much further."

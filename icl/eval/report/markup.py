@@ -10,25 +10,33 @@ from icl.eval.report.tables import Table
 # What tabulate does not escape. A `|` prints as a dash in LaTeX's default font encoding, and at the start of
 # a row `[` and `*` would be read as arguments of the line break before it.
 _MORE_LATEX_ESCAPES = {"|": r"\textbar{}", "[": "{[}", "*": "{*}"}
+# These mark what is bold while tabulate escapes the text. No entry holds them, since they are control
+# characters.
+_BOLD_START, _BOLD_END = "\x02", "\x03"
 
 
 def to_markdown(table: Table) -> str:
-    return f"## {_escape_markdown(table.title)}\n\n{_tabulate(table, 'pipe', _escape_markdown)}\n"
+    body = _tabulate(table, "pipe", _escape_markdown, "**{}**")
+    return f"## {_escape_markdown(table.title)}\n\n{body}\n"
 
 
 def to_latex(table: Table) -> str:
     """A `table` environment, which needs the package booktabs."""
     caption = _one_line(table.title).translate(str.maketrans(LATEX_ESCAPE_RULES))
-    tabular = _tabulate(table, "latex_booktabs", _one_line)
+    tabular = _tabulate(table, "latex_booktabs", _one_line, _BOLD_START + "{}" + _BOLD_END)
     text = "\n".join([r"\begin{table}", rf"\caption{{{caption}}}", tabular, r"\end{table}", ""])
     # Last, or tabulate would escape the escapes. The markup itself has none of these characters.
-    return text.translate(str.maketrans(_MORE_LATEX_ESCAPES))
+    return text.translate(str.maketrans(_MORE_LATEX_ESCAPES | {_BOLD_START: r"\textbf{", _BOLD_END: "}"}))
 
 
-def _tabulate(table: Table, table_format: str, clean: Callable[[str], str]) -> str:
+def _tabulate(table: Table, table_format: str, clean: Callable[[str], str], bold_format: str) -> str:
+    rows = [[clean(entry) for entry in row] for row in table.rows]
+    for row, column in table.bold:
+        first_word, space, rest = rows[row][column].partition(" ")
+        rows[row][column] = bold_format.format(first_word) + space + rest
     number_columns = len(table.header) - table.name_columns
     return tabulate(
-        [[clean(entry) for entry in row] for row in table.rows],
+        rows,
         headers=[clean(heading) for heading in table.header],
         tablefmt=table_format,
         colalign=["left"] * table.name_columns + ["right"] * number_columns,

@@ -1,6 +1,7 @@
 """Plots score against budget, for each model and for all models together."""
 
 import io
+import math
 import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,10 +15,12 @@ from matplotlib.lines import Line2D
 from matplotlib.typing import ColorType, LineStyleType
 
 from icl.eval.report.grouping import group_by
-from icl.eval.report.records import Analysis, Metric, Score
+from icl.eval.report.records import Analysis, Metric, RunAnalysis, Score
 from icl.eval.study import ALL_LABELS, ZERO_SHOT
 
 MAX_TICK_LABELS = 12
+#: How much of a legend fits across a plot, and the height of one of its rows.
+LEGEND_CHARACTERS, LEGEND_ROW_INCHES = 66, 0.21
 
 _RC_PARAMS: dict[Any, Any] = {
     "text.parse_math": False,
@@ -42,6 +45,7 @@ class Plot:
 
     #: Safe as a file's name.
     name: str
+    task: str
     title: str
     #: The picture, by file extension.
     files: dict[str, bytes]
@@ -58,7 +62,14 @@ class _Style:
     y_limits: tuple[float, float]
 
 
-def draw_plots(analysis: Analysis) -> list[Plot]:
+def draw_plots(run: RunAnalysis) -> list[Plot]:
+    plots: list[Plot] = []
+    for analysis in run.analyses:
+        plots += _draw_task(analysis, first_number=len(plots) + 1, names_task=run.is_suite)
+    return plots
+
+
+def _draw_task(analysis: Analysis, *, first_number: int, names_task: bool) -> list[Plot]:
     """A plot for each test set and model, then one for each test set that has several models."""
     metric = analysis.main_metric
     scores = [row for row in analysis.scores if row.metric == metric.name]
@@ -79,8 +90,10 @@ def draw_plots(analysis: Analysis) -> list[Plot]:
             panels.append(("all models", test_set, on_curves, _draw_all_models))
 
     plots = []
-    for number, (subject, test_set, rows, draw) in enumerate(panels, 1):
+    for number, (subject, test_set, rows, draw) in enumerate(panels, first_number):
         title = f"{subject}, test set {test_set!r}" if len(by_test_set) > 1 else subject
+        if names_task:
+            title = f"{analysis.task}: {title}"
         # Matplotlib warns of glyphs that its font lacks, but a browser has them.
         with matplotlib.rc_context(_RC_PARAMS), warnings.catch_warnings(action="ignore"):
             figure = Figure(figsize=(5.2, 4.0), layout="constrained")
@@ -89,7 +102,14 @@ def draw_plots(analysis: Analysis) -> list[Plot]:
             axes.set(title=title, xlabel="labels", ylabel=metric.title, xscale="log", ylim=style.y_limits)
             _mark_budgets(axes, sorted({row.labels for row in rows if row.setting.method in style.methods}))
             files = {"svg": _save(figure, "svg", "Date"), "pdf": _save(figure, "pdf", "CreationDate")}
-        plots.append(Plot(f"{number:02}-{re.sub('[^A-Za-z0-9]+', '-', title)[:80].strip('-')}", title, files))
+        plots.append(
+            Plot(
+                f"{number:02}-{re.sub('[^A-Za-z0-9]+', '-', title)[:80].strip('-')}",
+                analysis.task,
+                title,
+                files,
+            )
+        )
     return plots
 
 
@@ -136,7 +156,7 @@ def _draw_curve(axes: Axes, curve: Sequence[Score], style: _Style) -> Line2D:
     """A method's means, with their intervals as a band, or as a bar if there is one budget."""
     setting = curve[0].setting
     number = style.methods.index(setting.method)
-    colour, marker = f"C{number}", _MARKERS[number % len(_MARKERS)]
+    colour, marker = _distinct_colours(len(style.methods))[number], _MARKERS[number % len(_MARKERS)]
     budgets = [row.labels for row in curve]
     means, lows, highs = zip(*(_y_values(row, style.metric) for row in curve), strict=True)
     line_style = style.retrieval_lines[setting.retrieval]
@@ -197,6 +217,13 @@ def _add_legend(
     axes: Axes, handles: Sequence[Line2D], names: Sequence[str], *, columns: int, long_handles: bool = False
 ) -> None:
     length = 5 if long_handles else None
+    # Long names, as a sweep's are, need fewer columns, and many rows need a taller figure.
+    columns = max(1, min(columns, LEGEND_CHARACTERS // (max(map(len, names)) + 8)))
+    figure = axes.get_figure(root=True)
+    assert figure
+    figure.set_figheight(
+        figure.get_figheight() + LEGEND_ROW_INCHES * max(0, math.ceil(len(names) / columns) - 3)
+    )
     axes.figure.legend(
         handles, names, loc="outside lower center", ncols=columns, frameon=False, handlelength=length
     )

@@ -4,19 +4,21 @@ The fields of a table's record are that table's public columns, in order. A fiel
 stands for its own fields. So renaming or moving a field changes the CSV files and `icl.Results`.
 """
 
-from dataclasses import dataclass, fields, replace
-from typing import Final, Literal
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Final, Literal
 
-from icl.eval.study import Budget
+from icl.eval.study import MEAN, Budget
+from icl.metrics.intervals import Variance
 from icl.metrics.savings import Bound
-
-#: Stands in for the budget where a row averages over the budgets.
-MEAN: Final = "mean"
 
 Verdict = Literal["better", "worse", "inconclusive"]
 BETTER: Final = "better"
 WORSE: Final = "worse"
 INCONCLUSIVE: Final = "inconclusive"
+
+
+#: Marks a field that later steps of the report need, and that is not a column.
+_INTERNAL: dict[str, Any] = {"compare": False, "repr": False, "metadata": {"column": False}}
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,16 @@ class Metric:
     @property
     def title(self) -> str:
         return self.name if self.is_external else f"{self.name.replace('_', ' ')} %"
+
+    def is_like(self, other: "Metric") -> bool:
+        """Whether it is the same metric in another task, where its identity differs."""
+        return (self.name, self.is_external) == (other.name, other.is_external)
+
+    def clip(self, score: float) -> float:
+        return score if self.is_external else min(max(score, 0.0), 1.0)
+
+    def clip_gap(self, gap: float) -> float:
+        return gap if self.is_external else min(max(gap, -1.0), 1.0)
 
     def format(self, value: float | None, *, signed: bool = False) -> str:
         if value is None:
@@ -164,11 +176,14 @@ class CellSummary:
     scoring: str
     key: str
     against_pool: PoolDiagnostics
+    #: What picking this cell's labels took: the time, and the rows of the pool that a model read.
+    selection_seconds: float | None = None
+    selection_rows_read: int | None = None
 
 
 @dataclass(frozen=True)
 class Score:
-    """A setting's mean score over its seeds, with the 95% interval where there is one."""
+    """A setting's mean score over its seeds or replicates, with the 95% interval where there is one."""
 
     setting: Setting
     labels: int
@@ -176,9 +191,13 @@ class Score:
     mean: float
     low: float | None
     high: float | None
-    worst_seed: float
+    worst_seed: float | None
     seeds: int
     n: int
+    #: The scores of single trials.
+    least: float | None = None
+    greatest: float | None = None
+    variance: Variance | None = field(default=None, **_INTERNAL)
 
 
 @dataclass(frozen=True)
@@ -191,6 +210,18 @@ class GroupScore:
     n: int
 
 
+@dataclass(frozen=True)
+class OneReplicate:
+    """What one more replicate of a comparison would give and take."""
+
+    variance: float
+    rows: int
+    #: The predictions of both sides, on the test rows and on the pool.
+    calls: int
+    #: How many the study has. 0 if it has seeds.
+    already_run: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
     """A setting's paired gap to the baseline method."""
@@ -200,7 +231,7 @@ class Comparison:
     gap: float
     low: float | None
     high: float | None
-    worst_seed: float
+    worst_seed: float | None
     #: After Holm's correction, unlike the interval.
     p: float | None = None
     verdict: Verdict = INCONCLUSIVE
@@ -216,6 +247,17 @@ class Comparison:
     gap_to_settle: float | None = None
     seeds_to_settle: int | None = None
     rows_to_settle: int | None = None
+    #: The same as a design of replicates, with the model calls that it would take in all.
+    replicates_to_settle: int | None = None
+    test_size_to_settle: int | None = None
+    calls_to_settle: int | None = None
+    #: In a mean over tasks: the 95% interval of the gap to expect on a new task of their kind.
+    new_task_low: float | None = None
+    new_task_high: float | None = None
+    #: The setting that it is compared with.
+    reference: Setting = field(**_INTERNAL)
+    variance: Variance | None = field(default=None, **_INTERNAL)
+    one_replicate: OneReplicate | None = field(default=None, **_INTERNAL)
 
 
 @dataclass(frozen=True)
@@ -228,12 +270,16 @@ class ModelGap:
     gap: float
     low: float | None
     high: float | None
-    worst_seed: float
+    worst_seed: float | None
     p: float | None
     verdict: Verdict
     overall: bool
     seeds: int
     n: int
+    new_task_low: float | None = None
+    new_task_high: float | None = None
+    #: What it was made from, which a mean over tasks needs.
+    comparison: Comparison = field(default=None, **_INTERNAL)
 
 
 Gap = Comparison | ModelGap
@@ -241,22 +287,46 @@ Gap = Comparison | ModelGap
 
 @dataclass(frozen=True)
 class Analysis:
-    """Everything that a report says about a run."""
+    """Everything that a report says about one task, or about the mean over a suite's tasks."""
 
+    task: str
     metrics: list[Metric]
     #: What the report calls the method that the others are compared with.
     baseline: str
-    cell_scores: list[CellScore]
-    cells: list[CellSummary]
-    scores: list[Score]
-    comparisons: list[Comparison]
-    model_gaps: list[ModelGap]
-    groups: list[GroupScore]
-    missing: list[CellName]
-    warnings: list[str]
-    conclusion: str
+    #: "seed" or "replicate".
+    trial_name: str
+    cell_scores: list[CellScore] = field(default_factory=list)
+    cells: list[CellSummary] = field(default_factory=list)
+    scores: list[Score] = field(default_factory=list)
+    comparisons: list[Comparison] = field(default_factory=list)
+    model_gaps: list[ModelGap] = field(default_factory=list)
+    groups: list[GroupScore] = field(default_factory=list)
+    #: For active learning: the means over the rounds, in the main metric.
+    round_scores: list[Score] = field(default_factory=list)
+    round_comparisons: list[Comparison] = field(default_factory=list)
+    missing: list[CellName] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    conclusion: str = ""
 
     @property
     def main_metric(self) -> Metric:
         """The metric of the plots and the conclusion."""
         return self.metrics[0]
+
+
+@dataclass(frozen=True)
+class RunAnalysis:
+    """Everything that a report says about a run."""
+
+    tasks: list[Analysis]
+    #: The mean over the tasks, if there are several that can be averaged.
+    mean: Analysis | None
+    #: Why each of a suite's other tasks could not run.
+    failed_tasks: dict[str, str]
+    warnings: list[str]
+    conclusion: str
+    is_suite: bool
+
+    @property
+    def analyses(self) -> list[Analysis]:
+        return [*self.tasks, self.mean] if self.mean else self.tasks

@@ -1,6 +1,7 @@
 """The public view of a report: its records as plain lists of dicts."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,14 +9,17 @@ from typing import Any
 from icl.core.errors import IclError, suggest
 from icl.eval.report import tables
 from icl.eval.report.columns import Row, as_row, column_names
+from icl.eval.report.main_table import MainTable
 from icl.eval.report.records import (
     Analysis,
+    CellName,
     CellScore,
     CellSummary,
     Comparison,
     GroupScore,
     Metric,
     ModelGap,
+    RunAnalysis,
     Score,
 )
 from icl.eval.report.templating import render
@@ -24,10 +28,10 @@ from icl.eval.report.templating import render
 COLUMNS = {
     "rows": column_names(CellScore),
     "cells": column_names(CellSummary),
-    "scores": column_names(Score),
-    "comparisons": column_names(Comparison),
-    "model_gaps": column_names(ModelGap),
-    "groups": column_names(GroupScore),
+    "scores": [*column_names(Score), "task"],
+    "comparisons": [*column_names(Comparison), "task"],
+    "model_gaps": [*column_names(ModelGap), "task"],
+    "groups": [*column_names(GroupScore), "task"],
 }
 
 
@@ -35,7 +39,7 @@ COLUMNS = {
 class Results:
     """The outcome of a study, as `icl.run` and `icl.report` return it.
 
-    A cell is one combination of test set, model, retrieval mode, method, budget and seed. Each table is a
+    A cell is one task, test set, model, retriever, method, budget and seed or replicate. Each table is a
     list of dicts, with the columns of its CSV file under `report/`. Built-in metrics are fractions. In a
     notebook, the results show as the conclusion, the main tables and the warnings.
 
@@ -45,10 +49,10 @@ class Results:
         metrics: The study's metrics, each with a `name` and `lower_is_better`. The conclusion uses the first.
         rows: Each metric of each finished cell (`results.csv`).
         cells: Each finished cell's counts, tokens, cost and diagnostics (`cells.csv`).
-        scores: Means over the seeds, with 95% intervals (`scores.csv`).
-        comparisons: Each method's paired gap to `random`, with a verdict (`comparisons.csv`).
+        scores: Means over the seeds or replicates, with 95% intervals (`scores.csv`).
+        comparisons: Each method's paired gap to the baseline, with a verdict (`comparisons.csv`).
         groups: The score on each group of test rows (`groups.csv`).
-        missing: A dict that names each cell that is not finished.
+        missing: A dict that names each cell that is not finished, and each task of a suite that cannot run.
         warnings: What to know before trusting the figures.
         spending: What this call used on servers: `requests`, `input_tokens`, `output_tokens`, and in dollars
             `cost` and `unconfirmed_cost` (the most that replies without a token count can have cost).
@@ -75,7 +79,7 @@ class Results:
     warnings: list[str]
     spending: dict[str, float] = field(default_factory=dict)
     model_gaps: list[Row] = field(default_factory=list)
-    _analysis: Analysis = field(kw_only=True, compare=False)
+    _analysis: RunAnalysis = field(kw_only=True, compare=False)
 
     def to_frame(self, table: str = "rows") -> Any:
         """Return one of the tables as a pandas DataFrame.
@@ -108,31 +112,40 @@ class Results:
         return render("notebook.html", results=self, tables=summary_tables(self))
 
 
-def to_results(folder: Path, analysis: Analysis) -> Results:
+def to_results(folder: Path, run: RunAnalysis) -> Results:
+    def table(records_of: Callable[[Analysis], Sequence[object]]) -> list[Row]:
+        return [as_row(record) | {"task": part.task} for part in run.analyses for record in records_of(part)]
+
+    metrics = {metric.name: metric for part in (run.mean, *run.tasks) if part for metric in part.metrics}
+    failed = [dict.fromkeys(column_names(CellName), "") | {"task": name} for name in run.failed_tasks]
     return Results(
         folder=folder,
-        conclusion=analysis.conclusion,
-        metrics=list(analysis.metrics),
-        rows=[as_row(record) for record in analysis.cell_scores],
-        cells=[as_row(record) for record in analysis.cells],
-        scores=[as_row(record) for record in analysis.scores],
-        comparisons=[as_row(record) for record in analysis.comparisons],
-        groups=[as_row(record) for record in analysis.groups],
-        missing=[as_row(record) for record in analysis.missing],
-        warnings=list(analysis.warnings),
-        model_gaps=[as_row(record) for record in analysis.model_gaps],
-        _analysis=analysis,
+        conclusion=run.conclusion,
+        metrics=list(metrics.values()),
+        rows=table(lambda part: part.cell_scores),
+        cells=table(lambda part: part.cells),
+        scores=table(lambda part: part.scores),
+        comparisons=table(lambda part: part.comparisons),
+        groups=table(lambda part: part.groups),
+        missing=table(lambda part: part.missing) + failed,
+        warnings=list(run.warnings),
+        model_gaps=table(lambda part: part.model_gaps),
+        _analysis=run,
     )
 
 
 def summary_tables(results: Results) -> list[tables.Table]:
-    """The tables for a terminal or a notebook: the scores, and the gaps in the main metric."""
-    analysis = results._analysis
-    return [
-        *tables.score_tables(analysis),
-        *tables.model_tables(analysis),
-        *tables.comparison_tables(analysis, analysis.main_metric),
-    ]
+    """The tables for a terminal or a notebook. Of a suite: the main table, and the gaps of its mean."""
+    run = results._analysis
+    summary = MainTable(run).tables()[:1] if run.is_suite else tables.score_tables(run.tasks[0])
+    for part in [run.mean] if run.mean else run.tasks:
+        gaps = [
+            *tables.model_tables(part),
+            *tables.comparison_tables(part, part.main_metric),
+            *tables.settling_tables(part),
+        ]
+        summary += tables.titled_by_task(gaps, part, run)
+    return summary
 
 
 def to_json(results: Results) -> dict[str, Any]:

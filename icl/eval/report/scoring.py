@@ -1,57 +1,84 @@
 """Computes a cell's scores and counts from its stored predictions."""
 
+import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from icl.core.spending import Price, Usage
-from icl.eval.report.records import CellSummary, Metric, PredictionCounts
-from icl.eval.report.stored import PlannedCell, StoredCell, StoredPrediction, StoredRun
+from icl.eval.report.records import CellSummary, PredictionCounts
+from icl.eval.report.stored import PlannedCell, StoredCell, StoredPrediction, StoredTask
 from icl.metrics import scores
-from icl.metrics.sample import Values
+from icl.metrics.sample import Sample, Values
+from icl.tasks.outputs.base import CorpusMetric
 from icl.tasks.task import Task
 
 
 @dataclass(frozen=True)
+class ScoredRows:
+    """What metrics are computed from: each test row's output, its gold output, and its score."""
+
+    outputs: Sequence[str | None]
+    golds: Sequence[str]
+    scores: Values
+    corpus_metrics: Mapping[str, CorpusMetric]
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        outputs = [output for part in parts for output in part.outputs]
+        golds = [gold for part in parts for gold in part.golds]
+        return cls(outputs, golds, np.concatenate([part.scores for part in parts]), parts[0].corpus_metrics)
+
+
+@dataclass(frozen=True)
 class ScoredCell:
-    """A finished cell's scores, without its predictions."""
+    """A finished cell's scores."""
 
+    planned: PlannedCell
     summary: CellSummary
-    #: By metric: the score on the test sample, then on each resample. Lacks metrics that the rows can't give.
+    rows: ScoredRows
+    #: By metric: the score on its test rows, then on each resample. It lacks metrics that those cannot give.
     values: Mapping[str, Values]
-    group_scores: Values
     takes_whole_pool: bool
-    initial: bool
 
 
-def score_cell(run: StoredRun, cell: PlannedCell) -> ScoredCell:
-    stored, sample = run.cell(cell), run.tests[cell.name.test_set].sample
-    predictions = stored.predictions
-    per_example = example_scores(run.manifest.task, predictions)
-
-    def compute(metric: Metric) -> Values:
-        if metric.is_external:
-            return np.array(run.external_scores(cell, metric) or [None], float)
-        if corpus_metric := run.manifest.task.output_type.corpus_metrics.get(metric.name):
-            return corpus_metric(
-                sample, [row.output for row in predictions], [row.gold for row in predictions]
-            )
-        if metric.name.startswith(scores.WORST_GROUP):
-            return scores.worst_group(sample, per_example)
-        if metric.name.startswith(scores.P10):
-            return scores.tenth_percentile(sample, per_example)
-        return scores.mean(sample, per_example)
-
-    by_metric = {metric.name: compute(metric) for metric in run.manifest.metrics}
-    return ScoredCell(
-        summary=_summarize(run, cell, stored),
-        values={name: values for name, values in by_metric.items() if not np.isnan(values[0])},
-        group_scores=scores.by_group(sample, per_example)[0],
-        takes_whole_pool=stored.labels == stored.pool,
-        initial=cell.initial,
+def score_cell(run: StoredTask, cell: PlannedCell) -> ScoredCell:
+    stored, task = run.cell(cell), run.manifest.task
+    sample = run.tests[cell.name.test_set].sample_scored_by(cell.name.seed)
+    rows = ScoredRows(
+        # Interned, since a report holds every row of every cell, and most outputs repeat.
+        outputs=[row.output and sys.intern(row.output) for row in stored.predictions],
+        golds=[sys.intern(row.gold) for row in stored.predictions],
+        scores=example_scores(task, stored.predictions),
+        corpus_metrics=task.output_type.corpus_metrics,
     )
+    by_metric = {
+        metric.name: run.external_scores([cell], metric)
+        if metric.is_external
+        else metric_values(metric.name, sample, rows)
+        for metric in run.manifest.metrics
+    }
+    return ScoredCell(
+        planned=cell,
+        summary=_summarize(run, cell, stored),
+        rows=rows,
+        values={name: values for name, values in by_metric.items() if not np.isnan(values[0])},
+        takes_whole_pool=stored.labels == stored.pool,
+    )
+
+
+def metric_values(name: str, sample: Sample, rows: ScoredRows) -> Values:
+    """A built-in metric on the sample, and then on each of its resamples."""
+    if corpus_metric := rows.corpus_metrics.get(name):
+        return corpus_metric(sample, rows.outputs, rows.golds)
+    if name.startswith(scores.WORST_GROUP):
+        return scores.worst_group(sample, rows.scores)
+    if name.startswith(scores.P10):
+        return scores.tenth_percentile(sample, rows.scores)
+    return scores.mean(sample, rows.scores)
 
 
 def example_scores(task: Task, predictions: Sequence[StoredPrediction]) -> Values:
@@ -63,8 +90,9 @@ def example_scores(task: Task, predictions: Sequence[StoredPrediction]) -> Value
     )
 
 
-def _summarize(run: StoredRun, cell: PlannedCell, stored: StoredCell) -> CellSummary:
+def _summarize(run: StoredTask, cell: PlannedCell, stored: StoredCell) -> CellSummary:
     model = run.manifest.models[cell.name.model]
+    selection = run.selection(cell.selection)
     return CellSummary(
         name=cell.name,
         labels=stored.labels,
@@ -79,6 +107,8 @@ def _summarize(run: StoredRun, cell: PlannedCell, stored: StoredCell) -> CellSum
         scoring=model.scoring,
         key=cell.key,
         against_pool=stored.against_pool,
+        selection_seconds=selection.seconds_to_pick(stored.labels),
+        selection_rows_read=selection.rows_read_to_pick(stored.labels),
     )
 
 

@@ -7,17 +7,20 @@ into a message that the folder is damaged.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields, replace
+from functools import cache, cached_property
 from typing import Any, TypeVar
+
+import numpy as np
 
 from icl.core.errors import IclError
 from icl.core.records import Prompt, Status
 from icl.core.spending import Price
-from icl.eval.folder import RunFolder
+from icl.eval.folder import RunFolder, pooled_key
+from icl.eval.report.grouping import group_by
 from icl.eval.report.records import CellName, Metric, PoolDiagnostics, SelectionDiagnostics
-from icl.metrics.sample import Sample
+from icl.eval.study import DEFAULT_BASELINE, ActiveLearning
+from icl.metrics.sample import Sample, Values
 from icl.tasks.task import Task
-
-_BASELINE = "random"
 
 Json = Mapping[str, Any]
 Record = TypeVar("Record")
@@ -31,6 +34,8 @@ class Baseline:
     name: str
     #: The `method` of its cells, which the study may rename with `as`. None if the study does not run it.
     label: str | None
+    #: If so, an active-learning method's random start has the same labels.
+    is_random: bool
 
 
 @dataclass(frozen=True)
@@ -52,11 +57,13 @@ class PlannedCell:
     key: str
     #: Whether its labels are still an active-learning method's random start.
     initial: bool = False
+    #: The key of the selection that picked its labels, if any did.
+    selection: str | None = None
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """What the report needs of run.json."""
+    """What the report needs of run.json about one task."""
 
     task: Task
     metrics: list[Metric]
@@ -67,12 +74,20 @@ class Manifest:
     test_keys: Mapping[str, str]
     smallest_group: int
     seeds: Sequence[int]
+    replicates: int | None
+    #: The number of labels after each round of active learning, without the random start.
+    round_budgets: Sequence[int]
+    #: How many rows each test set was sampled from, where the run recorded that.
+    available_test_rows: Mapping[str, int]
     pool_size: int
     embedder: str
     held_out: Sequence[str]
-    versions: Mapping[str, str]
     #: Whether it ran `auto` when that was only another name for fast-votek.
     auto_was_fast_votek: bool
+
+    @property
+    def trial_name(self) -> str:
+        return "replicate" if self.replicates else "seed"
 
     @property
     def evaluated_models(self) -> dict[str, StoredModel]:
@@ -89,14 +104,64 @@ class StoredTestRow:
     unit: str
     weight: float
     groups: Sequence[str]
+    replicate: int | None = None
+
+
+class StoredTestSet:
+    """A test set's rows, and the samples that resample them."""
+
+    def __init__(
+        self, rows: Sequence[StoredTestRow], group_names: Sequence[str], smallest_group: int
+    ) -> None:
+        self.rows = rows
+        self._group_names, self._smallest_group = group_names, smallest_group
+        self._shares = group_by(rows, lambda row: row.replicate)
+        self.sample_of = cache(self._sample_of)
+
+    @cached_property
+    def sample(self) -> Sample:
+        """All the rows, with a bootstrap over their units."""
+        return self._sample(self.rows, None)
+
+    def scored_by(self, seed: int) -> Sequence[StoredTestRow]:
+        return self.rows if None in self._shares else self._shares[seed]
+
+    def sample_scored_by(self, seed: int) -> Sample:
+        return self.sample if None in self._shares else self.sample_of((seed,))
+
+    def _sample_of(self, replicates: tuple[int, ...]) -> Sample:
+        """The rows of these replicates, with a jackknife over them."""
+        rows = [row for replicate in replicates for row in self._shares[replicate]]
+        return self._sample(rows, [replicate for replicate in replicates for _ in self._shares[replicate]])
+
+    def _sample(self, rows: Sequence[StoredTestRow], replicates: Sequence[int] | None) -> Sample:
+        units, weights = [row.unit for row in rows], [row.weight for row in rows]
+        groups = [row.groups for row in rows]
+        return Sample(units, weights, groups, self._group_names, self._smallest_group, replicates)
 
 
 @dataclass(frozen=True)
-class StoredTestSet:
-    """A test set's rows, and the sample that resamples them."""
+class StoredSelection:
+    """What a finished selection took. Earlier releases did not record that."""
 
-    rows: Sequence[StoredTestRow]
-    sample: Sample
+    #: The number of labels after each round, and the seconds that it took, if they are known.
+    rounds: Sequence[int] = ()
+    seconds: Sequence[float | None] | None = None
+    #: For each pass of a model over the pool: the labels that it had, and the rows that it read.
+    passes: Sequence[Sequence[int]] | None = None
+
+    def seconds_to_pick(self, labels: int) -> float | None:
+        if self.seconds is None:
+            return None
+        needed = [
+            seconds for start, seconds in zip([0, *self.rounds], self.seconds, strict=False) if start < labels
+        ]
+        return None if None in needed else round(sum(filter(None, needed)), 3)
+
+    def rows_read_to_pick(self, labels: int) -> int | None:
+        if self.passes is None or self.seconds_to_pick(labels) is None:
+            return None
+        return sum(rows for known_labels, rows in self.passes if known_labels < labels)
 
 
 @dataclass(frozen=True)
@@ -139,11 +204,24 @@ class StoredCell:
 
 
 class StoredRun:
-    """A run folder, read as typed records. Cells are read on request, since together they can be large."""
+    """A run folder, read as typed records."""
 
     def __init__(self, folder: RunFolder) -> None:
+        raw = folder.manifest()
+        self.versions: Mapping[str, str] = raw["versions"]
+        self.is_suite = bool(raw.get("suite"))
+        self.failed_tasks: dict[str, str] = dict(raw.get("failed_tasks", {}))
+        # Format 1 holds one task, at the top level.
+        self.tasks = [StoredTask(folder, task) for task in (raw["tasks"] if raw["format"] > 1 else [raw])]
+
+
+class StoredTask:
+    """One task of a run. Cells are read on request, since together they can be large."""
+
+    def __init__(self, folder: RunFolder, raw: Json) -> None:
         self._folder = folder
-        self.manifest = _parse_manifest(folder.manifest())
+        self.selection = cache(self._selection)
+        self.manifest = _parse_manifest(raw)
         self.tests = {name: self._test_set(key) for name, key in self.manifest.test_keys.items()}
 
     def is_finished(self, cell: PlannedCell) -> bool:
@@ -151,7 +229,7 @@ class StoredRun:
 
     def cell(self, cell: PlannedCell) -> StoredCell:
         facts, rows = self._folder.cell(cell.key)
-        if [row["id"] for row in rows] != [row.id for row in self.tests[cell.name.test_set].rows]:
+        if [row["id"] for row in rows] != [row.id for row in self.test_rows(cell)]:
             raise IclError(
                 f"The cell {cell.key} of {self._folder.path} lacks rows. Delete it, and run again."
             )
@@ -167,25 +245,25 @@ class StoredRun:
             against_pool=against_pool,
         )
 
+    def test_rows(self, cell: PlannedCell) -> Sequence[StoredTestRow]:
+        return self.tests[cell.name.test_set].scored_by(cell.name.seed)
+
     def prompts(self, cell: PlannedCell) -> list[Prompt | None]:
         """A prompt for each test row, or an empty list if none are stored."""
         return self._folder.prompts(cell.key)
 
-    def external_scores(self, cell: PlannedCell, metric: Metric) -> list[float | None] | None:
-        """What the run stored of an external metric: its value, then any values on resamples."""
-        return self._folder.external_scores(cell.key, metric.identity)
+    def external_scores(self, cells: Sequence[PlannedCell], metric: Metric) -> Values:
+        """What the run stored for these cells together: the value, then any on resamples. NaN if nothing."""
+        key = pooled_key([cell.key for cell in cells])
+        return np.array(self._folder.external_scores(key, metric.identity) or [None], float)
+
+    def _selection(self, key: str | None) -> StoredSelection:
+        return _parse(StoredSelection, (key and self._folder.selection(key)) or {})
 
     def _test_set(self, key: str) -> StoredTestSet:
         group_names, raw_rows = self._folder.test(key)
         rows = [_parse(StoredTestRow, row) for row in raw_rows]
-        sample = Sample(
-            [row.unit for row in rows],
-            [row.weight for row in rows],
-            [row.groups for row in rows],
-            group_names,
-            self.manifest.smallest_group,
-        )
-        return StoredTestSet(rows, sample)
+        return StoredTestSet(rows, group_names, self.manifest.smallest_group)
 
 
 def _parse(record_type: type[Record], raw: Json, **parsed: object) -> Record:
@@ -210,11 +288,15 @@ def _parse_manifest(raw: Json) -> Manifest:
         ],
         test_keys=raw["tests"],
         smallest_group=study["smallest_group"],
-        seeds=study["seeds"],
+        seeds=() if "replicates" in study else study["seeds"],
+        replicates=study.get("replicates"),
+        round_budgets=ActiveLearning(**study["active_learning"]).budgets[1:]
+        if "active_learning" in study
+        else (),
+        available_test_rows=raw.get("available_test_rows", {}),
         pool_size=study["pool_size"],
         embedder=study["embedder"],
         held_out=raw["held_out"],
-        versions=raw["versions"],
         # Runs have recorded their methods' classes ever since `auto` became a method of its own.
         auto_was_fast_votek="methods" not in raw
         and any(entry["name"] == "auto" for entry in study["methods"]),
@@ -222,8 +304,13 @@ def _parse_manifest(raw: Json) -> Manifest:
 
 
 def _parse_baseline(study: Json) -> Baseline:
-    labels = (entry.get("as", _BASELINE) for entry in study["methods"] if entry["name"] == _BASELINE)
-    return Baseline(_BASELINE, next(labels, None))
+    """The method that the study names, or else its first `random` entry."""
+    random_labels = [
+        entry.get("as", DEFAULT_BASELINE) for entry in study["methods"] if entry["name"] == DEFAULT_BASELINE
+    ]
+    if named := study.get("baseline"):
+        return Baseline(named, named, is_random=named in random_labels)
+    return Baseline(DEFAULT_BASELINE, next(iter(random_labels), None), is_random=True)
 
 
 def _parse_model(raw: Json) -> StoredModel:

@@ -1,21 +1,24 @@
 """Lays the report's records out as tables of text, for the terminal, HTML, Markdown and LaTeX alike."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import mean
 
 from icl.eval.report.columns import as_row, column_names
 from icl.eval.report.grouping import group_by
 from icl.eval.report.records import (
+    INCONCLUSIVE,
     Analysis,
     Gap,
     GroupScore,
     Metric,
     PoolDiagnostics,
+    RunAnalysis,
     Score,
     SelectionDiagnostics,
     Setting,
 )
+from icl.metrics.intervals import MAX_REPLICATES
 
 MAX_GROUPS = 40
 
@@ -28,6 +31,8 @@ _USAGE_COLUMNS = {
     "output_tokens": 0,
     "cost": 4,
     "seconds": 1,
+    "selection_seconds": 2,
+    "selection_rows_read": 0,
 }
 
 
@@ -40,6 +45,8 @@ class Table:
     rows: list[list[str]]
     #: How many of the first columns hold names, and align left. The others align right.
     name_columns: int
+    #: The row and column of each entry whose first word is in bold.
+    bold: frozenset[tuple[int, int]] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -55,10 +62,17 @@ def all_tables(analysis: Analysis) -> list[Table]:
     return [
         *score_tables(analysis),
         *(table for metric in analysis.metrics for table in comparison_tables(analysis, metric)),
+        *settling_tables(analysis),
         *model_tables(analysis),
         *group_tables(analysis),
         *cell_tables(analysis),
     ]
+
+
+def titled_by_task(tables: Sequence[Table], analysis: Analysis, run: RunAnalysis) -> list[Table]:
+    """In a suite, each title starts with the task's name."""
+    name = "Mean over the tasks" if analysis is run.mean else analysis.task
+    return [replace(table, title=f"{name}: {table.title}") if run.is_suite else table for table in tables]
 
 
 def score_tables(analysis: Analysis) -> list[Table]:
@@ -71,11 +85,11 @@ def score_tables(analysis: Analysis) -> list[Table]:
             "labels": str(row.labels),
             main.title: main.format(row.mean),
             "95% interval": _interval(row, main, signed=False),
-            "worst seed": main.format(row.worst_seed) if row.seeds > 1 else "",
+            f"worst {analysis.trial_name}": main.format(row.worst_seed) if row.seeds > 1 else "",
             **{metric.title: metric.format(means.get((row.setting, metric.name))) for metric in others},
         }
         if analysis.missing:
-            entries["seeds"] = str(row.seeds)
+            entries[f"{analysis.trial_name}s"] = str(row.seeds)
         return _Line(row.setting, row.n, entries)
 
     return _by_test_set("Scores", [line(row) for row in analysis.scores if row.metric == main.name])
@@ -87,9 +101,30 @@ def comparison_tables(analysis: Analysis, metric: Metric) -> list[Table]:
     for row in analysis.comparisons:
         if row.metric == metric.name:
             needed = f"{row.random_needs} {row.random_labels}" if row.random_needs else ""
-            entries = _gap_entries(row, metric) | {f"labels that {analysis.baseline} needs": needed}
+            entries = _gap_entries(row, metric, analysis.trial_name) | {
+                f"labels that {analysis.baseline} needs": needed
+            }
             lines.append(_Line(row.setting, row.n, entries))
     return _by_test_set(f"Against {analysis.baseline}, in {metric.name}", lines)
+
+
+def settling_tables(analysis: Analysis) -> list[Table]:
+    """For each open comparison in the main metric, a design that would settle it four times in five."""
+    metric, lines = analysis.main_metric, []
+    for row in analysis.comparisons:
+        if row.metric != metric.name or row.verdict != INCONCLUSIVE or row.low is None:
+            continue
+        entries = {"labels": str(row.setting.budget), "to find a gap of": metric.format(row.gap_to_settle)}
+        entries["replicates"] = _count(row.replicates_to_settle) or f"over {MAX_REPLICATES:,}"
+        entries |= {"test_size": _count(row.test_size_to_settle), "model calls": _count(row.calls_to_settle)}
+        if analysis.trial_name == "seed" and analysis.cells:
+            entries |= {"or seeds": _count(row.seeds_to_settle), "on test rows": _count(row.rows_to_settle)}
+        lines.append(_Line(row.setting, row.n, entries))
+    return _by_test_set("What would settle the open comparisons", lines)
+
+
+def _count(value: int | None) -> str:
+    return "" if value is None else f"{value:,}"
 
 
 def model_tables(analysis: Analysis) -> list[Table]:
@@ -98,7 +133,7 @@ def model_tables(analysis: Analysis) -> list[Table]:
     rows = [row for row in analysis.model_gaps if row.metric == metric.name]
     if not rows:
         return []
-    lines = [_Line(row.setting, row.n, _gap_entries(row, metric)) for row in rows]
+    lines = [_Line(row.setting, row.n, _gap_entries(row, metric, analysis.trial_name)) for row in rows]
     return _by_test_set(f"Against {rows[0].against}, in {metric.name}", lines)
 
 
@@ -109,7 +144,7 @@ def group_tables(analysis: Analysis) -> list[Table]:
 
 
 def cell_tables(analysis: Analysis) -> list[Table]:
-    """The selections' diagnostics, and the cells' counts and costs. Each entry is a mean over the seeds."""
+    """The selections' diagnostics, and the cells' counts and costs. Each entry is a mean over the trials."""
     by_setting = group_by(analysis.cells, lambda cell: cell.name.setting)
     rows = {setting: [as_row(cell) for cell in cells] for setting, cells in by_setting.items()}
 
@@ -168,14 +203,16 @@ def _interval(row: Score | Gap, metric: Metric, *, signed: bool) -> str:
     return f"{metric.format(row.low, signed=signed)} to {metric.format(row.high, signed=signed)}"
 
 
-def _gap_entries(row: Gap, metric: Metric) -> dict[str, str]:
-    return {
-        "labels": str(row.setting.budget),
-        "gap": metric.format(row.gap, signed=True),
-        "95% interval": _interval(row, metric, signed=True),
-        "worst seed": metric.format(row.worst_seed, signed=True),
-        "verdict": row.verdict,
-    }
+def _gap_entries(row: Gap, metric: Metric, trial_name: str) -> dict[str, str]:
+    entries = {"labels": str(row.setting.budget), "gap": metric.format(row.gap, signed=True)}
+    if row.new_task_low is None:
+        entries["95% interval"] = _interval(row, metric, signed=True)
+        entries[f"worst {trial_name}"] = metric.format(row.worst_seed, signed=True)
+    else:
+        entries["95% for these tasks"] = _interval(row, metric, signed=True)
+        ends = row.new_task_low, row.new_task_high
+        entries["95% for a new task"] = " to ".join(metric.format(end, signed=True) for end in ends)
+    return entries | {"verdict": row.verdict}
 
 
 def _group_table(setting: Setting, scores: Sequence[GroupScore]) -> Table:

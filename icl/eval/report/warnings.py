@@ -1,12 +1,12 @@
 """Finds what a reader should know before trusting a run's figures."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from icl.eval.report.grouping import group_by
-from icl.eval.report.records import CellSummary, Metric
+from icl.eval.report.records import Analysis, CellSummary, Comparison, Metric
 from icl.eval.report.scoring import ScoredCell
 from icl.eval.report.series import Series
-from icl.eval.report.stored import Manifest, StoredRun
+from icl.eval.report.stored import Manifest, StoredTask
 
 #: By field of `PredictionCounts`, the end of the sentence "3 of 50 predictions ...".
 _PREDICTION_PROBLEMS = {
@@ -19,8 +19,10 @@ _PREDICTION_PROBLEMS = {
 }
 
 
-def find_warnings(run: StoredRun, cells: Sequence[ScoredCell], series: Sequence[Series]) -> list[str]:
-    """The report's warnings. `cells` are the finished ones."""
+def find_warnings(
+    run: StoredTask, cells: Sequence[ScoredCell], series: Sequence[Series], comparisons: Sequence[Comparison]
+) -> list[str]:
+    """One task's warnings. `cells` are the finished ones."""
     manifest, summaries = run.manifest, [cell.summary for cell in cells]
     return [
         *_mixed_scoring_modes(manifest),
@@ -28,14 +30,46 @@ def find_warnings(run: StoredRun, cells: Sequence[ScoredCell], series: Sequence[
         *_old_meaning_of_auto(manifest),
         *_prediction_problems(summaries),
         *_small_groups(run),
-        *_missing_scores(manifest.metrics, cells),
+        *_missing_scores(manifest, cells, series),
         *_test_rows_in_pool(run, summaries),
         *_unsuitable_metric(run),
         *_metric_caveats(manifest.metrics, summaries),
         *_budgets_that_take_the_pool(series),
         *_methods_that_never_chose(series),
+        *_too_few_rows_to_settle(manifest, comparisons),
         *_unfinished_cells(len(cells), len(manifest.cells)),
     ]
+
+
+def find_suite_warnings(
+    tasks: Sequence[Analysis],
+    mean: Analysis | None,
+    failed_tasks: Mapping[str, str],
+    clusters: Mapping[str, int],
+) -> list[str]:
+    """A suite's warnings. One that several tasks have is given once, with their names."""
+    warnings = [
+        f"The task {name} could not run, and is left out: {reason}" for name, reason in failed_tasks.items()
+    ]
+    scored = [task for task in tasks if task.scores]
+    if mean and (unscored := [task.task for task in tasks if not task.scores]):
+        warnings.append(f"The mean leaves out the tasks that have no score yet: {', '.join(unscored)}.")
+    if len(scored) > 1 and not (mean and mean.scores):
+        warnings.append(
+            "There is no mean over the tasks, since they share no metric, or no model, method and budget."
+        )
+    for names in group_by(clusters, clusters.__getitem__).values():
+        if mean and len(names) > 1:
+            warnings.append(
+                f"The tasks {', '.join(names)} share test rows. "
+                "The interval for these tasks allows for that, "
+                "but the one for a new task counts each of them as a task of its own."
+            )
+    pairs = [(task.task, warning) for task in tasks for warning in task.warnings]
+    for warning, same in group_by(pairs, lambda pair: pair[1]).items():
+        names = [name for name, _ in same]
+        warnings.append(f"{'Every task' if len(names) == len(tasks) > 1 else ', '.join(names)}: {warning}")
+    return warnings
 
 
 def _mixed_scoring_modes(manifest: Manifest) -> Iterator[str]:
@@ -71,7 +105,7 @@ def _prediction_problems(cells: Sequence[CellSummary]) -> Iterator[str]:
                 yield f"{model}: {count} of {total} predictions {problem}."
 
 
-def _small_groups(run: StoredRun) -> Iterator[str]:
+def _small_groups(run: StoredTask) -> Iterator[str]:
     task = run.manifest.task
     for name, test in run.tests.items():
         sample = test.sample
@@ -86,22 +120,47 @@ def _small_groups(run: StoredRun) -> Iterator[str]:
                 )
 
 
-def _missing_scores(metrics: Sequence[Metric], cells: Sequence[ScoredCell]) -> Iterator[str]:
-    for metric in metrics:
-        if count := sum(metric.name not in cell.values for cell in cells):
-            yield f"{count} of {len(cells)} finished cells have no {metric.name}."
+def _missing_scores(
+    manifest: Manifest, cells: Sequence[ScoredCell], series: Sequence[Series]
+) -> Iterator[str]:
+    for metric in manifest.metrics:
+        # One replicate's rows may be too few for a metric that all of them together can give.
+        if manifest.replicates:
+            count = sum(not entry.seeds(metric) for entry in series)
+            total = f"{len(series)} settings"
+        else:
+            count = sum(metric.name not in cell.values for cell in cells)
+            total = f"{len(cells)} finished cells"
+        if count:
+            yield f"{count} of {total} have no {metric.name}."
 
 
-def _test_rows_in_pool(run: StoredRun, cells: Sequence[CellSummary]) -> Iterator[str]:
+def _too_few_rows_to_settle(manifest: Manifest, comparisons: Sequence[Comparison]) -> Iterator[str]:
+    for name, available in manifest.available_test_rows.items() if manifest.replicates else ():
+        main = [row for row in comparisons if row.overall and row.metric == manifest.metrics[0].name]
+        needed = max(
+            (row.test_size_to_settle or 0 for row in main if row.setting.test_set == name), default=0
+        )
+        if needed > available:
+            yield (
+                f"Test set {name!r} has {available:,} rows, and settling every open comparison would take "
+                f"{needed:,}. More test data would help, or `seeds`, which all score the same rows."
+            )
+
+
+def _test_rows_in_pool(run: StoredTask, cells: Sequence[CellSummary]) -> Iterator[str]:
     for name, test in run.tests.items():
-        if shared := max((cell.test_rows_in_pool for cell in cells if cell.name.test_set == name), default=0):
+        in_test_set = [cell for cell in cells if cell.name.test_set == name]
+        # Replicates score different rows, so their counts add up.
+        trials = group_by(in_test_set, lambda cell: cell.name.seed if run.manifest.replicates else None)
+        if shared := sum(max(cell.test_rows_in_pool for cell in trial) for trial in trials.values()):
             yield (
                 f"Test set {name!r}: up to {shared} of {len(test.rows)} rows are also in a pool. "
                 "No row is ever used as its own demonstration."
             )
 
 
-def _unsuitable_metric(run: StoredRun) -> Iterator[str]:
+def _unsuitable_metric(run: StoredTask) -> Iterator[str]:
     task = run.manifest.task
     texts = [text for test in run.tests.values() for row in test.rows for text in row.fields.values()]
     yield from task.output_type.metric_warnings(texts)

@@ -7,14 +7,16 @@ from icl.core.files import inside, user_path, write_atomic, writing
 from icl.data.spreadsheet import write_csv
 from icl.eval.folder import RunFolder
 from icl.eval.report.analysis import analyse
+from icl.eval.report.main_table import MainTable
 from icl.eval.report.markup import to_latex, to_markdown
 from icl.eval.report.page import render_page
 from icl.eval.report.plots import draw_plots
 from icl.eval.report.results import COLUMNS, Results, to_results
 from icl.eval.report.stored import StoredRun
-from icl.eval.report.tables import all_tables
+from icl.eval.report.tables import all_tables, titled_by_task
 
 _CSV_FILES = {table: f"{'results' if table == 'rows' else table}.csv" for table in COLUMNS}
+_OTHER_FILES = "index.html", "tables.md", "tables.tex", "main_table.md", "main_table.tex", "main_table.csv"
 
 
 def report(folder: str | Path) -> Results:
@@ -53,7 +55,7 @@ def remove_report(folder: RunFolder) -> None:
     """Delete the report's files, and leave any that the user keeps beside them."""
     target, plots = inside(folder.path, "report"), inside(folder.path, "report", "plots")
     with writing(target):
-        for name in *_CSV_FILES.values(), "index.html", "tables.md", "tables.tex":
+        for name in *_CSV_FILES.values(), *_OTHER_FILES:
             (target / name).unlink(missing_ok=True)
         for extension in "svg", "pdf":
             for file in plots.glob(f"[0-9][0-9]*-*.{extension}"):
@@ -68,9 +70,14 @@ def write_report(folder: RunFolder) -> Results:
     remove_report(folder)
     for table, name in _CSV_FILES.items():
         write_csv(target / name, COLUMNS[table], getattr(results, table))
-    tables = all_tables(analysis)
-    write_atomic(target / "tables.md", "\n".join(map(to_markdown, tables)))
-    write_atomic(target / "tables.tex", "\n".join(map(to_latex, tables)))
+    main_table = MainTable(analysis)
+    write_csv(target / "main_table.csv", *main_table.csv())
+    others = [
+        table for part in analysis.analyses for table in titled_by_task(all_tables(part), part, analysis)
+    ]
+    for name, tables in ("main_table", main_table.tables()), ("tables", others):
+        write_atomic(target / f"{name}.md", "\n".join(map(to_markdown, tables)))
+        write_atomic(target / f"{name}.tex", "\n".join(map(to_latex, tables)))
     plots = draw_plots(analysis)
     for plot in plots:
         for extension, content in plot.files.items():

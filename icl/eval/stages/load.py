@@ -1,40 +1,19 @@
-"""The load stage: reads a study, and makes the task, methods, retrievers and models that it names."""
+"""The load stage: makes the methods, retrievers and models that a study names."""
 
-import os
-from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
-from icl.core.errors import IclError, located, validating
-from icl.core.files import user_path
+from icl.core.errors import IclError, located
 from icl.core.hashing import digest
 from icl.core.identity import attributes_identity, part_identity
-from icl.core.spending import CostTracker
-from icl.core.values import plain_numbers
-from icl.core.yaml_reader import read_yaml
-from icl.data.tables import is_path
 from icl.eval.entries import MethodEntry, ModelEntry, RetrieverEntry
 from icl.eval.study import Study
 from icl.learners.learner import Learner
-from icl.learners.model_loading import ModelSpec, load_learners
+from icl.learners.model_loading import ModelLoader, ModelSpec
 from icl.retrieval.registry import RETRIEVERS, load_retriever
 from icl.retrieval.retriever import Retriever
 from icl.selection.registry import METHODS, constructor_defaults, load_selector, with_sample
 from icl.selection.selector import Selector
 from icl.tasks.task import Task
-
-#: A study file's path, or a dict of its keys.
-StudySpec = str | Path | Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class StudySource:
-    study: Study
-    #: The default name of its run folder.
-    name: str
-    #: Where its relative paths start.
-    folder: Path
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,27 +57,6 @@ class Model:
         return self.gpus is not None or self.learner.gpus is not None
 
 
-def read_study(spec: StudySpec) -> StudySource:
-    if is_path(spec):
-        path = user_path(os.fspath(spec))  # type: ignore[arg-type]
-        with validating(path, Study.model_fields):
-            return StudySource(Study.model_validate(read_yaml(path)), path.stem, path.parent)
-    if not isinstance(spec, Mapping):
-        raise IclError(f"A study is a YAML file's path, or a dict of its keys. Got {spec!r:.60}.")
-    with validating("The study", Study.model_fields):
-        return StudySource(Study.model_validate(_like_yaml(dict(spec))), "study", Path())
-
-
-def _like_yaml(value: Any) -> Any:
-    """The value with lists in place of tuples, ranges and arrays, and with plain numbers and paths."""
-    if isinstance(value, dict):
-        # The tables under `data` stay as they are.
-        return {key: item if key == "data" else _like_yaml(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) == 1:
-        return list(map(_like_yaml, value))
-    return os.fspath(value) if is_path(value) else plain_numbers(value)
-
-
 def load_methods(study: Study) -> list[Method]:
     return [_load_method(entry, study) for entry in study.methods]
 
@@ -135,6 +93,16 @@ def _asked_model(method: MethodEntry, study: Study) -> ModelEntry | None:
         return named
     by_label = [entry for entry in study.models if entry.label == named.model]
     matches = by_label or [entry for entry in study.models if entry.model == named.model]
+    # A sweep names its entries "NAME key=value".
+    swept = [
+        entry.label
+        for entry in study.models
+        if entry.label.startswith(f"{named.label} ") and "=" in entry.label
+    ]
+    if swept and not matches:
+        raise IclError(
+            f"Method {method.label}: {named.label} is a sweep. Name one of its models, such as {swept[0]!r}."
+        )
     if len(matches) > 1:
         raise IclError(f"Method {method.label}: several models are {named.label}. Name one by its `as:`.")
     return matches[0] if matches else named
@@ -151,24 +119,27 @@ def _load_retrieval(entry: RetrieverEntry) -> Retrieval:
     return Retrieval(entry.label, retriever, digest(class_key, settings_key) if settings_key else class_key)
 
 
-def load_models(
-    source: StudySource, methods: list[Method], task: Task, cost_tracker: CostTracker | None
-) -> dict[str, Model]:
+def model_specs(study: Study) -> list[ModelSpec]:
+    """Those of the evaluated models, and of any others that a method names."""
+    named = (_asked_model(method, study) for method in study.methods)
+    return [ModelSpec(entry.model, entry.settings, entry.label) for entry in (*study.models, *named) if entry]
+
+
+def load_models(study: Study, methods: list[Method], task: Task, loader: ModelLoader) -> dict[str, Model]:
     """Every evaluated or selecting model, by its label. No weights are loaded yet."""
-    entries = {entry.label: entry for entry in source.study.models}
+    entries = {entry.label: entry for entry in study.models}
     for method in methods:
         if method.model and entries.setdefault(method.model.label, method.model) != method.model:
             raise IclError(f"Two different models are called {method.model.label!r}. Name one with `as:`.")
-    specs = [ModelSpec(entry.model, entry.settings, label) for label, entry in entries.items()]
-    learners = load_learners(specs, source.folder, cost_tracker)
+    has_cost_limit = bool(loader.cost_tracker and loader.cost_tracker.limit is not None)
     models = {}
-    for entry, spec, learner in zip(entries.values(), specs, learners, strict=True):
+    for label, entry in entries.items():
+        spec = ModelSpec(entry.model, entry.settings, label)
+        learner = loader.load(spec)
         with located(spec.subject):
-            _check_entry(entry, learner, has_cost_limit=bool(cost_tracker and cost_tracker.limit is not None))
+            _check_entry(entry, learner, has_cost_limit=has_cost_limit)
             learner.check(task)
-        models[entry.label] = Model(
-            entry.label, learner, spec.identity(learner, task), spec.weights_key, entry.gpus
-        )
+        models[label] = Model(label, learner, spec.identity(learner, task), spec.weights_key, entry.gpus)
     return models
 
 

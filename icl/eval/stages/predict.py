@@ -22,7 +22,7 @@ class Evaluated:
 
 
 def fit_and_predict(cell: Cell, pool: EmbeddedPool, rounds: Rounds, dataset: Dataset) -> Evaluated:
-    test = dataset.tests[cell.test_set]
+    test = dataset.tests[cell.test_set].scored_by(cell.seed)
     start = time.perf_counter()
     predictor = fit(cell, pool, rounds)
     predictions = predict_test_rows(predictor, test.queries, test.units if cell.feeds_back else None)

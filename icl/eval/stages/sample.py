@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
 from tempfile import TemporaryFile
 
@@ -11,6 +12,7 @@ from icl.core.errors import IclError, notify, suggest
 from icl.core.files import folder_or_name, user_path
 from icl.core.records import Demonstration, Example
 from icl.data.sampling import sample, shuffled_units, weighted_sample
+from icl.data.shares import deal, share_sizes
 from icl.data.tables import Source, is_path
 from icl.eval.labelled_table import IDENTITIES, LabelledTable, SamplingColumns
 from icl.eval.splits import describe_split, split_rows
@@ -36,15 +38,41 @@ class TestSet:
     weights: list[float]
     groups: list[tuple[str, ...]]
     group_names: list[str]
+    #: How many rows there were to sample from.
+    available_rows: int
+    #: The replicate that scores each row. None in a study with seeds, where every seed scores every row.
+    replicates: list[int] | None = None
 
     @property
     def queries(self) -> list[Example]:
         return [row.example for row in self.rows]
 
+    def scored_by(self, seed: int) -> "TestSet":
+        """The rows that the trial with this seed scores."""
+        if self.replicates is None:
+            return self
+        share = self._shares[seed]
+        return replace(
+            self,
+            rows=self.rows[share],
+            units=self.units[share],
+            weights=self.weights[share],
+            groups=self.groups[share],
+            replicates=None,
+        )
+
+    @cached_property
+    def _shares(self) -> dict[int, slice]:
+        """Each replicate's rows, which stand together."""
+        shares: dict[int, slice] = {}
+        for row, replicate in enumerate(self.replicates or ()):
+            shares[replicate] = slice(shares[replicate].start if replicate in shares else row, row + 1)
+        return shares
+
 
 @dataclass(frozen=True)
 class Dataset:
-    """A study's rows. Each seed has a pool, which all methods share. The test sets are the same for all."""
+    """A study's rows. Each seed or replicate has a pool, which all methods share."""
 
     task: Task
     pools: dict[int, Rows]
@@ -56,12 +84,12 @@ class Dataset:
 
     def test_rows_in_pool(self, test_set: str, seed: int) -> int:
         texts = {row.example.key for row in self.pools[seed]}
-        return sum(query.key in texts for query in self.tests[test_set].queries)
+        return sum(query.key in texts for query in self.tests[test_set].scored_by(seed).queries)
 
 
-def sample_dataset(study: Study, folder: Path) -> Dataset:
-    """Relative paths start at `folder`."""
-    task = _task_with_study_keys(study, folder)
+def sample_dataset(study: Study, folder: Path, task_name: str = "") -> Dataset:
+    """Relative paths start at `folder`. A `task_name` replaces the task's own."""
+    task = _task_with_study_keys(study, folder, task_name)
     sources, base = _find_sources(study, task, folder)
     # A built-in task lists its classes in the order in which its data set numbers them.
     is_built_in = isinstance(study.task, str) and study.task in built_in_tasks()
@@ -88,8 +116,11 @@ def sample_dataset(study: Study, folder: Path) -> Dataset:
             )
             tests = {name: _sample_test_set(table, part, task, study) for name, part in parts.items()}
             progress.log(describe_split(split, rows, parts, held_out))
+        # Cached, so that the pools share the rows that they have in common.
+        load_row = cache(table.__getitem__)
         pools: dict[int, Rows] = {
-            seed: [table[row] for row in sample(rows, study.pool_size, seed, "pool")] for seed in study.seeds
+            seed: list(map(load_row, sample(rows, study.pool_size, seed, "pool")))
+            for seed in study.trial_seeds
         }
     for name, test in sources.test.items():
         if name in tests:
@@ -99,11 +130,13 @@ def sample_dataset(study: Study, folder: Path) -> Dataset:
     return Dataset(grouped_task, pools, tests, held_out, _load_verifier(task, sources, base))
 
 
-def _task_with_study_keys(study: Study, folder: Path) -> Task:
+def _task_with_study_keys(study: Study, folder: Path, name: str) -> Task:
     """The study's task, with the `unit`, `groups` and `identities` that the study sets."""
     overrides = {
         key: getattr(study, key) for key in study.model_fields_set & {"unit", "groups", "identities"}
     }
+    if name:
+        overrides["name"] = name
     task = load_task(study.task, folder).updated("The study", **overrides)
     if study.state == "gold" and not task.output_type.feedback_input:
         raise IclError(f"state: the task {task.name} is not a dialogue.")
@@ -154,7 +187,13 @@ def _sample_test_set(table: LabelledTable, rows: Sequence[int], task: Task, stud
         dict.fromkeys([*identity_groups, *sorted({g for row in rows for g in table.groups[row]})])
     )
     units = [sorted(unit, key=table.turns.__getitem__) for unit in shuffled_units(rows, table.units, "test")]
-    weights = weighted_sample(units, table.groups, study.test_size, _rows_per_group(study, len(group_names)))
+    rows_per_group, replicate_of = _rows_per_group(study, len(group_names)), None
+    if study.replicates:
+        weights, replicate_of = _deal_to_replicates(
+            units, table.groups, study, rows_per_group if group_names else 0
+        )
+    else:
+        weights = weighted_sample(units, table.groups, study.test_size, rows_per_group)
     if len(weights) > 1.5 * study.test_size:
         notify(
             f"A test sample has {len(weights):,} rows and not {study.test_size:,}, to keep units whole and "
@@ -169,7 +208,36 @@ def _sample_test_set(table: LabelledTable, rows: Sequence[int], task: Task, stud
         group_names=[
             name for name in group_names if name in sampled_groups or len(group_names) <= MAX_LISTED_GROUPS
         ],
+        available_rows=len(rows),
+        replicates=replicate_of,
     )
+
+
+def _deal_to_replicates(
+    units: list[list[int]], groups: Sequence[Sequence[str]], study: Study, rows_per_group: int
+) -> tuple[dict[int, float], list[int]]:
+    """The weight of each sampled row, and the replicate that scores it.
+
+    A unit goes to one replicate, whole.
+    """
+    replicates, size, weight_of = study.replicates or 1, study.test_size, None
+    if rows_per_group:
+        # The groups get their rows in the sample as a whole, all of which is then dealt out.
+        weight_of = weighted_sample(units, groups, size, rows_per_group)
+        sampled = [unit for unit in units if unit[0] in weight_of]
+        # Shuffled again, since the extra rows of rare groups all lie at the end.
+        units, size = sample(sampled, len(sampled), 0, "shares"), len(weight_of)
+    if len(units) < replicates or study.test_size < replicates:
+        raise IclError(
+            f"replicates: each of the {replicates} needs a test row, dialogue or other unit of its own, "
+            "and the "
+            f"test sample has {min(len(units), study.test_size)}. Use fewer replicates, or more test rows."
+        )
+    shares = deal(len(units), share_sizes(list(map(len, units)), size, replicates))
+    replicate_of = {
+        row: number for number, share in enumerate(shares) for unit in share for row in units[unit]
+    }
+    return {row: weight_of[row] if weight_of else 1.0 for row in replicate_of}, list(replicate_of.values())
 
 
 def _rows_per_group(study: Study, group_count: int) -> int:

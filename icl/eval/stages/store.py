@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from icl.core import progress
 from icl.core.errors import notify
-from icl.eval.folder import RunFolder
-from icl.eval.plan import Cell, Plan
+from icl.eval.folder import RunFolder, pooled_key
+from icl.eval.plan import Cell, Plan, TaskPlan
 from icl.eval.stages.predict import Evaluated
 from icl.eval.stages.select import Picked
 
@@ -34,16 +34,35 @@ def store(outcome: Outcome, plan: Plan, folder: RunFolder) -> None:
             notify(f"Not finished: {step.title}. {outcome.reason}")
 
 
-def store_external_scores(cell: Cell, plan: Plan, folder: RunFolder) -> None:
-    """Scores a finished cell in users' metrics.
+def store_external_scores(task: TaskPlan, folder: RunFolder) -> None:
+    """Scores the finished cells in users' metrics, so that a report never has to run their code."""
+    by_setting: dict[object, list[Cell]] = {}
+    for cell in task.cells:
+        if folder.has_cell(cell.key):
+            _score_cells([cell], task, folder)
+            by_setting.setdefault(
+                (cell.test_set, cell.model, cell.retrieval, cell.method, cell.budget), []
+            ).append(cell)
+    # The replicates of one setting are scored together too, once all are there.
+    for cells in by_setting.values():
+        if len(cells) == task.study.replicates:
+            _score_cells(cells, task, folder)
 
-    They are stored so that a report never has to run their code.
-    """
-    for metric in plan.metrics.external:
-        outputs = [row["output"] for row in folder.cell(cell.key)[1]]
-        stored = folder.external_scores(cell.key, metric.identity)
-        if (values := metric.score(plan.dataset.tests[cell.test_set], outputs, stored)) != stored:
-            folder.save_external_scores(cell.key, metric.identity, values)
+
+def _score_cells(cells: list[Cell], task: TaskPlan, folder: RunFolder) -> None:
+    if not task.metrics.external:
+        return
+    test = task.dataset.tests[cells[0].test_set]
+    if len(cells) == 1:
+        test = test.scored_by(cells[0].seed)
+    key = pooled_key([cell.key for cell in cells])
+    outputs = [row["output"] for cell in cells for row in folder.cell(cell.key)[1]]
+    for metric in task.metrics.external:
+        stored = folder.external_scores(key, metric.identity)
+        is_one_share = len(cells) < (task.study.replicates or 1)
+        values = metric.score_share(test, outputs) if is_one_share else metric.score(test, outputs, stored)
+        if values != stored:
+            folder.save_external_scores(key, metric.identity, values)
 
 
 def _store_picks(picked: Picked, plan: Plan, folder: RunFolder) -> None:
@@ -53,18 +72,21 @@ def _store_picks(picked: Picked, plan: Plan, folder: RunFolder) -> None:
     if not picked.finished or selection.selector.round_size(0):
         folder.save_rounds(selection, picked.rounds)
     if picked.finished:
-        folder.save_picks(selection, plan.dataset.pools[selection.seed], picked.rounds)
+        pool = plan.tasks[selection.task].dataset.pools[selection.seed]
+        folder.save_picks(selection, pool, picked.rounds, picked.seconds, picked.passes)
 
 
 def _store_cell(evaluated: Evaluated, plan: Plan, folder: RunFolder) -> None:
     cell = plan.distinct_cells[evaluated.key]
-    rows, correct = plan.dataset.tests[cell.test_set].rows, None
-    if verifier := plan.dataset.verifier:
+    dataset = plan.tasks[cell.task].dataset
+    rows = dataset.tests[cell.test_set].scored_by(cell.seed).rows
+    correct = None
+    if verifier := dataset.verifier:
         pairs = zip(evaluated.predictions, rows, strict=True)
         correct = [
             bool(prediction.output and verifier.agree(prediction.output, row.output))
             for prediction, row in pairs
         ]
     folder.save_cell(cell.key, evaluated.summary, rows, evaluated.predictions, correct)
-    store_external_scores(cell, plan, folder)
+    _score_cells([cell], plan.tasks[cell.task], folder)
     progress.log(f"Done: {cell.title}")

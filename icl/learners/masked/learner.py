@@ -14,7 +14,7 @@ from icl.learners.labelled_set import Labelled, LabelledSet, as_labelled_set
 from icl.learners.learner import Capability, Learner
 from icl.learners.masked.backbone import Backbone
 from icl.learners.masked.inputs import Encoded, Inputs
-from icl.learners.masked.runner import ModelRunner
+from icl.learners.masked.runner import ModelRunner, training_steps
 from icl.learners.masked.settings import FineTuning, SoftPrompting
 from icl.learners.masked.trainer import MaskedTrainer
 from icl.learners.predictor import LeftOut, ModelOutputs, Predictor, predict_heaviest
@@ -55,6 +55,9 @@ class FineTune(Learner):
         settings = self._settings.model_copy(update={"seed": self._settings.seed + labelled.seed})
         trainer = MaskedTrainer(self._backbone, settings, labelled.task, self._fingerprint(settings))
         return TrainedPredictor(labelled, trainer)
+
+    def training_steps(self, label_count: int) -> int:
+        return training_steps(label_count, self._settings)
 
     def close(self) -> None:
         free_memory()

@@ -1,0 +1,139 @@
+"""Reads a study file or dict as a suite: one study for each of its tasks."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from icl.core import limits
+from icl.core.errors import IclError, located, suggest, validating
+from icl.core.files import user_path
+from icl.core.registry import name_of
+from icl.core.user_code import importable
+from icl.core.values import plain_numbers
+from icl.core.yaml_reader import read_yaml
+from icl.data.tables import is_path
+from icl.eval.study import MEAN, Study
+from icl.eval.sweeps import Keys, expand_sweeps
+
+#: A study file's path, or a dict of its keys.
+StudySpec = str | Path | Mapping[str, Any]
+
+#: The keys that are resolved here, before the schema sees the rest.
+SUITE_KEYS = ("tasks", "model_settings")
+
+
+@dataclass(frozen=True)
+class Suite:
+    """A study with `task` is a suite of one."""
+
+    #: By each task's name in results. With `task`, that name is "", and the task's own is used.
+    studies: dict[str, Study]
+    #: The default name of its run folder.
+    name: str
+    #: Where its relative paths start.
+    folder: Path
+
+    @property
+    def has_tasks(self) -> bool:
+        return "" not in self.studies
+
+
+def read_suite(spec: StudySpec) -> Suite:
+    if isinstance(spec, str | os.PathLike):
+        path = user_path(os.fspath(spec))
+        keys, subject, name, folder = read_yaml(path), str(path), path.stem, path.parent
+    elif isinstance(spec, Mapping):
+        keys, subject, name, folder = _like_yaml(dict(spec)), "The study", "study", Path()
+    else:
+        raise IclError(f"A study is a YAML file's path, or a dict of its keys. Got {spec!r:.60}.")
+    with importable(folder.absolute(), Path.cwd()):
+        if "tasks" not in keys:
+            return Suite({"": _validate(keys, subject)}, name, folder)
+        with located(subject):
+            return Suite(_studies_by_task(keys), name, folder)
+
+
+def _like_yaml(value: Any) -> Any:
+    """The value with lists in place of tuples, ranges and arrays, and with plain numbers and paths."""
+    if isinstance(value, dict):
+        # The tables under `data` stay as they are.
+        return {key: item if key == "data" else _like_yaml(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) == 1:
+        return list(map(_like_yaml, value))
+    return os.fspath(value) if is_path(value) else plain_numbers(value)
+
+
+def _studies_by_task(keys: Keys) -> dict[str, Study]:
+    shared = dict(keys)
+    entries = shared.pop("tasks")
+    if "task" in shared:
+        raise IclError("give `task` or `tasks`, and not both.")
+    if not isinstance(entries, list) or not entries:
+        raise IclError("tasks: write a list, as in [trec, {task: sst5, test_size: 200}].")
+    overrides = [dict(entry) if isinstance(entry, dict) else {"task": entry} for entry in entries]
+    names = list(map(_pop_name, overrides))
+    if repeated := [name for name, count in Counter([MEAN, *names]).items() if count > 1]:
+        problem = "is the name of the average" if repeated[0] == MEAN else "is the name of two entries"
+        raise IclError(f"tasks: {repeated[0]!r} {problem}. Name one with `as:`.")
+    studies, cells = {}, 0
+    for name, own in zip(names, overrides, strict=True):
+        studies[name] = _validate(_merged(shared, own, name), f"tasks: {name}")
+        cells += studies[name].cell_count
+        if cells > limits.CELLS:
+            raise IclError(
+                f"its tasks make over {limits.CELLS:,} cells, which is the limit. Split the study."
+            )
+    return studies
+
+
+def _pop_name(entry: Keys) -> str:
+    """The entry's `as`, which is removed. Else the task's name, or that of its file."""
+    if "task" not in entry:
+        raise IclError("tasks: an entry that is a mapping needs `task`, as in {task: trec, test_size: 200}.")
+    task, name = entry["task"], entry.pop("as", None)
+    if name is None and isinstance(task, str):
+        name = Path(task).stem
+    elif name is None:
+        name = task.get("name") if isinstance(task, dict) else getattr(task, "name", None)
+    return str(name or "task")
+
+
+def _merged(shared: Keys, own: Keys, name: str) -> Keys:
+    if "baseline" in own:
+        raise IclError(f"tasks: {name}: the baseline is the same for all tasks. Set it beside `tasks`.")
+    # `seeds` and `replicates` are two answers to one question, so either overrides both.
+    if own.keys() & {"seeds", "replicates"}:
+        shared = {key: value for key, value in shared.items() if key not in ("seeds", "replicates")}
+    return shared | own
+
+
+def _validate(keys: Keys, subject: str) -> Study:
+    with located(subject):
+        keys = expand_sweeps(_with_model_settings(keys))
+    with validating(subject, [*Study.model_fields, *SUITE_KEYS]):
+        return Study.model_validate(keys)
+
+
+def _with_model_settings(keys: Keys) -> Keys:
+    """Moves `model_settings`, which maps a model's name to more of its settings, into the models' entries."""
+    keys = dict(keys)
+    by_label = keys.pop("model_settings", {})
+    if not isinstance(by_label, dict) or not all(isinstance(value, dict) for value in by_label.values()):
+        raise IclError(
+            "model_settings: give each model's name its settings, as in {GPT-J: {max_context: 1900}}."
+        )
+    if not by_label:
+        return keys
+    listed = keys.get("models", [])
+    entries = [
+        e if isinstance(e, dict) else {"model": e} for e in (listed if isinstance(listed, list) else [listed])
+    ]
+    labels = [str(entry.get("as") or name_of(entry.get("model"))) for entry in entries]
+    if unknown := [str(label) for label in by_label if label not in labels]:
+        raise IclError(f"model_settings: no model is called {unknown[0]!r}. {suggest(unknown[0], labels)}")
+    return keys | {
+        "models": [entry | by_label.get(label, {}) for entry, label in zip(entries, labels, strict=True)]
+    }
