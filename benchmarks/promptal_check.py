@@ -1,4 +1,4 @@
-"""PromptAL's picks from a trained DistilRoBERTa, against the paper's equations 5 to 9 written out in loops."""
+"""PromptAL's picks from a trained DistilRoBERTa, against the paper's equations 5 to 9 written as loops."""
 
 import math
 import tempfile
@@ -37,7 +37,8 @@ class Checked(PromptAL):
         rows = candidates.probabilities.tolist(), candidates.features.tolist(), labelled.features.tolist()
         expected = papers_picks(*rows, clusters)
         print(
-            f"With {len(labelled.indices)} labels, the equations give {sum(raw_sum == expected)} of the {size} "
+            f"With {len(labelled.indices)} labels, "
+            f"the equations give {sum(raw_sum == expected)} of the {size} "
             f"picks of `scale: false`, and {sum(scaled == expected)} of the default's."
         )
         return super().choose(candidates, labelled, size, rng)

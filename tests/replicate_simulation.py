@@ -19,7 +19,8 @@ class Design:
         self.replicates, self.rows = replicates, rows
         self.unit_of = np.arange(replicates * rows) // rows_per_unit
         test_rows = [
-            StoredTestRow(str(row), {}, str(unit), 1.0, (), row // rows) for row, unit in enumerate(self.unit_of)
+            StoredTestRow(str(row), {}, str(unit), 1.0, (), row // rows)
+            for row, unit in enumerate(self.unit_of)
         ]
         self.test = StoredTestSet(test_rows, [], 1)
 
@@ -49,7 +50,9 @@ class Design:
 
 def coverage(design, studies, gap=0.05, **options):
     rng = np.random.default_rng(0)
-    return np.mean([(row := design.compare(rng, gap, **options)).low <= gap <= row.high for _ in range(studies)])
+    return np.mean(
+        [(row := design.compare(rng, gap, **options)).low <= gap <= row.high for _ in range(studies)]
+    )
 
 
 def coverage_over_tasks(design, suites, tasks=6, task_sd=0.05):

@@ -11,7 +11,7 @@ from helpers import DISTILROBERTA, run_icl, support_rows
 import icl
 from icl.demo import STUDY
 from icl.eval.planning import make_plan
-from icl.eval.stages.load import read_study
+from icl.eval.suite import read_suite
 from icl.learners.model_loading import load_learner
 from icl.learners.registry import backbone_of
 from icl.selection.registry import load_selector
@@ -76,7 +76,7 @@ def test_the_demo_is_a_valid_study_on_distinct_uneven_messages():
     sizes = Counter(label for _, label in rows)
     assert (len({text.casefold() for text, _ in rows}), len(sizes)) == (500, 8)
     assert max(sizes.values()) > 3 * min(sizes.values())
-    assert {cell.budget for cell in make_plan(read_study(STUDY)).cells} == {0, 18, "all"}
+    assert {cell.budget for cell in make_plan(read_suite(STUDY)).cells} == {0, 18, "all"}
 
 
 @pytest.mark.parametrize("pattern", STUDIES)
@@ -91,10 +91,10 @@ def test_each_kind_of_shipped_study_is_found(pattern):
 )
 @pytest.mark.slow
 def test_shipped_study_files_are_valid(path):
-    study = read_study(path).study
-    assert study.data or load_task(study.task).data
-    assert [load_selector(entry.name, **entry.settings) for entry in study.methods]
-    for entry in study.models:
-        if backbone_of(entry.model):
-            small = f"{entry.model.partition(':')[0]}:{DISTILROBERTA}"
-            load_learner(small, **entry.settings).check(load_task(study.task))
+    for study in read_suite(path).studies.values():
+        assert study.data or load_task(study.task).data
+        assert [load_selector(entry.name, **entry.settings) for entry in study.methods]
+        for entry in study.models:
+            if backbone_of(entry.model):
+                small = f"{entry.model.partition(':')[0]}:{DISTILROBERTA}"
+                load_learner(small, **entry.settings).check(load_task(study.task))

@@ -15,8 +15,8 @@ from typer.testing import CliRunner
 import icl
 from icl.cli.main import app
 from icl.core.yaml_reader import read_yaml
-from icl.eval.stages.load import read_study
 from icl.eval.study import Study
+from icl.eval.suite import SUITE_KEYS, read_suite
 from icl.selection.registry import METHODS
 from icl.tasks.loading import load_task
 from icl.tasks.task import Task
@@ -45,7 +45,7 @@ def command(words):
     """As a reader would run it, but with the small embedder, and few rows for a language model."""
     if words[0] == "run":
         study = read_yaml(path := Path(words[1])) | {"embedder": MINILM}
-        few = {"test_size": 2, "seeds": [0]} if study["models"] != ["knn"] else {}
+        few = {"test_size": 2, "replicates": 2} if study["models"] != ["knn"] else {}
         path.write_text(json.dumps(study | few))
     elif words[0] == "init":
         words += ["--embedder", MINILM]
@@ -75,7 +75,7 @@ def test_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch, capsys):
                     printed += command(shlex.split(line, comments=True)[1:])
         elif name := re.match(r"# (\S+\.yaml)\n", code):
             (path := Path(name[1])).write_text(code)
-            printed += repr((read_study if "task" in read_yaml(path) else load_task)(path))
+            printed += repr((read_suite if "models" in read_yaml(path) else load_task)(path))
         elif language == "yaml":
             # A part of a study.
             (path := Path("part.yaml")).write_text(code)
@@ -119,7 +119,7 @@ def test_the_reference_names_all_that_is_public():
     options = [word for one in commands.values() for own in one.params for word in own.opts if word[0] == "-"]
     public = {
         "commands": [*commands, *options],
-        "studies": Study.model_fields,
+        "studies": [*Study.model_fields, *SUITE_KEYS],
         "tasks": Task.model_fields,
         "methods": METHODS,
         "python": [

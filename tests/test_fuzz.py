@@ -21,8 +21,8 @@ from hypothesis import strategies as st
 import icl
 from icl.core.records import Generation
 from icl.eval.planning import make_plan
-from icl.eval.stages.load import read_study
 from icl.eval.study import Study
+from icl.eval.suite import read_suite
 from icl.learners.answers import from_first_token, from_reply
 from icl.prompts.parsing import parse_reply
 from icl.prompts.render import Renderer
@@ -278,9 +278,9 @@ def test_a_damaged_study_file_is_refused_or_can_be_stored(tmp_path):
     @given(damaged((DEMO / "study.yaml").read_bytes(), *YAML_PIECES))
     def check(content):
         (path := tmp_path / "study.yaml").write_bytes(content)
-        if source := unless_refused(outcomes, lambda: read_study(path)):
+        if suite := unless_refused(outcomes, lambda: read_suite(path)):
             options = {"mode": "json", "by_alias": True, "exclude_unset": True}
-            stored = source.study.model_dump(**options)
+            stored = suite.studies[""].model_dump(**options)
             assert Study.model_validate(stored).model_dump(**options) == stored
 
     check()
@@ -332,8 +332,11 @@ def test_any_values_in_a_study_give_an_error_or_a_plan(write_study, tmp_path, em
     @example({"data": {"train": "\0.csv", "test": "a.csv"}})
     @example({"models": [{"model": "knn", "c": {1: 0, "a": 0}, "self": 1}]})
     def check(keys):
-        if plan := unless_refused(outcomes, lambda: make_plan(read_study(write_study(**keys)))):
-            assert {cell.model.label for cell in plan.cells} == {entry.label for entry in plan.study.models}
+        if plan := unless_refused(outcomes, lambda: make_plan(read_suite(write_study(**keys)))):
+            for task in plan.tasks.values():
+                assert {cell.model.label for cell in task.cells} == {
+                    entry.label for entry in task.study.models
+                }
 
     check()
     assert_often(outcomes, "read", "refused")

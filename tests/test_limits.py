@@ -27,12 +27,12 @@ resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 import icl
 from icl.core.files import stored_bytes
 from icl.data.tables import read_rows
-from icl.eval.stages.load import read_study
+from icl.eval.suite import read_suite
 from icl.tasks.loading import load_task
 
 READERS = {
     "table": lambda path: sum(1 for _ in read_rows(str(path), ["text"])),
-    "study": read_study,
+    "study": read_suite,
     "task": lambda path: load_task(path).example("a"),
     "stored": stored_bytes,
 }

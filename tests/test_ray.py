@@ -1,11 +1,13 @@
 """Studies on a real two-worker Ray cluster, on the loopback address."""
 
+import json
 import os
 
 import pytest
-from helpers import all_rows
+from helpers import DEMO, MINILM, all_rows
 
 import icl
+from icl.core.yaml_reader import read_yaml
 
 # Read as Ray is imported: stay on 127.0.0.1, and report no usage.
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
@@ -44,6 +46,34 @@ class Mortal(icl.Engine):
 """
 
 
+LOGGING_ENGINE = """
+import uuid
+from pathlib import Path
+import icl
+
+class Logging(icl.Engine):
+    '''Leaves a file each time that it loads its pretended weights.'''
+    max_context = 2000
+
+    def __init__(self, log):
+        self.log, self.loaded = Path(log), False
+
+    def count_tokens(self, prompt, choices=()):
+        return len(prompt) + max(map(len, choices), default=0)
+
+    def score(self, prompts, choices):
+        if not self.loaded:
+            (self.log / uuid.uuid4().hex).touch()
+            self.loaded = True
+        if "FAIL" in prompts[0]:
+            raise RuntimeError("this task fails")
+        return [[icl.ChoiceScore(p.rfind(c) / 100 - 9, 1) for c in row] for p, row in zip(prompts, choices)]
+
+    def close(self):
+        self.loaded = False
+"""
+
+
 @pytest.fixture(scope="module", autouse=True)
 def _cluster():
     with pytest.MonkeyPatch.context() as patch:
@@ -78,6 +108,32 @@ def test_two_workers_give_the_serial_results(write_study, tiny, tiny_masked, tmp
     for found, expected in zip(all_rows(on_ray), all_rows(serial), strict=True):
         assert found["demonstration_ids"] == expected["demonstration_ids"]
         assert found["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-4)
+
+
+def test_a_suites_tasks_share_one_model_and_a_failing_one_leaves_the_others(tmp_path):
+    (tmp_path / "my_logging.py").write_text(LOGGING_ENGINE)
+    (log := tmp_path / "log").mkdir()
+    data = {"train": str(DEMO / "pool.csv"), "test": str(DEMO / "test.csv")}
+    task = {"task": str(DEMO / "support.yaml"), "data": data}
+    failing = task | {"task": read_yaml(DEMO / "support.yaml") | {"instruction": "FAIL"}}
+    suite = {
+        "tasks": [task | {"as": "one"}, failing | {"as": "two"}, task | {"as": "three", "budgets": [5]}],
+        "models": [{"model": "my_logging:Logging", "log": str(log), "cache": False}],
+        "embedder": MINILM,
+        "methods": ["mfl"],
+        "budgets": [4],
+        "pool_size": 30,
+        "replicates": 2,
+        "test_size": 4,
+    }
+    (path := tmp_path / "suite.yaml").write_text(json.dumps(suite))
+    with pytest.warns(icl.Notice, match="this task fails"):
+        on_ray = icl.run(path, tmp_path / "ray", ray="auto", progress=False)
+    # Each of the two workers has one replicate of every task.
+    assert len(list(log.iterdir())) == 2
+    assert {row["task"] for row in on_ray.missing} == {"two"}
+    assert len(on_ray.cells) == 4
+    assert on_ray.rows == icl.run(path, tmp_path / "serial", progress=False).rows
 
 
 def test_a_killed_worker_changes_nothing(mortal):

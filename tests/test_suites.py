@@ -14,7 +14,7 @@ import icl
 from icl.eval.suite import read_suite
 from icl.learners.masked.runner import ModelRunner
 
-pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
+pytestmark = [pytest.mark.filterwarnings("ignore::icl.Notice"), pytest.mark.usefixtures("blank_plots")]
 
 
 def entry(name, **overrides):
@@ -178,10 +178,15 @@ def test_a_model_is_loaded_once_for_all_tasks(run, tiny, monkeypatch):
 def test_a_sweep_gives_what_its_entries_give_one_by_one(tmp_path):
     def scores(name, **keys):
         study = suite(tasks=[entry("one")], budgets=[6], replicates=2, **keys)
-        return [(r["method"], r["model"], r["value"]) for r in icl.run(study, tmp_path / name, progress=False).rows]
+        return [
+            (r["method"], r["model"], r["value"])
+            for r in icl.run(study, tmp_path / name, progress=False).rows
+        ]
 
     swept = scores(
-        "swept", methods=[{"name": "fast-votek", "k": [2, 9]}], models=[{"model": "knn", "smooth": [True, False]}]
+        "swept",
+        methods=[{"name": "fast-votek", "k": [2, 9]}],
+        models=[{"model": "knn", "smooth": [True, False]}],
     )
     methods = [{"name": "fast-votek", "k": k, "as": f"fast-votek k={k}"} for k in (2, 9)]
     models = [{"model": "knn", "smooth": on, "as": f"knn smooth={str(on).lower()}"} for on in (True, False)]
