@@ -2,7 +2,8 @@
 #   icl run examples/api_model.yaml --dry-run
 #   icl run examples/api_model.yaml --max-cost 2
 task: trec
-test_size: 256
+replicates: 25  # Each draws its own pool, and scores 20 test rows of its own.
+test_size: 500
 methods:
   - random
   - fast-votek

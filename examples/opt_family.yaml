@@ -4,6 +4,7 @@ task: dbpedia
 test_size: 256
 methods: [random, fast-votek, votek]
 budgets: [18, 100]
+seeds: [0, 1, 2]  # Few trials, since in each of them votek has the model read the whole pool.
 models:
   - {model: "vllm:facebook/opt-1.3b", max_context: 1000}
   - {model: "vllm:facebook/opt-6.7b", max_context: 1000}

@@ -1,10 +1,10 @@
 # Do 100 well-chosen labels beat 100 random ones? The data comes from the Hugging Face hub.
 task: trec
-test_size: 200
+replicates: 25  # Each draws its own pool, and scores 20 test rows of its own.
+test_size: 500
 embedder: sentence-transformers/all-MiniLM-L6-v2
 methods: [random, fast-votek]
 budgets: [0, 18, 100, all]
-seeds: [0, 1, 2]
 models:
   - {model: "hf:openai-community/gpt2", max_context: 256}
   - knn
