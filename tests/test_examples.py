@@ -200,6 +200,13 @@ def test_an_example_runs(path, shrinker, tmp_path):
             assert any(line[column] for line in table), column
 
 
+@pytest.mark.usefixtures("shortcuts")
+def test_tasks_with_no_comparison_in_common_get_a_conclusion_each(shrinker, tmp_path):
+    study = shrinker.study(read_yaml(EXAMPLES / "promptal" / "modules.yaml"))
+    conclusion = icl.run(study | {"tasks": study["tasks"][:2]}, tmp_path / "run", progress=False).conclusion
+    assert re.findall(r"On ([\w ]+):", conclusion) == ["trec strategy", "trec prompt"]
+
+
 def test_the_departures_link_to_the_study_of_each_experiment_and_to_no_other():
     linked = re.findall(r"\]\(\.\./examples/(\S+\.yaml)\)", (ROOT / "docs" / "departures.md").read_text())
     of_papers = {name_of(path) for path in STUDIES if path.parent != EXAMPLES}

@@ -25,7 +25,8 @@ def conclude_on_tasks(tasks: Sequence[Analysis], mean: Analysis | None) -> str:
     scored = [task for task in tasks if task.scores]
     if not scored:
         return "No cell is finished yet."
-    if not (mean and mean.scores):
+    # Where the tasks have different methods or models, their mean may hold none of their comparisons.
+    if not (mean and mean.scores) or (not _has_gaps(mean) and any(map(_has_gaps, scored))):
         return " ".join(f"On {task.task}: {task.conclusion}" for task in scored)
     metric, unfinished = mean.main_metric, any(task.missing for task in tasks)
     on_methods = conclude_on_methods(
@@ -34,6 +35,10 @@ def conclude_on_tasks(tasks: Sequence[Analysis], mean: Analysis | None) -> str:
     on_models = conclude_on_models(mean.scores, mean.model_gaps, metric)
     opening = "So far, in an unfinished run, over" if unfinished else "Over"
     return f"{opening} {len(scored)} tasks: {on_methods} {on_models}".strip()
+
+
+def _has_gaps(analysis: Analysis) -> bool:
+    return bool(analysis.comparisons or analysis.model_gaps)
 
 
 def conclude_on_methods(
