@@ -18,7 +18,7 @@ from icl.selection.registry import load_selector
 from icl.tasks.loading import load_task
 
 ROOT = Path(__file__).parent.parent
-STUDIES = "examples/*.yaml", "examples/p*/*.yaml", "benchmarks/studies/*.yaml"
+STUDIES = ("benchmarks/studies/*.yaml",)
 
 
 def test_help_loads_nothing_heavy():

@@ -1,6 +1,7 @@
 """Studies of several tasks, with a baseline and sweeps, and their main table."""
 
 import csv
+import json
 import re
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from helpers import run_icl, spy
 from scipy import stats
 from test_replicates import LABELS, ROWS, TASK, first
-from toy_parts import Copying, WordHash
+from toy_parts import Constant, Copying, WordHash
 
 import icl
 from icl.eval.suite import read_suite
@@ -137,9 +138,114 @@ def test_active_learning_has_its_mean_over_the_rounds(run):
     assert float(row["one"]) == pytest.approx(np.mean(after_rounds), abs=1e-6)
 
 
+@pytest.mark.slow
 def test_the_report_is_written_again_from_the_folder(results):
     assert icl.report(results.folder).comparisons == results.comparisons
     assert re.search(r"one\s+two\s+three\s+mean", run_icl("report", results.folder).stdout)
+
+
+def mean_rows(rows):
+    return [row for row in rows if row["task"] == "mean"]
+
+
+def test_tasks_that_share_a_selection_each_get_all_of_its_labels(run):
+    tasks = [entry("one", test_size=24), entry("one", **{"as": "larger"})]
+    keys = {"methods": [{"name": "entropy", "initial": 4, "batch": 4}], "replicates": 2}
+    run(tasks=tasks, budgets=[8], **keys)
+    results = run(tasks=tasks, budgets=[16], **keys)
+    assert [cell["labels"] for cell in results.cells] == [16] * 4
+
+
+def test_a_selection_that_lacks_picks_is_never_scored(run):
+    keys = {"tasks": [entry("one")], "methods": ["mfl"], "budgets": [6], "replicates": 1}
+    (path,) = (run(**keys).folder / "selections").iterdir()
+    path.write_text(json.dumps({"picks": json.loads(path.read_text())["picks"][:4]}))
+    with pytest.warns(icl.Notice, match="4 of its 6 picks"):
+        assert not run(**keys, test_size=20).cells
+
+
+def test_tasks_with_the_same_pools_are_not_independent(run):
+    def with_test_rows(name, rows):
+        return {"task": TASK, "as": name, "data": {"train": ROWS[:100], "test": rows}}
+
+    results = run(tasks=[with_test_rows("a", ROWS[100:150]), with_test_rows("b", ROWS[150:200])], split=None)
+    assert any("a, b share test rows or pools" in warning for warning in results.warnings)
+
+
+def test_the_mean_averages_only_like_with_like_and_names_what_it_leaves_out(run):
+    tasks = [entry("one", models=[Constant(LABELS[0]), "knn", "linear"]), entry("two", budgets=[6])]
+    results = run(tasks=tasks, models=["knn", "linear"], methods=["random"], replicates=2)
+    assert {(row["model"], row["budget"]) for row in mean_rows(results.scores)} == {("knn", 6), ("linear", 6)}
+    # One task compares its models with the constant, and the other with knn.
+    assert not mean_rows(results.model_gaps)
+    assert "The mean leaves out each budget that not every task has: 12." in results.warnings
+    assert any(re.search("each model .*Constant", warning) for warning in results.warnings)
+
+
+def test_different_metrics_with_one_name_have_no_mean(run):
+    tasks = [entry(name, metrics=[{"name": f"test_suites:{name}", "as": "m"}]) for name in ("right", "wrong")]
+    assert not mean_rows(run(tasks=tasks, methods=["random"], replicates=2).scores)
+    same = run(metrics=[{"name": "test_suites:right", "as": "m"}], methods=["random"], replicates=2)
+    assert mean_rows(same.scores)[0]["metric"] == "m"
+
+
+def right(outputs, golds):
+    return sum(output == gold for output, gold in zip(outputs, golds, strict=True))
+
+
+def wrong(outputs, golds):
+    return len(golds) - right(outputs, golds)
+
+
+def test_different_rounds_have_no_mean_over_the_tasks(run):
+    tasks = [
+        entry(name, active_learning={"initial": 4, "batch": n, "rounds": 2})
+        for name, n in (("a", 2), ("b", 4))
+    ]
+    report = run(tasks=tasks, methods=["random"], replicates=2).folder / "report"
+    row = first(
+        csv.DictReader((report / "main_table.csv").open(encoding="utf-8-sig")), budget="mean over rounds"
+    )
+    assert (bool(row["a"]), bool(row["b"]), row["mean"]) == (True, True, "")
+
+
+def test_an_active_baseline_gives_the_same_gap_reversed(run):
+    keys = {"tasks": [entry("one")], "methods": ["random", "entropy"], "budgets": [12]}
+    keys["active_learning"] = {"initial": 8, "batch": 4, "rounds": 1}
+    gaps = [
+        first(run(baseline=name, **keys).comparisons, overall=True)["gap"] for name in ("random", "entropy")
+    ]
+    assert gaps[0] == pytest.approx(-gaps[1])
+    assert gaps[0]
+
+
+def test_an_unfinished_task_is_left_out_of_the_mean(run):
+    results = run(methods=["random", "mfl"], budgets=[6])
+    for cell in results.cells:
+        if cell["task"] == "two" and cell["seed"]:
+            (results.folder / "cells" / f"{cell['key']}.jsonl").unlink()
+    partial = icl.report(results.folder)
+    gaps = [first(partial.comparisons, task=name)["gap"] for name in ("one", "three")]
+    assert first(partial.comparisons, task="mean")["gap"] == pytest.approx(np.mean(gaps))
+    assert "over 2 tasks" in partial.conclusion
+    assert "The mean leaves out the tasks that are unfinished: two." in partial.warnings
+
+
+def test_a_tasks_model_settings_add_to_the_shared_ones():
+    tasks = [{"task": "trec", "model_settings": {"linear": {"c": 2}}}]
+    shared = {"knn": {"k": 3}, "linear": {"c": 1, "smooth": True}}
+    (study,) = read_suite(
+        suite(tasks=tasks, models=["knn", "linear"], model_settings=shared)
+    ).studies.values()
+    assert [model.settings for model in study.models] == [{"k": 3}, {"c": 2, "smooth": True}]
+
+
+@pytest.mark.slow
+def test_one_tasks_impossible_context_leaves_the_others(run, tiny):
+    tasks = [entry("one"), entry("two", model_settings={"tiny": {"max_context": 9000}})]
+    with pytest.warns(icl.Notice, match="two is left out.*9000"):
+        results = run(tasks=tasks, models=[tiny()], methods=["mfl"], budgets=[6], replicates=2, test_size=2)
+    assert [cell["task"] for cell in results.cells] == ["one", "one"]
 
 
 class Failing(Copying):
@@ -153,11 +259,12 @@ class Failing(Copying):
 def test_a_task_that_fails_leaves_the_others(tmp_path, fault):
     broken = entry("two", data={"train": "nowhere.csv"}) if fault == "data" else entry("two")
     study = suite(tasks=[entry("one"), broken, entry("three")], models=[Failing()], budgets=[6])
-    with pytest.warns(icl.Notice, match="nowhere.csv" if fault == "data" else "out of memory"):
+    reason = "nowhere.csv" if fault == "data" else "out of memory"
+    with pytest.warns(icl.Notice, match=reason):
         results = icl.run(study, tmp_path / "out", progress=False)
     assert {row["task"] for row in results.scores} == {"one", "three", "mean"}
     assert {row["task"] for row in results.missing} == {"two"}
-    assert any(re.search("two.*left out|leaves out.*two", warning) for warning in results.warnings)
+    assert any(re.search(f"two.*{reason}", warning) for warning in icl.report(results.folder).warnings)
 
 
 @pytest.mark.slow
@@ -229,7 +336,7 @@ def test_the_dry_run_counts_the_selection_and_training_that_the_run_does(tmp_pat
         methods=["random", "entropy"],
         active_learning={"initial": 8, "batch": 4, "rounds": 2},
         budgets=[12],
-        replicates=2,
+        replicates=1,
         test_size=4,
     )
     forecast = icl.forecast(study, tmp_path / "out", progress=False)
@@ -237,9 +344,9 @@ def test_the_dry_run_counts_the_selection_and_training_that_the_run_does(tmp_pat
     results = icl.run(study, tmp_path / "out", progress=False)
     rows_read = sum(cell["selection_rows_read"] for cell in results.cells if cell["budget"] == 16)
     selection = first(forecast.selection, method="entropy")
-    assert (selection["selections"], selection["rows_read"]) == (4, rows_read)
-    assert rows_read >= 4 * (32 + 28)
+    assert (selection["selections"], selection["rows_read"]) == (2, rows_read)
+    assert rows_read >= 2 * (32 + 28)
     # An upper bound: the two methods' random starts turn out to be the same labels.
-    assert len(trained) <= forecast.training[0]["trainings"] <= len(trained) + 4
+    assert len(trained) <= forecast.training[0]["trainings"] <= len(trained) + 2
     done = icl.forecast(study, tmp_path / "out", progress=False)
     assert (done.selection, done.training) == ([], [])

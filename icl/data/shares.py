@@ -8,12 +8,15 @@ def share_sizes(unit_sizes: Sequence[int], rows: int, replicates: int) -> list[i
 
     There must be a unit for each replicate.
     """
-    mean_size = sum(unit_sizes) / len(unit_sizes)
-    # With units of several rows, all shares are equal, so that their size depends only on rows / replicates.
-    wanted = rows if mean_size == 1 else replicates * round(rows / replicates / mean_size)
-    total = min(len(unit_sizes), max(replicates, wanted))
-    if rows >= sum(unit_sizes):
-        total = len(unit_sizes)
+    available_rows, available_units = sum(unit_sizes), len(unit_sizes)
+    if rows >= available_rows:
+        total = available_units
+    elif available_rows == available_units:
+        total = max(replicates, rows)
+    else:
+        # All shares are equal, so that their size depends only on rows / replicates.
+        units_each = round(rows / replicates / (available_rows / available_units))
+        total = min(available_units, replicates * max(1, units_each))
     size, larger_shares = divmod(total, replicates)
     return [size + (replicate < larger_shares) for replicate in range(replicates)]
 

@@ -34,6 +34,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._manifest = path / "run.json"
+        self._failures = path / "failures.json"
 
     @contextmanager
     def started(self, plan: Plan) -> Iterator[None]:
@@ -57,6 +58,7 @@ class RunFolder:
                 for name, task in plan.tasks.items()
             }
             write_json(self._manifest, describe(plan, test_keys))
+            self._failures.unlink(missing_ok=True)
             yield
 
     def manifest(self) -> dict[str, Any]:
@@ -78,6 +80,16 @@ class RunFolder:
         if cost_tracker.usage.requests or cost_tracker.unconfirmed:
             path = self.path / "spending.json"
             write_json(path, [*(self._load(path) if path.exists() else []), cost_tracker.summary()])
+
+    def failures(self) -> dict[str, list[str]]:
+        """For each task of a suite, the different reasons why the last run's steps failed."""
+        return dict(self._load(self._failures)) if self._failures.exists() else {}
+
+    def record_failure(self, task: str, reason: str) -> None:
+        failures = self.failures()
+        if reason not in failures.setdefault(task, []):
+            failures[task].append(reason)
+            write_json(self._failures, failures)
 
     def has_picks(self, selection: Selection) -> bool:
         return self._selection_file(selection).exists()

@@ -31,7 +31,7 @@ class Forecast:
     Attributes:
         models: A dict for each language model, with its `requests`, `input_tokens`, `output_tokens` and
             `cost`. `upper_bound` says whether some of its prompts depend on replies, and so were bounded.
-        labels: How many different training rows get a label.
+        labels: How many different training rows get a label. A suite adds up those of its tasks.
         labels_upper_bound: Whether `labels` is only a bound, since some picks depend on a model.
         test_labels: How many test rows are scored.
         selection: A dict for each `method` and the `model` that it asks: how many `selections` are still to

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from icl.core import limits
 from icl.core.errors import IclError, located, suggest, validating
@@ -107,7 +107,17 @@ def _merged(shared: Keys, own: Keys, name: str) -> Keys:
     # `seeds` and `replicates` are two answers to one question, so either overrides both.
     if own.keys() & {"seeds", "replicates"}:
         shared = {key: value for key, value in shared.items() if key not in ("seeds", "replicates")}
-    return shared | own
+    merged = shared | own
+    general, specific = shared.get("model_settings"), own.get("model_settings")
+    if _is_settings_by_model(general) and _is_settings_by_model(specific):
+        merged["model_settings"] = general | {
+            label: general.get(label, {}) | settings for label, settings in specific.items()
+        }
+    return merged
+
+
+def _is_settings_by_model(value: object) -> TypeGuard[dict[str, Keys]]:
+    return isinstance(value, dict) and all(isinstance(settings, dict) for settings in value.values())
 
 
 def _validate(keys: Keys, subject: str) -> Study:
@@ -121,7 +131,7 @@ def _with_model_settings(keys: Keys) -> Keys:
     """Moves `model_settings`, which maps a model's name to more of its settings, into the models' entries."""
     keys = dict(keys)
     by_label = keys.pop("model_settings", {})
-    if not isinstance(by_label, dict) or not all(isinstance(value, dict) for value in by_label.values()):
+    if not _is_settings_by_model(by_label):
         raise IclError(
             "model_settings: give each model's name its settings, as in {GPT-J: {max_context: 1900}}."
         )

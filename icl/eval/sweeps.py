@@ -48,12 +48,8 @@ def _expand_model(entry: Keys) -> list[Keys]:
     spec = entry.get("model")
 
     def is_swept(key: str) -> bool:
-        if (
-            key == "max_context"
-            or not _is_users_class(spec)
-            or learner_name(str(spec))
-            or names_engine(str(spec))
-        ):
+        is_built_in = not _is_users_class(spec) or learner_name(str(spec)) or names_engine(str(spec))
+        if is_built_in or key == "max_context":
             return True
         # A user's engine does not get these settings. `FewShot`, which prompts it, does.
         return key in FEW_SHOT_SETTINGS and _is_engine_class(import_named(str(spec), "model"))

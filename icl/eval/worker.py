@@ -37,7 +37,15 @@ class Job:
         return list(dict.fromkeys([*selecting, *(cell.model for cell in self.cells)]))
 
     def by_task(self) -> list["Job"]:
-        return self.split(lambda step: step.task)
+        """Two tasks can share a selection. Its cells then all go with the task that makes it."""
+        selecting_task = {selection.key: selection.task for selection in self.selections}
+
+        def task_of(step: Selection | Cell) -> str:
+            if isinstance(step, Cell) and step.selection:
+                return selecting_task.get(step.selection.key, step.task)
+            return step.task
+
+        return self.split(task_of)
 
     def by_seed(self) -> list["Job"]:
         return self.split(lambda step: step.seed)

@@ -1,7 +1,9 @@
 """Turns a model's spec and settings into a learner. Banks and studies both load through this module."""
 
 import inspect
+import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -96,10 +98,30 @@ class ModelLoader:
             backbone = backbone_of(source)
             arguments = [folder_or_name(backbone, self._folder)] if backbone else []
             return construct(spec.subject, learner_class, *arguments, **spec.settings)
-        if spec.weights_key not in self._engines:
-            sharing = self._specs_by_weights[spec.weights_key]
-            self._engines[spec.weights_key] = _load_engine(source, sharing, self._folder, self.cost_tracker)
-        return _prompt(self._engines[spec.weights_key], spec)
+        return _prompt(self._shared_engine(source, spec), spec)
+
+    def _shared_engine(self, name: str, spec: ModelSpec) -> Engine:
+        """One engine serves all specs with the same weights, at the largest context that they ask for."""
+        own = spec.settings.get("max_context")
+        asked = [other.settings.get("max_context") for other in self._specs_by_weights[spec.weights_key]]
+        # None stands for the model's own window.
+        for context in sorted(asked, key=lambda context: context or math.inf, reverse=True):
+            if own is None or own == context:
+                break
+            # Another spec may ask for too much, which must not fail this one.
+            with suppress(IclError):
+                engine = self._engine(name, spec, context)
+                if engine.max_context >= own:
+                    return engine
+        return self._engine(name, spec, own)
+
+    def _engine(self, name: str, spec: ModelSpec, max_context: int | None) -> Engine:
+        key = digest(spec.weights_key, max_context)
+        if key not in self._engines:
+            engine = _load_engine(name, spec, max_context, self._folder)
+            engine.connect(self.cost_tracker)
+            self._engines[key] = engine
+        return self._engines[key]
 
 
 def _find_learner_class(spec: str) -> type[Learner] | None:
@@ -114,19 +136,12 @@ def _find_learner_class(spec: str) -> type[Learner] | None:
     return cls
 
 
-def _load_engine(
-    name: str, specs: Sequence[ModelSpec], folder: Path, cost_tracker: CostTracker | None
-) -> Engine:
-    """One engine for all the specs, with the largest context that any of them asks for."""
-    contexts = [spec.settings.get("max_context") for spec in specs]
-    largest = None if None in contexts else max(contexts)  # type: ignore[type-var]
+def _load_engine(name: str, spec: ModelSpec, max_context: int | None, folder: Path) -> Engine:
     try:
-        engine = build_engine(name, folder, max_context=largest, **specs[0].engine_settings)
+        return build_engine(name, folder, max_context=max_context, **spec.engine_settings)
     except UnknownSettingError as error:
         subject, key, known = error.args
         raise UnknownSettingError(subject, key, [*known, *sorted(FEW_SHOT_SETTINGS - set(known))]) from None
-    engine.connect(cost_tracker)
-    return engine
 
 
 def _prompt(engine: Engine, spec: ModelSpec) -> Learner:

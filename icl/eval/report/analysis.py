@@ -22,10 +22,12 @@ def analyse(run: StoredRun) -> RunAnalysis:
     tasks = list(map(_analyse_task, run.tasks))
     if not run.is_suite:
         return RunAnalysis(tasks, None, {}, tasks[0].warnings, tasks[0].conclusion, is_suite=False)
-    scored = [task for task in tasks if task.scores]
+    # A task that stopped early would count as much as the others, on the few trials that it has.
+    finished = [task for task in tasks if task.scores and not task.missing]
+    averaged = finished if len(finished) > 1 else [task for task in tasks if task.scores]
     clusters = _clusters_of_dependent_tasks(run.tasks)
-    mean = average_tasks(scored, clusters)
-    warnings = find_suite_warnings(tasks, mean, run.failed_tasks, clusters)
+    mean = average_tasks(averaged, clusters)
+    warnings = find_suite_warnings(run, tasks, mean, clusters)
     return RunAnalysis(tasks, mean, run.failed_tasks, warnings, conclude_on_tasks(tasks, mean), is_suite=True)
 
 
@@ -34,6 +36,7 @@ def _analyse_task(task: StoredTask) -> Analysis:
     manifest = task.manifest
     metrics, baseline = manifest.metrics, manifest.baseline
     analysis = Analysis(manifest.task.name, metrics, baseline.name, manifest.trial_name)
+    analysis = replace(analysis, round_budgets=manifest.round_budgets, metric_entries=manifest.metric_entries)
     cells = []
     for cell in manifest.cells:
         if task.is_finished(cell):
@@ -47,7 +50,7 @@ def _analyse_task(task: StoredTask) -> Analysis:
         analysis.scores.extend(entry.score(metric) for entry in series.values() if entry.seeds(metric))
         if baseline.label is not None:
             analysis.comparisons.extend(
-                compare_methods(series, baseline.label, metric, is_random=baseline.is_random)
+                compare_methods(series, baseline.label, metric, baseline.random_methods)
             )
         analysis.model_gaps.extend(compare_models(series, manifest.cells[0].name.model, metric))
     _add_means_over_rounds(analysis, series, manifest)
@@ -82,9 +85,11 @@ def _add_means_over_rounds(analysis: Analysis, series: Mapping[Setting, Series],
     if manifest.baseline.label is not None:
         # Every round counts here, even one in which a method had no choice.
         complete = {
-            entry.setting: replace(entry, takes_whole_pool=False) for curve in curves for entry in curve
+            entry.setting: replace(entry, takes_whole_pool=False, initial=False)
+            for curve in curves
+            for entry in curve
         }
-        comparisons = compare_methods(complete, manifest.baseline.label, metric, is_random=False)
+        comparisons = compare_methods(complete, manifest.baseline.label, metric)
         analysis.round_comparisons.extend(row for row in comparisons if row.setting.budget == MEAN)
 
 
@@ -94,14 +99,16 @@ def _cell_scores(cell: ScoredCell) -> list[CellScore]:
 
 
 def _clusters_of_dependent_tasks(tasks: Sequence[StoredTask]) -> dict[str, int]:
-    """A number for each task. Tasks that share test rows, such as two wordings of one, get the same."""
+    """A number for each task. Tasks get the same one if they share test rows, or a pool and so its picks."""
     texts = [
         {tuple(row.fields.values()) for test in task.tests.values() for row in test.rows} for task in tasks
     ]
+    pools = [set(task.manifest.pool_digests) for task in tasks]
     clusters = list(range(len(tasks)))
     for later, later_texts in enumerate(texts):
         for earlier, earlier_texts in enumerate(texts[:later]):
             smaller = min(len(earlier_texts), len(later_texts))
-            if len(earlier_texts & later_texts) > MAX_SHARED_TEST_ROWS * smaller:
+            shares_rows = len(earlier_texts & later_texts) > MAX_SHARED_TEST_ROWS * smaller
+            if shares_rows or pools[earlier] & pools[later]:
                 clusters = [clusters[earlier] if number == clusters[later] else number for number in clusters]
     return {task.manifest.task.name: number for task, number in zip(tasks, clusters, strict=True)}

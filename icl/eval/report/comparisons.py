@@ -1,6 +1,6 @@
 """Compares each method with the baseline, and each model with the first, paired on trials and test rows."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
@@ -19,20 +19,31 @@ class _Pair:
     subject: Series
     reference: Series
 
+    def is_same_random_start(self, random_methods: Collection[str]) -> bool:
+        """An active-learning method starts from the same labels as any other, and as `random`."""
+        sides = self.subject, self.reference
+        return any(side.initial for side in sides) and all(
+            side.initial or side.setting.method in random_methods for side in sides
+        )
+
 
 def compare_methods(
-    series: Mapping[Setting, Series], baseline: str, metric: Metric, *, is_random: bool = True
+    series: Mapping[Setting, Series],
+    baseline: str,
+    metric: Metric,
+    random_methods: Collection[str] = ("random",),
 ) -> list[Comparison]:
-    """Each method against the method `baseline`, wherever their labels can differ.
-
-    If the baseline `is_random`, they cannot during an active-learning method's random start.
-    """
+    """Each method against the method `baseline`, wherever their labels can differ."""
     references = {
         setting: replace(setting, method=baseline)
         for setting, subject in series.items()
-        if not (subject.takes_whole_pool or (subject.initial and is_random))
+        if not subject.takes_whole_pool
     }
-    pairs = _pairs(series, references, metric)
+    pairs = {
+        setting: pair
+        for setting, pair in _pairs(series, references, metric).items()
+        if not pair.is_same_random_start(random_methods)
+    }
     curves = group_by(series.values(), lambda point: point.setting.across_budgets())
     comparisons = []
     for comparison in _compare(pairs.values(), metric):

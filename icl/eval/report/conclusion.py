@@ -28,13 +28,14 @@ def conclude_on_tasks(tasks: Sequence[Analysis], mean: Analysis | None) -> str:
     # Where the tasks have different methods or models, their mean may hold none of their comparisons.
     if not (mean and mean.scores) or (not _has_gaps(mean) and any(map(_has_gaps, scored))):
         return " ".join(f"On {task.task}: {task.conclusion}" for task in scored)
-    metric, unfinished = mean.main_metric, any(task.missing for task in tasks)
+    metric = mean.main_metric
+    unfinished = any(task.missing for task in tasks)
     on_methods = conclude_on_methods(
         mean.scores, mean.comparisons, metric, mean.baseline, trial_name=mean.trial_name
     )
     on_models = conclude_on_models(mean.scores, mean.model_gaps, metric)
     opening = "So far, in an unfinished run, over" if unfinished else "Over"
-    return f"{opening} {len(scored)} tasks: {on_methods} {on_models}".strip()
+    return f"{opening} {len(mean.averaged_tasks)} tasks: {on_methods} {on_models}".strip()
 
 
 def _has_gaps(analysis: Analysis) -> bool:
@@ -159,7 +160,7 @@ def _interval(row: Gap, metric: Metric) -> str:
             metric.format(row.new_task_low, signed=True),
             metric.format(row.new_task_high, signed=True),
         )
-        text += f"; for a new task like these, {low} to {high}"
+        text += f"; to expect on a new task like these, {low} to {high}"
     return f"({text})"
 
 

@@ -89,7 +89,7 @@ class MainTable:
             prefix = f"{column.title} gap" if len(self._with_intervals) > 1 else "gap"
             intervals = {
                 f"{prefix}: 95% for these tasks": ("low", "high"),
-                f"{prefix}: 95% for a new task": ("new_task_low", "new_task_high"),
+                f"{prefix}: 95% to expect on a new task": ("new_task_low", "new_task_high"),
             }
             if not column.is_mean:
                 intervals = {"gap: 95% interval": ("low", "high")}

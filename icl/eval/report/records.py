@@ -4,8 +4,9 @@ The fields of a table's record are that table's public columns, in order. A fiel
 stands for its own fields. So renaming or moving a field changes the CSV files and `icl.Results`.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Final, Literal
+from typing import Final, Literal
 
 from icl.eval.study import MEAN, Budget
 from icl.metrics.intervals import Variance
@@ -18,7 +19,7 @@ INCONCLUSIVE: Final = "inconclusive"
 
 
 #: Marks a field that later steps of the report need, and that is not a column.
-_INTERNAL: dict[str, Any] = {"compare": False, "repr": False, "metadata": {"column": False}}
+_NO_COLUMN = {"column": False}
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,6 @@ class Metric:
     @property
     def title(self) -> str:
         return self.name if self.is_external else f"{self.name.replace('_', ' ')} %"
-
-    def is_like(self, other: "Metric") -> bool:
-        """Whether it is the same metric in another task, where its identity differs."""
-        return (self.name, self.is_external) == (other.name, other.is_external)
 
     def clip(self, score: float) -> float:
         return score if self.is_external else min(max(score, 0.0), 1.0)
@@ -197,7 +194,7 @@ class Score:
     #: The scores of single trials.
     least: float | None = None
     greatest: float | None = None
-    variance: Variance | None = field(default=None, **_INTERNAL)
+    variance: Variance | None = field(default=None, compare=False, repr=False, metadata=_NO_COLUMN)
 
 
 @dataclass(frozen=True)
@@ -255,9 +252,9 @@ class Comparison:
     new_task_low: float | None = None
     new_task_high: float | None = None
     #: The setting that it is compared with.
-    reference: Setting = field(**_INTERNAL)
-    variance: Variance | None = field(default=None, **_INTERNAL)
-    one_replicate: OneReplicate | None = field(default=None, **_INTERNAL)
+    reference: Setting = field(compare=False, repr=False, metadata=_NO_COLUMN)
+    variance: Variance | None = field(default=None, compare=False, repr=False, metadata=_NO_COLUMN)
+    one_replicate: OneReplicate | None = field(default=None, compare=False, repr=False, metadata=_NO_COLUMN)
 
 
 @dataclass(frozen=True)
@@ -279,7 +276,7 @@ class ModelGap:
     new_task_low: float | None = None
     new_task_high: float | None = None
     #: What it was made from, which a mean over tasks needs.
-    comparison: Comparison = field(default=None, **_INTERNAL)
+    comparison: Comparison | None = field(default=None, compare=False, repr=False, metadata=_NO_COLUMN)
 
 
 Gap = Comparison | ModelGap
@@ -304,6 +301,12 @@ class Analysis:
     #: For active learning: the means over the rounds, in the main metric.
     round_scores: list[Score] = field(default_factory=list)
     round_comparisons: list[Comparison] = field(default_factory=list)
+    #: The number of labels after each of those rounds.
+    round_budgets: Sequence[int] = ()
+    #: By name, how the study defines each metric that it lists.
+    metric_entries: Mapping[str, object] = field(default_factory=dict)
+    #: In a mean: the names of the tasks that it averages.
+    averaged_tasks: Sequence[str] = ()
     missing: list[CellName] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     conclusion: str = ""

@@ -5,7 +5,7 @@ into a message that the folder is damaged.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields, replace
 from functools import cache, cached_property
 from typing import Any, TypeVar
@@ -34,8 +34,8 @@ class Baseline:
     name: str
     #: The `method` of its cells, which the study may rename with `as`. None if the study does not run it.
     label: str | None
-    #: If so, an active-learning method's random start has the same labels.
-    is_random: bool
+    #: The `method` of each of the study's `random` entries.
+    random_methods: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,8 @@ class Manifest:
 
     task: Task
     metrics: list[Metric]
+    #: By name, how the study defines each metric that it lists.
+    metric_entries: Mapping[str, Json]
     baseline: Baseline
     models: Mapping[str, StoredModel]
     cells: Sequence[PlannedCell]
@@ -80,6 +82,7 @@ class Manifest:
     #: How many rows each test set was sampled from, where the run recorded that.
     available_test_rows: Mapping[str, int]
     pool_size: int
+    pool_digests: Collection[str]
     embedder: str
     held_out: Sequence[str]
     #: Whether it ran `auto` when that was only another name for fast-votek.
@@ -211,6 +214,8 @@ class StoredRun:
         self.versions: Mapping[str, str] = raw["versions"]
         self.is_suite = bool(raw.get("suite"))
         self.failed_tasks: dict[str, str] = dict(raw.get("failed_tasks", {}))
+        #: By task, why the last run left some of its cells unfinished.
+        self.failures: Mapping[str, Sequence[str]] = folder.failures()
         # Format 1 holds one task, at the top level.
         self.tasks = [StoredTask(folder, task) for task in (raw["tasks"] if raw["format"] > 1 else [raw])]
 
@@ -281,6 +286,7 @@ def _parse_manifest(raw: Json) -> Manifest:
     return Manifest(
         task=task,
         metrics=[Metric(**metric) for metric in raw["metrics"]],
+        metric_entries={entry.get("as", entry["name"]): entry for entry in study.get("metrics", ())},
         baseline=_parse_baseline(study),
         models={label: _parse_model(model) for label, model in raw["models"].items()},
         cells=[
@@ -294,6 +300,7 @@ def _parse_manifest(raw: Json) -> Manifest:
         if "active_learning" in study
         else (),
         available_test_rows=raw.get("available_test_rows", {}),
+        pool_digests=list(raw.get("digests", {}).get("pools", {}).values()),
         pool_size=study["pool_size"],
         embedder=study["embedder"],
         held_out=raw["held_out"],
@@ -309,8 +316,8 @@ def _parse_baseline(study: Json) -> Baseline:
         entry.get("as", DEFAULT_BASELINE) for entry in study["methods"] if entry["name"] == DEFAULT_BASELINE
     ]
     if named := study.get("baseline"):
-        return Baseline(named, named, is_random=named in random_labels)
-    return Baseline(DEFAULT_BASELINE, next(iter(random_labels), None), is_random=True)
+        return Baseline(named, named, random_labels)
+    return Baseline(DEFAULT_BASELINE, next(iter(random_labels), None), random_labels)
 
 
 def _parse_model(raw: Json) -> StoredModel:

@@ -165,7 +165,10 @@ def cell_tables(analysis: Analysis) -> list[Table]:
                 column.replace("_", " "): seed_mean(setting, column, decimals)
                 for column, decimals in used.items()
             }
-            lines.append(_Line(setting, by_setting[setting][0].counts.n, entries))
+            sizes = [cell.counts.n for cell in by_setting[setting]]
+            lines.append(
+                _Line(setting, sum(sizes) if analysis.trial_name == "replicate" else sizes[0], entries)
+            )
         return _by_test_set(title, lines)
 
     def has_pool_diagnostics(setting: Setting) -> bool:
@@ -211,7 +214,7 @@ def _gap_entries(row: Gap, metric: Metric, trial_name: str) -> dict[str, str]:
     else:
         entries["95% for these tasks"] = _interval(row, metric, signed=True)
         ends = row.new_task_low, row.new_task_high
-        entries["95% for a new task"] = " to ".join(metric.format(end, signed=True) for end in ends)
+        entries["95% to expect on a new task"] = " to ".join(metric.format(end, signed=True) for end in ends)
     return entries | {"verdict": row.verdict}
 
 

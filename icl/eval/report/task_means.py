@@ -26,33 +26,48 @@ Record = TypeVar("Record", Score, Comparison)
 def average_tasks(tasks: Sequence[Analysis], clusters: Mapping[str, int]) -> Analysis | None:
     """The means of the settings that every task has. None if there are under two tasks, or no such metric.
 
-    Tasks with the same number in `clusters` share test rows, and so are not independent.
+    Tasks with the same number in `clusters` share test rows or pools, and so are not independent.
     """
     metrics = _shared_metrics(tasks) if len(tasks) > 1 else []
     if not metrics:
         return None
     averager = _Averager(tasks, clusters)
-    mean = Analysis(MEAN, metrics, tasks[0].baseline, trial_name=tasks[0].trial_name)
+    mean = Analysis(
+        MEAN, metrics, tasks[0].baseline, tasks[0].trial_name, averaged_tasks=[task.task for task in tasks]
+    )
     for metric in metrics:
         scores = averager.scores(lambda task: task.scores, metric)
         mean.scores.extend(scores)
         gaps = averager.gaps(lambda task: task.comparisons, metric)
         mean.comparisons.extend(_with_savings(row, scores, metric) for row in gaps)
-        between_models = averager.gaps(lambda task: [gap.comparison for gap in task.model_gaps], metric)
+        between_models = averager.gaps(
+            lambda task: [gap.comparison for gap in task.model_gaps if gap.comparison], metric
+        )
         mean.model_gaps.extend(map(as_model_gap, between_models))
-    mean.round_scores.extend(averager.scores(lambda task: task.round_scores, metrics[0]))
-    mean.round_comparisons.extend(averager.gaps(lambda task: task.round_comparisons, metrics[0]))
+    if all(task.round_budgets == tasks[0].round_budgets for task in tasks):
+        mean.round_scores.extend(averager.scores(lambda task: task.round_scores, metrics[0]))
+        mean.round_comparisons.extend(averager.gaps(lambda task: task.round_comparisons, metrics[0]))
     return mean
 
 
 def _shared_metrics(tasks: Sequence[Analysis]) -> list[Metric]:
     """First the tasks' main metrics, if they can be averaged, and then any other that all the tasks have."""
 
+    def definition(metric: Metric, task: Analysis) -> object:
+        """Unlike an external metric's identity, this is the same in every task."""
+        return (
+            metric.name,
+            metric.lower_is_better,
+            metric.is_external and task.metric_entries.get(metric.name),
+        )
+
     def is_shared(metric: Metric) -> bool:
-        return all(any(other.is_like(metric) for other in task.metrics) for task in tasks)
+        wanted = definition(metric, tasks[0])
+        return all(any(definition(own, task) == wanted for own in task.metrics) for task in tasks)
 
     shared = list(filter(is_shared, tasks[0].metrics))
-    if all(task.main_metric.is_like(tasks[0].main_metric) for task in tasks):
+    first_main = definition(tasks[0].main_metric, tasks[0])
+    if all(definition(task.main_metric, task) == first_main for task in tasks):
         return shared
     # Built-in metrics are all fractions, which the papers average too. A user's may have any scale.
     return [] if any(task.main_metric.is_external for task in tasks) else [MIXED_METRIC, *shared]
@@ -88,23 +103,22 @@ class _Averager:
         return means
 
     def gaps(self, rows_of: Callable[[Analysis], Sequence[Comparison]], metric: Metric) -> list[Comparison]:
-        by_setting = self._in_every_task(rows_of, metric)
+        by_setting = {
+            setting: rows
+            for setting, rows in self._in_every_task(rows_of, metric).items()
+            # The tasks may list their models in different orders.
+            if len({replace(row.reference, test_set="") for row in rows}) == 1
+        }
         # If the tasks' budgets differ, their means over the budgets are not means of the same thing.
         budgets = [{row.setting.budget for row in rows_of(task)} for task in self._tasks]
         if any(own != budgets[0] for own in budgets):
             by_setting = {setting: rows for setting, rows in by_setting.items() if setting.budget != MEAN}
-        return with_verdicts(
-            [
-                self._mean_gap(
-                    setting,
-                    rows,
-                    metric,
-                    overall=setting.budget == MEAN or setting.across_budgets() not in by_setting,
-                )
-                for setting, rows in by_setting.items()
-            ],
-            metric,
-        )
+        gaps = []
+        for setting, rows in by_setting.items():
+            # A curve's mean carries the conclusion. Without one, each of its budgets does.
+            has_mean = setting.across_budgets() in by_setting
+            gaps.append(self._mean_gap(setting, rows, metric, overall=setting.budget == MEAN or not has_mean))
+        return with_verdicts(gaps, metric)
 
     def _mean_gap(
         self, setting: Setting, rows: Sequence[Comparison], metric: Metric, *, overall: bool
@@ -112,7 +126,8 @@ class _Averager:
         gap, variance = fmean(row.gap for row in rows), self._variance(rows)
         # Tasks that agree by chance cannot make the gap surer for a new task than it is for themselves.
         between_tasks = SimpleVariance.between([row.gap for row in rows]).margin()
-        new_task_margin = max(between_tasks, variance.margin() if variance else 0)
+        rule_of_three = 0 if metric.is_external else 3 / sum(row.n for row in rows)
+        new_task_margin = max(between_tasks, variance.margin() if variance else rule_of_three)
         return Comparison(
             setting=setting,
             metric=metric.name,

@@ -6,7 +6,7 @@ from icl.eval.report.grouping import group_by
 from icl.eval.report.records import Analysis, CellSummary, Comparison, Metric
 from icl.eval.report.scoring import ScoredCell
 from icl.eval.report.series import Series
-from icl.eval.report.stored import Manifest, StoredTask
+from icl.eval.report.stored import Manifest, StoredRun, StoredTask
 
 #: By field of `PredictionCounts`, the end of the sentence "3 of 50 predictions ...".
 _PREDICTION_PROBLEMS = {
@@ -42,34 +42,44 @@ def find_warnings(
 
 
 def find_suite_warnings(
-    tasks: Sequence[Analysis],
-    mean: Analysis | None,
-    failed_tasks: Mapping[str, str],
-    clusters: Mapping[str, int],
+    run: StoredRun, tasks: Sequence[Analysis], mean: Analysis | None, clusters: Mapping[str, int]
 ) -> list[str]:
     """A suite's warnings. One that several tasks have is given once, with their names."""
     warnings = [
-        f"The task {name} could not run, and is left out: {reason}" for name, reason in failed_tasks.items()
+        f"The task {name} could not run, and is left out: {reason}"
+        for name, reason in run.failed_tasks.items()
     ]
-    scored = [task for task in tasks if task.scores]
-    if mean and (unscored := [task.task for task in tasks if not task.scores]):
-        warnings.append(f"The mean leaves out the tasks that have no score yet: {', '.join(unscored)}.")
-    if len(scored) > 1 and not (mean and mean.scores):
+    warnings += [f"The task {name} is unfinished: {reasons[0]}" for name, reasons in run.failures.items()]
+    if mean and mean.scores:
+        warnings += _left_out_of_mean(tasks, mean)
+    elif sum(bool(task.scores) for task in tasks) > 1:
         warnings.append(
-            "There is no mean over the tasks, since they share no metric, or no model, method and budget."
+            "There is no mean over the tasks, since they share no metric, or no test set, model, "
+            "method and budget."
         )
     for names in group_by(clusters, clusters.__getitem__).values():
         if mean and len(names) > 1:
             warnings.append(
-                f"The tasks {', '.join(names)} share test rows. "
+                f"The tasks {', '.join(names)} share test rows or pools. "
                 "The interval for these tasks allows for that, "
-                "but the one for a new task counts each of them as a task of its own."
+                "but the one for new tasks counts each of them as a task of its own."
             )
     pairs = [(task.task, warning) for task in tasks for warning in task.warnings]
     for warning, same in group_by(pairs, lambda pair: pair[1]).items():
         names = [name for name, _ in same]
         warnings.append(f"{'Every task' if len(names) == len(tasks) > 1 else ', '.join(names)}: {warning}")
     return warnings
+
+
+def _left_out_of_mean(tasks: Sequence[Analysis], mean: Analysis) -> Iterator[str]:
+    if others := [task.task for task in tasks if task.task not in mean.averaged_tasks]:
+        yield f"The mean leaves out the tasks that are unfinished: {', '.join(others)}."
+    averaged = [task for task in tasks if task.task in mean.averaged_tasks]
+    for axis in "model", "method", "budget":
+        in_mean = {getattr(row.setting, axis) for row in mean.scores}
+        in_tasks = dict.fromkeys(getattr(row.setting, axis) for task in averaged for row in task.scores)
+        if lacking := [str(value) for value in in_tasks if value not in in_mean]:
+            yield f"The mean leaves out each {axis} that not every task has: {', '.join(lacking)}."
 
 
 def _mixed_scoring_modes(manifest: Manifest) -> Iterator[str]:

@@ -3,17 +3,17 @@
 from dataclasses import replace
 from itertools import accumulate
 
+from icl.core.errors import IclError
 from icl.eval.plan import Cell, Rounds, first_picks
 from icl.eval.stages.embed import EmbeddedPool
+from icl.eval.stages.sample import Rows
 from icl.learners.checkpoint_store import CachedCheckpoints
 from icl.learners.predictor import Predictor
 
 
 def fit(cell: Cell, pool: EmbeddedPool, rounds: Rounds) -> Predictor:
     """`rounds` are those of the cell's selection, which may have picked more than the cell's budget."""
-    demonstrations = (
-        pool.rows if cell.budget == "all" else [pool.rows[row] for row in first_picks(rounds, cell.budget)]
-    )
+    demonstrations = pool.rows if cell.budget == "all" else _picked_rows(pool, rounds, cell.budget)
     learner = cell.model.learner
     if cell.retrieval:
         learner = learner.with_retriever(cell.retrieval.retriever)
@@ -22,3 +22,15 @@ def fit(cell: Cell, pool: EmbeddedPool, rounds: Rounds) -> Predictor:
     return learner.fit(
         replace(pool.unlabelled, demonstrations=demonstrations, checkpoints=CachedCheckpoints(round_ends))
     )
+
+
+def _picked_rows(pool: EmbeddedPool, rounds: Rounds, budget: int) -> Rows:
+    rows = [pool.rows[row] for row in first_picks(rounds, budget)]
+    # Only a pool that is used up explains too few. Otherwise the score would be stored under the wrong
+    # budget.
+    if len(rows) < budget and len(rows) < len({row.example.key for row in pool.rows}):
+        raise IclError(
+            f"A selection has {len(rows)} of its {budget} picks. Delete the run's `selections`, "
+            "and run again."
+        )
+    return rows

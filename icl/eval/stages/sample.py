@@ -199,6 +199,11 @@ def _sample_test_set(table: LabelledTable, rows: Sequence[int], task: Task, stud
             f"A test sample has {len(weights):,} rows and not {study.test_size:,}, to keep units whole and "
             "give each group its rows. With `rows_per_group: 0` it may have fewer."
         )
+    if len(weights) < 0.8 * min(study.test_size, len(rows)):
+        notify(
+            f"A test sample has {len(weights):,} rows and not {study.test_size:,}, "
+            "to give each replicate the same number of whole units."
+        )
     sampled_groups = {group for row in weights for group in table.groups[row]}
     return TestSet(
         rows=[table[row] for row in weights],
@@ -230,8 +235,8 @@ def _deal_to_replicates(
     if len(units) < replicates or study.test_size < replicates:
         raise IclError(
             f"replicates: each of the {replicates} needs a test row, dialogue or other unit of its own, "
-            "and the "
-            f"test sample has {min(len(units), study.test_size)}. Use fewer replicates, or more test rows."
+            f"and the test sample has {min(len(units), study.test_size)}. Use fewer replicates, "
+            "or more test rows."
         )
     shares = deal(len(units), share_sizes(list(map(len, units)), size, replicates))
     replicate_of = {

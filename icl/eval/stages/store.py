@@ -32,6 +32,8 @@ def store(outcome: Outcome, plan: Plan, folder: RunFolder) -> None:
         case Failed():
             step = plan.distinct_cells.get(outcome.key) or plan.selections[outcome.key]
             notify(f"Not finished: {step.title}. {outcome.reason}")
+            if plan.is_suite:
+                folder.record_failure(step.task, outcome.reason)
 
 
 def store_external_scores(task: TaskPlan, folder: RunFolder) -> None:
