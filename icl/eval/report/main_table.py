@@ -99,7 +99,7 @@ class MainTable:
                     row.append(_span(column.gaps.get(setting), fields, column.metric, signed=True))
         title = f"Main table: {self._metric_names()}. The best method at each budget is in bold"
         if any(column.gaps for column in self._columns):
-            title += f", and its gap to {self._baseline} follows each score"
+            title += f", and in brackets is the gap to {self._baseline}"
         return Table(title, header, rows, name_columns, frozenset(bold))
 
     def _range_table(self) -> Table:

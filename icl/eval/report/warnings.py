@@ -153,8 +153,9 @@ def _too_few_rows_to_settle(manifest: Manifest, comparisons: Sequence[Comparison
         )
         if needed > available:
             yield (
-                f"Test set {name!r} has {available:,} rows, and settling every open comparison would take "
-                f"{needed:,}. More test data would help, or `seeds`, which all score the same rows."
+                f"Test set {name!r} has too few rows for the replicates that would settle every open "
+                "comparison. "
+                "More test data would help, or seeds, which all score the same rows."
             )
 
 

@@ -1,4 +1,4 @@
-# The best settings of the baselines. It is scored on training rows that are set aside.
+# Which k suits fast-votek at each budget. It is scored on training rows that are set aside.
 tasks:
   - {task: trec, data: {train: ../data/trec/train.jsonl.gz}}
   - {task: ag_news, data: {train: ../data/ag_news/train.jsonl.gz}}
@@ -12,7 +12,7 @@ replicates: 12
 test_size: 1200
 embedder: sentence-transformers/all-MiniLM-L6-v2
 methods:
-  - {name: fast-votek, k: [10, 25, 50, 150, 300]}
+  - {name: fast-votek, k: [3, 5, 10, 25, 50, 150, 300]}
 baseline: fast-votek k=150
 budgets: [18, 100, 300]
 models: [knn, {model: knn, smooth: true, as: smooth}]

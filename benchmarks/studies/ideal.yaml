@@ -1,0 +1,20 @@
+# Why IDEAL falls below random labels. It is scored on training rows that are set aside.
+tasks:
+  - {task: trec, data: {train: ../data/trec/train.jsonl.gz}}
+  - {task: ag_news, data: {train: ../data/ag_news/train.jsonl.gz}}
+  - {task: sst5, data: {train: ../data/sst5/train.jsonl.gz}}
+  - {task: dbpedia, data: {train: ../data/dbpedia/train.jsonl.gz}}
+  - {task: yahoo_answers, data: {train: ../data/yahoo_answers/train.jsonl.gz}}
+  - {task: banking77, data: {train: ../data/banking77/train.jsonl.gz}}
+split: random
+pool_size: 3000
+replicates: 12
+test_size: 1200
+embedder: sentence-transformers/all-MiniLM-L6-v2
+methods:
+  - random
+  - {name: ideal, cascades: [10, 100]}
+  - {name: ideal, k: [3, 50]}
+budgets: [18, 100]
+models: [knn]
+diagnostics: false
