@@ -45,8 +45,9 @@ def command(words):
     """As a reader would run it, but with the small embedder, and few rows for a language model."""
     if words[0] == "run":
         study = read_yaml(path := Path(words[1])) | {"embedder": MINILM}
-        few = {"test_size": 2, "replicates": 2} if study["models"] != ["knn"] else {}
-        path.write_text(json.dumps(study | few))
+        if study["models"] != ["knn"]:
+            study |= {"test_size": 2} | ({"replicates": 2} if "replicates" in study else {"seeds": [0]})
+        path.write_text(json.dumps(study))
     elif words[0] == "init":
         words += ["--embedder", MINILM]
     elif words[0] == "label":

@@ -116,15 +116,15 @@ def _selection_table(forecast: Forecast) -> tables.Table:
         "method": lambda row: row["method"],
         "asks": lambda row: row["model"],
         "selections": lambda row: f"{row['selections']:,}",
-        "rows that it reads": lambda row: f"{row['rows_read']:,}" if row["rows_read"] else "",
+        "rows read": lambda row: f"{row['rows_read']:,}" if row["rows_read"] else "",
         "requests": lambda row: f"<= {row['requests']:,}" if row["requests"] else "",
         "cost": lambda row: "" if row["cost"] is None else f"<= ${row['cost']:,.4f}",
         "seconds": lambda row: "" if row["seconds"] is None else f"{row['seconds']:,.1f}",
     }
-    rows = [[show(row) for show in columns.values()] for row in forecast.selection]
-    return tables.Table(
-        "Selection. Its requests and cost are included in the models' totals", list(columns), rows, 2
-    )
+    used = {name: show for name, show in columns.items() if any(map(show, forecast.selection))}
+    title = "Selection. Its requests are also in the models' totals" if "requests" in used else "Selection"
+    rows = [[show(row) for show in used.values()] for row in forecast.selection]
+    return tables.Table(title, list(used), rows, name_columns=2 if "asks" in used else 1)
 
 
 def _training_table(forecast: Forecast) -> tables.Table:
