@@ -213,6 +213,7 @@ def test_an_open_comparison_says_what_would_settle_it(run):
     assert f"{16 * count:,}" in (results.folder / "report" / "tables.md").read_text()
 
 
+@pytest.mark.slow
 def test_the_advised_replicates_mostly_find_the_gap():
     rng = np.random.default_rng(0)
     pilots = [Design(30, 20).compare(rng, 0.03) for _ in range(60)]
@@ -255,6 +256,7 @@ def test_the_interval_covers_the_true_gap(design):
     assert 0.92 <= coverage(design, 500) <= 0.98
 
 
+@pytest.mark.slow
 def test_both_intervals_of_a_mean_over_tasks_cover_their_targets():
     these_tasks, new_task = coverage_over_tasks(Design(10, 20), 200, task_sd=0.1)
     assert 0.905 <= these_tasks <= 0.99

@@ -3,10 +3,11 @@
 import csv
 import json
 import re
+import shutil
 
 import numpy as np
 import pytest
-from helpers import run_icl, spy
+from helpers import HERE, run_icl, spy
 from scipy import stats
 from test_replicates import LABELS, ROWS, TASK, first
 from toy_parts import Constant, Copying, WordHash
@@ -119,6 +120,7 @@ def test_the_main_table_has_a_column_for_each_task_and_the_best_in_bold(results)
     assert (report / "main_table.tex").read_text().count(r"\textbf{") == bold
 
 
+@pytest.mark.slow
 def test_names_stay_text_in_the_main_table(run):
     name = "=a|b_<i>&%"
     report = run(tasks=[entry("one", **{"as": name}), entry("two")], budgets=[6]).folder / "report"
@@ -128,6 +130,7 @@ def test_names_stay_text_in_the_main_table(run):
     assert "<i>" not in (report / "index.html").read_text()
 
 
+@pytest.mark.slow
 def test_active_learning_has_its_mean_over_the_rounds(run):
     keys = {"methods": ["random", {"name": "entropy", "model": "linear"}], "budgets": ["all"]}
     results = run(active_learning={"initial": 8, "batch": 4, "rounds": 2}, **keys)
@@ -142,6 +145,13 @@ def test_active_learning_has_its_mean_over_the_rounds(run):
 def test_the_report_is_written_again_from_the_folder(results):
     assert icl.report(results.folder).comparisons == results.comparisons
     assert re.search(r"one\s+two\s+three\s+mean", run_icl("report", results.folder).stdout)
+
+
+def test_a_stored_run_of_format_2_opens_whole(tmp_path):
+    stored = icl.report(shutil.copytree(HERE / "fixtures" / "run-format-2", tmp_path / "moved"))
+    gaps = {row["task"]: row["gap"] for row in stored.comparisons if row["metric"] == "accuracy"}
+    assert gaps == pytest.approx({"one": -1 / 12, "two": 0, "mean": -1 / 24})
+    assert (len(stored.cells), [row["task"] for row in stored.missing]) == (8, ["three"])
 
 
 def mean_rows(rows):
@@ -182,6 +192,7 @@ def test_the_mean_averages_only_like_with_like_and_names_what_it_leaves_out(run)
     assert any(re.search("each model .*Constant", warning) for warning in results.warnings)
 
 
+@pytest.mark.slow
 def test_different_metrics_with_one_name_have_no_mean(run):
     tasks = [entry(name, metrics=[{"name": f"test_suites:{name}", "as": "m"}]) for name in ("right", "wrong")]
     assert not mean_rows(run(tasks=tasks, methods=["random"], replicates=2).scores)
@@ -219,6 +230,7 @@ def test_an_active_baseline_gives_the_same_gap_reversed(run):
     assert gaps[0]
 
 
+@pytest.mark.slow
 def test_an_unfinished_task_is_left_out_of_the_mean(run):
     results = run(methods=["random", "mfl"], budgets=[6])
     for cell in results.cells:
