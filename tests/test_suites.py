@@ -4,10 +4,11 @@ import csv
 import json
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import HERE, run_icl, spy
+from helpers import run_icl, spy
 from scipy import stats
 from test_replicates import LABELS, ROWS, TASK, first
 from toy_parts import Constant, Copying, WordHash
@@ -148,7 +149,9 @@ def test_the_report_is_written_again_from_the_folder(results):
 
 
 def test_a_stored_run_of_format_2_opens_whole(tmp_path):
-    stored = icl.report(shutil.copytree(HERE / "fixtures" / "run-format-2", tmp_path / "moved"))
+    stored = icl.report(
+        shutil.copytree(Path(__file__).parent / "fixtures" / "run-format-2", tmp_path / "moved")
+    )
     gaps = {row["task"]: row["gap"] for row in stored.comparisons if row["metric"] == "accuracy"}
     assert gaps == pytest.approx({"one": -1 / 12, "two": 0, "mean": -1 / 24})
     assert (len(stored.cells), [row["task"] for row in stored.missing]) == (8, ["three"])
