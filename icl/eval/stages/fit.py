@@ -26,9 +26,8 @@ def fit(cell: Cell, pool: EmbeddedPool, rounds: Rounds) -> Predictor:
 
 def _picked_rows(pool: EmbeddedPool, rounds: Rounds, budget: int) -> Rows:
     rows = [pool.rows[row] for row in first_picks(rounds, budget)]
-    # Only a pool that is used up explains too few. Otherwise the score would be stored under the wrong
-    # budget.
-    if len(rows) < budget and len(rows) < len({row.example.key for row in pool.rows}):
+    # With too few, the score would be stored under the wrong budget.
+    if len(rows) < min(budget, pool.unlabelled.pool.distinct_rows):
         raise IclError(
             f"A selection has {len(rows)} of its {budget} picks. Delete the run's `selections`, "
             "and run again."
