@@ -9,8 +9,8 @@ import time
 import warnings
 
 import icl
-from icl.models.engine import GenerationOptions
-from icl.models.response_cache import ResponseCache
+from icl.engines.engine import GenerationOptions
+from icl.engines.response_cache import ResponseCache
 
 LATENCY, IN_FLIGHT, REQUESTS = 0.1, 32, 3200
 REPLY = json.dumps(

@@ -9,9 +9,9 @@ import numpy as np
 from pipelines import DATA, MINILM, gap
 
 import icl
-from icl.retrieval import approximate, graph
-from icl.retrieval.embedder import Embedder
-from icl.retrieval.geometry import centre, pool_mean
+from icl.embedding import approximate, graph
+from icl.embedding.embedder import Embedder
+from icl.embedding.geometry import centre, pool_mean
 from icl.selection import auto
 
 SOURCES = {

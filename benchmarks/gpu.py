@@ -23,8 +23,8 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 import icl
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.model_loading import load_learner
-from icl.retrieval.approximate import best_search
-from icl.retrieval.geometry import l2_normalize
+from icl.embedding.approximate import best_search
+from icl.embedding.geometry import l2_normalize
 
 TINY = "--tiny" in sys.argv
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

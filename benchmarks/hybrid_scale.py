@@ -13,7 +13,7 @@ from samples import EMBEDDER, draw, fit, percent_right, predict, read_rows, unla
 
 import icl
 from icl.learners.hybrid.names import all_phrases
-from icl.retrieval.embedder import Embedder
+from icl.embedding.embedder import Embedder
 from icl.selection.adaptive import Adaptive
 from icl.selection.loop import initial_state, propose
 from icl.tasks.loading import load_task

@@ -8,7 +8,7 @@ import numpy as np
 from pipelines import DATA, MINILM
 
 import icl
-from icl.retrieval.embedder import Embedder
+from icl.embedding.embedder import Embedder
 from icl.tasks.loading import load_task
 
 TASKS = ["trec", "ag_news", "sst5", "dbpedia", "yahoo_answers", "banking77"]

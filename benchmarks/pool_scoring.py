@@ -17,8 +17,8 @@ from icl.eval.stages.sample import sample_dataset
 from icl.eval.suite import read_suite
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.model_loading import load_learner
-from icl.retrieval.embedder import Embedder
-from icl.retrieval.pool import TextPool
+from icl.embedding.embedder import Embedder
+from icl.embedding.pool import TextPool
 from icl.selection.acquisition import AcquisitionModel
 from icl.selection.loop import propose
 from icl.selection.registry import load_selector

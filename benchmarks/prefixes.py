@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import icl
 from icl.demo import STUDY
-from icl.models.onednn import is_faster_with_onednn, use_onednn
+from icl.engines.onednn import is_faster_with_onednn, use_onednn
 
 NAME = "distilbert/distilgpt2"
 CHOICES = [" delivery", " billing", " a return", " login"]

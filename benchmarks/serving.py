@@ -22,7 +22,7 @@ from scipy.stats import ttest_rel
 from timing import median_seconds, print_ratios
 
 import icl
-from icl.retrieval.encoders import LIGHT_EMBEDDER, find_encoder
+from icl.embedding.encoders import LIGHT_EMBEDDER, find_encoder
 from icl.tasks.loading import load_task
 
 ICL = Path(sys.executable).with_name("icl")

@@ -16,7 +16,7 @@ from unittest.mock import patch
 from samples import DATA, MINILM, read_json
 
 import icl
-from icl.models.hf_grammar import GrammarCompiler, TokenMask
+from icl.engines.hf_grammar import GrammarCompiler, TokenMask
 
 INTENTS = json.loads((DATA / "nlupp" / "labels.json").read_text())
 TAGS = {"name": "nlupp", "output": "intents", "labels": list(INTENTS), "multi_label": True}

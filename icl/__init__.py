@@ -27,8 +27,8 @@ if TYPE_CHECKING:
     from icl.learners.fewshot import FewShot as FewShot
     from icl.learners.learner import Learner as Learner
     from icl.learners.predictor import Predictor as Predictor
-    from icl.models.engine import Engine as Engine
-    from icl.models.registry import load_model as load_model
+    from icl.engines.engine import Engine as Engine
+    from icl.engines.registry import load_model as load_model
     from icl.retrieval.retriever import Retriever as Retriever
     from icl.selection.select import select as select
     from icl.selection.selector import Selector as Selector
@@ -41,7 +41,7 @@ _MODULES = {
     "ChoiceScore": "core.records",
     "Conflict": "bank.records",
     "Demonstration": "core.records",
-    "Engine": "models.engine",
+    "Engine": "engines.engine",
     "Example": "core.records",
     "FewShot": "learners.fewshot",
     "Forecast": "eval.forecast",
@@ -60,7 +60,7 @@ _MODULES = {
     "Status": "bank.status",
     "Task": "tasks.task",
     "forecast": "eval.forecast",
-    "load_model": "models.registry",
+    "load_model": "engines.registry",
     "report": "eval.report.writing",
     "run": "eval.runner",
     "select": "selection.select",

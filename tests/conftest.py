@@ -34,7 +34,7 @@ from sharing import share_embedders, share_tokenizers
 
 import icl
 from icl.core.cache import Cache
-from icl.retrieval.embedder import Embedder
+from icl.embedding.embedder import Embedder
 from icl.tasks.loading import load_task
 
 settings.register_profile(
@@ -298,6 +298,6 @@ def bank(tmp_path):
 
 @pytest.fixture
 def scripted(monkeypatch, empty_cache):
-    monkeypatch.setattr("icl.models.api.transport.FIRST_WAIT", 0.0005)
+    monkeypatch.setattr("icl.engines.api.transport.FIRST_WAIT", 0.0005)
     with ScriptedServer() as server:
         yield server

@@ -15,7 +15,7 @@ from urllib.request import urlopen
 from icl.core.records import Demonstration, Example
 from icl.demo import STUDY
 from icl.learners.labelled_set import LabelledSet
-from icl.retrieval.pool import TextPool
+from icl.embedding.pool import TextPool
 from icl.selection.loop import selection_rounds
 from icl.selection.state import SelectionState
 from icl.tasks.reading import ExampleRow, LabelReader

@@ -6,7 +6,7 @@ Only the loaded object is shared: every text still goes through it. To change on
 import zlib
 from pathlib import Path
 
-from icl.retrieval import encoders
+from icl.embedding import encoders
 
 MODEL_FILES = {"config.json", "generation_config.json", "model.safetensors"}
 

@@ -11,10 +11,10 @@ from toy_parts import Copying, WordHash
 import icl
 from icl.learners.hybrid.learner import Hybrid
 from icl.learners.labelled_set import LabelledSet
-from icl.retrieval.features import kernel
-from icl.retrieval.geometry import l2_normalize
-from icl.retrieval.pool import TextPool
-from icl.retrieval.sample import vector_features
+from icl.embedding.features import kernel
+from icl.embedding.geometry import l2_normalize
+from icl.embedding.pool import TextPool
+from icl.embedding.sample import vector_features
 from icl.selection import adaptive
 from icl.selection.adaptive import NOISE, Adaptive, posterior_covariance, reduce_variance
 from icl.selection.loop import initial_state, selection_rounds

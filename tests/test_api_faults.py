@@ -14,8 +14,8 @@ from helpers import GPT2, all_rows, icl_command, run_icl
 
 import icl
 from icl.core.cache import Cache
-from icl.models.api import transport
-from icl.models.api.rate_limiting import RateLimiter, retry_after
+from icl.engines.api import transport
+from icl.engines.api.rate_limiting import RateLimiter, retry_after
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::icl.Notice"),

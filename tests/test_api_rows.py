@@ -22,7 +22,7 @@ import icl
 from icl.cli.main import app
 from icl.core.spending import CostLimitError, CostTracker, Price, Usage, billed_to
 from icl.core.spending_file import SpendingFile
-from icl.models.api.responses import read_generation, read_usage
+from icl.engines.api.responses import read_generation, read_usage
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 PRICE = {"input": 100, "output": 200}

@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import icl
-from icl.retrieval import pool
-from icl.retrieval.geometry import centre, pool_mean
-from icl.retrieval.graph import nearest_neighbours
-from icl.retrieval.smoothing import Smoother, smooth_over_graph
+from icl.embedding import pool
+from icl.embedding.geometry import centre, pool_mean
+from icl.embedding.graph import nearest_neighbours
+from icl.embedding.smoothing import Smoother, smooth_over_graph
 from icl.selection import auto
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")

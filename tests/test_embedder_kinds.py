@@ -17,8 +17,8 @@ from huggingface_hub import hf_hub_download
 from toy_parts import WordHash
 
 import icl
-from icl.retrieval.embedder import Embedder
-from icl.retrieval.encoders import find_encoder
+from icl.embedding.embedder import Embedder
+from icl.embedding.encoders import find_encoder
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 TEXTS = list(GOLD)[:120]

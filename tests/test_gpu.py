@@ -12,9 +12,9 @@ import torch
 import icl
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.model_loading import load_learner
-from icl.retrieval.approximate import approximate_neighbours, best_search
-from icl.retrieval.geometry import l2_normalize
-from icl.retrieval.graph import nearest_neighbours
+from icl.embedding.approximate import approximate_neighbours, best_search
+from icl.embedding.geometry import l2_normalize
+from icl.embedding.graph import nearest_neighbours
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")

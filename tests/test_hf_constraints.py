@@ -12,9 +12,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import icl
 from icl.core.records import Constraint
-from icl.models.engine import GenerationOptions
-from icl.models.partial_json import closed_if_cut_off
-from icl.models.tokenizer import Tokenizer
+from icl.engines.engine import GenerationOptions
+from icl.engines.partial_json import closed_if_cut_off
+from icl.engines.tokenizer import Tokenizer
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 PROMPTS = ["Once upon a time", "1 2 3", 'He said "', "Text: a table for two\nAnswer:"]

@@ -6,10 +6,10 @@ from helpers import DISTILGPT2, GPT2, MINILM, SMOL, SMOL_CHAT, plain_logprob, su
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import icl
-from icl.models.hf_scoring import MASKABLE
-from icl.models.onednn import use_onednn
-from icl.models.response_cache import ResponseCache
-from icl.models.tokenizer import Tokenizer
+from icl.engines.hf_scoring import MASKABLE
+from icl.engines.onednn import use_onednn
+from icl.engines.response_cache import ResponseCache
+from icl.engines.tokenizer import Tokenizer
 
 CHOICES = [" yes", " very good", " very bad", " card", " card fee", " Educational institution of sorts"]
 

@@ -20,10 +20,10 @@ from icl.learners.hybrid.ridge import KERNEL_WEIGHTS, PENALTY, RidgeFit
 from icl.learners.hybrid.shares import balancing_offsets, softmax
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.model_loading import load_learner
-from icl.retrieval.embedder import Embedder
-from icl.retrieval.features import kernel
-from icl.retrieval.pool import TextPool
-from icl.retrieval.words import shared_vocabulary, term_matrix, tokenize, weighted_terms
+from icl.embedding.embedder import Embedder
+from icl.embedding.features import kernel
+from icl.embedding.pool import TextPool
+from icl.embedding.words import shared_vocabulary, term_matrix, tokenize, weighted_terms
 
 POOL, TEST = demonstrations(support_rows()), demonstrations(support_rows("test"))
 QUERIES = [row.example for row in TEST]

@@ -12,8 +12,8 @@ from toy_parts import WordHash
 import icl
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.model_loading import load_learner
-from icl.retrieval.embedder import Embedder
-from icl.retrieval.pool import TextPool
+from icl.embedding.embedder import Embedder
+from icl.embedding.pool import TextPool
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 POOL, TEST = demonstrations(support_rows()), demonstrations(support_rows("test"))

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from test_selection import ROOMY, candidates, cosines, naive_votes, pools, toy_confidence, with_toy_model
 
 import icl
-from icl.retrieval.pool import Pool
+from icl.embedding.pool import Pool
 from icl.selection.clustered import pool_clusters
 from icl.selection.ideal import Ideal
 from icl.selection.state import SelectionState

@@ -6,7 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import icl
-from icl.models.tokenizer import Tokenizer
+from icl.engines.tokenizer import Tokenizer
 from icl.prompts.packer import Packer
 from icl.prompts.render import Renderer
 from icl.tasks.task import Task

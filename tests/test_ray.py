@@ -182,8 +182,8 @@ class Numbers:
 def test_a_pool_is_embedded_by_the_workers_even_if_one_is_killed(tmp_path, monkeypatch, empty_cache):
     (tmp_path / "my_encoder.py").write_text(ENCODER)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr("icl.retrieval.embedder.MAX_LOCAL_TEXTS", 10)
-    monkeypatch.setattr("icl.retrieval.embedder.TEXTS_PER_RAY_SHARD", 20)
+    monkeypatch.setattr("icl.embedding.embedder.MAX_LOCAL_TEXTS", 10)
+    monkeypatch.setattr("icl.embedding.embedder.TEXTS_PER_RAY_SHARD", 20)
     texts = list(map(str, range(200)))
     picks = icl.select(texts, 8, "mfl", embedder="my_encoder:Numbers", ray="auto")
     assert picks == icl.select([[n % 7, n % 11, n**0.5] for n in range(200)], 8, "mfl")

@@ -14,7 +14,7 @@ import icl
 from icl.data.spreadsheet import _as_spreadsheet_text, from_spreadsheet_text
 from icl.data.tables import read_rows
 from icl.prompts.render import Renderer
-from icl.retrieval.model_files import ModelFiles
+from icl.embedding.model_files import ModelFiles
 from icl.tasks.loading import load_task
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")

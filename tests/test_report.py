@@ -35,7 +35,7 @@ from icl.core.records import Prediction
 from icl.eval.diagnostics import Diagnostics
 from icl.eval.report.markup import to_latex, to_markdown
 from icl.eval.report.tables import Table
-from icl.retrieval.pool import TextPool
+from icl.embedding.pool import TextPool
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sentence_transformers import SentenceTransformer
 
-from icl.retrieval.embedder import Embedder
-from icl.retrieval.geometry import centre
+from icl.embedding.embedder import Embedder
+from icl.embedding.geometry import centre
 from icl.retrieval.index import SimilarityIndex
 
 ASKED = []

@@ -17,10 +17,10 @@ from typer.testing import CliRunner
 import icl
 from icl.cli.main import app
 from icl.core.gpus import unload_embedders
-from icl.retrieval.approximate import approximate_neighbours, best_search
-from icl.retrieval.embedder import Embedder
-from icl.retrieval.geometry import l2_normalize
-from icl.retrieval.graph import nearest_neighbours
+from icl.embedding.approximate import approximate_neighbours, best_search
+from icl.embedding.embedder import Embedder
+from icl.embedding.geometry import l2_normalize
+from icl.embedding.graph import nearest_neighbours
 from icl.retrieval.index import SimilarityIndex
 from icl.retrieval.registry import RETRIEVERS, load_retriever
 from icl.retrieval.retriever import Candidates, PreparedRetriever
@@ -282,7 +282,7 @@ def test_on_macos_the_searches_are_the_same_without_faiss(monkeypatch):
     vectors = l2_normalize(np.random.default_rng(0).standard_normal((400, 8), dtype=np.float32))
     expected = list(SimilarityIndex(vectors).ranked(vectors[0]))
     search = best_search()
-    monkeypatch.setattr("icl.retrieval.backend.sys", type("Mac", (), {"platform": "darwin"}))
+    monkeypatch.setattr("icl.embedding.backend.sys", type("Mac", (), {"platform": "darwin"}))
     monkeypatch.setitem(sys.modules, "faiss", None)
     assert list(SimilarityIndex(vectors).ranked(vectors[0])) == expected
     assert type(best_search()) is type(search)

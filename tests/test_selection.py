@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from sklearn.metrics.pairwise import cosine_similarity
 
 import icl
-from icl.retrieval import graph
-from icl.retrieval.pool import Pool
+from icl.embedding import graph
+from icl.embedding.pool import Pool
 from icl.selection import coverage
 from icl.selection.registry import load_selector
 

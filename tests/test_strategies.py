@@ -11,7 +11,7 @@ from sklearn.metrics import pairwise_distances
 
 import icl
 from icl.learners.predictor import ModelOutputs
-from icl.retrieval.pool import Pool
+from icl.embedding.pool import Pool
 from icl.selection.active import round_rng
 from icl.selection.clusters import k_means
 from icl.selection.loop import propose

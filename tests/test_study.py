@@ -23,7 +23,7 @@ from icl.core.cache import Cache
 from icl.core.identity import class_identity
 from icl.eval import worker
 from icl.eval.stages import select
-from icl.retrieval import pool
+from icl.embedding import pool
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 

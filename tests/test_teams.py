@@ -21,7 +21,7 @@ import icl
 from icl.bank import pool_files, store
 from icl.cli.main import app
 from icl.metrics.agreement import krippendorff_alpha
-from icl.retrieval.encoder_source import PROBE
+from icl.embedding.encoder_source import PROBE
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 TOY = "toy_parts:WordHash"

@@ -41,8 +41,8 @@ from icl.learners.learner import has_enough_classes
 from icl.learners.model_loading import ModelSource, load_learner
 from icl.learners.predictor import Predictor
 from icl.metrics.thresholds import Target
-from icl.retrieval.embedder import Embedder
-from icl.retrieval.encoders import DEFAULT_EMBEDDER, EncoderSpec
+from icl.embedding.embedder import Embedder
+from icl.embedding.encoders import DEFAULT_EMBEDDER, EncoderSpec
 from icl.retrieval.registry import DEFAULT_RETRIEVER, RetrieverSpec
 from icl.selection.registry import load_selector
 from icl.selection.selector import Selector

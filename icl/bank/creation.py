@@ -19,9 +19,9 @@ from icl.core.files import user_path, writing
 from icl.core.records import Example, normalize_name
 from icl.data.tables import Source
 from icl.learners.inference_options import ALL_OFF, DEFAULT_BLEND, InferenceOptions
-from icl.retrieval.embedder import Embedder
-from icl.retrieval.embedder_checks import notify_if_unsuited
-from icl.retrieval.pool import TextPool
+from icl.embedding.embedder import Embedder
+from icl.embedding.embedder_checks import notify_if_unsuited
+from icl.embedding.pool import TextPool
 from icl.tasks.loading import TaskSource, load_task, read_schema
 from icl.tasks.task import Task
 

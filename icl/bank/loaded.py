@@ -11,8 +11,8 @@ from icl.core.errors import notify
 from icl.core.notebook import RecordList
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.prompt_builder import prepare_retriever
-from icl.retrieval.embedder import Embedder
-from icl.retrieval.encoders import EncoderSpec, find_encoder, names_class
+from icl.embedding.embedder import Embedder
+from icl.embedding.encoders import EncoderSpec, find_encoder, names_class
 from icl.retrieval.registry import RetrieverSpec, load_retriever
 from icl.retrieval.retriever import PreparedRetriever
 

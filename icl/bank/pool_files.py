@@ -18,9 +18,9 @@ from icl.bank.pool_index import Index, build_index, find_lines, write_members
 from icl.core.errors import IclError
 from icl.core.files import lines_of, reading, replacing, write_atomic
 from icl.core.records import Example
-from icl.retrieval.geometry import Vectors
-from icl.retrieval.sample import PoolSample
-from icl.retrieval.smoothing import Smoother
+from icl.embedding.geometry import Vectors
+from icl.embedding.sample import PoolSample
+from icl.embedding.smoothing import Smoother
 from icl.tasks.task import Task
 
 

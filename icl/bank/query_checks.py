@@ -10,7 +10,7 @@ from scipy.special import bdtrc
 from icl.bank.stored_pool import StoredPool
 from icl.core.errors import notify
 from icl.core.records import Example
-from icl.retrieval.embedder_checks import notify_if_cut
+from icl.embedding.embedder_checks import notify_if_cut
 
 #: A text is unusual if it is farther from the pool than all but this share of the pool's own texts are.
 USUAL_SHARE = 0.05

@@ -17,7 +17,7 @@ from icl.core.notebook import html_table
 from icl.data.sampling import sample
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.learner import Learner
-from icl.retrieval.graph import nearest_cosines
+from icl.embedding.graph import nearest_cosines
 
 #: The coverage of a larger pool is measured on a sample of this size.
 MAX_COVERED_ROWS = 10_000

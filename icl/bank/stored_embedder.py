@@ -13,11 +13,11 @@ from icl.bank.store import BankStore
 from icl.core.errors import IclError
 from icl.core.records import Example
 from icl.core.spending_file import SpendingFile
-from icl.retrieval.embedder import Embedder
-from icl.retrieval.encoder_source import PROBE, are_same_vectors
-from icl.retrieval.encoders import EncoderSpec, names_class
-from icl.retrieval.geometry import Vectors
-from icl.retrieval.pool import TextPool
+from icl.embedding.embedder import Embedder
+from icl.embedding.encoder_source import PROBE, are_same_vectors
+from icl.embedding.encoders import EncoderSpec, names_class
+from icl.embedding.geometry import Vectors
+from icl.embedding.pool import TextPool
 
 #: Beside the probe's vector, a bank stores those of a few of its own texts, since an embedder may know no
 #: word of the probe.

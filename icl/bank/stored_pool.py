@@ -14,11 +14,11 @@ from icl.core.errors import IclError
 from icl.core.files import write_atomic
 from icl.core.records import Example
 from icl.learners.hybrid.learner import Hybrid
-from icl.retrieval.embedder import Embedder
-from icl.retrieval.pool import MAX_CALIBRATION_INPUTS, TextPool, sample_by_hash
-from icl.retrieval.sample import PoolSample
-from icl.retrieval.smoothing import Smoother
-from icl.retrieval.space import EmbeddingSpace
+from icl.embedding.embedder import Embedder
+from icl.embedding.pool import MAX_CALIBRATION_INPUTS, TextPool, sample_by_hash
+from icl.embedding.sample import PoolSample
+from icl.embedding.smoothing import Smoother
+from icl.embedding.space import EmbeddingSpace
 
 
 class StoredPool(TextPool):

@@ -16,8 +16,8 @@ from icl.data.sampling import sample
 from icl.learners.embedding import LinearProbe
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.predictor import Predictor, Probabilities
-from icl.retrieval.graph import nearest_cosines
-from icl.retrieval.pool import TextPool
+from icl.embedding.graph import nearest_cosines
+from icl.embedding.pool import TextPool
 from icl.selection.uncertainty import entropy
 from icl.tasks.task import Task
 

@@ -9,7 +9,7 @@ from icl.eval.stages.load import Method, Model, Retrieval
 from icl.eval.stages.sample import Dataset
 from icl.eval.study import Budget, Study
 from icl.eval.study_metrics import StudyMetrics
-from icl.retrieval.embedder import Embedder
+from icl.embedding.embedder import Embedder
 from icl.selection.active import Active
 from icl.selection.selector import Selector
 

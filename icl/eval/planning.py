@@ -32,9 +32,9 @@ from icl.eval.study_metrics import load_metrics
 from icl.eval.suite import Suite
 from icl.learners.model_loading import ModelLoader
 from icl.learners.registry import LEARNERS
-from icl.retrieval.embedder import Embedder
-from icl.retrieval.embedder_checks import notify_if_unsuited
-from icl.retrieval.graph import is_large
+from icl.embedding.embedder import Embedder
+from icl.embedding.embedder_checks import notify_if_unsuited
+from icl.embedding.graph import is_large
 from icl.selection.selector import require_compatible
 
 #: The keys of a task that change no prediction. They name it, or decide how rows are sampled or scored.

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_valid
 from icl.core import limits
 from icl.core.errors import suggest
 from icl.eval.entries import Count, MethodEntry, MetricEntry, ModelEntry, NameOrObject, RetrieverEntry
-from icl.retrieval.encoders import DEFAULT_EMBEDDER
+from icl.embedding.encoders import DEFAULT_EMBEDDER
 from icl.retrieval.registry import DEFAULT_RETRIEVER
 from icl.selection.active import BATCH, INITIAL
 from icl.tasks.sources import DataSources

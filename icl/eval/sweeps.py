@@ -12,8 +12,8 @@ from icl.core.registry import name_of
 from icl.core.user_code import import_named, is_import_path
 from icl.learners.model_loading import FEW_SHOT_SETTINGS
 from icl.learners.registry import learner_name
-from icl.models.engine import Engine
-from icl.models.registry import names_engine
+from icl.engines.engine import Engine
+from icl.engines.registry import names_engine
 
 Keys = dict[str, Any]
 

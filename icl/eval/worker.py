@@ -14,7 +14,7 @@ from icl.eval.stages.predict import Evaluated, fit_and_predict
 from icl.eval.stages.sample import Dataset
 from icl.eval.stages.select import select
 from icl.eval.stages.store import Failed, Outcome
-from icl.retrieval.embedder import Embedder
+from icl.embedding.embedder import Embedder
 
 #: After this many failed steps in a row, the rest of that task's steps are left for a later run.
 FAILURES_TO_GIVE_UP = 2

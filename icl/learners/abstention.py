@@ -13,8 +13,8 @@ from icl.learners.labelled_set import LabelledSet
 from icl.learners.predictor import LeftOut, Predictor, Probabilities
 from icl.learners.wrappers import PredictorWrapper
 from icl.metrics.thresholds import Target, learn_threshold, rows_needed
-from icl.retrieval.graph import nearest_cosines
-from icl.retrieval.sample import PoolSample
+from icl.embedding.graph import nearest_cosines
+from icl.embedding.sample import PoolSample
 
 DEFAULT_CONFIDENCE = 0.9
 #: A query is out of scope if it fits worse than all but this share of the hold-out does.

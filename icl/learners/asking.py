@@ -17,7 +17,7 @@ from icl.core.records import Example, Generation, Prediction, replace_surrogates
 from icl.core.spending import Usage
 from icl.learners.answers import from_error, from_first_token, from_reply
 from icl.learners.prompting import Prompting, with_prompt
-from icl.models.engine import GenerationOptions, cut_at_stop
+from icl.engines.engine import GenerationOptions, cut_at_stop
 from icl.prompts.packer import Packed, Packer
 
 

@@ -19,9 +19,9 @@ from icl.learners.predictor import Predictor
 from icl.learners.prompting import Prompting
 from icl.learners.registry import learner_name
 from icl.learners.wrappers import adjusted
-from icl.models.engine import Engine, Scoring
-from icl.models.registry import load_model
-from icl.models.response_cache import ResponseCache
+from icl.engines.engine import Engine, Scoring
+from icl.engines.registry import load_model
+from icl.engines.response_cache import ResponseCache
 from icl.retrieval.registry import DEFAULT_RETRIEVER, RetrieverSpec, load_retriever
 from icl.retrieval.retriever import Retriever
 from icl.tasks.task import Task

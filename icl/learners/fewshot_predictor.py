@@ -12,7 +12,7 @@ from icl.learners.labelled_set import LabelledSet
 from icl.learners.predictor import LeftOut, Predictor
 from icl.learners.prompt_builder import PromptBuilder
 from icl.learners.prompting import Prompting, with_prompt
-from icl.models.response_cache import with_cached_tokens
+from icl.engines.response_cache import with_cached_tokens
 from icl.prompts.packer import Packed
 from icl.retrieval.retriever import Retriever
 

@@ -8,8 +8,8 @@ from icl.core.errors import IclError
 from icl.core.records import Demonstration
 from icl.learners.checkpoint_store import CachedCheckpoints, CheckpointStore
 from icl.learners.inference_options import ALL_OFF, InferenceOptions
-from icl.retrieval.pool import TextPool
-from icl.retrieval.space import EmbeddingSpace
+from icl.embedding.pool import TextPool
+from icl.embedding.space import EmbeddingSpace
 from icl.tasks.task import Task
 
 

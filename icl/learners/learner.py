@@ -9,7 +9,7 @@ from icl.core.records import Example
 from icl.learners.inference_options import ALL_OFF, InferenceOptions
 from icl.learners.labelled_set import Labelled
 from icl.learners.predictor import Predictor
-from icl.models.engine import Engine
+from icl.engines.engine import Engine
 from icl.retrieval.retriever import Retriever
 from icl.tasks.task import Task
 

@@ -20,8 +20,8 @@ from icl.learners.hybrid.learner import Hybrid
 from icl.learners.hybrid.with_llm import HybridWithLlm
 from icl.learners.learner import Learner
 from icl.learners.registry import LEARNERS, backbone_of, learner_name
-from icl.models.engine import Engine
-from icl.models.registry import build_engine, find_model_class, names_engine
+from icl.engines.engine import Engine
+from icl.engines.registry import build_engine, find_model_class, names_engine
 from icl.tasks.task import Task
 
 #: A spec such as "knn", "hf:ID" or "my_module:MyClass", or a learner or engine object.

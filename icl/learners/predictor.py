@@ -13,8 +13,8 @@ from icl.core.notebook import RecordList
 from icl.core.records import Demonstration, Example, Prediction
 from icl.core.spending import Usage
 from icl.learners.labelled_set import Labelled, as_labelled_set
-from icl.retrieval.geometry import Vectors
-from icl.retrieval.space import EmbeddingSpace
+from icl.embedding.geometry import Vectors
+from icl.embedding.space import EmbeddingSpace
 from icl.tasks.reading import Queries, as_examples
 
 Probabilities = NDArray[np.float64]

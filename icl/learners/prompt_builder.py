@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from icl.core.records import Demonstration, Example
 from icl.learners.labelled_set import LabelledSet
-from icl.models.engine import Engine
+from icl.engines.engine import Engine
 from icl.prompts.packer import Packed, Packer
 from icl.retrieval.retriever import Candidates, PreparedRetriever, Retriever
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from icl.core.records import Prediction
-from icl.models.engine import Engine, Scoring
-from icl.models.response_cache import ResponseCache
+from icl.engines.engine import Engine, Scoring
+from icl.engines.response_cache import ResponseCache
 from icl.prompts.packer import Packed, Packer
 from icl.prompts.render import Renderer
 from icl.tasks.task import Task

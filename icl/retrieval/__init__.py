@@ -1,1 +1,1 @@
-"""Embedding, the FAISS index and the neighbour graph."""
+"""Retrievers, which choose the demonstrations for a query, and their FAISS index."""

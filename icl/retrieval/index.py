@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from icl.retrieval.backend import can_use_faiss
-from icl.retrieval.geometry import Vectors
-from icl.retrieval.ranking import largest
+from icl.embedding.backend import can_use_faiss
+from icl.embedding.geometry import Vectors
+from icl.embedding.ranking import largest
 
 #: The first search is for this many rows, and each later one for FETCH_GROWTH times as many.
 FIRST_FETCH = 64

@@ -9,7 +9,7 @@ from typing import Any
 from icl.core.errors import IclError
 from icl.core.records import Demonstration, Example
 from icl.core.values import is_integer
-from icl.retrieval.geometry import Vectors
+from icl.embedding.geometry import Vectors
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from icl.core.errors import IclError
 from icl.core.hashing import generator
 from icl.learners.learner import Capability
 from icl.learners.predictor import Probabilities
-from icl.retrieval.geometry import Vectors
-from icl.retrieval.graph import Indices
+from icl.embedding.geometry import Vectors
+from icl.embedding.graph import Indices
 from icl.selection.selector import Selector
 from icl.selection.state import SelectionState
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import PositiveInt, validate_call
 
-from icl.retrieval.pool import Pool
+from icl.embedding.pool import Pool
 from icl.selection.clustered import KMeans
 from icl.selection.selector import Selector
 from icl.selection.state import SelectionState

@@ -11,8 +11,8 @@ from icl.core.hashing import generator
 from icl.learners.hybrid.learner import Hybrid
 from icl.learners.hybrid.shares import margins
 from icl.learners.learner import Capability, Learner, has_enough_classes
-from icl.retrieval.features import Features, Matrix, kernel
-from icl.retrieval.graph import Indices
+from icl.embedding.features import Features, Matrix, kernel
+from icl.embedding.graph import Indices
 from icl.selection.selector import Selector
 from icl.selection.state import SelectionState
 from icl.tasks.task import Task

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from icl.core.hashing import generator
-from icl.retrieval.geometry import Vectors, l2_normalize
-from icl.retrieval.graph import EXACT_ROWS, Indices
-from icl.retrieval.pool import Pool
-from icl.retrieval.smoothing import neighbour_count, smooth_over_graph
+from icl.embedding.geometry import Vectors, l2_normalize
+from icl.embedding.graph import EXACT_ROWS, Indices
+from icl.embedding.pool import Pool
+from icl.embedding.smoothing import neighbour_count, smooth_over_graph
 from icl.selection.clustered import pick_from_clusters
 from icl.selection.clusters import distances_to_centre, k_means
 from icl.selection.selector import Selector

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pydantic import PositiveInt, validate_call
 
-from icl.retrieval.graph import Indices
+from icl.embedding.graph import Indices
 from icl.selection.active import Active
 from icl.selection.selector import Selector
 from icl.selection.state import SelectionState

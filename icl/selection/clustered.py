@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from icl.core.hashing import generator
-from icl.retrieval.geometry import Vectors
-from icl.retrieval.graph import Indices, nearest_neighbours
+from icl.embedding.geometry import Vectors
+from icl.embedding.graph import Indices, nearest_neighbours
 from icl.selection.active import Scores
 from icl.selection.clusters import distances_to_centre, k_means
 from icl.selection.selector import Selector

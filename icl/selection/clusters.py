@@ -5,8 +5,8 @@ import warnings
 import numpy as np
 
 from icl.core.arrays import blocks
-from icl.retrieval.geometry import Vectors
-from icl.retrieval.graph import Indices
+from icl.embedding.geometry import Vectors
+from icl.embedding.graph import Indices
 
 #: A larger pool is initialised from a sample of this size, and runs a limited number of iterations.
 SEEDING_ROWS = 50_000

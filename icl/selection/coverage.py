@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from icl.retrieval.approximate import Partition, best_search
-from icl.retrieval.geometry import Vectors
-from icl.retrieval.graph import COSINES_AT_ONCE, Indices, is_large
+from icl.embedding.approximate import Partition, best_search
+from icl.embedding.geometry import Vectors
+from icl.embedding.graph import COSINES_AT_ONCE, Indices, is_large
 from icl.selection.greedy import Gains, lazy_best
 from icl.selection.selector import Selector
 from icl.selection.state import SelectionState

@@ -5,8 +5,8 @@ from pydantic import PositiveInt, validate_call
 from scipy.special import rel_entr
 
 from icl.core.errors import IclError
-from icl.retrieval.geometry import Vectors, l2_normalize
-from icl.retrieval.graph import Indices
+from icl.embedding.geometry import Vectors, l2_normalize
+from icl.embedding.graph import Indices
 from icl.selection.active import BATCH, INITIAL, Features, OnFeatures, PoolRows, Scores, top
 from icl.selection.clusters import distances_to_centre, k_means
 

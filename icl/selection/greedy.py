@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from icl.retrieval.graph import Indices
+from icl.embedding.graph import Indices
 
 Gains = NDArray[np.float64]
 #: The first pass computes one gain, and each later pass up to this many times as many.

@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import Field, PositiveInt, validate_call
 
 from icl.learners.predictor import Probabilities
-from icl.retrieval.geometry import Vectors
-from icl.retrieval.graph import Indices, nearest_neighbours
+from icl.embedding.geometry import Vectors
+from icl.embedding.graph import Indices, nearest_neighbours
 from icl.selection.active import BATCH, INITIAL, Features, OnePass, OnFeatures, PoolRows, Scores, top
 from icl.selection.clusters import distances_to_centre, k_means
 from icl.selection.features import nearest

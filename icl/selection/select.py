@@ -15,10 +15,10 @@ from icl.core.values import is_integer, plain_numbers
 from icl.data.objects import is_data_frame
 from icl.data.rows import is_missing
 from icl.data.tables import read_rows
-from icl.retrieval.embedder import Embedder
-from icl.retrieval.embedder_checks import notify_if_unsuited
-from icl.retrieval.encoders import DEFAULT_EMBEDDER, EncoderSpec
-from icl.retrieval.pool import Pool, TextPool
+from icl.embedding.embedder import Embedder
+from icl.embedding.embedder_checks import notify_if_unsuited
+from icl.embedding.encoders import DEFAULT_EMBEDDER, EncoderSpec
+from icl.embedding.pool import Pool, TextPool
 from icl.selection.loop import selection_rounds
 from icl.selection.registry import load_selector
 from icl.selection.selector import Selector

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from icl.core.errors import IclError, notify
 from icl.core.hashing import generator
-from icl.retrieval.pool import Pool
+from icl.embedding.pool import Pool
 from icl.selection.acquisition import AcquisitionModel, Labels
 
 

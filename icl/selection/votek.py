@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import Field, PositiveInt, validate_call
 
 from icl.core.errors import notify
-from icl.retrieval.graph import Indices
-from icl.retrieval.vote_graph import VoteGraph
+from icl.embedding.graph import Indices
+from icl.embedding.vote_graph import VoteGraph
 from icl.selection.greedy import Gains, lazy_best
 from icl.selection.selector import Selector
 from icl.selection.state import SelectionState

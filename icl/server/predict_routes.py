@@ -12,7 +12,7 @@ from icl.core import limits
 from icl.core.errors import IclError, located
 from icl.core.records import Example, Prediction, Status
 from icl.learners.abstention import precision_target
-from icl.retrieval.given_vectors import MissingVectorError
+from icl.embedding.given_vectors import MissingVectorError
 from icl.server.batching import Batcher, BusyError, Predicted
 from icl.server.models import Target
 from icl.tasks.task import Task

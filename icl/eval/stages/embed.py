@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from icl.eval.diagnostics import Diagnostics
 from icl.eval.stages.sample import Dataset, Rows
 from icl.learners.labelled_set import LabelledSet
-from icl.retrieval.embedder import Embedder
-from icl.retrieval.pool import TextPool
+from icl.embedding.embedder import Embedder
+from icl.embedding.pool import TextPool
 
 
 @dataclass(frozen=True)

@@ -21,10 +21,10 @@ from icl.learners.learner import Capability, Learner, require_labels
 from icl.learners.left_out import hash_order, left_out_groups
 from icl.learners.predictor import LISTED_NEIGHBOURS, LeftOut, ModelOutputs, Predictor, predict_heaviest
 from icl.learners.tags.hybrid import HybridTags
-from icl.retrieval.features import Features
-from icl.retrieval.graph import Indices
-from icl.retrieval.pairs import split_pair
-from icl.retrieval.pool import TextPool
+from icl.embedding.features import Features
+from icl.embedding.graph import Indices
+from icl.embedding.pairs import split_pair
+from icl.embedding.pool import TextPool
 from icl.tasks.task import Task
 
 #: A query that is the very text of a demonstration gets its label with at least this probability.

@@ -13,8 +13,8 @@ from icl.learners.hybrid.prior import SELF_TRAINED, Prior
 from icl.learners.hybrid.shares import skew
 from icl.learners.hybrid.student import Student, student_targets
 from icl.learners.hybrid.teacher import Floats, Teacher
-from icl.retrieval.features import Features, Matrix
-from icl.retrieval.graph import Indices
+from icl.embedding.features import Features, Matrix
+from icl.embedding.graph import Indices
 
 FOLDS = 10
 #: Cross-validation scores the first labels, up to this many.

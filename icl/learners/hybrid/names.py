@@ -7,8 +7,8 @@ import numpy as np
 from icl.core.errors import notify
 from icl.core.hashing import generator
 from icl.core.records import Example
-from icl.retrieval.embedder import Embedder
-from icl.retrieval.geometry import Vectors, l2_normalize
+from icl.embedding.embedder import Embedder
+from icl.embedding.geometry import Vectors, l2_normalize
 from icl.tasks.task import Task
 
 #: A bare word embeds poorly. What a phrasing adds to all classes alike is taken off again.

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import inv
 
-from icl.retrieval.features import Features, Matrix, kernel
+from icl.embedding.features import Features, Matrix, kernel
 
 KERNEL_WEIGHTS = {"vectors": 0.6, "words": 0.4, "relation": 0.4}
 PENALTY = 1.6

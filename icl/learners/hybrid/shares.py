@@ -5,7 +5,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from icl.retrieval.features import Matrix
+from icl.embedding.features import Matrix
 
 Float = TypeVar("Float", np.float32, np.float64)
 

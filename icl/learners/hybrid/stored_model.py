@@ -21,8 +21,8 @@ from icl.learners.hybrid.prior import Prior, TeacherInputs
 from icl.learners.hybrid.ridge import RidgeFit, SampleRidge
 from icl.learners.hybrid.student import Student
 from icl.learners.hybrid.teacher import Hyperparameters, Teacher
-from icl.retrieval.features import Features
-from icl.retrieval.sample import PoolSample
+from icl.embedding.features import Features
+from icl.embedding.sample import PoolSample
 
 Arrays = dict[str, NDArray[Any]]
 #: The only classes that a file can name. None of their code runs when it is read.

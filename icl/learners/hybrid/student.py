@@ -7,8 +7,8 @@ import numpy as np
 
 from icl.learners.hybrid.ridge import RidgeFit, SampleRidge
 from icl.learners.hybrid.shares import balancing_offsets, softmax
-from icl.retrieval.features import Features, Matrix
-from icl.retrieval.graph import Indices
+from icl.embedding.features import Features, Matrix
+from icl.embedding.graph import Indices
 
 #: The teacher's scores are raised to this power.
 SHARPENING = 3.0

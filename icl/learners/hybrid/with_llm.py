@@ -23,7 +23,7 @@ from icl.learners.labelled_set import Labelled, LabelledSet, as_labelled_set
 from icl.learners.learner import Capability, Learner
 from icl.learners.predictor import LeftOut, ModelOutputs, Predictor
 from icl.learners.wrappers import PredictorWrapper
-from icl.models.engine import Engine
+from icl.engines.engine import Engine
 from icl.retrieval.retriever import Retriever
 from icl.tasks.task import Task
 

@@ -18,8 +18,8 @@ from icl.learners.masked.runner import ModelRunner, training_steps
 from icl.learners.masked.settings import FineTuning, SoftPrompting
 from icl.learners.masked.trainer import MaskedTrainer
 from icl.learners.predictor import LeftOut, ModelOutputs, Predictor, predict_heaviest
-from icl.models.devices import find_device, free_memory
-from icl.models.local import MODEL_LOCK
+from icl.engines.devices import find_device, free_memory
+from icl.engines.local import MODEL_LOCK
 from icl.tasks.task import Task
 
 

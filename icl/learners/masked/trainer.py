@@ -21,7 +21,7 @@ from icl.learners.masked.networks import Classifier, Cloze, Network
 from icl.learners.masked.runner import ModelRunner, seeded, training_steps
 from icl.learners.masked.settings import FineTuning, SoftPrompting
 from icl.learners.masked.soft_prompt import SoftPrompt
-from icl.models.devices import find_device
+from icl.engines.devices import find_device
 from icl.tasks.task import Task
 
 

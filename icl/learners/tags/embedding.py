@@ -9,8 +9,8 @@ from icl.core.errors import IclError
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.predictor import Probabilities
 from icl.learners.tags.predictor import MAX_VALIDATION_LABELS, TagModel, TagPredictor, best_threshold
-from icl.retrieval.geometry import Vectors
-from icl.retrieval.graph import Indices
+from icl.embedding.geometry import Vectors
+from icl.embedding.graph import Indices
 
 FOLDS = 5
 

@@ -9,9 +9,9 @@ import numpy as np
 from icl.core.records import Example
 from icl.learners.hybrid.names import as_words, class_directions
 from icl.learners.hybrid.teacher import Floats
-from icl.retrieval.geometry import Vectors
-from icl.retrieval.pool import TextPool
-from icl.retrieval.words import tokenize
+from icl.embedding.geometry import Vectors
+from icl.embedding.pool import TextPool
+from icl.embedding.words import tokenize
 from icl.tasks.task import Task
 
 #: Two words match if they start with the same letters, this many, as "payment" and "payments" do.

@@ -12,8 +12,8 @@ from icl.core.records import Example, Prediction
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.left_out import hash_order, left_out_groups
 from icl.learners.predictor import LISTED_NEIGHBOURS, LeftOut, Predictor, Probabilities
-from icl.retrieval.geometry import Vectors
-from icl.retrieval.graph import Indices
+from icl.embedding.geometry import Vectors
+from icl.embedding.graph import Indices
 
 #: A threshold is chosen on the first labels, up to this many.
 MAX_VALIDATION_LABELS = 1000

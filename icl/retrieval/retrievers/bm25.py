@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeFloat, validate_call
 
 from icl.core.records import Example, normalize_name
 from icl.retrieval.retriever import Candidates, Retriever
-from icl.retrieval.words import UNSPACED
+from icl.embedding.words import UNSPACED
 
 #: Korean has spaces, but joins its particles to the words.
 _BY_CHARACTER = f"{UNSPACED}\uac00-\ud7a3"

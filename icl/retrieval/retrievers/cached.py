@@ -11,7 +11,7 @@ from pydantic import NonNegativeInt, PositiveInt, validate_call
 
 from icl.core.hashing import generator
 from icl.core.records import Example
-from icl.retrieval.geometry import Vectors
+from icl.embedding.geometry import Vectors
 from icl.retrieval.retriever import Candidates
 from icl.retrieval.retrievers.plain import SimilarRetriever
 

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, PositiveInt, validate_call
 
 from icl.core.records import Example
-from icl.retrieval.geometry import Vectors
+from icl.embedding.geometry import Vectors
 from icl.retrieval.retriever import Candidates
 from icl.retrieval.retrievers.plain import Reordering
 

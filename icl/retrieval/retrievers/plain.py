@@ -5,7 +5,7 @@ from itertools import chain, islice
 
 from icl.core.hashing import generator
 from icl.core.records import Example
-from icl.retrieval.geometry import Vectors
+from icl.embedding.geometry import Vectors
 from icl.retrieval.index import SimilarityIndex
 from icl.retrieval.retriever import Candidates, Retriever
 

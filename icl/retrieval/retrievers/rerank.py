@@ -14,7 +14,7 @@ from icl.core.errors import IclError, first_line
 from icl.core.hashing import digest
 from icl.core.installation import require_library
 from icl.core.records import Example
-from icl.retrieval.geometry import Vectors
+from icl.embedding.geometry import Vectors
 from icl.retrieval.retriever import Candidates
 from icl.retrieval.retrievers.plain import Reordering
 

@@ -1,0 +1,37 @@
+"""Fast top-k selection. Partitioning whole rows of cosines would cost more than computing them."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from icl.embedding.geometry import Vectors
+
+
+def largest(similarities: Vectors, k: int) -> NDArray[np.intp]:
+    """Return the columns of each row's k largest values, in index order. Ties go to the lower index."""
+    row_count, column_count = similarities.shape
+    # Shortlist first: split each row into groups. At least k values reach the k-th largest group maximum, so
+    # no smaller value can be in the top k.
+    groups = min(column_count, 3 * k)
+    maxima = (
+        similarities[:, : column_count - column_count % groups].reshape(row_count, -1, groups).max(axis=1)
+    )
+    flat_indices = np.flatnonzero(similarities >= _kth_largest(maxima, k))
+    # Pack each row's shortlist to the left of a narrow matrix, and pad it with -inf.
+    row_starts = column_count * np.arange(row_count + 1)
+    counts = np.diff(flat_indices.searchsorted(row_starts))
+    filled = np.arange(counts.max()) < counts[:, None]
+    shortlist = np.full(filled.shape, -np.inf, dtype=np.float32)
+    shortlist[filled] = similarities.take(flat_indices)
+
+    threshold = _kth_largest(shortlist, k)
+    kept = shortlist >= threshold
+    if np.count_nonzero(kept) > row_count * k:
+        # Too many tie at the threshold. Keep the first of them, as far as each row has room.
+        above, tied = shortlist > threshold, shortlist == threshold
+        kept = above | (tied & (tied.cumsum(axis=1) <= k - above.sum(axis=1, keepdims=True)))
+    columns: NDArray[np.intp] = flat_indices[kept[filled]].reshape(row_count, k) - row_starts[:-1, None]
+    return columns
+
+
+def _kth_largest(values: Vectors, k: int) -> Vectors:
+    return np.partition(values, -k, axis=1)[:, -k, None]

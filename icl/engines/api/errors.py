@@ -1,0 +1,116 @@
+"""What can go wrong with a request, and how to tell those cases apart in a server's error."""
+
+import json
+import re
+from collections.abc import Callable
+from http import HTTPStatus
+
+from icl.core.errors import IclError, TransportError
+from icl.core.records import Status
+from icl.engines.api.connection import Response
+from icl.engines.api.rate_limiting import retry_after
+
+#: If the server asks for a longer wait than this, the request fails instead.
+MAX_RETRY_AFTER = 600.0
+#: The client errors that may pass with time.
+_TRANSIENT_STATUSES = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY_REQUESTS)
+#: OpenAI sends these codes and types with HTTP 429, as it does a rate limit.
+_OUT_OF_CREDIT = re.compile(
+    r"insufficient_quota|credit_balance|(spend|usage)_limit_exceeded|billing_(hard_limit|not_active)"
+)
+#: The codes that say for certain that a filter stopped the prompt, as it would again.
+FILTER_CODES = ("content_filter", "content_policy_violation", "invalid_prompt")
+_FILTERED = re.compile(
+    r"content[_ ](filter|policy|management|exists risk)|invalid_prompt|moderation|flagged|safety "
+    r"(system|filter)|prohibited",
+    re.I,
+)
+_TOO_LONG = re.compile(
+    r"context[_ ](length|window|size)|maximum model length|(prompt|input) is too long|token count "
+    r".{0,20}exceeds",
+    re.I,
+)
+_ABOUT_CONSTRAINT = re.compile(r"schema|response_format|grammar|structured.output", re.I)
+
+
+class WrongKeyError(IclError):
+    """Raised when the server rejects the API key, at least for this endpoint."""
+
+
+class RejectedError(TransportError):
+    """Raised when the server rejects a request for a reason that retrying cannot fix.
+
+    `status` is what that means for the query. `code` is the server's own.
+    """
+
+    def __init__(self, message: str, status: Status, code: object, *, is_about_constraint: bool) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.is_about_constraint = is_about_constraint
+
+
+class ExhaustedError(TransportError):
+    """Raised when a server that can be reached gave no valid reply in any attempt."""
+
+
+class MalformedError(ExhaustedError):
+    """Raised when every attempt got an HTTP 200 that lacked what was asked for."""
+
+
+class RetryableError(Exception):
+    """One attempt failed, and another may succeed. `retry_after` is the wait that the server asks for."""
+
+    def __init__(self, problem: str, retry_after: float = 0.0) -> None:
+        super().__init__(problem)
+        self.retry_after = retry_after
+
+
+def error_for(response: Response, url: str, key_variable: str, redact: Callable[[str], str]) -> Exception:
+    """The error to raise for an HTTP error status: a RetryableError if retrying may help."""
+    status, text = response.status, response.content.decode(errors="replace")
+    details = _error_details(text)
+    message = str(details.get("message", text))
+    codes = f"{details.get('code')} {details.get('type')}"
+    problem = f"HTTP {status}: {redact(message)}"
+    if status == HTTPStatus.UNAUTHORIZED:
+        return WrongKeyError(f"{url} refused the API key in {key_variable}. {problem}")
+    if status == HTTPStatus.PAYMENT_REQUIRED or _OUT_OF_CREDIT.search(codes):
+        return IclError(f"The account at {url} is out of credit. {problem}")
+    is_client_error = status < HTTPStatus.INTERNAL_SERVER_ERROR
+    if status == HTTPStatus.NOT_IMPLEMENTED or (is_client_error and status not in _TRANSIENT_STATUSES):
+        reason = f"{codes} {message}"
+        meaning: Status = "error"
+        if status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE or _TOO_LONG.search(reason):
+            meaning = "too_long"
+        elif status == HTTPStatus.FORBIDDEN or _FILTERED.search(reason):
+            meaning = "refused"
+        is_about_constraint = meaning == "error" and bool(_ABOUT_CONSTRAINT.search(text))
+        return RejectedError(
+            f"{url} refused the request. {problem}",
+            meaning,
+            details.get("code"),
+            is_about_constraint=is_about_constraint,
+        )
+    wait = retry_after(response.headers)
+    if wait > MAX_RETRY_AFTER:
+        return TransportError(f"{url} asks for a wait of {wait:.0f} seconds: {problem}")
+    return RetryableError(problem, wait)
+
+
+def status_within(reply: object) -> int | None:
+    """The HTTP status of an error that came with HTTP 200, as OpenRouter's do once it has begun to reply."""
+    error = reply.get("error") if isinstance(reply, dict) else None
+    code = error.get("code") if isinstance(error, dict) else None
+    return code if isinstance(code, int) and HTTPStatus.BAD_REQUEST <= code < 600 else None
+
+
+def _error_details(text: str) -> dict[str, object]:
+    try:
+        content = json.loads(text)
+    except (ValueError, RecursionError):
+        return {}
+    # Gemini sends a list of one.
+    content = content[0] if isinstance(content, list) and content else content
+    details = content.get("error", content) if isinstance(content, dict) else content
+    return details if isinstance(details, dict) else {"message": details}

@@ -1,0 +1,212 @@
+"""Scores choices with a causal model, computing each prompt and each shared prefix once."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import torch
+
+from icl.core.records import ChoiceScore
+from icl.engines.hf_passes import Batcher, forward, next_logprobs
+from icl.engines.hf_prefix_cache import PrefixCache, has_length_dependent_positions
+from icl.engines.tokenizer import Continuations
+from icl.engines.trie import Prefix, branches, total_scores
+
+# Architectures that respect a 4-D attention mask and explicit position ids, each checked in the tests.
+# Others (ALiBi, local attention) would silently give wrong scores, so they reuse the KV cache.
+MASKABLE = {
+    "gemma",
+    "gemma2",
+    "gemma3_text",
+    "gpt2",
+    "gptj",
+    "gpt_neox",
+    "llama",
+    "mistral",
+    "opt",
+    "phi3",
+    "qwen2",
+    "qwen3",
+}
+#: A longer prompt goes into a KV cache first, so that no mask is as large as its square.
+MAX_MASKED_TOKENS = 2048
+#: The prompts after a shared prefix go into one row, up to this many tokens. Attention grows with its square.
+PACKED_TOKENS = {"cpu": 256, "gpu": 2048}
+
+#: For each node of a prompt's trie of choices, the log-probabilities of the tokens that can follow it.
+Logprobs = list[list[float]]
+
+
+@dataclass(frozen=True)
+class _Tree:
+    """What is still to compute of a prompt, and then the nodes of its choices' trie as further tokens."""
+
+    #: How many of the prompt's tokens are in a cache already.
+    start: int
+    tail: list[int]
+    trie: dict[Prefix, list[int]]
+
+    @property
+    def nodes(self) -> list[Prefix]:
+        return list(self.trie)[1:]
+
+    def __len__(self) -> int:
+        return len(self.tail) + len(self.trie) - 1
+
+    def tokens(self) -> list[int]:
+        return self.tail + [node[-1] for node in self.nodes]
+
+    def positions(self) -> list[int]:
+        end = self.start + len(self.tail)
+        return [*range(self.start, end), *(end + len(node) - 1 for node in self.nodes)]
+
+    def visible(self, device: torch.device) -> torch.Tensor:
+        """Each node attends only to the prompt and to its own ancestors."""
+        visible = torch.ones(len(self), len(self), dtype=torch.bool, device=device).tril_()
+        visible[len(self.tail) :, len(self.tail) :] = False
+        column = {node: len(self.tail) + offset for offset, node in enumerate(self.nodes)}
+        pairs = [(column[node], column[node[:depth]]) for node in column for depth in range(1, len(node) + 1)]
+        if pairs:
+            visible[tuple(map(list, zip(*pairs, strict=True)))] = True
+        return visible
+
+
+def takes_masks(config: Any, length: int) -> bool:
+    """Whether the model attends to just what a mask shows it, in a sequence of this length."""
+    config = config.get_text_config()
+    is_in_window = length <= (getattr(config, "sliding_window", None) or length)
+    return config.model_type in MASKABLE and is_in_window and not has_length_dependent_positions(config)
+
+
+class CausalScorer:
+    def __init__(self, model: Any, prefixes: PrefixCache, batcher: Batcher) -> None:
+        self._model = model
+        self._prefixes = prefixes
+        self._batcher = batcher
+
+    @torch.inference_mode()
+    def score(self, splits: Sequence[Continuations]) -> list[list[ChoiceScore]]:
+        logprobs: dict[int, Logprobs] = {}
+        for prefix, positions in self._prefixes.groups([split.context for split in splits]).items():
+            batched: dict[int, _Tree] = {}
+            alone: dict[int, _Tree] = {}
+            for position in positions:
+                split = splits[position]
+                tree = _Tree(len(prefix), split.context[len(prefix) :], branches(split.choices))
+                fits_mask = (
+                    takes_masks(self._model.config, split.longest) and len(tree.tail) <= MAX_MASKED_TOKENS
+                )
+                (batched if fits_mask else alone)[position] = tree
+            together = partial(self._packed_after, prefix) if prefix else self._padded
+            logprobs.update(
+                zip(batched, self._batcher.run(together, list(batched.values()), len), strict=True)
+            )
+            one_by_one = partial(self._each_alone, prefix)
+            logprobs.update(
+                zip(
+                    alone,
+                    self._batcher.run(one_by_one, list(alone.values()), lambda _: self._batcher.tokens),
+                    strict=True,
+                )
+            )
+        return [total_scores(split, logprobs[position]) for position, split in enumerate(splits)]
+
+    def _padded(self, trees: Sequence[_Tree]) -> list[Logprobs]:
+        """A row for each prompt, padded so that all prompts end in the same column."""
+        model = self._model
+        if len(trees) == 1 and not trees[0].nodes:
+            return [
+                next_logprobs(
+                    forward(model, [trees[0].tail], 1, use_cache=False)[0][0], list(trees[0].trie.values())
+                )
+            ]
+        end = max(len(tree.tail) for tree in trees)
+        width = end + max(len(tree.nodes) for tree in trees)
+        # Padding attends to itself, since a row that sees nothing gives NaN.
+        visible = torch.eye(width, dtype=torch.bool, device=model.device).repeat(len(trees), 1, 1)
+        ids, positions = [[0] * width for _ in trees], [[0] * width for _ in trees]
+        for row, tree in enumerate(trees):
+            span = slice(end - len(tree.tail), end + len(tree.nodes))
+            visible[row, span, span] = tree.visible(model.device)
+            ids[row][span], positions[row][span] = tree.tokens(), tree.positions()
+        logits = self._masked(ids, positions, visible, width - end + 1, use_cache=False)
+        return [
+            next_logprobs(row[: len(tree.trie)], list(tree.trie.values()))
+            for row, tree in zip(logits, trees, strict=True)
+        ]
+
+    def _packed_after(self, prefix: Prefix, trees: Sequence[_Tree]) -> list[Logprobs]:
+        limit = PACKED_TOKENS["cpu" if self._model.device.type == "cpu" else "gpu"]
+        count = max(1, limit // max(map(len, trees)))
+        packs = (trees[start : start + count] for start in range(0, len(trees), count))
+        return [logprobs for pack in packs for logprobs in self._packed(self._prefixes.get(prefix), pack)]
+
+    def _packed(self, cache: Any, trees: Sequence[_Tree]) -> list[Logprobs]:
+        """One row for all, in which each sees the cache and itself. A row for each would copy the cache."""
+        device = self._model.device
+        own = torch.block_diag(*(tree.visible(device) for tree in trees))  # type: ignore[no-untyped-call]
+        visible = torch.cat([own.new_ones(len(own), trees[0].start), own], dim=1)
+        ends = accumulate(map(len, trees))
+        kept = [
+            column
+            for tree, end in zip(trees, ends, strict=True)
+            for column in range(end - len(tree.trie), end)
+        ]
+        logits = self._masked(
+            [[token for tree in trees for token in tree.tokens()]],
+            [[position for tree in trees for position in tree.positions()]],
+            visible[None],
+            torch.tensor(kept, device=device),
+            use_cache=True,
+            cache=cache,
+        )
+        rows = iter(next_logprobs(logits[0], [tokens for tree in trees for tokens in tree.trie.values()]))
+        return [[next(rows) for _ in tree.trie] for tree in trees]
+
+    def _masked(
+        self,
+        ids: list[list[int]],
+        positions: list[list[int]],
+        visible: torch.Tensor,
+        keep: int | torch.Tensor,
+        **inputs: Any,
+    ) -> torch.Tensor:
+        model = self._model
+        mask = torch.zeros_like(visible, dtype=model.dtype).masked_fill_(
+            ~visible, torch.finfo(model.dtype).min
+        )
+        position_ids = torch.tensor(positions, device=model.device)
+        return forward(model, ids, keep, attention_mask=mask[:, None], position_ids=position_ids, **inputs)[0]
+
+    def _each_alone(self, prefix: Prefix, trees: Sequence[_Tree]) -> list[Logprobs]:
+        """For prompts that are too long for a mask, and for models that would ignore one."""
+        results = []
+        for tree in trees:
+            cache, known = self._prefixes.get(prefix), list(prefix)
+            if (cache is not None or len(tree.tail) > MAX_MASKED_TOKENS) and self._prefixes.is_supported:
+                cache, known = self._prefixes.extended(cache, tree.tail[:-1]), known + tree.tail[:-1]
+                tree = _Tree(len(known), tree.tail[-1:], tree.trie)
+            if cache is not None and takes_masks(self._model.config, max(tree.positions()) + 2):
+                results += self._packed(cache, [tree])
+            else:
+                results.append(next_logprobs(self._along_each_path(cache, tree), list(tree.trie.values())))
+        return results
+
+    def _along_each_path(self, cache: Any, tree: _Tree) -> torch.Tensor:
+        """The logits after each node, from a pass for each path on a copy of the prompt's cache."""
+        model = self._model
+        needs_cache = cache is not None or bool(tree.nodes)
+        prompt_logits, cache = forward(model, [tree.tail], 1, cache, use_cache=needs_cache)
+        logits: dict[Prefix, torch.Tensor] = {(): prompt_logits[0, 0]}
+        for path in sorted(tree.nodes, key=len, reverse=True):
+            if path in logits:
+                continue
+            if cache is None:
+                rows = forward(model, [tree.tail + list(path)], len(path), use_cache=False)[0]
+            else:
+                rows = forward(model, [path], len(path), copy.deepcopy(cache), use_cache=True)[0]
+            logits |= {path[: depth + 1]: row for depth, row in enumerate(rows[0])}
+        return torch.stack([logits[node] for node in tree.trie])
