@@ -49,7 +49,7 @@ def measure(folder, rows, labels):
         "text": texts,
         "label": [CLASSES[c] if row < labels else None for row, c in enumerate(classes)],
     }
-    bank = icl.Bank.create(folder, pool, labels=CLASSES, embedder=WordSums())
+    bank = icl.Bank.create(folder, pool, classes=CLASSES, embedder=WordSums())
     bank.label([CLASSES[classes[int(example.id)]] for example in bank.select(200, holdout=True).examples])
     # Half of them are in the pool.
     added = [*texts[-20:], *(f"new {number}" for number in range(20))]

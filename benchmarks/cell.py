@@ -4,11 +4,11 @@ import time
 
 import icl
 from icl.demo import STUDY
+from icl.embedding.embedder import Embedder
+from icl.embedding.pool import TextPool
 from icl.eval.stages.sample import sample_dataset
 from icl.eval.suite import read_suite
 from icl.learners.labelled_set import LabelledSet
-from icl.embedding.embedder import Embedder
-from icl.embedding.pool import TextPool
 
 
 def measure(labelled, queries, max_context):

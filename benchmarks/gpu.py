@@ -21,10 +21,10 @@ from timing import median_seconds
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import icl
-from icl.learners.labelled_set import LabelledSet
-from icl.learners.model_loading import load_learner
 from icl.embedding.approximate import best_search
 from icl.embedding.geometry import l2_normalize
+from icl.learners.labelled_set import LabelledSet
+from icl.learners.model_loading import load_learner
 
 TINY = "--tiny" in sys.argv
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -84,7 +84,7 @@ def language_model(kind, folder):
 
 def training(folder):
     saved("roberta", folder, "float32")
-    path, task = folder / "roberta", icl.Task(labels=["w1", "w2"])
+    path, task = folder / "roberta", icl.Task(classes=["w1", "w2"])
     rows, tokens, batch_rows = (16, 20, 8) if TINY else (512, 120, 8)
     tokenizer = AutoTokenizer.from_pretrained(path)
 

@@ -11,7 +11,7 @@ from icl.tasks.loading import load_task
 
 TASKS = {
     "banking77_llm": load_task("banking77").updated(inputs=["text"], output="label"),
-    "politeness_llm": icl.Task(labels=["polite", "impolite"]),
+    "politeness_llm": icl.Task(classes=["polite", "impolite"]),
 }
 LABELS = 100
 

@@ -12,8 +12,8 @@ import numpy as np
 from samples import EMBEDDER, draw, fit, percent_right, predict, read_rows, unlabelled
 
 import icl
-from icl.learners.hybrid.names import all_phrases
 from icl.embedding.embedder import Embedder
+from icl.learners.hybrid.names import all_phrases
 from icl.selection.adaptive import Adaptive
 from icl.selection.loop import initial_state, propose
 from icl.tasks.loading import load_task

@@ -28,7 +28,7 @@ def accuracy(predictor, test):
 
 def shuffled(name, seed):
     task, rng = load_task(name), np.random.default_rng(seed)
-    order = [str(label) for label in rng.permutation(list(task.labels))]
+    order = [str(label) for label in rng.permutation(list(task.classes))]
     # A cycle, so that no class keeps its name.
     wrong = dict(zip(order, order[1:] + order[:1], strict=True))
     pool, test = (
@@ -54,7 +54,7 @@ def with_majority(rows, majority, count, seed):
 def skewed(name, seed):
     task = load_task(name)
     train = read_rows(task, "train")
-    common = [label for label in task.labels if sum(row.output == label for row in train) >= 400]
+    common = [label for label in task.classes if sum(row.output == label for row in train) >= 400]
     majority = str(np.random.default_rng(0).permutation(common)[seed])
     pool = with_majority(train, majority, POOL_ROWS, seed)
     test = with_majority(read_rows(task, "test"), majority, TEST_ROWS, seed)

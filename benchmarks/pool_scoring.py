@@ -13,12 +13,12 @@ from small_text import (
 from timing import median_seconds, print_ratios
 from transformers import AutoModel, AutoTokenizer
 
+from icl.embedding.embedder import Embedder
+from icl.embedding.pool import TextPool
 from icl.eval.stages.sample import sample_dataset
 from icl.eval.suite import read_suite
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.model_loading import load_learner
-from icl.embedding.embedder import Embedder
-from icl.embedding.pool import TextPool
 from icl.selection.acquisition import AcquisitionModel
 from icl.selection.loop import propose
 from icl.selection.registry import load_selector
@@ -89,7 +89,7 @@ def main():
         "bare pass": bare_passes(tokenizer, texts),
         "probabilities and features": lambda: predictors[head].model_outputs(pool.examples),
         "opening the model, and an entropy batch": our_round("entropy", head),
-        "small-text's entropy batch": small_text_round(tokenizer, texts, len(dataset.task.labels)),
+        "small-text's entropy batch": small_text_round(tokenizer, texts, len(dataset.task.classes)),
     }
     print_ratios(median_seconds(contenders, REPEATS), "bare pass")
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 import icl
-from icl.learners.labelled_set import LabelledSet
-from icl.learners.model_loading import load_learner
 from icl.embedding.embedder import Embedder
 from icl.embedding.pool import TextPool
+from icl.learners.labelled_set import LabelledSet
+from icl.learners.model_loading import load_learner
 from icl.selection.loop import initial_state, selection_rounds
 from icl.selection.registry import load_selector
 

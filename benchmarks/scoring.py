@@ -20,7 +20,7 @@ def main():
     ids = tokenizer((STUDY.parent / "pool.csv").read_text()[:6000], verbose=False)["input_ids"][:899]
     prompt = tokenizer.decode(ids) + ":"
     # The class names, not their one-token words: choices of several tokens are the harder case.
-    choices = [f" {label}" for label in load_task("dbpedia").labels]
+    choices = [f" {label}" for label in load_task("dbpedia").classes]
     tokens = torch.tensor([tokenizer(prompt)["input_ids"]])
     stock = AutoModelForCausalLM.from_pretrained(NAME).eval()
     fused = AutoModelForCausalLM.from_pretrained(NAME, activation_function="gelu_pytorch_tanh").eval()

@@ -25,14 +25,14 @@ def run_setfit(task, labels, test):
     from datasets import Dataset
     from setfit import SetFitModel, Trainer, TrainingArguments, get_templated_dataset
 
-    classes = list(task.labels)
+    classes = list(task.classes)
     columns = {
         "text": [row.example.text for row in labels],
         "label": [classes.index(row.output) for row in labels],
     }
     dataset = get_templated_dataset(
         Dataset.from_dict(columns) if labels else None,
-        candidate_labels=list(task.labels.values()),
+        candidate_labels=list(task.classes.values()),
         sample_size=2 if labels else 8,
     )
     model = SetFitModel.from_pretrained(MINILM)

@@ -26,11 +26,11 @@ from samples import (
 
 import icl
 from icl.learners.abstention import AnswerScorer, Evidence, are_right, learn_rule
-from icl.metrics.thresholds import Target
+from icl.metrics.thresholds import PrecisionTarget
 from icl.tasks.loading import load_task
 
 FOLDER = tempfile.TemporaryDirectory()
-TARGET = Target(0.9, 0.9)
+TARGET = PrecisionTarget(0.9, 0.9)
 
 
 def new_bank(pool, **settings):
@@ -76,7 +76,7 @@ def out_of_scope():
     train, test = read_json("mattress", "train"), read_json("mattress", "test")
     gold, figures = {row["text"].strip(): row["label"] for row in train}, []
     for seed in range(5):
-        bank = new_bank(list(gold), labels=sorted(set(gold.values())))
+        bank = new_bank(list(gold), classes=sorted(set(gold.values())))
         for count, options in (100, {"holdout": True}), (50, {}), (50, {}):
             bank.select(count, seed=seed, **options)
             bank.label([gold[example.text] for example in bank.pending])
@@ -119,7 +119,8 @@ def suspects():
             labels = {row.example.id: row.output for row in pool[:count]}
             flipped = list(labels)[::10]
             labels |= {
-                key: str(rng.choice([name for name in task.labels if name != labels[key]])) for key in flipped
+                key: str(rng.choice([name for name in task.classes if name != labels[key]]))
+                for key in flipped
             }
             bank = new_bank([row.example for row in pool], task=task)
             bank.label(

@@ -67,8 +67,8 @@ def accuracies(name, folder):
     texts = [str(text) for text in np.random.default_rng(0).permutation(list(gold))]
     pool, queries = texts[:POOL], texts[POOL : POOL + QUERIES]
     (folder / "pool.jsonl").write_text("\n".join(json.dumps({"text": text}) for text in pool))
-    classes = [f"class {number}" for number in range(len(task.labels))]
-    wording = {"inputs": ["text"], "labels": classes, "template": "{{ text }}\nClass:"}
+    classes = [f"class {number}" for number in range(len(task.classes))]
+    wording = {"inputs": ["text"], "classes": classes, "template": "{{ text }}\nClass:"}
     (folder / "task.yaml").write_text(json.dumps(wording))
     bank = icl.Bank.create(
         folder / name, folder / "pool.jsonl", task=folder / "task.yaml", embedder="strong_model:Remembering"

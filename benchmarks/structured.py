@@ -19,7 +19,7 @@ import icl
 from icl.engines.hf_grammar import GrammarCompiler, TokenMask
 
 INTENTS = json.loads((DATA / "nlupp" / "labels.json").read_text())
-TAGS = {"name": "nlupp", "output": "intents", "labels": list(INTENTS), "multi_label": True}
+TAGS = {"name": "nlupp", "output": "intents", "classes": list(INTENTS), "multi_label": True}
 FIELDS = ["people", "time", "date", "first_name", "last_name"]
 BOOKING = {
     "name": "restaurant8k",

@@ -31,7 +31,7 @@ def measure(texts):
     for repeat in range(REPEATS + 1):
         rows = generator(repeat, "texts").permutation(len(texts))[: STEPS * settings.batch_size]
         items = [trainer.inputs.encode(task.example(texts[row])) for row in rows]
-        targets = (rows % len(task.labels)).tolist()
+        targets = (rows % len(task.classes)).tolist()
         for name, threshold in THRESHOLDS.items():
             unpadding.LEAST_PADDING = threshold
             start = time.process_time()

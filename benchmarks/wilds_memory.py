@@ -68,7 +68,7 @@ if __name__ == "__main__":
             "CivilComments, by identities",
             task="civilcomments",
             data=official,
-            split={"by": "identities"},
+            shift={"by": "identities"},
         )
     with tempfile.TemporaryDirectory() as name:
         write_reviews(folder := Path(name))

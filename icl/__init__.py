@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from icl.bank.bank import Bank as Bank
+    from icl.bank.quality.status import Status as Status
     from icl.bank.records import Conflict as Conflict
     from icl.bank.records import Recorded as Recorded
     from icl.bank.records import Round as Round
-    from icl.bank.status import Status as Status
     from icl.core.errors import IclError as IclError
     from icl.core.errors import Notice as Notice
     from icl.core.records import ChoiceScore as ChoiceScore
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from icl.core.records import Example as Example
     from icl.core.records import Generation as Generation
     from icl.core.records import Prediction as Prediction
+    from icl.engines.engine import Engine as Engine
+    from icl.engines.registry import load_model as load_model
     from icl.eval.forecast import Forecast as Forecast
     from icl.eval.forecast import forecast as forecast
     from icl.eval.report.results import Results as Results
@@ -27,8 +29,6 @@ if TYPE_CHECKING:
     from icl.learners.fewshot import FewShot as FewShot
     from icl.learners.learner import Learner as Learner
     from icl.learners.predictor import Predictor as Predictor
-    from icl.engines.engine import Engine as Engine
-    from icl.engines.registry import load_model as load_model
     from icl.retrieval.retriever import Retriever as Retriever
     from icl.selection.select import select as select
     from icl.selection.selector import Selector as Selector
@@ -57,7 +57,7 @@ _MODULES = {
     "Round": "bank.records",
     "SelectionState": "selection.state",
     "Selector": "selection.selector",
-    "Status": "bank.status",
+    "Status": "bank.quality.status",
     "Task": "tasks.task",
     "forecast": "eval.forecast",
     "load_model": "engines.registry",

@@ -36,7 +36,6 @@ GUIDES = {
     "merge": "teams.md#two-copies-of-a-bank",
     "extend": "shipping.md#learning-from-production",
     "embedder": "embedders.md#moving-a-bank",
-    "upgrade": "formats.md#older-banks",
     "demo": "benchmarks.md#the-demo",
     "run": "guide-budgets.md",
     "report": "report.md",

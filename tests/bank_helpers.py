@@ -19,7 +19,7 @@ def write_table(path, header, rows, encoding="utf-8", **dialect):
 def make_bank(folder, rows=None, header=("id", "text"), name="bank", **options):
     rows = [(f"m{n}", text) for n, text in enumerate(list(GOLD)[:120])] if rows is None else rows
     pool = write_table(folder / f"{name}-pool.csv", header, rows)
-    settings = {"text": "text", "labels": CLASSES, "embedder": MINILM} | options
+    settings = {"text": "text", "classes": CLASSES, "embedder": MINILM} | options
     return icl.Bank.create(folder / name, pool, **settings)
 
 

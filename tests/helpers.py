@@ -14,8 +14,8 @@ from urllib.request import urlopen
 
 from icl.core.records import Demonstration, Example
 from icl.demo import STUDY
-from icl.learners.labelled_set import LabelledSet
 from icl.embedding.pool import TextPool
+from icl.learners.labelled_set import LabelledSet
 from icl.selection.loop import selection_rounds
 from icl.selection.state import SelectionState
 from icl.tasks.reading import ExampleRow, LabelReader

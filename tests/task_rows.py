@@ -15,9 +15,9 @@ def row(task, n):
     """Its texts hold the mark #n. Returns the row, and the reply that is right."""
     cells = {name: f"Some {name.replace('_', ' ')} #{n}" for name in task.inputs}
     cells |= dict.fromkeys(task.identities, n % 3 / 2) | ({task.unit: f"u{n // 3}"} if task.unit else {})
-    if task.labels:
-        label = list(task.labels)[n % len(task.labels)]
-        output, reply = n % 2 * 0.7 if task.threshold else label, task.labels[label]
+    if task.classes:
+        label = list(task.classes)[n % len(task.classes)]
+        output, reply = n % 2 * 0.7 if task.threshold else label, task.classes[label]
     elif task.choices:
         cells[task.choices[0]] = [f"ends in {way} #{n}." for way in ("rain", "sun", "snow", "fog")]
         output, reply = str(n % 4), f"{'ABCD'[n % 4]}. It is not {'BCDA'[n % 4]}."

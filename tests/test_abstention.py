@@ -12,12 +12,12 @@ from sklearn.metrics import precision_recall_fscore_support
 from typer.testing import CliRunner
 
 import icl
-from icl.bank import label_checks
+from icl.bank.quality import label_checks
 from icl.cli.main import app
-from icl.metrics.thresholds import Target, learn_threshold, rows_needed
+from icl.metrics.thresholds import PrecisionTarget, learn_threshold, rows_needed
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
-TARGET = Target(0.9, 0.9)
+TARGET = PrecisionTarget(0.9, 0.9)
 TEST = dict(support_rows("test"))
 FOREIGN = [
     f"{start} {subject}"
@@ -62,7 +62,7 @@ def test_the_precision_is_missed_no_more_often_than_the_confidence_allows():
 def test_the_rows_above_a_threshold_pass_scipys_exact_test_also_with_ties(seed):
     scores, right = simulated(np.random.default_rng(seed), 300)
     scores = scores.round(1)
-    answered = scores >= learn_threshold(scores, right, Target(0.8, 0.9))
+    answered = scores >= learn_threshold(scores, right, PrecisionTarget(0.8, 0.9))
     assert binomtest(right[answered].sum(), answered.sum(), 0.8, "greater").pvalue <= 0.1
     assert 0.2 < answered.mean() < 1
 

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from toy_parts import Copying, WordHash
 
 import icl
-from icl.learners.hybrid.learner import Hybrid
-from icl.learners.labelled_set import LabelledSet
 from icl.embedding.features import kernel
 from icl.embedding.geometry import l2_normalize
 from icl.embedding.pool import TextPool
 from icl.embedding.sample import vector_features
+from icl.learners.hybrid.learner import Hybrid
+from icl.learners.labelled_set import LabelledSet
 from icl.selection import adaptive
 from icl.selection.adaptive import NOISE, Adaptive, posterior_covariance, reduce_variance
 from icl.selection.loop import initial_state, selection_rounds
@@ -25,7 +25,7 @@ ROWS = demonstrations(support_rows())
 
 @pytest.fixture(scope="module")
 def start(embedder):
-    return LabelledSet(icl.Task(labels=CLASSES), TextPool([row.example for row in ROWS], embedder), ())
+    return LabelledSet(icl.Task(classes=CLASSES), TextPool([row.example for row in ROWS], embedder), ())
 
 
 def rounds(start, count, selector=None):
@@ -110,7 +110,7 @@ def test_it_asks_another_model_if_one_is_named_and_needs_none_to_start(tmp_path)
 
 
 def test_a_bank_without_classes_keeps_auto_and_can_name_adaptive(tmp_path):
-    bank = make_bank(tmp_path, labels=None, embedder=WordHash())
+    bank = make_bank(tmp_path, classes=None, embedder=WordHash())
     assert (bank.select(3).method, len(bank.select(5, "adaptive").examples)) == ("auto", 5)
 
 

@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from icl.core.records import ChoiceScore, Generation
-from icl.learners.answers import from_first_token
 from icl.engines.api.echo import scores_from_echoes
 from icl.engines.api.responses import MALFORMED, read_echo, read_generation, read_usage
 from icl.engines.estimate import estimate_tokens, most_tokens
+from icl.learners.answers import from_first_token
 from icl.tasks.task import Task
 
-TASK = Task(name="t", labels=["very good", "very bad", "billing", "theatre"])
+TASK = Task(name="t", classes=["very good", "very bad", "billing", "theatre"])
 
 
 @pytest.mark.parametrize(

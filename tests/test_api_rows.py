@@ -39,7 +39,7 @@ def bank(tmp_path):
     return icl.Bank.create(
         tmp_path / "bank",
         ROWS[:4],
-        labels=["billing", "login"],
+        classes=["billing", "login"],
         label_column="label",
         embedder="toy_parts:WordHash",
     )
@@ -55,7 +55,7 @@ def model(bank, scripted):
 @pytest.fixture
 def study(scripted, tmp_path):
     keys = {
-        "task": {"labels": ["billing", "login"]},
+        "task": {"classes": ["billing", "login"]},
         "data": {"train": ROWS, "test": [{"text": query, "label": "billing"} for query in QUERIES[:10]]},
         "embedder": WordHash(),
         "methods": ["random"],

@@ -57,7 +57,7 @@ def test_the_default_is_hybrid_but_the_settings_of_knn_still_mean_knn(bank):
 
 def test_a_bank_without_classes_asks_for_a_language_model(tmp_path):
     with pytest.raises(icl.IclError, match="Name one with --model"):
-        make_bank(tmp_path, labels=None, embedder=WordHash()).predictor()
+        make_bank(tmp_path, classes=None, embedder=WordHash()).predictor()
 
 
 def test_a_bank_ships_with_no_text_of_its_pool_and_needs_no_cache(bank, tmp_path, monkeypatch):
@@ -110,8 +110,8 @@ def test_a_new_class_and_a_new_pool_reach_the_model(bank, tmp_path):
 
 
 def test_descriptions_are_stored_with_the_bank(tmp_path):
-    task = {"labels": CLASSES, "descriptions": {"login": "Trouble with signing in."}}
-    bank = make_bank(tmp_path, task=task, text=None, labels=None, embedder=WordHash())
+    task = {"classes": CLASSES, "descriptions": {"login": "Trouble with signing in."}}
+    bank = make_bank(tmp_path, task=task, text=None, classes=None, embedder=WordHash())
     reopened = icl.Bank.open(bank.path, embedder=WordHash())
     assert reopened.prompter().text("Hello").count("login: Trouble with signing in.") == 1
 

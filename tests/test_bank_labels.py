@@ -65,7 +65,7 @@ def test_one_wrong_row_records_nothing(sheet, tmp_path, damage, message):
     with pytest.raises(icl.IclError, match=message):
         bank.label(write_table(tmp_path / "s.csv", HEADER, rows[-3:] + damage(rows)), new_classes=["extra"])
     assert contents(bank) == []
-    assert list(icl.Bank.open(bank.path).task.labels) == CLASSES
+    assert list(icl.Bank.open(bank.path).task.classes) == CLASSES
 
 
 def test_a_sheet_that_is_not_utf8_is_refused_by_its_cause(sheet, tmp_path):
@@ -133,7 +133,7 @@ def test_a_rewritten_id_without_its_text_is_never_guessed(awkward, tmp_path):
 
 def test_labels_that_look_like_other_things_stay_text(tmp_path):
     classes = ["NA", "007", "1.0", "no", "-1", "skip"]
-    bank = make_bank(tmp_path, labels=classes)
+    bank = make_bank(tmp_path, classes=classes)
     rows = [[e.id, e.text, label] for e, label in zip(bank.select(6, "mfl").examples, classes, strict=True)]
     bank.label(write_table(tmp_path / "s.csv", HEADER, rows))
     bank.export(tmp_path / "out.csv", "csv")
@@ -173,7 +173,7 @@ def test_label_studio_both_ways(sheet, tmp_path):
 
 def test_free_text_with_two_inputs(tmp_path):
     rows = [("Hi", "my parcel"), ("Hi", "my bill"), ("", "my login")]
-    bank = make_bank(tmp_path, rows, ["Mail subject", "body"], text=["Mail subject", "body"], labels=None)
+    bank = make_bank(tmp_path, rows, ["Mail subject", "body"], text=["Mail subject", "body"], classes=None)
     picked = bank.select(3, "random")
     filled = [
         [*list(row.values())[:3], label]
@@ -206,7 +206,7 @@ def test_the_terminal_skips_undoes_quits_and_resumes(sheet):
 
 def test_the_terminal_finds_one_of_77_classes_and_shows_text_as_text(tmp_path):
     classes = ["card_arrival", "card_fee", "card", *(f"topic_{n}" for n in range(74))]
-    bank = make_bank(tmp_path, [(n, f"\x1b[2J[bold]{n}") for n in range(3)], labels=classes)
+    bank = make_bank(tmp_path, [(n, f"\x1b[2J[bold]{n}") for n in range(3)], classes=classes)
     bank.select(3, "random")
     _, shown = type_in(bank, "arr card", "car", "2", "card")
     assert [label for *_, label in contents(bank)] == classes[:3]
@@ -248,7 +248,7 @@ def test_an_old_sheet_says_which_corrections_it_takes_back(sheet, tmp_path):
 
 
 def test_free_text_takes_no_formula_error_or_mistyped_command(tmp_path):
-    bank = make_bank(tmp_path, labels=None)
+    bank = make_bank(tmp_path, classes=None)
     first = bank.select(2, "random").examples[0]
     with pytest.raises(icl.IclError, match="a formula's error"):
         bank.label(write_table(tmp_path / "s.csv", HEADER, [[first.id, first.text, "#N/A"]]))

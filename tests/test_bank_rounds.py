@@ -126,7 +126,7 @@ def test_a_pool_gives_the_same_bank_however_it_was_saved(tmp_path):
         write_table(tmp_path / "c.tsv", ["id", "text"], rows, delimiter="\t"),
     ]
     for pool in pools:
-        bank = icl.Bank.create(tmp_path / pool.stem, pool, text="text", labels=CLASSES, embedder=MINILM)
+        bank = icl.Bank.create(tmp_path / pool.stem, pool, text="text", classes=CLASSES, embedder=MINILM)
         assert sorted([e.id, e.text] for e in bank.select(5, "random").examples) == rows
 
 
@@ -139,7 +139,7 @@ def test_a_pool_gives_the_same_bank_however_it_was_saved(tmp_path):
         ([("1", "a")], {"text": "body"}, "no column 'body'"),
         ([("1", "a")], {"text": "ID"}, "cannot be called 'ID'"),
         ([("1", "a")], {"task": "trec"}, "either --task"),
-        ([("1", "a")], {"labels": ["a", "A"]}, "letter case"),
+        ([("1", "a")], {"classes": ["a", "A"]}, "letter case"),
         ([("biling", "a")], {"label_column": "id"}, "line 2: .*Did you mean 'billing'"),
     ],
 )

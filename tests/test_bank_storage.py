@@ -84,7 +84,7 @@ def test_two_writers(bank):
     acknowledged = {line for process in processes for line in process.communicate()[0].splitlines()}
     assert len(acknowledged) == 600
     assert texts(bank) == before | acknowledged
-    assert len(icl.Bank.open(bank.path).task.labels) == len(CLASSES) + 4
+    assert len(icl.Bank.open(bank.path).task.classes) == len(CLASSES) + 4
 
 
 def test_a_format_1_bank_opens_and_predicts_after_a_move_and_without_its_pool(tmp_path, empty_cache):

@@ -41,7 +41,7 @@ def command(*arguments):
 def test_the_commands_from_pool_to_export(tmp_path):
     pool, bank = write_table(tmp_path / "p.csv", ["Body"], zip(GOLD)), tmp_path / "b"
     command(
-        "init", bank, "--pool", pool, "--text", "body", "--labels", ", ".join(CLASSES), "--embedder", MINILM
+        "init", bank, "--pool", pool, "--text", "body", "--classes", ", ".join(CLASSES), "--embedder", MINILM
     )
     assert (
         json.loads(
@@ -217,7 +217,7 @@ def test_an_export_that_would_do_harm_is_refused(bank, tmp_path, name, message):
 
 
 def test_an_output_that_is_cut_off_is_reported(tmp_path, tiny):
-    bank = make_bank(tmp_path, labels=None)
+    bank = make_bank(tmp_path, classes=None)
     with pytest.warns(icl.Notice, match="cut off, the first at id 1"):
         command(
             "predict", bank.path, "--query", "hi", "--model", tiny()["model"], "--set", "max_new_tokens=2"

@@ -75,11 +75,11 @@ def files(tmp_path_factory):
     folder, classes = tmp_path_factory.mktemp("examples"), ["delivery", "billing", "login"]
     frame = pd.DataFrame([row for row in support_rows() if row[1] in classes][:80], columns=["text", "label"])
     frame.to_csv(folder / "tickets.csv", index=False)
-    bank = icl.Bank.create(folder / "tickets", frame[["text"]], labels=classes, embedder=MINILM)
+    bank = icl.Bank.create(folder / "tickets", frame[["text"]], classes=classes, embedder=MINILM)
     bank.select(18, "auto")
     bank.select(10, holdout=True)
     bank.label(frame[frame["text"].isin([example.text for example in bank.pending])])
-    (folder / "task.yaml").write_text(f"labels: {classes}")
+    (folder / "task.yaml").write_text(f"classes: {classes}")
     (folder / "study.yaml").write_text(
         f"task: task.yaml\ndata: {{train: tickets.csv}}\nsplit: random\nembedder: {MINILM}\n"
         "budgets: [18]\nseeds: [0, 1]\nmodels: [knn]\n"

@@ -18,12 +18,12 @@ from toy_parts import WordHash
 
 import icl
 from icl.core.yaml_reader import read_yaml
+from icl.engines.hf import TransformersEngine
+from icl.engines.vllm import VllmEngine
 from icl.eval.report import writing
 from icl.eval.study import ALL_LABELS, ZERO_SHOT
 from icl.eval.suite import read_suite
 from icl.learners.masked.backbone import Backbone
-from icl.engines.hf import TransformersEngine
-from icl.engines.vllm import VllmEngine
 from icl.tasks.loading import load_task
 from icl.tasks.sources import DataSources
 

@@ -72,7 +72,7 @@ REPLIES = texts(
     "\ud83d",
     '{"a": "\\ud83d"}',
 )
-LABELS = Task(name="t", labels=["card", "card fee", "C++", "A", "-1"])
+LABELS = Task(name="t", classes=["card", "card fee", "C++", "A", "-1"])
 
 
 @pytest.mark.slow
@@ -81,11 +81,11 @@ def test_a_parsed_label_is_one_that_the_reply_spells():
 
     @settings(max_examples=300 * TIMES)
     @given(
-        REPLIES | st.tuples(texts(*MARKUP), st.sampled_from([*LABELS.labels]), texts(*MARKUP)).map(" ".join)
+        REPLIES | st.tuples(texts(*MARKUP), st.sampled_from([*LABELS.classes]), texts(*MARKUP)).map(" ".join)
     )
     def check(reply):
         label = parse_reply(LABELS, reply)
-        assert label in (None, *LABELS.labels)
+        assert label in (None, *LABELS.classes)
         spelt = label is not None and reply.isascii()
         if spelt:
             assert all(word in reply.lower() for word in label.lower().split())
@@ -96,7 +96,7 @@ def test_a_parsed_label_is_one_that_the_reply_spells():
 
 
 @settings(max_examples=100 * TIMES)
-@given(st.sampled_from([*LABELS.labels]), st.sampled_from(["{}", "**{}**.", "Label: {}", '"{}"']), REPLIES)
+@given(st.sampled_from([*LABELS.classes]), st.sampled_from(["{}", "**{}**.", "Label: {}", '"{}"']), REPLIES)
 def test_reasoning_never_changes_a_plain_answer(label, form, reasoning):
     assert parse_reply(LABELS, f"<think>{reasoning}</think>{form.format(label)}") == label
 
@@ -131,7 +131,7 @@ def test_first_tokens_give_a_label_and_probabilities_that_agree():
 
     @settings(max_examples=150 * TIMES)
     @given(
-        REPLIES | st.sampled_from([*LABELS.labels]),
+        REPLIES | st.sampled_from([*LABELS.classes]),
         st.dictionaries(tokens, st.floats(-9000, 0), max_size=5)
         # These begin one label each, so they can decide.
         | st.dictionaries(st.sampled_from(["A", " A", "C++", "-1"]), st.floats(-3, 0), min_size=1),

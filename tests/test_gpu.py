@@ -10,11 +10,11 @@ import pytest
 import torch
 
 import icl
-from icl.learners.labelled_set import LabelledSet
-from icl.learners.model_loading import load_learner
 from icl.embedding.approximate import approximate_neighbours, best_search
 from icl.embedding.geometry import l2_normalize
 from icl.embedding.graph import nearest_neighbours
+from icl.learners.labelled_set import LabelledSet
+from icl.learners.model_loading import load_learner
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
@@ -71,7 +71,7 @@ def test_training_in_mixed_precision_fits_the_labels(random_model, scheme):
     examples = [icl.Example(str(row), {"text": f"w{10 + row % 2} w{20 + row}"}) for row in range(16)]
     labels = [icl.Demonstration(example, f"w{row % 2}") for row, example in enumerate(examples)]
     learner = load_learner(f"{scheme}:{random_model('roberta')}", learning_rate=0.003, min_steps=200)
-    predictions = learner.fit(LabelledSet(icl.Task(labels=["w0", "w1"]), None, labels)).predict(examples)
+    predictions = learner.fit(LabelledSet(icl.Task(classes=["w0", "w1"]), None, labels)).predict(examples)
     assert sum(one.output == demo.output for one, demo in zip(predictions, labels, strict=True)) >= 14
 
 

@@ -11,6 +11,10 @@ from scipy.stats import multivariate_normal
 from toy_parts import WordHash
 
 import icl
+from icl.embedding.embedder import Embedder
+from icl.embedding.features import kernel
+from icl.embedding.pool import TextPool
+from icl.embedding.words import shared_vocabulary, term_matrix, tokenize, weighted_terms
 from icl.learners.hybrid import teacher
 from icl.learners.hybrid.learner import Hybrid
 from icl.learners.hybrid.model import calibrate
@@ -20,15 +24,11 @@ from icl.learners.hybrid.ridge import KERNEL_WEIGHTS, PENALTY, RidgeFit
 from icl.learners.hybrid.shares import balancing_offsets, softmax
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.model_loading import load_learner
-from icl.embedding.embedder import Embedder
-from icl.embedding.features import kernel
-from icl.embedding.pool import TextPool
-from icl.embedding.words import shared_vocabulary, term_matrix, tokenize, weighted_terms
 
 POOL, TEST = demonstrations(support_rows()), demonstrations(support_rows("test"))
 QUERIES = [row.example for row in TEST]
 CLASSES = sorted({row.output for row in POOL})
-TASK = icl.Task(labels=CLASSES)
+TASK = icl.Task(classes=CLASSES)
 
 
 @pytest.fixture(scope="module")
@@ -186,7 +186,7 @@ def test_a_class_without_a_label_is_predicted(pool):
 def test_names_that_mislead_or_say_nothing_are_overruled_by_labels(pool, names):
     names = dict(zip(CLASSES, names, strict=True))
     task, labels, test = (
-        icl.Task(labels=list(names.values())),
+        icl.Task(classes=list(names.values())),
         renamed(POOL[:100], names),
         renamed(TEST, names),
     )
@@ -195,7 +195,7 @@ def test_names_that_mislead_or_say_nothing_are_overruled_by_labels(pool, names):
 
 def test_numbers_for_names_give_no_guess_until_they_are_described(pool):
     names = dict(zip(CLASSES, "01234567", strict=True))
-    task = icl.Task(labels=list(names.values()))
+    task = icl.Task(classes=list(names.values()))
     with pytest.warns(icl.Notice, match="names say nothing"):
         assert matrix(fit(pool, [], task).predict(QUERIES)) == pytest.approx(1 / 8, abs=1e-3)
     described = task.updated(
@@ -218,7 +218,7 @@ def test_numbers_for_names_give_no_guess_until_they_are_described(pool):
     ],
 )
 def test_which_names_have_a_meaning(labels, meaningful):
-    assert classes_have_meaning(icl.Task(labels=labels)) == meaningful
+    assert classes_have_meaning(icl.Task(classes=labels)) == meaningful
 
 
 def test_a_pool_of_mostly_one_class_is_not_cut_into_equal_parts(embedder):
@@ -278,7 +278,7 @@ def test_it_learns_how_the_texts_of_a_pair_relate():
         words = (first if same else POOL[rng.integers(300, 400)].example.text).split()
         second = " ".join(word for word in words if rng.random() < 0.8) or words[0]
         rows.append(icl.Demonstration(icl.Example(str(number), {"a": first, "b": second}), str(int(same))))
-    task = icl.Task(inputs=["a", "b"], labels=["0", "1"])
+    task = icl.Task(inputs=["a", "b"], classes=["0", "1"])
     pairs = TextPool([row.example for row in rows[:200]], Embedder(WordHash()))
     assert accuracy(fit(pairs, rows[:40], task), rows[200:]) > 0.9
     assert accuracy(fit(pairs, rows[:40], task, "knn"), rows[200:]) < 0.7
@@ -290,7 +290,10 @@ def test_a_tiny_pool_does_not_overrule_the_names_or_the_labels(rows):
     texts = demonstrations(
         (f"{names[number % 3]} {word}", names[number % 3]) for number, word in enumerate("abcdefghijklmno")
     )
-    task, tiny = icl.Task(labels=names), TextPool([row.example for row in texts[:rows]], Embedder(WordHash()))
+    task, tiny = (
+        icl.Task(classes=names),
+        TextPool([row.example for row in texts[:rows]], Embedder(WordHash())),
+    )
     assert accuracy(fit(tiny, texts[6:], task), texts[:6]) >= 4 / 6
     if rows >= 3:
         assert accuracy(fit(tiny, [], task), texts) > 0.9
@@ -303,7 +306,7 @@ def test_an_empty_half_of_a_pair_is_not_embedded():
             return super().encode(texts)
 
     examples = [icl.Example(str(n), {"a": f"first {n}", "b": "second" * bool(n)}) for n in range(5)]
-    task = icl.Task(inputs=["a", "b"], labels=["yes", "no"])
+    task = icl.Task(inputs=["a", "b"], classes=["yes", "no"])
     predictor = fit(TextPool(examples, Embedder(Strict())), [], task)
     assert predictor.predict([{"a": "", "b": "only this"}])[0].status == "ok"
     assert all(Hybrid().other_texts_to_embed(task, examples))
@@ -320,7 +323,7 @@ def test_an_empty_half_of_a_pair_is_not_embedded():
 def test_any_small_pool_and_any_labels_give_probabilities(texts, names, label_count, is_pair):
     fields = [{"text": text} | ({"other": text[1:].strip()} if is_pair else {}) for text in texts]
     examples = [icl.Example(str(number), cells) for number, cells in enumerate(fields)]
-    task = icl.Task(inputs=list(fields[0]), labels=names)
+    task = icl.Task(inputs=list(fields[0]), classes=names)
     labels = [icl.Demonstration(one, names[len(one.text) % len(names)]) for one in examples[:label_count]]
     predictor = Hybrid().fit(LabelledSet(task, TextPool(examples, Embedder(WordHash())), labels))
     probabilities = matrix(
@@ -335,7 +338,7 @@ def test_descriptions_are_checked_and_language_models_see_them():
 
     labels = {"neg": "bad", "pos": "good", "mid": "okay"}
     task = icl.Task(
-        labels=labels, descriptions={"GOOD": "Likes {{ it }}.\n", "neg": "Does not.", "mid": None}
+        classes=labels, descriptions={"GOOD": "Likes {{ it }}.\n", "neg": "Does not.", "mid": None}
     )
     assert task.descriptions == {"pos": "Likes {{ it }}.", "neg": "Does not."}
     prompt = Renderer(task).render([], task.example("Fine"))
@@ -345,7 +348,7 @@ def test_descriptions_are_checked_and_language_models_see_them():
         ({"neg": "x", "bad": "y"}, "twice"),
     ):
         with pytest.raises(icl.IclError, match=message):
-            icl.Task(labels=labels, descriptions=wrong)
+            icl.Task(classes=labels, descriptions=wrong)
     with pytest.raises(icl.IclError, match="not one of the classes"):
         icl.Task(descriptions={"neg": "x"})
 
@@ -381,7 +384,7 @@ def test_names_in_another_language_are_not_put_into_english_sentences():
     names = ["rechnung", "lieferung", "anmeldung"]
     rows = demonstrations((f"kunde {names[n % 3]} w{n % 7} v{n % 11}", names[n % 3]) for n in range(60))
     pool = TextPool([row.example for row in rows], Embedder(Muddled()))
-    directions = class_directions(icl.Task(labels=names), pool.embedder, pool.vectors)
+    directions = class_directions(icl.Task(classes=names), pool.embedder, pool.vectors)
     words = pool.embedder.embed(names)
     words = words - words.mean(axis=0)
     assert (np.sum(directions * words, axis=1) / np.linalg.norm(words, axis=1)).min() > 0.95
@@ -389,7 +392,7 @@ def test_names_in_another_language_are_not_put_into_english_sentences():
 
 @pytest.mark.parametrize("rows", [40, 100])
 def test_a_small_pool_does_no_worse_than_the_names_alone(embedder, rows):
-    task, test = icl.Task(labels=CLASSES), demonstrations(support_rows("test"))
+    task, test = icl.Task(classes=CLASSES), demonstrations(support_rows("test"))
     pool = TextPool([row.example for row in demonstrations(support_rows()[:rows])], embedder)
     cosines = (
         pool.space.embed([row.example for row in test]) @ class_directions(task, embedder, pool.vectors).T

@@ -10,10 +10,10 @@ from helpers import DISTILGPT2, demonstrations, support_rows
 from toy_parts import WordHash
 
 import icl
-from icl.learners.labelled_set import LabelledSet
-from icl.learners.model_loading import load_learner
 from icl.embedding.embedder import Embedder
 from icl.embedding.pool import TextPool
+from icl.learners.labelled_set import LabelledSet
+from icl.learners.model_loading import load_learner
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 POOL, TEST = demonstrations(support_rows()), demonstrations(support_rows("test"))
@@ -57,7 +57,7 @@ def good_pool(embedder):
 
 def fit(pool, labels, model="hybrid", **settings):
     settings |= {"cache": False} if settings or model != "hybrid" else {}
-    return load_learner(model, **settings).fit(LabelledSet(icl.Task(labels=CLASSES), pool, labels))
+    return load_learner(model, **settings).fit(LabelledSet(icl.Task(classes=CLASSES), pool, labels))
 
 
 def accuracy(predictor):

@@ -42,7 +42,7 @@ def naive_cosines(embedder):
 def test_knn_follows_the_formula(labelled, embedder, support):
     predictions = NearestNeighbours().fit(labelled).predict(QUERIES)
     for prediction, cosines in zip(predictions, naive_cosines(embedder), strict=True):
-        votes = dict.fromkeys(support.labels, 0.0)
+        votes = dict.fromkeys(support.classes, 0.0)
         for cosine, (_, label) in zip(cosines, PAIRS, strict=True):
             votes[label] += math.exp(cosine / 0.07)
         expected = {label: vote / sum(votes.values()) for label, vote in votes.items()}
@@ -67,14 +67,14 @@ def test_the_most_similar_demonstration_goes_last(labelled, embedder, few_shot):
 
 
 def test_the_best_mean_log_probability_wins(embedder, few_shot):
-    task = Task(name="t", labels=["x", "an extraordinarily long label"])
+    task = Task(name="t", classes=["x", "an extraordinarily long label"])
     learner = few_shot()
     prediction = learner.fit(labelled_set(task, [("hi", "x")], embedder)).predict(["yo"])[0]
     prompt = "Text: hi\nLabel: x\n\nText: yo\nLabel:"
-    scores = learner.engine.score([prompt], [[f" {label}" for label in task.labels]])[0]
+    scores = learner.engine.score([prompt], [[f" {label}" for label in task.classes]])[0]
     means = [score.logprob / score.tokens for score in scores]
     assert prediction.confidence == max(means)
-    assert prediction.output == list(task.labels)[np.argmax(means)]
+    assert prediction.output == list(task.classes)[np.argmax(means)]
     assert list(prediction.probabilities.values()) == pytest.approx(np.exp(means) / np.exp(means).sum())
 
 
@@ -156,7 +156,7 @@ def test_labels_that_share_a_beginning_are_told_apart(embedder, scoring):
         "very good": "loved it",
         "very bad": "hated it",
     }
-    task = Task(name="t", labels=list(texts), max_new_tokens=4)
+    task = Task(name="t", classes=list(texts), max_new_tokens=4)
     pairs = [(f"{text} {number}", label) for number in range(5) for label, text in texts.items()]
     predictor = icl.FewShot(f"hf:{GPT2}", scoring=scoring).fit(labelled_set(task, pairs, embedder))
     predictions = predictor.predict([f"{text} 5" for text in texts.values()])
@@ -166,7 +166,7 @@ def test_labels_that_share_a_beginning_are_told_apart(embedder, scoring):
 @pytest.mark.parametrize("template", ["{{ text }}\nLabel:", "# Text: {{ text }}\nLabel:"])
 @pytest.mark.slow
 def test_a_short_label_can_win_whatever_the_template_starts_with(embedder, template):
-    task = Task(name="t", labels=["card", "card fee"], template=template)
+    task = Task(name="t", classes=["card", "card fee"], template=template)
     texts = {"card": "my new card", "card fee": "the card fee"}
     pairs = [(f"{text} {number}", label) for number in range(3) for label, text in texts.items()]
     predictor = icl.FewShot(f"hf:{GPT2}").fit(labelled_set(task, pairs, embedder))
@@ -188,14 +188,14 @@ def test_a_prefix_label_does_not_win_on_the_longer_ones_probability(embedder):
 
             return [[score(choice.split()) for choice in row] for row in choices]
 
-    labelled = labelled_set(Task(name="t", labels=["card", "card fee"]), [("a", "card")], embedder)
+    labelled = labelled_set(Task(name="t", classes=["card", "card fee"]), [("a", "card")], embedder)
     assert icl.FewShot(MeansCardFee()).fit(labelled).predict(["b"])[0].output == "card fee"
 
 
 @pytest.mark.parametrize("scoring", ["auto", "generate"])
 @pytest.mark.slow
 def test_a_chat_model(embedder, scoring):
-    task = Task(name="t", labels=["fruit", "animal"], instruction="Answer with fruit or animal.")
+    task = Task(name="t", classes=["fruit", "animal"], instruction="Answer with fruit or animal.")
     pairs = [("apple", "fruit"), ("dog", "animal"), ("pear", "fruit"), ("horse", "animal")]
     learner = icl.FewShot(f"hf:{SMOL_CHAT}", chat=True, scoring=scoring, max_new_tokens=4)
     predictions = learner.fit(labelled_set(task, pairs, embedder)).predict(["peach", "cat"])

@@ -29,7 +29,7 @@ from icl.tasks.task import Task
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
 
-TASK = Task(name="t", labels={"billing": "card", "login": "password", "delivery": "parcel"})
+TASK = Task(name="t", classes={"billing": "card", "login": "password", "delivery": "parcel"})
 TEXTS = ["I was charged twice", "Where is my parcel? It has been two weeks since the order.", "Help"]
 QUICK = {"learning_rate": 0.005, "min_steps": 60}
 
@@ -47,7 +47,7 @@ def fit(spec, shown, task=TASK, seed=0, **settings):
 
 
 def keywords(rows=18):
-    labels, fillers = list(TASK.labels), [text[:25] for text, _ in support_rows()]
+    labels, fillers = list(TASK.classes), [text[:25] for text, _ in support_rows()]
     cues = ["money money", "account account", "late late"]
     return demonstrations([(f"{cues[n % 3]} {fillers[n]}", labels[n % 3]) for n in range(rows)])
 
@@ -118,7 +118,7 @@ def test_a_padded_batch_gives_equations_3_and_4_of_each_input_alone(tiny_masked,
     trainer = trainer_of(name, settings)
     network = trainer.untrained()
     reading = ModelRunner(network, torch.device("cpu"), mixed_precision=False).read(encode(trainer))
-    words = [tokenizer.encode(f" {word}", add_special_tokens=False) for word in TASK.labels.values()]
+    words = [tokenizer.encode(f" {word}", add_special_tokens=False) for word in TASK.classes.values()]
     for row, text in enumerate(TEXTS):
         context = network.encoder(torch.tensor([tokenizer.encode(text)])).last_hidden_state[0, 0]
         embedded = network.model.get_input_embeddings()(
@@ -174,7 +174,7 @@ def test_skipping_the_padding_changes_no_gradient(tiny_masked, monkeypatch, sett
 
 @pytest.mark.parametrize("settings", [FineTuning(), SoftPrompting()], ids=["head", "prompt"])
 def test_mixed_precision_leaves_large_logits_apart(tiny_masked, settings):
-    trainer = trainer_of(tiny_masked(), settings, Task(name="t", labels=["card", "parcel"]))
+    trainer = trainer_of(tiny_masked(), settings, Task(name="t", classes=["card", "parcel"]))
     network, items = trainer.untrained(), encode(trainer, [text for text, _ in support_rows()[:40]])
     (network.model.lm_head if settings.predicts_at_mask else network.head[-1]).bias.data += 20
     exact, mixed = (
@@ -244,7 +244,7 @@ def test_a_word_of_two_tokens_can_beat_each_token_and_their_other_order():
 @pytest.mark.slow
 def test_the_head_takes_pairs_and_any_number_of_choices(tiny_masked, kind):
     fillers = [text[:20] for text, _ in support_rows()]
-    pairs = Task(name="t", inputs=["first", "second"], labels=TASK.labels)
+    pairs = Task(name="t", inputs=["first", "second"], classes=TASK.classes)
     shown = [
         Demonstration(Example("", {"first": fillers[-n], "second": one.example.text}), one.output)
         for n, one in enumerate(keywords(rows=45))

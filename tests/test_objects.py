@@ -45,7 +45,7 @@ def create(tmp_path):
     names = iter(range(99))
 
     def make(pool=ROWS, **options):
-        options = {"labels": CLASSES, "embedder": WordHash()} | options
+        options = {"classes": CLASSES, "embedder": WordHash()} | options
         return icl.Bank.create(tmp_path / f"bank{next(names)}", pool, **options)
 
     return make
@@ -186,7 +186,7 @@ def test_cells_in_memory_are_read_as_those_of_json_lines(tmp_path, rows):
 def test_lists_in_cells_are_choices(create):
     frame = pd.DataFrame({"text": ["Two?"], "options": [np.array(["1", "2"])], "label": ["2"]})
     task = {"inputs": ["text", "options"], "choices": "options"}
-    bank = create(frame, task=task, labels=None, label_column="label")
+    bank = create(frame, task=task, classes=None, label_column="label")
     assert "A. 1\nB. 2\nThe letter of the best choice: B" in bank.prompter().text(frame.iloc[0])
 
 
@@ -284,7 +284,7 @@ def test_a_banks_selecting_learner_gets_the_rounds_seed(create):
 
 def test_numpy_numbers_count_as_numbers(create):
     frame = pd.DataFrame({"id": range(60), "text": TEXTS, "label": [1, 2, None] * 20})
-    banks = create(frame, labels=frame["label"].unique()), create(frame, labels=["1", "2"])
+    banks = create(frame, classes=frame["label"].unique()), create(frame, classes=["1", "2"])
     for bank, (whole, real) in zip(banks, [(np.int64, np.float32), (int, float)], strict=True):
         bank.select(whole(3), "fast-votek", k=whole(5), rho=real(2.5), seed=whole(1))
         bank.label({whole(bank.pending[0].id): whole(2)})
@@ -304,7 +304,7 @@ def test_numpy_numbers_count_as_numbers(create):
 def study(tmp_path):
     rows = [{"text": text, "label": label} for text, label in support_rows()[:100]]
     data = {"train": pd.DataFrame(rows[:80]), "test": datasets.Dataset.from_list(rows[80:])}
-    keys = {"task": icl.Task(labels=CLASSES), "data": data, "embedder": WordHash(), "models": ["knn"]}
+    keys = {"task": icl.Task(classes=CLASSES), "data": data, "embedder": WordHash(), "models": ["knn"]}
     keys |= {"methods": ["random"], "budgets": [6], "seeds": [0]}
     return lambda **changes: icl.run(keys | changes, tmp_path / "run", progress=False)
 
@@ -317,7 +317,7 @@ def test_a_dict_with_tables_gives_what_its_file_gives(study, tmp_path):
     rows = pd.DataFrame(support_rows()[:100], columns=["text", "label"])
     rows[:80].to_csv(tmp_path / "train.csv")
     rows[80:].to_csv(tmp_path / "test.csv")
-    (tmp_path / "task.yaml").write_text(json.dumps({"labels": CLASSES}))
+    (tmp_path / "task.yaml").write_text(json.dumps({"classes": CLASSES}))
     keys = {"task": "task.yaml", "data": {"train": "train.csv", "test": "test.csv"}, "seeds": [0, 1]}
     keys |= {"embedder": "toy_parts:WordHash", "methods": ["random", {"name": "fast-votek", "k": 5}]}
     (tmp_path / "study.yaml").write_text(json.dumps(keys | {"budgets": [6, 12], "models": ["knn"]}))
@@ -377,8 +377,8 @@ def test_a_model_object_on_a_server_is_forecast_and_capped_like_a_spec(tmp_path)
     with FaultyServer() as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         learner = icl.FewShot("openai:mock", base_url=server.url, price={"input": 100, "output": 100})
-        keys = {"task": {"labels": CLASSES}, "data": {"train": [row for row in ROWS if row["label"]]}}
-        keys |= {"split": "random", "budgets": [0], "embedder": WordHash(), "models": [learner]}
+        keys = {"task": {"classes": CLASSES}, "data": {"train": [row for row in ROWS if row["label"]]}}
+        keys |= {"test_share": 0.25, "budgets": [0], "embedder": WordHash(), "models": [learner]}
         (row,) = icl.forecast(keys, tmp_path / "run", progress=False).models
         assert (row["model"], row["requests"]) == ("openai:mock", 10)
         probes = len(server.requests)
@@ -417,7 +417,7 @@ class Page(HTMLParser):
 
 def test_results_show_as_tables_in_which_text_stays_text(create):
     hostile = "<script>alert(1)</script> & <b>"
-    bank = create([hostile, *TEXTS[:2]], labels=[hostile, "other"])
+    bank = create([hostile, *TEXTS[:2]], classes=[hostile, "other"])
     picked = bank.select(3)
     pending = bank.pending
     bank.label({example.id: hostile for example in pending})
@@ -432,6 +432,6 @@ def test_results_show_as_tables_in_which_text_stays_text(create):
 
 
 def test_a_task_object_reports_mistakes_like_a_file():
-    with pytest.raises(icl.IclError, match=r"lables: unknown key\. Did you mean 'labels'"):
+    with pytest.raises(icl.IclError, match=r"lables: unknown key\. Did you mean 'classes'"):
         icl.Task(lables=["a", "b"])
-    assert icl.Task(labels=np.array([0, 1])).labels == {"0": "0", "1": "1"}
+    assert icl.Task(classes=np.array([0, 1])).classes == {"0": "0", "1": "1"}

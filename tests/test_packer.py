@@ -12,7 +12,7 @@ from icl.prompts.render import Renderer
 from icl.tasks.task import Task
 
 LABELS = ["yes", "very good", "Antidisestablishment fee"]
-TASK = Task(name="t", labels=LABELS, instruction="Sort these.", template="In: {{ text }}\nOut:")
+TASK = Task(name="t", classes=LABELS, instruction="Sort these.", template="In: {{ text }}\nOut:")
 PIECES = ["word", " ", "\n", "  ", ".", ":", "é", "你好", "🙂", "<|endoftext|>", "<|im_end|>", "12", " the"]
 texts = st.lists(st.sampled_from(PIECES), min_size=1, max_size=14).map("".join)
 tokenizer_of = cache(Tokenizer)

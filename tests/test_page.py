@@ -73,7 +73,7 @@ def labels(bank):
 def test_labelling_skipping_and_undoing_from_the_keyboard(tmp_path, visit):
     rows = [(f"m{n}", text, f"day {n}") for n, text in enumerate(list(GOLD)[:40])]
     classes = [*CLASSES, *(f"card_topic_{first}{second}" for first in "abcdefghi" for second in "abcdefgh")]
-    bank = light_bank(tmp_path, rows, ("id", "text", "when"), keep=["when"], labels=classes)
+    bank = light_bank(tmp_path, rows, ("id", "text", "when"), keep=["when"], classes=classes)
     with served(bank, "--holdout-share", "0") as server:
         page = visit(server)
         _, text, when = rows[int(current_id(page)[1:])]
@@ -149,7 +149,7 @@ def test_nothing_is_lost_or_doubled_when_the_server_goes_away(tmp_path, visit):
 
 def test_classes_are_added_renamed_and_merged_and_markup_stays_text(tmp_path, visit):
     rows = [(f"{MARKUP}{n}", f"{MARKUP} {text}", MARKUP) for n, text in enumerate(list(GOLD)[:30])]
-    bank = light_bank(tmp_path, rows, ("id", "text", MARKUP), keep=[MARKUP], labels=None, open_classes=True)
+    bank = light_bank(tmp_path, rows, ("id", "text", MARKUP), keep=[MARKUP], classes=None, open_classes=True)
 
     def add_class(name):
         current_id(page)
@@ -260,15 +260,15 @@ SCHEMA = {
     [
         ({"multi_label": True}, None, "log\n12\n", None),
         ({"multi_label": True}, None, "\n", []),
-        ({"labels": None, "schema": SCHEMA}, "many\n", "4\td\n", {"people": 4, "meal": "dinner"}),
+        ({"classes": None, "schema": SCHEMA}, "many\n", "4\td\n", {"people": 4, "meal": "dinner"}),
         (
-            {"labels": None, "schema": {"type": "object", "properties": {"dishes": {"type": "array"}}}},
+            {"classes": None, "schema": {"type": "object", "properties": {"dishes": {"type": "array"}}}},
             '{"dishes": 1}\n',
             '{"dishes": ["soup"]}\n',
             {"dishes": ["soup"]},
         ),
-        ({"labels": None}, "\n", "Any words\n", "Any words"),
-        ({"labels": ["0", "1", "2"]}, None, "1\n", "1"),
+        ({"classes": None}, "\n", "Any words\n", "Any words"),
+        ({"classes": ["0", "1", "2"]}, None, "1\n", "1"),
     ],
     ids=["tags", "no tags", "fields", "json", "text", "digits"],
 )
@@ -289,7 +289,9 @@ def test_each_kind_of_output(tmp_path, visit, task, refused, typed, label):
 
 def test_a_choice_among_a_rows_own_options_to_the_end_of_the_pool(tmp_path, visit):
     task = {"inputs": ["q", "a", "b"], "choices": ["a", "b"]}
-    bank = light_bank(tmp_path, [("Wet?", "rain", "sun")], ("q", "a", "b"), text=None, labels=None, task=task)
+    bank = light_bank(
+        tmp_path, [("Wet?", "rain", "sun")], ("q", "a", "b"), text=None, classes=None, task=task
+    )
     with served(bank) as server:
         page = visit(server)
         move_on(page, "2")
@@ -311,7 +313,7 @@ def test_a_double_click_labels_one_text(tmp_path, visit):
 
 
 def test_typed_words_survive_an_undo_and_another_view(tmp_path, visit):
-    bank = light_bank(tmp_path, labels=None)
+    bank = light_bank(tmp_path, classes=None)
     with served(bank) as server:
         page = visit(server)
         move_on(page, typed="A typo\n")

@@ -149,4 +149,4 @@ def test_a_suggestion_spoils_no_agreement_and_a_stale_view_renames_no_other_clas
             server.api("class", name="cancel", new_name="billing", description="", is_confirmed=True)
         stale = {"name": "cancel", "new_name": "ending", "description": ""}
         assert server.client.post("/api/class", json=stale).status_code == 422
-    assert "billing" in bank.task.labels
+    assert "billing" in bank.task.classes

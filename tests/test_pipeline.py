@@ -17,7 +17,7 @@ from sklearn.metrics.pairwise import cosine_similarity
 import icl
 from icl.learners.embedding import NearestNeighbours
 from icl.learners.inference_options import ALL_OFF, InferenceOptions
-from icl.learners.predictor import predict_heaviest
+from icl.learners.predictor import predict_argmax
 from icl.learners.wrappers import adjusted, matching_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
@@ -80,21 +80,21 @@ def calibrated(labelled, probabilities_of):
         def answer(self, queries, left_out):
             rows = (probabilities_of(query.text) for query in queries)
             refusal = icl.Prediction(None, "refused")
-            return [refusal if row is None else predict_heaviest(self.task.labels, row) for row in rows]
+            return [refusal if row is None else predict_argmax(self.task.classes, row) for row in rows]
 
     return adjusted(Given(labelled), labelled, InferenceOptions(calibrate=True)).answer
 
 
 def test_a_class_that_a_server_never_lists_does_not_take_over(labelled):
     rare, query = labelled.demonstrations[0].output, labelled.task.example("a query")
-    listed = np.array([label != rare for label in labelled.task.labels]) * np.array([50.0] + [1] * 7)
+    listed = np.array([label != rare for label in labelled.task.classes]) * np.array([50.0] + [1] * 7)
     adjust = calibrated(labelled, lambda text: listed + 1e-9 * (text == query.text))
     assert 0 < adjust([query], [None])[0].probabilities[rare] < 0.3
 
 
 def test_refused_inputs_are_left_out_of_the_target_too(labelled):
     voter = NearestNeighbours().fit(labelled)
-    first = next(iter(labelled.task.labels))
+    first = next(iter(labelled.task.classes))
     kept = [one for one in labelled.pool.calibration_inputs if GOLD[one.text] == first]
     adjust = calibrated(labelled, lambda text: np.ones(8) if GOLD[text] == first else None)
     with pytest.warns(icl.Notice, match=f"for {len(kept)} of calibrate's 64"):
@@ -149,7 +149,7 @@ def test_smooth_retrieves_and_votes_by_smoothed_cosines(model, labelled):
     raw = space.embed([*map(labelled.task.example, QUERIES), *(one.example for one in shown)])
     mixed = (1 - share) * raw + share * labelled.pool.smoother(raw)
     cosines = cosine_similarity(mixed[: len(QUERIES)], mixed[len(QUERIES) :])
-    marks = np.array([[one.output == label for label in labelled.task.labels] for one in shown])
+    marks = np.array([[one.output == label for label in labelled.task.classes] for one in shown])
     votes = table(NearestNeighbours(smooth=True).fit(labelled))
     assert votes == pytest.approx(normalised(np.exp(cosines / 0.07 / (1 + share)) @ marks), abs=1e-4)
 
@@ -233,7 +233,7 @@ def test_a_format_2_bank_keeps_its_pipeline_and_its_answers_without_its_pool(tmp
 
 
 def test_a_bank_of_free_text_stays_plain(tmp_path):
-    assert make_bank(tmp_path, labels=None).pipeline == ALL_OFF
+    assert make_bank(tmp_path, classes=None).pipeline == ALL_OFF
 
 
 @pytest.mark.parametrize(("pattern", "setting"), [("anchors-*", "smooth"), ("inputs-*", "calibrate")])

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 import icl
 from icl.data.spreadsheet import _as_spreadsheet_text, from_spreadsheet_text
 from icl.data.tables import read_rows
-from icl.prompts.render import Renderer
 from icl.embedding.model_files import ModelFiles
+from icl.prompts.render import Renderer
 from icl.tasks.loading import load_task
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
@@ -26,7 +26,7 @@ CLASSES = ["billing", "login"]
 @pytest.fixture
 def create(tmp_path):
     def make(pool, **settings):
-        settings = {"text": "text", "labels": CLASSES, "embedder": "toy_parts:WordHash"} | settings
+        settings = {"text": "text", "classes": CLASSES, "embedder": "toy_parts:WordHash"} | settings
         return icl.Bank.create(tmp_path / f"bank{len(list(tmp_path.glob('bank*')))}", pool, **settings)
 
     return make
@@ -123,7 +123,7 @@ def test_another_encoding_is_named_and_never_guessed(save, create, encoding, nam
     bank.label(path, encoding=encoding)
     assert labels_of(bank) == {"Café": "login", "über": "billing"}
     assert [row["text"] for row in bank.predict_rows(path, "knn", encoding=encoding)] == ["Café", "über"]
-    study = {"task": {"labels": CLASSES}, "data": {"train": path, "test": path, "encoding": encoding}}
+    study = {"task": {"classes": CLASSES}, "data": {"train": path, "test": path, "encoding": encoding}}
     assert icl.forecast(
         study | {"models": ["knn"], "budgets": [1], "embedder": "toy_parts:WordHash"}, path.parent / "o"
     ).labels
@@ -134,7 +134,7 @@ def test_another_encoding_is_named_and_never_guessed(save, create, encoding, nam
 @pytest.mark.parametrize("classes", [["yes", "no"], ["No", "Yes"], ["true", "false"], ["ja", "nein"]])
 @pytest.mark.parametrize("cells", [("1", "0"), ("1.0", "0.0"), ("TRUE", "FALSE")])
 def test_one_is_yes_in_whichever_order(create, classes, cells):
-    bank = create({"text": TEXTS[:2], "label": cells}, labels=classes, label_column="label")
+    bank = create({"text": TEXTS[:2], "label": cells}, classes=classes, label_column="label")
     assert [label.lower()[0] in "ytj" for label in labels_of(bank).values()] == [True, False]
 
 
@@ -142,9 +142,10 @@ def test_one_is_yes_in_whichever_order(create, classes, cells):
 def test_numbers_that_go_against_their_usual_meaning_are_refused(create, classes):
     pool = {"text": TEXTS[:2], "label": [1, 0]}
     with pytest.raises(icl.IclError, match=f"usually means {classes[0]!r}"):
-        create(pool, labels=classes, label_column="label")
+        create(pool, classes=classes, label_column="label")
     assert (
-        labels_of(create(pool, labels=[classes[1], classes[0]], label_column="label"))[TEXTS[0]] == classes[0]
+        labels_of(create(pool, classes=[classes[1], classes[0]], label_column="label"))[TEXTS[0]]
+        == classes[0]
     )
 
 
@@ -154,12 +155,14 @@ def test_minus_one_is_no_label_unless_it_may_be_a_class(create, save, run):
     )
     assert (
         len(
-            create({"text": TEXTS[:2], "label": [-1, 1]}, labels=[-1, 1], label_column="label").demonstrations
+            create(
+                {"text": TEXTS[:2], "label": [-1, 1]}, classes=[-1, 1], label_column="label"
+            ).demonstrations
         )
         == 2
     )
     with pytest.raises(icl.IclError, match="-1 may be a class"):
-        create({"text": TEXTS[:2], "label": [-1, 1]}, labels=["yes", "no"])
+        create({"text": TEXTS[:2], "label": [-1, 1]}, classes=["yes", "no"])
     rows = [
         {"text": text, "label": -1 if number % 2 else label}
         for number, (text, label) in enumerate(support_rows()[:40])
@@ -170,7 +173,7 @@ def test_minus_one_is_no_label_unless_it_may_be_a_class(create, save, run):
 
 def test_a_local_data_set_keeps_na_and_leading_zeros(save, create, tmp_path):
     save("set/train.csv", "text,label\nNone,NA\n007,None\n")
-    bank = create(f"hf:{tmp_path / 'set'}", labels=["NA", "None"], label_column="label")
+    bank = create(f"hf:{tmp_path / 'set'}", classes=["NA", "None"], label_column="label")
     assert labels_of(bank) == {"None": "NA", "007": "None"}
 
 
@@ -260,7 +263,9 @@ def test_our_exports_come_back_as_they_were_and_held_out(create, tmp_path, kind)
 
 
 def test_a_sheet_may_use_the_tasks_column_and_errors_count_rows_as_a_spreadsheet_does(create, tmp_path):
-    bank = create(["two\nlines", *TEXTS], task={"labels": CLASSES, "output": "queue"}, text=None, labels=None)
+    bank = create(
+        ["two\nlines", *TEXTS], task={"classes": CLASSES, "output": "queue"}, text=None, classes=None
+    )
     rows = [["two\nlines", "login"], [], [TEXTS[0], "biling"]]
     with pytest.raises(icl.IclError, match="row 4: 'biling'"):
         bank.label(write_table(tmp_path / "s.csv", ["Text", "Queue"], rows))
@@ -356,7 +361,7 @@ def test_a_model_that_generates_is_told_the_classes_that_an_instruction_omits():
     def opening(task, generating=True):
         return Renderer(task, generating=generating).render([], task.placeholder).partition("\n\n")[0]
 
-    task = icl.Task(labels=["bill", "login"], instruction="Sort billing and login mail.")
+    task = icl.Task(classes=["bill", "login"], instruction="Sort billing and login mail.")
     assert opening(task) == f"{task.instruction}\nAnswer with one of these labels: bill, login."
     assert opening(task, generating=False) == task.instruction
     assert opening(task.updated(instruction="Bill or login?")) == "Bill or login?"

@@ -24,14 +24,14 @@ ROWS = [
     for n, (text, label) in enumerate(random.Random(0).sample(support_rows(), len(support_rows())))
 ]
 LABELS = sorted({row["label"] for row in ROWS})
-TASK = {"name": "support", "inputs": ["text"], "output": "label", "labels": LABELS}
+TASK = {"name": "support", "inputs": ["text"], "output": "label", "classes": LABELS}
 
 
 def study(**keys):
     return {
         "task": TASK,
         "data": {"train": ROWS},
-        "split": {"test_share": 0.5},
+        "test_share": 0.5,
         "embedder": WordHash(),
         "pool_size": 40,
         "methods": ["random", "mfl"],

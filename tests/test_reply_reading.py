@@ -13,13 +13,13 @@ from icl.prompts.parsing import parse_reply
 
 #: Model-written replies in 13 languages, each with the label that its writer meant.
 TABLE = list(map(json.loads, (Path(__file__).parent / "fixtures" / "replies.jsonl").open(encoding="utf-8")))
-TASK = icl.Task(labels=["billing", "login", "lost_card", "lost", "垃圾"])
+TASK = icl.Task(classes=["billing", "login", "lost_card", "lost", "垃圾"])
 QUIZ = icl.Task(inputs=["question", "options"], choices="options")
 QUESTION = QUIZ.example({"question": "How many legs has a cat?", "options": ["three", "four", "five"]})
 
 
 def test_no_reply_of_the_table_gives_a_wrong_label_and_most_are_read():
-    read = [(row, parse_reply(icl.Task(labels=row["labels"]), row["reply"])) for row in TABLE]
+    read = [(row, parse_reply(icl.Task(classes=row["labels"]), row["reply"])) for row in TABLE]
     assert [row for row, label in read if label not in (None, row["label"])] == []
     assert sum(label is not None for _, label in read) > 0.55 * sum(row["label"] is not None for row in TABLE)
 
@@ -160,10 +160,10 @@ def test_a_choice_is_its_stated_letter(reply, choice):
 @given(st.lists(st.text(min_size=1, max_size=8), min_size=2, max_size=4))
 def test_any_label_is_read_when_it_is_the_whole_reply(names):
     try:
-        task = icl.Task(labels=[name.strip() for name in names])
+        task = icl.Task(classes=[name.strip() for name in names])
     except icl.IclError:
         return
-    assert [parse_reply(task, label) for label in task.labels] == list(task.labels)
+    assert [parse_reply(task, label) for label in task.classes] == list(task.classes)
 
 
 @pytest.mark.parametrize(

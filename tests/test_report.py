@@ -32,10 +32,10 @@ from sklearn.metrics import f1_score
 
 import icl
 from icl.core.records import Prediction
+from icl.embedding.pool import TextPool
 from icl.eval.diagnostics import Diagnostics
 from icl.eval.report.markup import to_latex, to_markdown
 from icl.eval.report.tables import Table
-from icl.embedding.pool import TextPool
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 
@@ -84,7 +84,12 @@ def test_the_page_loads_nothing_and_shows_data_as_text(run, tiny, tmp_path):
     write_table(tmp_path / "a.csv", ["text", "label", "kind"], rows)
     models = [tiny(HOSTILE, max_context=200)]
     results = run(
-        data={"train": "a.csv"}, split="random", groups="kind", models=models, seeds=[0, 1], budgets=[0, 4, 8]
+        data={"train": "a.csv"},
+        test_share=0.25,
+        groups="kind",
+        models=models,
+        seeds=[0, 1],
+        budgets=[0, 4, 8],
     )
     page, requests = browse(results.folder / "report/index.html", tmp_path)
     assert (requests, "script" in page.tags, page.tags.count("img")) == (set(), False, 1)
@@ -241,7 +246,7 @@ def test_each_retrieval_mode_has_a_line_style_of_its_own(tmp_path):
 def test_diagnostics_follow_their_formulas(embedder, support):
     rows, picks = support_rows()[:50], [3, 7, 20, 41]
     pool = TextPool([support.example(text) for text, _ in rows], embedder)
-    labels = list(support.labels)
+    labels = list(support.classes)
     shown = demonstrations((text, labels[row % 3]) for row, (text, _) in enumerate(rows))
     queries = [support.example(text) for text, _ in support_rows("test")[:9]]
     own = np.random.default_rng(0).dirichlet(np.ones(8), 8)

@@ -30,7 +30,7 @@ from icl.retrieval.retrievers.rerank import DEFAULT_CROSS_ENCODER
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 ROWS = support_rows()[:40]
 DEMOS, QUERIES = demonstrations(ROWS), [row.example for row in demonstrations(support_rows("test")[:4])]
-TASK = icl.Task(labels=CLASSES)
+TASK = icl.Task(classes=CLASSES)
 
 
 def embed(examples):
@@ -170,7 +170,7 @@ def bank(tmp_path_factory):
     return icl.Bank.create(
         tmp_path_factory.mktemp("bank"),
         rows,
-        labels=CLASSES,
+        classes=CLASSES,
         label_column="label",
         embedder="toy_parts:WordHash",
     )

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 import icl
 from icl.core import arrays
 from icl.core.cache import cache_folder
-from icl.learners.predictor import Predictor
 from icl.embedding import approximate, embedder, graph
 from icl.embedding.approximate import approximate_neighbours, cpu_search, torch_search
 from icl.embedding.embedder import Embedder
 from icl.embedding.geometry import centre, pool_mean
+from icl.learners.predictor import Predictor
 from icl.selection import coverage
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")

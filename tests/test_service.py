@@ -163,7 +163,7 @@ def test_a_shipped_copy_needs_its_token_and_no_pool_and_changes_nothing(shipped,
 
 
 def test_new_labels_are_picked_up_and_a_damaged_log_keeps_the_last_model(tmp_path):
-    bank = light_bank(tmp_path, labels=None, open_classes=True)
+    bank = light_bank(tmp_path, classes=None, open_classes=True)
     with served(bank) as server:
         assert server.client.get("/healthz").status_code == 503
         assert "class" in server.client.post("/predict", json={"queries": ["a"]}).json()["detail"]

@@ -153,12 +153,14 @@ def tickets(tmp_path):
 @pytest.mark.slow
 def test_a_split_by_a_column_keeps_its_domains_out_of_the_pool(tickets, run):
     results = run(
-        data=tickets, split={"by": "channel", "held_out": "CHAT"}, test_size=400, budgets=[400], pool_size=400
+        data=tickets, shift={"by": "channel", "held_out": "CHAT"}, test_size=400, budgets=[400], pool_size=400
     )
-    random, domain = ({int(row["id"]) for row in stored_test(results, name)} for name in ("random", "domain"))
+    random, domain = (
+        {int(row["id"]) for row in stored_test(results, name)} for name in ("in-domain", "out-of-domain")
+    )
     assert domain == {n + 1 for n in range(400) if n % 5 in (1, 2)}
     assert sorted([*picked_ids(results), *random, *domain]) == list(range(1, 401))
-    assert {row["group"] for row in results.groups if row["test_set"] == "random"} == {
+    assert {row["group"] for row in results.groups if row["test_set"] == "in-domain"} == {
         "mail",
         "phone",
         "shop",
@@ -166,7 +168,7 @@ def test_a_split_by_a_column_keeps_its_domains_out_of_the_pool(tickets, run):
 
 
 def test_a_run_says_what_the_split_left_and_what_it_leaves_out(tickets, write_study, tmp_path, capsys):
-    study = write_study(data=tickets, split={"by": "channel", "held_out": "chat"}, budgets=[0, 12])
+    study = write_study(data=tickets, shift={"by": "channel", "held_out": "chat"}, budgets=[0, 12])
     with pytest.warns(icl.Notice, match="The budget 0 is left out"):
         icl.forecast(study, tmp_path / "out")
     said = capsys.readouterr().err
@@ -176,30 +178,32 @@ def test_a_run_says_what_the_split_left_and_what_it_leaves_out(tickets, write_st
 
 @pytest.mark.slow
 def test_domains_are_drawn_if_none_is_named(comments, tickets, run):
-    results = run(data=tickets, split={"by": "channel"})
+    results = run(data=tickets, shift={"by": "channel"})
     held = json.loads((results.folder / "run.json").read_text())["held_out"]
-    assert {row["group"] for row in results.groups if row["test_set"] == "domain"} == set(held) != set()
+    assert (
+        {row["group"] for row in results.groups if row["test_set"] == "out-of-domain"} == set(held) != set()
+    )
     results = run(
         "wilds",
         task="civilcomments",
         data={"train": str(comments)},
-        split={"by": "identities", "held_out": "male"},
+        shift={"by": "identities", "held_out": "male"},
     )
     assert all((number - 1) % 5 for number in picked_ids(results))
-    assert all((int(row["id"]) - 1) % 5 == 0 for row in stored_test(results, "domain"))
+    assert all((int(row["id"]) - 1) % 5 == 0 for row in stored_test(results, "out-of-domain"))
 
 
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
         ({}, "name a `test` set, or add `test_share: 0.25`"),
-        ({"split": "channel"}, r"\{by: COLUMN\}"),
-        ({"split": {"by": "region"}}, "no column 'region'"),
-        ({"split": {"by": "identities"}}, "has no identities"),
-        ({"split": {"by": "channel", "held_out": ["fone"]}}, "Did you mean 'phone'"),
-        ({"split": {"by": "channel", "held_out": ["mail", "chat", "phone", "shop"]}}, "no row for the pool"),
-        ({"split": "random", "identities": ["channel"]}, "line 2: the column 'channel' holds 'mail'"),
-        ({"split": "random", "metrics": ["p10_accuracy"]}, "this study has no p10_accuracy"),
+        ({"shift": "channel"}, "shift: Input should be a"),
+        ({"shift": {"by": "region"}}, "no column 'region'"),
+        ({"shift": {"by": "identities"}}, "has no identities"),
+        ({"shift": {"by": "channel", "held_out": ["fone"]}}, "Did you mean 'phone'"),
+        ({"shift": {"by": "channel", "held_out": ["mail", "chat", "phone", "shop"]}}, "no row for the pool"),
+        ({"test_share": 0.25, "identities": ["channel"]}, "line 2: the column 'channel' holds 'mail'"),
+        ({"test_share": 0.25, "metrics": ["p10_accuracy"]}, "this study has no p10_accuracy"),
     ],
 )
 def test_a_wrong_split_is_refused(tickets, run, keys, message):
@@ -211,6 +215,6 @@ def test_a_year_is_one_domain_however_it_is_spelt(run, tmp_path):
     rows = [(*row, ("2018", "2018.0", "2019")[n % 3]) for n, row in enumerate(support_rows()[:90])]
     write_table(tmp_path / "t.csv", ["text", "label", "year"], rows)
     data = {"train": "t.csv", "test": str(TEST_CSV)}
-    results = run(data=data, split={"by": "year", "held_out": 2018})
+    results = run(data=data, shift={"by": "year", "held_out": 2018})
     assert {number % 3 for number in picked_ids(results)} == {0}
-    assert {cell["test_set"] for cell in results.cells} == {"random", "domain", "test"}
+    assert {cell["test_set"] for cell in results.cells} == {"in-domain", "out-of-domain", "test"}

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from sklearn.metrics import pairwise_distances
 
 import icl
-from icl.learners.predictor import ModelOutputs
 from icl.embedding.pool import Pool
+from icl.learners.predictor import ModelOutputs
 from icl.selection.active import round_rng
 from icl.selection.clusters import k_means
 from icl.selection.loop import propose
@@ -95,7 +95,7 @@ def test_k_means_gives_a_fixed_point_of_lloyds_steps(table):
         {},
         {"support": 5},
         {"scale": False},
-        {"calibrate": False},
+        {"correct_prior": False},
         {"cluster": False},
         {"uncertainty_weight": 0},
         {"uncertainty_weight": 0.5, "neighbours": 3},
@@ -108,7 +108,7 @@ def test_promptal_is_equations_7_to_9(table, settings):
     h = {"first-token": table.first, "embedder": table.pool.vectors}.get(settings.get("features"), table.h)
     p = naive_calibration(table.p, table.rest, settings.get("support", 100))
     weight, k = settings.get("uncertainty_weight", 0.9), settings.get("neighbours", 10)
-    u = {row: entropy(p[row] if settings.get("calibrate", True) else table.p[row]) for row in table.rest}
+    u = {row: entropy(p[row] if settings.get("correct_prior", True) else table.p[row]) for row in table.rest}
     d = {row: sum(sorted(math.dist(h[row], h[j]) for j in table.known)[:k]) / k for row in table.rest}
 
     def joint(rows):

@@ -21,9 +21,9 @@ from transformers import AutoModelForCausalLM
 import icl
 from icl.core.cache import Cache
 from icl.core.identity import class_identity
+from icl.embedding import pool
 from icl.eval import worker
 from icl.eval.stages import select
-from icl.embedding import pool
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 

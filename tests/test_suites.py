@@ -29,7 +29,7 @@ def entry(name, **overrides):
 def suite(**keys):
     return {
         "tasks": [entry("one"), entry("two", test_size=24), entry("three", pool_size=30)],
-        "split": {"test_share": 0.5},
+        "test_share": 0.5,
         "embedder": WordHash(),
         "pool_size": 40,
         "methods": ["random", "mfl", "diversity"],
@@ -181,7 +181,9 @@ def test_tasks_with_the_same_pools_are_not_independent(run):
     def with_test_rows(name, rows):
         return {"task": TASK, "as": name, "data": {"train": ROWS[:100], "test": rows}}
 
-    results = run(tasks=[with_test_rows("a", ROWS[100:150]), with_test_rows("b", ROWS[150:200])], split=None)
+    results = run(
+        tasks=[with_test_rows("a", ROWS[100:150]), with_test_rows("b", ROWS[150:200])], test_share=None
+    )
     assert any("a, b share test rows or pools" in warning for warning in results.warnings)
 
 

@@ -19,7 +19,7 @@ from icl.prompts.parsing import parse_reply
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 WORDS = {"refund": "repay", "card": "visa", "late": "overdue", "pin, code": "digits"}
 TAGS = list(WORDS)
-TASK = icl.Task(labels=TAGS, multi_label=True)
+TASK = icl.Task(classes=TAGS, multi_label=True)
 
 
 def make_rows(count, seed):
@@ -43,7 +43,7 @@ def one_hot(lists):
 @pytest.fixture
 def bank(tmp_path):
     return icl.Bank.create(
-        tmp_path / "bank", list(GOLD), labels=TAGS, multi_label=True, embedder="toy_parts:WordHash"
+        tmp_path / "bank", list(GOLD), classes=TAGS, multi_label=True, embedder="toy_parts:WordHash"
     )
 
 
@@ -202,7 +202,7 @@ def test_a_label_that_is_left_out_has_no_effect(bank, model):
 def test_hybrid_predicts_a_tag_from_its_name_alone_also_without_the_pool(tmp_path):
     named = [row["text"].replace("repay", "refund").replace("visa", "card") for row in POOL]
     bank = icl.Bank.create(
-        tmp_path / "b", named, labels=TAGS, multi_label=True, embedder="toy_parts:WordHash"
+        tmp_path / "b", named, classes=TAGS, multi_label=True, embedder="toy_parts:WordHash"
     )
     for file in bank.path.glob("pool-*"):
         file.unlink()
@@ -261,7 +261,7 @@ def test_a_studys_scores_are_those_of_scikit_learn(tmp_path, tiny_model, design)
         tmp_path / "train.csv", ["text", "label"], [(text, "; ".join(tags)) for text, tags in GOLD.items()]
     )
     study = {
-        "task": {"labels": TAGS, "multi_label": "true", "max_new_tokens": 24},
+        "task": {"classes": TAGS, "multi_label": "true", "max_new_tokens": 24},
         "data": {"train": str(train), "test": TEST[:16]},
         "embedder": WordHash(),
         "methods": ["adaptive"],
@@ -306,7 +306,7 @@ def test_a_studys_scores_are_those_of_scikit_learn(tmp_path, tiny_model, design)
         (lambda bank: bank.predictor("hybrid", llm="knn"), "llm takes a language model"),
         (lambda bank: bank.select(2, "entropy", model="hybrid"), "use adaptive, votek or least-confidence"),
         (lambda bank: icl.Task(multi_label=True), "needs `classes`"),
-        (lambda bank: icl.Task(labels=TAGS, multi_label=True, schema={}), "do not go together"),
+        (lambda bank: icl.Task(classes=TAGS, multi_label=True, schema={}), "do not go together"),
     ],
 )
 def test_what_cannot_work_with_tags_says_so(bank, call, message):

@@ -186,7 +186,7 @@ def test_a_reply_is_read_without_its_wrapping(name, reply, output):
 
 
 def test_a_gold_output_keeps_its_meaning():
-    assert read_label(Task(name="t", labels=["yes", "no"], threshold=0.5), "yes", "here") == "yes"
+    assert read_label(Task(name="t", classes=["yes", "no"], threshold=0.5), "yes", "here") == "yes"
     question = Task(**QUIZ).example({"q": "?", "a": "CO", "b": "Co", "c": ""})
     assert read_label(Task(**QUIZ), "CO", "here", question) == "CO"
     cells = {"[1969]": '["1969"]', "[sic] it": '["[sic] it"]'}

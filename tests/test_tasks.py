@@ -31,14 +31,14 @@ def test_a_cell_names_a_label_by_position_name_or_word(name, cell, label):
 
 
 def test_yaml_labels_stay_the_strings_they_are(tmp_path):
-    task = task_from(tmp_path, "labels: [yes, no, NA, None, null, 007, 1.0, 1]")
+    task = task_from(tmp_path, "classes: [yes, no, NA, None, null, 007, 1.0, 1]")
     labels = ["yes", "no", "NA", "None", "null", "007", "1.0", "1"]
-    assert list(task.labels) == labels
+    assert list(task.classes) == labels
     assert [read_label(task, label, "here") for label in labels] == labels
 
 
 def test_numbers_are_not_positions_when_labels_are_numbers():
-    task = Task(name="stars", labels=["1", "2", "3"])
+    task = Task(name="stars", classes=["1", "2", "3"])
     assert read_label(task, "1", "here") == "1"
     with pytest.raises(icl.IclError, match="line 4: '0' is not a label"):
         read_label(task, "0", "line 4")
@@ -57,7 +57,7 @@ def test_text_stays_text(text, template):
 
 
 def test_chat_prompts_alternate_turns():
-    task = Task(name="t", labels={"P": "good", "N": "bad"}, instruction="Judge.")
+    task = Task(name="t", classes={"P": "good", "N": "bad"}, instruction="Judge.")
     assert Renderer(task, chat=True).render(demonstrations([("fine", "P")]), task.example("dull")) == [
         {"role": "user", "content": "Judge.\n\nText: fine\nLabel:"},
         {"role": "assistant", "content": "good"},
@@ -74,16 +74,16 @@ def test_a_column_whose_name_is_not_a_word(tmp_path):
     ("text", "message"),
     [
         ("lables: [a, b]", "lables: unknown key"),
-        ("labels: [a, A]", "letter case"),
-        ("labels: [a, b, a]", "each class once"),
-        ("labels: [a]", "at least two"),
-        ("labels: [a, b]\nlabels: [c, d]", "line 2.*duplicate key"),
+        ("classes: [a, A]", "letter case"),
+        ("classes: [a, b, a]", "each class once"),
+        ("classes: [a]", "at least two"),
+        ("classes: [a, b]\nclasses: [c, d]", "line 2.*duplicate key"),
         ("template: '{{ label }}'", "'label' is not among the inputs"),
         ("template: 'Text: {text}'", "shows no input"),
         ("template: '{{ text '", "unexpected end of template"),
         ("inputs: [text, label]", "gives the answer away"),
         ("inputs: [a, b]\ntemplate: '{{ a }}'", "never shows the input 'b'"),
-        ("labels: [a, b]\nchoices: text", "do not go together"),
+        ("classes: [a, b]\nchoices: text", "do not go together"),
         ("state: text", "needs `unit`"),
         ("threshold: 0.5", "needs two classes"),
         ("shorten: body", "not among the inputs"),
@@ -109,7 +109,7 @@ def test_a_template_cannot_reach_python():
     ],
 )
 def test_a_near_miss_is_never_read_as_a_label(labels, replies):
-    task = Task(name="t", labels=labels.split(","))
+    task = Task(name="t", classes=labels.split(","))
     assert {reply: parse_reply(task, reply) for reply in replies} == replies
 
 
@@ -139,4 +139,4 @@ def test_a_near_miss_is_never_read_as_a_label(labels, replies):
 )
 def test_replies_are_parsed(reply, label):
     labels = ["billing", "card", "card fee", "very good", "very bad", "C", "C++", "1", "-1"]
-    assert parse_reply(Task(name="t", labels=labels), reply) == label
+    assert parse_reply(Task(name="t", classes=labels), reply) == label

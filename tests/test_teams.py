@@ -20,8 +20,8 @@ from typer.testing import CliRunner
 import icl
 from icl.bank import pool_files, store
 from icl.cli.main import app
-from icl.metrics.agreement import krippendorff_alpha
 from icl.embedding.encoder_source import PROBE
+from icl.metrics.agreement import krippendorff_alpha
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 TOY = "toy_parts:WordHash"
@@ -44,7 +44,7 @@ def labels(bank):
 
 
 def test_a_bank_starts_without_classes_and_says_what_a_new_one_resembles(tmp_path):
-    bank = make_bank(tmp_path, labels=None, open_classes=True, embedder=TOY)
+    bank = make_bank(tmp_path, classes=None, open_classes=True, embedder=TOY)
     first, second, third, fourth = (example.id for example in bank.select(4).examples)
     with pytest.warns(icl.Notice, match="New classes: 'billing'"):
         bank.label({first: "billing", second: "Billing "})
@@ -67,7 +67,7 @@ def test_open_classes_come_from_the_pool_too_and_may_be_tags(tmp_path):
         tmp_path,
         rows,
         ["id", "text", "label"],
-        labels=None,
+        classes=None,
         open_classes=True,
         multi_label=True,
         embedder=TOY,
@@ -86,7 +86,7 @@ def test_the_holdout_descriptions_and_old_sheets_follow_a_renaming(bank, tmp_pat
     bank.rename_class("account", "privacy")
     assert (bank.task.descriptions, bank.to_dataset(holdout=True)["label"][0]) == (
         {"privacy": "Passwords"},
-        list(bank.task.labels).index("privacy"),
+        list(bank.task.classes).index("privacy"),
     )
     assert bank.label(sheet) == icl.Recorded(added=1, unchanged=1)
     # The name is free for a new class, which takes nothing back.
@@ -98,7 +98,7 @@ def test_the_holdout_descriptions_and_old_sheets_follow_a_renaming(bank, tmp_pat
 
 
 def test_two_classes_can_swap_names_and_the_last_two_cannot_merge(tmp_path):
-    bank = make_bank(tmp_path, labels=["a1", "b2"], embedder=TOY)
+    bank = make_bank(tmp_path, classes=["a1", "b2"], embedder=TOY)
     bank.label({"m0": "a1", "m1": "b2"})
     for old, new in ("a1", "spare"), ("b2", "a1"), ("spare", "b2"):
         bank.rename_class(old, new)
@@ -338,20 +338,6 @@ def test_one_label_reads_neither_the_pool_nor_the_log_whole(tmp_path, monkeypatc
     assert list(labels(bank))[:3] == ["r5", "r599", "r256"]
 
 
-def test_a_users_class_keeps_a_setting_that_a_call_now_has_too(bank, tmp_path, monkeypatch):
-    (tmp_path / "halves.py").write_text(
-        "import icl\n"
-        "class Echo(icl.Predictor):\n"
-        "    def answer(self, queries, left_out): return [icl.Prediction('login', "
-        "reply=self.said)] * len(queries)\n"
-        "class Half(icl.Learner):\n"
-        "    def __init__(self, precision): Echo.said = precision\n"
-        "    def fit(self, labelled): return Echo(labelled)\n"
-    )
-    monkeypatch.syspath_prepend(tmp_path)
-    assert bank.predictor("halves:Half", precision="fp16").predict(["a"])[0].reply == "fp16"
-
-
 def copies_after_each_kill(path, operation, monkeypatch):
     """Yields the folder as a kill would leave it, before and after each of the operation's writes."""
     copies = []
@@ -418,7 +404,7 @@ def test_a_kill_at_any_write_of_another_operation_loses_nothing(bank, tmp_path, 
 def test_an_interrupted_init_can_be_run_again(tmp_path, monkeypatch):
     def create(path):
         return icl.Bank.create(
-            path, {"text": TEXTS[:3], "label": ["login", None, None]}, labels=CLASSES, embedder=TOY
+            path, {"text": TEXTS[:3], "label": ["login", None, None]}, classes=CLASSES, embedder=TOY
         )
 
     for copy in copies_after_each_kill(tmp_path / "bank", lambda: create(tmp_path / "bank"), monkeypatch):
@@ -473,7 +459,7 @@ def test_a_merge_says_what_it_changed(tmp_path):
         "1 examples were reopened or skipped later in the copy, and lost their label: m1.",
     ]
     with pytest.raises(icl.IclError, match="other classes"):
-        bank.merge(make_bank(tmp_path, name="moods", labels=["good", "bad"], embedder=TOY))
+        bank.merge(make_bank(tmp_path, name="moods", classes=["good", "bad"], embedder=TOY))
 
 
 def test_slips_with_sheets_lose_nothing_unseen(tmp_path):
@@ -510,7 +496,7 @@ def test_slips_with_sheets_lose_nothing_unseen(tmp_path):
 )
 def test_a_fields_number_or_date_is_read_unless_it_is_unclear(tmp_path, price, day):
     fields = {"price": {"type": "number"}, "day": {"type": "string", "format": "date"}}
-    bank = make_bank(tmp_path, labels=None, schema={"type": "object", "properties": fields}, embedder=TOY)
+    bank = make_bank(tmp_path, classes=None, schema={"type": "object", "properties": fields}, embedder=TOY)
 
     def label(*rows):
         bank.label(write_table(tmp_path / "s.csv", ["id", *fields], rows, delimiter=";"))

@@ -72,7 +72,7 @@ def test_it_works_in_a_bank(tmp_path):
 
 
 def test_it_works_in_a_study_and_its_report(tmp_path):
-    study = {"task": TASK, "data": {"train": ROWS}, "split": {"test_share": 0.4}, "embedder": WordHash()}
+    study = {"task": TASK, "data": {"train": ROWS}, "test_share": 0.4, "embedder": WordHash()}
     study |= {"methods": ["random"], "budgets": [4], "seeds": [0], "models": [Copying()]}
     results = icl.run(study, tmp_path / "run", progress=False)
     expected = share_within_a_tenth([(row["output"], row["gold"]) for row in all_rows(results)])
@@ -83,5 +83,5 @@ def test_it_works_in_a_study_and_its_report(tmp_path):
 
 
 def test_it_does_not_go_with_another_kind():
-    with pytest.raises(icl.IclError, match="`labels` and `output_as: number` do not go together"):
-        icl.Task(output_as="number", labels=["a", "b"])
+    with pytest.raises(icl.IclError, match="`classes` and `output_as: number` do not go together"):
+        icl.Task(output_as="number", classes=["a", "b"])

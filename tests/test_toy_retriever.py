@@ -36,7 +36,7 @@ def nearest_in_length(rows, text, offset=0):
 
 @pytest.fixture
 def bank(tmp_path):
-    options = {"labels": CLASSES, "label_column": "label", "embedder": "toy_parts:WordHash"}
+    options = {"classes": CLASSES, "label_column": "label", "embedder": "toy_parts:WordHash"}
     return icl.Bank.create(tmp_path / "bank", ROWS, **options)
 
 
@@ -69,7 +69,7 @@ def test_it_works_on_the_command_line(bank):
 
 def test_it_works_in_a_study_and_its_report(tmp_path):
     study = {
-        "task": {"labels": CLASSES},
+        "task": {"classes": CLASSES},
         "data": {"train": ROWS[:40], "test": ROWS[40:]},
         "embedder": WordHash(),
     }

@@ -165,8 +165,8 @@ if __name__ == "__main__":
 @pytest.mark.parametrize(
     ("keys", "kind"),
     [
-        ({"labels": ["card", "card fee"]}, str),
-        ({"labels": ["card", "fee"], "multi_label": True}, list),
+        ({"classes": ["card", "card fee"]}, str),
+        ({"classes": ["card", "fee"], "multi_label": True}, list),
         (
             {
                 "schema": {

@@ -1,10 +1,10 @@
-"""Each clearer name does what the older one does, and `only` runs a model on part of a study."""
+"""The names of a task's and a study's keys, and `only`, which runs a model on part of a study."""
 
 import json
 
 import pytest
 from bank_helpers import write_table
-from helpers import POOL_CSV, selections, stored_rows, support_rows
+from helpers import POOL_CSV, selections, stored_rows
 from typer.testing import CliRunner
 
 import icl
@@ -20,52 +20,31 @@ def run(run, light_embedder):
     return lambda **keys: run(embedder=light_embedder, diagnostics=False, **keys)
 
 
-def test_classes_and_labels_make_the_same_task(tmp_path):
+def test_a_task_has_classes_which_stored_files_call_labels(tmp_path):
     (tmp_path / "task.yaml").write_text("classes: {neg: bad, pos: good}\ndescriptions: {Bad: Complaints}")
     task = load_task(tmp_path / "task.yaml")
-    assert task == icl.Task(labels={"neg": "bad", "pos": "good"}, descriptions={"neg": "Complaints"})
-    assert task.classes == task.model_dump()["labels"] == {"neg": "bad", "pos": "good"}
-    with pytest.raises(icl.IclError, match="another name for `classes`"):
-        icl.Task(classes=["a", "b"], labels=["c", "d"])
+    assert task == icl.Task(classes={"neg": "bad", "pos": "good"}, descriptions={"neg": "Complaints"})
+    assert task.classes == task.serialize()["labels"] == {"neg": "bad", "pos": "good"}
+    assert icl.Task.deserialize(task.serialize()).model_dump() == task.model_dump()
+    with pytest.raises(icl.IclError, match="labels: unknown key"):
+        icl.Task(labels=["c", "d"])
     with pytest.raises(icl.IclError, match="Did you mean 'classes'"):
         icl.Task(clases=["a", "b"])
 
 
-def test_a_bank_takes_its_classes_under_either_name(tmp_path, light_embedder, monkeypatch):
+def test_a_bank_stores_its_classes_under_the_key_labels(tmp_path, light_embedder, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_table(tmp_path / "pool.csv", ["text"], [["one"], ["two"], ["three"]])
-    for name in "classes", "labels":
-        options = ["--pool", "pool.csv", "--text", "text", f"--{name}", "a,b", "--embedder", light_embedder]
-        assert CliRunner().invoke(app, ["init", name, *options]).exit_code == 0
-        assert json.loads((tmp_path / name / "bank.json").read_text())["task"]["labels"] == {
-            "a": "a",
-            "b": "b",
-        }
-    with pytest.raises(icl.IclError, match="another name for `classes`"):
-        icl.Bank.create("both", ["one"], classes=["a", "b"], labels=["a", "b"])
-
-
-@pytest.mark.parametrize(
-    ("new", "old", "names"),
-    [
-        ({"test_share": 0.25}, "random", {"test": "random"}),
-        ({"shift": {"by": "size", "held_out": ["short"]}}, {"by": "size", "held_out": "short"}, None),
-        ({"shift": {"by": "size"}, "test_share": 0.4}, {"by": "size", "test_share": 0.4}, None),
-    ],
-)
-def test_test_share_and_shift_set_aside_the_rows_that_split_does(run, tmp_path, new, old, names):
-    names = names or {"in-domain": "random", "out-of-domain": "domain"}
-    rows = [(text, label, "short" if len(text) < 45 else "long") for text, label in support_rows()]
-    data = {"train": str(write_table(tmp_path / "rows.csv", ["text", "label", "size"], rows))}
-    ours, theirs = run(data=data, out="new", **new), run(data=data, out="old", split=old)
-    assert [names[cell["test_set"]] for cell in ours.cells] == [cell["test_set"] for cell in theirs.cells]
-    assert [cell["key"] for cell in ours.cells] == [cell["key"] for cell in theirs.cells]
+    options = ["--pool", "pool.csv", "--text", "text", "--embedder", light_embedder]
+    assert CliRunner().invoke(app, ["init", "bank", "--classes", "a,b", *options]).exit_code == 0
+    assert json.loads((tmp_path / "bank" / "bank.json").read_text())["task"]["labels"] == {"a": "a", "b": "b"}
+    assert "No such option" in CliRunner().invoke(app, ["init", "other", "--labels", "a,b", *options]).output
 
 
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"split": "random", "test_share": 0.5}, "`split` does the work of"),
+        ({"split": "random"}, "split: unknown key"),
         ({"shift": {"held_out": ["a"]}}, "shift.by: Field required"),
         ({"test_share": 25}, "test_share: Input should be less than 1"),
         ({"test_share": 0.5}, "'test' names the rows that are set aside"),
@@ -106,6 +85,8 @@ def test_a_model_with_fewer_budgets_selects_no_further(run):
     assert [len(selection["picks"]) for selection in selections(results)] == [8]
 
 
-def test_promptal_corrects_the_prior_unless_either_name_says_no():
-    settings = [{}, {"correct_prior": False}, {"calibrate": False}]
-    assert [load_selector("promptal", **one).calibrate for one in settings] == [True, False, False]
+def test_promptal_corrects_the_prior_unless_told_not_to():
+    assert load_selector("promptal").correct_prior
+    assert not load_selector("promptal", correct_prior=False).correct_prior
+    with pytest.raises(icl.IclError, match="unknown setting 'calibrate'"):
+        load_selector("promptal", calibrate=False)

@@ -8,41 +8,41 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Self
 
-from icl.bank import export, recording
-from icl.bank.annotators import checked_name, checked_team, conflicts
 from icl.bank.creation import bank_task, create_bank, extend_pool, replace_pool, require_unused
-from icl.bank.defaults import default_model, upgrade_bank
-from icl.bank.label_sources import as_text, read_submissions
+from icl.bank.defaults import default_method, default_model
+from icl.bank.exchange import export
+from icl.bank.exchange.label_sources import as_text, read_submissions
+from icl.bank.exchange.pool_import import checked_keep, import_pool
+from icl.bank.exchange.submission import Submission
 from icl.bank.loaded import LoadedBank
-from icl.bank.merging import merge_banks
-from icl.bank.plot_pool import plot_pool
-from icl.bank.pool_import import checked_keep, import_pool
+from icl.bank.log import recording
+from icl.bank.log.merging import merge_banks
 from icl.bank.predicting import noting_holdout, prediction_rows, read_queries
 from icl.bank.prompter import Prompter
+from icl.bank.quality.annotators import checked_name, checked_team, conflicts
+from icl.bank.quality.plot_pool import plot_pool
+from icl.bank.quality.status import Status, bank_status
 from icl.bank.query_checks import QueryMonitor
 from icl.bank.records import Conflict, Recorded, Round
 from icl.bank.rounds import HOLDOUT, HoldoutSelector, RoundRequest, load_selecting_learner, run_round
 from icl.bank.spending import billed_predictor, forecast_predictions, recorded_spending, require_cap_holds
-from icl.bank.status import Status, bank_status
 from icl.bank.store import BankStore
 from icl.bank.stored_pool import StoredPool
-from icl.bank.submission import Submission
 from icl.core.errors import IclError, notify
 from icl.core.files import user_path, with_encoding
 from icl.core.notebook import RecordList, html_table
 from icl.core.records import Demonstration, Example, Output
-from icl.core.registry import name_of, own_settings
+from icl.core.registry import name_of
 from icl.core.values import is_integer, plain_numbers
 from icl.data.tables import Source, is_path
+from icl.embedding.embedder import Embedder
+from icl.embedding.encoders import DEFAULT_EMBEDDER, EncoderSpec
 from icl.learners.abstention import precision_target
 from icl.learners.inference_options import InferenceOptions
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.learner import has_enough_classes
 from icl.learners.model_loading import ModelSource, load_learner
 from icl.learners.predictor import Predictor
-from icl.metrics.thresholds import Target
-from icl.embedding.embedder import Embedder
-from icl.embedding.encoders import DEFAULT_EMBEDDER, EncoderSpec
 from icl.retrieval.registry import DEFAULT_RETRIEVER, RetrieverSpec
 from icl.selection.registry import load_selector
 from icl.selection.selector import Selector
@@ -80,7 +80,6 @@ class Bank:
         task: TaskSource | None = None,
         text: str | Sequence[str] | None = None,
         classes: Iterable[str] | None = None,
-        labels: Iterable[str] | None = None,
         multi_label: bool = False,
         schema: Mapping[str, Any] | str | Path | None = None,
         id_column: str | None = None,
@@ -101,7 +100,6 @@ class Bank:
                 give `text` and `classes` instead.
             text: The input column, or several. For a pool in memory it defaults to "text".
             classes: The classes' names. Without them, `open_classes` or a `schema`, outputs are free text.
-            labels: Another name for `classes`.
             multi_label: Whether the `classes` are tags, of which a text has any number.
             schema: In place of `classes`, the JSON Schema that each output follows: a dict, or a file.
             id_column: The column of ids. By default `id` if it is usable, or else made from the texts.
@@ -130,15 +128,13 @@ class Bank:
             >>> icl.Bank.create("inbox", frame, text="body", classes=classes, embedder=embedder)
             Bank('...inbox': 1 labelled, 0 pending, a pool of 2)
         """
-        if classes is not None and labels is not None:
-            raise IclError("`labels` is another name for `classes`. Give only one of them.")
         if task is None and text is None and not is_path(pool):
             text = "text"
         keys = {"multi_label": multi_label or None, "schema": schema, "open_classes": open_classes or None}
         resolved_task = bank_task(
             task,
             text,
-            labels if classes is None else classes,
+            classes,
             {key: value for key, value in keys.items() if value is not None},
         )
         folder = user_path(path)
@@ -243,7 +239,7 @@ class Bank:
         Args:
             n: How many examples to pick.
             method: A method's name, `my_module:MyClass`, or an `icl.Selector`. By default the bank's own:
-                "adaptive" for a new bank with classes, and otherwise "auto".
+                "adaptive" for a bank with classes, and otherwise "auto".
             model: For a method that asks a model: its spec, or an `icl.Learner`. By default the method's own
                 choice, which for "adaptive" is "hybrid", and for most others "knn".
             model_settings: The settings of that spec.
@@ -274,17 +270,7 @@ class Bank:
         if not (is_integer(n) and n > 0 and is_integer(seed)):
             raise IclError(f"n must be a whole number above 0, and the seed whole. Got {n!r} and {seed!r}.")
         if method is None:
-            method = self._store.manifest.defaults.method
-        given: dict[str, Any] = {
-            "annotators": annotators,
-            "overlap": overlap,
-            "encoding": encoding,
-            "max_cost": max_cost,
-        }
-        settings |= own_settings(method, **given)
-        annotators, overlap, encoding, max_cost = (
-            None if name in settings else value for name, value in given.items()
-        )
+            method = default_method(self.task)
         share = plain_numbers(overlap or 0.0)
         request = RoundRequest(
             count=int(n),
@@ -594,10 +580,8 @@ class Bank:
         if model and not has_holdout:
             notify("There is no estimate without a labelled hold-out. Draw one with `icl select --holdout`.")
         if not model and self.task.output_type.has_labels and has_enough_classes(self.task):
-            default = default_model(self._store, settings)
-            model = default if self.demonstrations or default == "hybrid" else None
-        settings |= own_settings(model, max_cost=max_cost)
-        with recorded_spending(self._store, None if "max_cost" in settings else max_cost):
+            model = default_model(self.task)
+        with recorded_spending(self._store, max_cost):
             learner = load_learner(model, **settings) if model and has_holdout else None
             require_cap_holds(learner)
             return bank_status(self._store, self._loaded.stored_pool(), name_of(model), learner)
@@ -637,8 +621,7 @@ class Bank:
 
         Args:
             model: A spec such as "hybrid", "finetune:" or "hf:ID", or an `icl.Learner` or `icl.Engine`. By
-                default "hybrid". It is "knn" for an older bank that has not had its `upgrade`, and if a
-                setting of "knn" is given.
+                default "hybrid".
             precision: The share of the answers that must be right, such as 0.9. Other queries get the status
                 "abstained". It is shown on the hold-out, and holds for queries that are like the pool.
             confidence: How sure that precision must be. By default 0.9.
@@ -656,8 +639,8 @@ class Bank:
             >>> predictor.predict(["I cannot log in"])[0].output
             'login'
         """
-        model = default_model(self._store, settings) if model is None else model
-        target = _target(model, settings, precision, confidence)
+        model = default_model(self.task) if model is None else model
+        target = precision_target(precision, confidence)
         labelled = self._loaded.labelled_set()
         predictor = billed_predictor(self._store, labelled, model, settings, max_cost, target)
         # A user's learner may give any object.
@@ -702,11 +685,11 @@ class Bank:
             >>> [(row["id"], row["output"]) for row in rows]
             [('q1', 'login')]
         """
-        queries = self._read_queries(source, model, settings, encoding)
+        queries = self._read_queries(source, encoding)
         predictor = self.predictor(
             model, precision=precision, confidence=confidence, max_cost=max_cost, **settings
         )
-        with_guess = precision is not None and not own_settings(model, precision=precision)
+        with_guess = precision is not None
         queries = noting_holdout(queries, self._store.state.labelled(holdout=True))
         return prediction_rows(predictor, queries, with_prompt=show_prompt, with_guess=with_guess)
 
@@ -746,9 +729,9 @@ class Bank:
             >>> bank.forecast(["I cannot log in"], "hf:distilbert/distilgpt2", calibrate=False)["requests"]
             1
         """
-        queries = self._read_queries(source, model, settings, encoding)
-        model = default_model(self._store, settings) if model is None else model
-        if _target(model, settings, precision, confidence):
+        queries = self._read_queries(source, encoding)
+        model = default_model(self.task) if model is None else model
+        if precision_target(precision, confidence):
             queries = chain((example for example, _ in self._store.state.answered_holdout()), queries)
         return forecast_predictions(self._loaded.labelled_set(), model, settings, queries)
 
@@ -873,25 +856,6 @@ class Bank:
         """
         return export.vote_graph(self._store.state, self._loaded.stored_pool(), k)
 
-    def upgrade(self) -> bool:
-        """Gives an older bank with classes the defaults of a new one. This is `icl upgrade`.
-
-        Calls that name no method or model then use "adaptive" and "hybrid". All labels stay.
-
-        Returns:
-            Whether the defaults changed.
-
-        Raises:
-            IclError: If the bank's copy of the pool was deleted, or the folder cannot be written.
-
-        Examples:
-            >>> icl.Bank.open("tickets").upgrade()
-            False
-        """
-        # No other process may replace the pool meanwhile.
-        with self._store.locked("select"):
-            return upgrade_bank(self._store, self._loaded.stored_pool())
-
     def change_embedder(self, embedder: str) -> None:
         """Moves the bank to another form of its embedder, such as the ONNX one. This is `icl embedder`.
 
@@ -908,11 +872,8 @@ class Bank:
             raise IclError("A bank records an embedder by its spec. Pass an object to `Bank.open` instead.")
         self._loaded.change_embedder(embedder)
 
-    def _read_queries(
-        self, source: Source, model: ModelSource | None, settings: dict[str, Any], encoding: str | None
-    ) -> Iterator[Example]:
-        settings |= own_settings(model, encoding=encoding)
-        source = with_encoding(source, None if "encoding" in settings else encoding)
+    def _read_queries(self, source: Source, encoding: str | None) -> Iterator[Example]:
+        source = with_encoding(source, encoding)
         return read_queries(source, self.task, self._store.manifest.pool)
 
     def labelled_set(self) -> LabelledSet:
@@ -922,17 +883,6 @@ class Bank:
     @property
     def _store(self) -> BankStore:
         return self._loaded.store
-
-
-def _target(
-    model: ModelSource, settings: dict[str, Any], precision: object, confidence: object
-) -> Target | None:
-    """Either argument goes into the `settings` instead, if the user's own class takes it."""
-    given = {"precision": precision, "confidence": confidence}
-    settings |= own_settings(model, **given)
-    return precision_target(
-        *(None if name in settings else plain_numbers(value) for name, value in given.items())
-    )
 
 
 def for_another_thread(bank: Bank) -> Bank:

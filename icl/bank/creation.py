@@ -5,23 +5,22 @@ from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 
-from icl.bank.classes import addition, changed_task, report_new_classes
-from icl.bank.defaults import newest_defaults
+from icl.bank.exchange.pool_import import ImportedPool, import_pool, pool_digest
 from icl.bank.formats import FORMAT, AnswerLine, Manifest, write_manifest
-from icl.bank.git_files import GIT_FILES, write_git_files
-from icl.bank.log import Position, append_log, timed
+from icl.bank.log.classes import addition, changed_task, report_new_classes
+from icl.bank.log.file import Position, append_log, timed
+from icl.bank.log.git_files import GIT_FILES, write_git_files
 from icl.bank.pool_files import PoolFiles
-from icl.bank.pool_import import ImportedPool, import_pool, pool_digest
 from icl.bank.store import BankStore, folder_lock
 from icl.bank.stored_embedder import describe_embedder, probe_vectors, record_spending
 from icl.core.errors import IclError, notify, validating
 from icl.core.files import user_path, writing
 from icl.core.records import Example, normalize_name
 from icl.data.tables import Source
-from icl.learners.inference_options import ALL_OFF, DEFAULT_BLEND, InferenceOptions
 from icl.embedding.embedder import Embedder
 from icl.embedding.embedder_checks import notify_if_unsuited
 from icl.embedding.pool import TextPool
+from icl.learners.inference_options import ALL_OFF, DEFAULT_BLEND, InferenceOptions
 from icl.tasks.loading import TaskSource, load_task, read_schema
 from icl.tasks.task import Task
 
@@ -123,7 +122,6 @@ def create_bank(path: Path, task: Task, imported: ImportedPool, embedder: Embedd
         embedder=describe_embedder(embedder, imported.examples),
         pool=imported.record,
         pipeline=OPTIONS_FOR_CLASSES if task.output_type.has_classes else ALL_OFF,
-        defaults=newest_defaults(task),
     )
     lines = [
         AnswerLine.of(label, holdout=label.example.key in imported.held_out) for label in imported.labels
@@ -213,5 +211,5 @@ def _write_pool(files: PoolFiles, pool: TextPool, manifest: Manifest) -> None:
     if manifest.format > 1:
         files.write_smoother(pool.smoother)
         files.write_calibration_inputs(pool.calibration_inputs)
-    if manifest.defaults.model == "hybrid":
+    if manifest.task.output_type.has_labels:
         files.write_sample(pool.sample)

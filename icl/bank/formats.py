@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from icl.bank.events import (
+from icl.bank.log.events import (
     AddClasses,
     Answer,
     ClassChange,
@@ -25,8 +25,9 @@ from icl.bank.events import (
 from icl.core.errors import IclError, validating
 from icl.core.files import reading, stored_bytes, write_atomic, write_json
 from icl.core.records import Example
+from icl.embedding.record import EmbedderRecord
 from icl.learners.inference_options import ALL_OFF, InferenceOptions
-from icl.tasks.task import Task
+from icl.tasks.task import StoredTask, Task
 
 #: The version of the bank format that is written. Older ones can be read too.
 FORMAT = 3
@@ -35,14 +36,6 @@ _SPACE = re.compile(r"\s*")
 
 class _Stored(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-class EmbedderRecord(_Stored):
-    name: str
-    revision: str
-    #: What the embedder wants before each text.
-    prompt: str = ""
-    settings: dict[str, str | int | bool] = {}
 
 
 class PoolRecord(_Stored):
@@ -71,7 +64,7 @@ class Manifest(_Stored):
     """
 
     format: int
-    task: Task
+    task: StoredTask
     embedder: EmbedderRecord
     pool: PoolRecord
     pipeline: InferenceOptions = ALL_OFF
@@ -241,7 +234,7 @@ def read_manifest(bank: Path) -> Manifest:
 
 
 def write_manifest(bank: Path, manifest: Manifest) -> None:
-    content = manifest.model_dump(mode="json", exclude={"task": {"data"}})
+    content = manifest.model_dump(mode="json")
     # A bank of an older format stays as it is.
     for key in {"pipeline", "defaults"} - manifest.model_fields_set:
         del content[key]

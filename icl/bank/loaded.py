@@ -9,10 +9,10 @@ from icl.bank.stored_embedder import change_embedder, open_embedder
 from icl.bank.stored_pool import ServingPool, StoredPool
 from icl.core.errors import notify
 from icl.core.notebook import RecordList
-from icl.learners.labelled_set import LabelledSet
-from icl.learners.prompt_builder import prepare_retriever
 from icl.embedding.embedder import Embedder
 from icl.embedding.encoders import EncoderSpec, find_encoder, names_class
+from icl.learners.labelled_set import LabelledSet
+from icl.learners.prompt_builder import prepare_retriever
 from icl.retrieval.registry import RetrieverSpec, load_retriever
 from icl.retrieval.retriever import PreparedRetriever
 

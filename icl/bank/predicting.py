@@ -67,7 +67,7 @@ def prediction_columns(
     columns |= {"output": [""] if task.output_type.has_tags else "", "status": "", "probability": 0.0}
     if with_guess:
         columns["best_guess"] = columns["output"]
-    columns |= {"probabilities": dict.fromkeys(task.labels, 0.0) or "", "demonstration_ids": [""]}
+    columns |= {"probabilities": dict.fromkeys(task.classes, 0.0) or "", "demonstration_ids": [""]}
     if task.output_type.has_items:
         columns["cut_off"] = False
     if with_prompt:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from icl.core.errors import ContextOverflowError, notify
 from icl.core.records import Message, Output, Prompt
-from icl.learners.fewshot import FewShot
-from icl.learners.labelled_set import LabelledSet
-from icl.learners.prompt_builder import PromptBuilder
 from icl.engines.engine import Engine
 from icl.engines.estimate import estimate_tokens
 from icl.engines.tokenizer import Tokenizer
+from icl.learners.fewshot import FewShot
+from icl.learners.labelled_set import LabelledSet
+from icl.learners.prompt_builder import PromptBuilder
 from icl.prompts.parsing import parse_reply
 from icl.retrieval.registry import RetrieverSpec
 from icl.tasks.task import Query

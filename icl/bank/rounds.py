@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from icl.bank.annotators import assign
 from icl.bank.checkpoint_store import BankCheckpoints
+from icl.bank.exchange.sheets import annotator_sheets, write_sheet
 from icl.bank.formats import FORMAT, Item, RoundRecord, item_keys, write_round
-from icl.bank.git_files import write_git_files
+from icl.bank.log.git_files import write_git_files
+from icl.bank.log.shown import read_shown
+from icl.bank.quality.annotators import assign
 from icl.bank.records import Round
-from icl.bank.sheets import annotator_sheets, write_sheet
-from icl.bank.shown import read_shown
 from icl.bank.store import BankStore
 from icl.bank.stored_pool import StoredPool
 from icl.core.errors import IclError, notify

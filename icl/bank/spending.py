@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
-from icl.bank.holdout_scores import leftovers_caveat
 from icl.bank.predicting import ROWS_AT_ONCE
+from icl.bank.quality.holdout_scores import leftovers_caveat
 from icl.bank.store import BankStore
 from icl.core.errors import IclError, notify
 from icl.core.records import Example
@@ -19,7 +19,7 @@ from icl.learners.labelled_set import LabelledSet
 from icl.learners.learner import Learner
 from icl.learners.model_loading import ModelSource, load_learner
 from icl.learners.predictor import Predictor
-from icl.metrics.thresholds import Target
+from icl.metrics.thresholds import PrecisionTarget
 
 
 @contextmanager
@@ -46,7 +46,7 @@ def billed_predictor(
     model: ModelSource,
     settings: Mapping[str, Any],
     max_cost: float | None,
-    target: Target | None,
+    target: PrecisionTarget | None,
 ) -> Predictor:
     """With a `target`, it abstains where it cannot meet that."""
     with recorded_spending(store, max_cost) as cost_tracker:
@@ -68,7 +68,9 @@ def billed_predictor(
     )
 
 
-def _abstaining(predictor: Predictor, labelled: LabelledSet, store: BankStore, target: Target) -> Predictor:
+def _abstaining(
+    predictor: Predictor, labelled: LabelledSet, store: BankStore, target: PrecisionTarget
+) -> Predictor:
     holdout = store.state.answered_holdout()
     abstaining = Abstaining(predictor, labelled, holdout, target)
     if abstaining.rule.min_reliability is None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from icl.bank.events import Answer, ClassChange, HoldOut, Label, Offer
+from icl.bank.exchange.sheets import annotator_sheets, answer_columns
 from icl.bank.formats import (
     FORMAT,
     AnswerLine,
@@ -19,11 +19,11 @@ from icl.bank.formats import (
     read_rounds,
     write_manifest,
 )
-from icl.bank.git_files import write_git_files
-from icl.bank.log import Entry, Position, append_log, read_log, timed
+from icl.bank.log.events import Answer, ClassChange, HoldOut, Label, Offer
+from icl.bank.log.file import LogEntry, Position, append_log, read_log, timed
+from icl.bank.log.git_files import write_git_files
+from icl.bank.log.state import LabelState
 from icl.bank.records import Recorded, Round
-from icl.bank.sheets import annotator_sheets, answer_columns
-from icl.bank.state import LabelState
 from icl.core.errors import IclError, located
 from icl.core.files import inside, writing
 from icl.tasks.task import Task
@@ -152,7 +152,7 @@ class BankStore:
         taken = [int(number) for number in numbers if number.isdecimal()]
         return self.path / "rounds" / f"{max(taken, default=0) + 1:03}.csv"
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[LogEntry]:
         return _whole_log(self.log)[0]
 
     def round_records(self) -> list[tuple[Path, RoundRecord]]:
@@ -197,7 +197,7 @@ class BankStore:
         return [log, log[0], *others]
 
 
-def apply_entries(state: LabelState, entries: Iterable[Entry]) -> None:
+def apply_entries(state: LabelState, entries: Iterable[LogEntry]) -> None:
     """Raises if a label that still counts for someone does not suit the task."""
     places = {}
     for _, place, line in entries:
@@ -225,7 +225,7 @@ def folder_lock(bank: Path, purpose: str = "write") -> Iterator[None]:
         yield
 
 
-def _whole_log(path: Path) -> tuple[list[Entry], Position]:
+def _whole_log(path: Path) -> tuple[list[LogEntry], Position]:
     read = read_log(path, Position())
     assert read
     return read

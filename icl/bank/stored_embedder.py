@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from icl.bank.formats import FORMAT, EmbedderRecord
+from icl.bank.formats import FORMAT
 from icl.bank.pool_files import PoolFiles
 from icl.bank.store import BankStore
 from icl.core.errors import IclError
@@ -18,6 +18,7 @@ from icl.embedding.encoder_source import PROBE, are_same_vectors
 from icl.embedding.encoders import EncoderSpec, names_class
 from icl.embedding.geometry import Vectors
 from icl.embedding.pool import TextPool
+from icl.embedding.record import EmbedderRecord
 
 #: Beside the probe's vector, a bank stores those of a few of its own texts, since an embedder may know no
 #: word of the probe.

@@ -13,12 +13,12 @@ from icl.bank.store import BankStore
 from icl.core.errors import IclError
 from icl.core.files import write_atomic
 from icl.core.records import Example
-from icl.learners.hybrid.learner import Hybrid
 from icl.embedding.embedder import Embedder
 from icl.embedding.pool import MAX_CALIBRATION_INPUTS, TextPool, sample_by_hash
 from icl.embedding.sample import PoolSample
 from icl.embedding.smoothing import Smoother
 from icl.embedding.space import EmbeddingSpace
+from icl.learners.hybrid.learner import Hybrid
 
 
 class StoredPool(TextPool):
@@ -123,7 +123,7 @@ class ServingPool(StoredPool):
             if store.manifest.pipeline.calibrate:
                 _ = self.calibration_inputs
         with suppress(IclError):
-            if store.manifest.defaults.model == "hybrid":
+            if store.task.output_type.has_labels:
                 _ = self.sample
 
     def _embedder_with_stored_vectors(self) -> Embedder:
@@ -131,7 +131,7 @@ class ServingPool(StoredPool):
         path = self._store.path / "vectors.safetensors"
         examples = [demo.example for demo in self._store.state.labelled()]
         texts = [example.text for example in examples]
-        if self._store.manifest.defaults.model == "hybrid" and self.embedder.source.embeds_any_text:
+        if self._store.task.output_type.has_labels and self.embedder.source.embeds_any_text:
             texts += Hybrid().other_texts_to_embed(self._store.task, examples)
         keys = {text: self.embedder.key(text) for text in texts}
         stored = {}

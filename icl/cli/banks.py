@@ -42,7 +42,6 @@ def init(
         str | None,
         typer.Option(
             "--classes",
-            "--labels",
             metavar="A,B,C",
             help="With --text: the classes. Without them, answers are free text.",
         ),
@@ -122,7 +121,7 @@ def select(
         typer.Option(
             metavar="NAME",
             help="How to pick. `icl list` shows the methods.",
-            show_default="adaptive; without classes, or in an older bank, auto",
+            show_default="adaptive; without classes, auto",
         ),
     ] = None,
     model: Annotated[
@@ -156,7 +155,7 @@ def select(
     as_json: Json = False,
 ) -> None:
     """Pick the next examples to label, and write them as a sheet."""
-    from icl.bank.sheets import how_to_fill_in
+    from icl.bank.exchange.sheets import how_to_fill_in
 
     for_model = settings(model_setting, max_context=max_context, base_url=base_url)
     options = settings(method_setting, model=model, pool=pool, seed=seed, holdout=holdout, ray=ray)
@@ -245,7 +244,7 @@ def status(
         typer.Option(
             metavar="SPEC",
             help="The model to score on the hold-out.",
-            show_default="hybrid; in an older bank knn",
+            show_default="hybrid",
         ),
     ] = None,
     max_context: MaxContext = None,
@@ -310,7 +309,6 @@ def predict(
         print_predictions,
     )
     from icl.core.records import Example
-    from icl.core.registry import own_settings
     from icl.data.writers import table_format
 
     if (file is None) == (query is None):
@@ -325,7 +323,7 @@ def predict(
             refuse_overwriting(bank, target, Path(file or bank))
     options = settings(model_setting, max_context=max_context, max_shots=max_shots, base_url=base_url)
     options |= settings(None, precision=precision, confidence=confidence)
-    with_guess = "precision" in options and not own_settings(model, precision=options["precision"])
+    with_guess = "precision" in options
     if file:
         options |= settings(None, encoding=encoding)
     fields = dict(zip(inputs, query, strict=True)) if query else {}
@@ -374,7 +372,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write the labels, tasks for Label Studio, or the vote graph."""
-    from icl.bank.label_studio import config_file
+    from icl.bank.exchange.label_studio import config_file
 
     with progress.displayed():
         count = icl.Bank.open(bank, embedder=embedder).export(out, kind, holdout=holdout, k=k)
@@ -384,19 +382,3 @@ def export(
         content["config"] = config_file(out)
         text += f"\nIn Label Studio, paste {config_file(out)} as the labelling config, then import {out}."
     print_result(as_json, content, text)
-
-
-def upgrade(bank: BankFolder, embedder: OwnEmbedder = None, as_json: Json = False) -> None:
-    """Give an older bank the defaults of a new one: the method adaptive and the model hybrid."""
-    opened = icl.Bank.open(bank, embedder=embedder)
-    with progress.displayed():
-        changed = opened.upgrade()
-    if changed:
-        text = (
-            f"{bank} now picks with adaptive and predicts with hybrid. For its old answers, add --model knn."
-        )
-    elif opened.task.output_type.has_labels:
-        text = f"{bank} has these defaults already."
-    else:
-        text = f"{bank} stays as it is, since hybrid needs classes."
-    print_result(as_json, {"bank": bank, "changed": changed}, text)

@@ -80,7 +80,7 @@ class _ClassInput(_TextInput):
     _menu: Sequence[str] = ()
 
     def show_options(self, *, requested: bool) -> None:
-        classes = list(self._bank.task.labels)
+        classes = list(self._bank.task.classes)
         self._show_menu(classes if requested or len(classes) <= MAX_CLASSES_LISTED else ())
 
     def interpret(self, typed: str) -> _Action:
@@ -93,14 +93,14 @@ class _ClassInput(_TextInput):
             return _Action(typed.lower())
         if typed.isdecimal() and self._has_numbered_menu and 0 < int(typed) <= len(self._menu):
             return _Action("label", self._menu[int(typed) - 1])
-        matches = [label for label, word in task.labels.items() if _starts_words(typed, f"{label} {word}")]
+        matches = [label for label, word in task.classes.items() if _starts_words(typed, f"{label} {word}")]
         if len(matches) == 1 and len(typed) >= MIN_TYPED_LETTERS:
             return _Action("label", matches[0])
         if matches:
             self._show_menu(matches)
         else:
             self._console.print(
-                printable(f"No such class. {suggest(typed, task.labels)} To add it, type /new {typed}")
+                printable(f"No such class. {suggest(typed, task.classes)} To add it, type /new {typed}")
             )
         return _Action()
 
@@ -145,7 +145,7 @@ class _TagInput(_ClassInput):
 
     @property
     def _has_numbered_menu(self) -> bool:
-        return not any(label.isdecimal() for label in self._bank.task.labels)
+        return not any(label.isdecimal() for label in self._bank.task.classes)
 
 
 class _FormInput(_TextInput):

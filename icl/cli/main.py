@@ -35,7 +35,6 @@ for command in (
     upkeep.merge,
     upkeep.extend,
     upkeep.embedder,
-    banks.upgrade,
 ):
     kind = upkeep.OneChangeOfEachKind if command is upkeep.classes else None
     app.command(rich_help_panel="Banks", cls=kind)(command)

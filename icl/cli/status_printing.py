@@ -15,8 +15,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from icl.bank.label_checks import NEAR_COSINE
-from icl.bank.status import Status
+from icl.bank.quality.label_checks import NEAR_COSINE
+from icl.bank.quality.status import Status
 from icl.cli.terminal import plain_console, printable
 
 ROWS_SHOWN = 10

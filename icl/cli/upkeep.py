@@ -40,7 +40,7 @@ def classes(
     as_json: Json = False,
 ) -> None:
     """List the classes, or add, rename, merge, describe or reopen one."""
-    from icl.bank.sheets import write_sheet
+    from icl.bank.exchange.sheets import write_sheet
     from icl.bank.store import BankStore
     from icl.core.errors import notify
 
@@ -60,7 +60,7 @@ def classes(
     )
     rows = [
         {"class": name, "labelled": counts[name], "description": task.descriptions.get(name, "")}
-        for name in task.labels
+        for name in task.classes
     ]
     lines = [
         f"{row['labelled']:5} {row['class']}{row['description'] and ': '}{row['description']}" for row in rows
@@ -88,7 +88,7 @@ def conflicts(
     as_json: Json = False,
 ) -> None:
     """List the examples on which annotators differ."""
-    from icl.bank.sheets import has_answers, write_conflict_sheet
+    from icl.bank.exchange.sheets import has_answers, write_conflict_sheet
     from icl.bank.store import refuse_overwriting
     from icl.core.records import output_text
 

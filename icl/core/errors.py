@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from pydantic import ValidationError
 
-from icl.core.records import Status
+from icl.core.records import PredictionStatus
 
 #: A message lists at most this many valid names, and this many of a file's problems.
 NAMES_LISTED = 20
@@ -40,7 +40,7 @@ class TransportError(IclError):
 class RequestError(TransportError):
     """Raised when a server that otherwise works fails on one request. `status` is for its prediction."""
 
-    def __init__(self, message: str, status: Status = "error") -> None:
+    def __init__(self, message: str, status: PredictionStatus = "error") -> None:
         super().__init__(message)
         self.status = status
 

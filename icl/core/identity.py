@@ -16,7 +16,7 @@ from pydantic import BaseModel
 
 from icl.core.errors import notify
 from icl.core.hashing import digest
-from icl.core.registry import Entry, name_of
+from icl.core.registry import RegistryEntry, name_of
 
 #: The first release keyed results by these strings. They stay, so that its runs are not run again.
 _FIRST_KEYS = {
@@ -51,7 +51,7 @@ _FIRST_KEYS = {
 }
 
 
-def part_identity(cls: type, table: Mapping[str, Entry], kind: str) -> str:
+def part_identity(cls: type, table: Mapping[str, RegistryEntry], kind: str) -> str:
     """Returns the identity of a method's, learner's or retriever's class.
 
     A built-in class goes by its name and version in `table`, so its file can move. Any other gets its

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, TypedDict
 
-Status = Literal["ok", "invalid", "refused", "too_long", "error", "abstained"]
+PredictionStatus = Literal["ok", "invalid", "refused", "too_long", "error", "abstained"]
 #: A label, typed as its task says: a list for tags, a dict for a schema, and otherwise a string. An empty
 #: list or dict is a label too, so "no output" must be tested as `is None`.
 Output = Any
@@ -122,7 +122,7 @@ class Prediction:
     """
 
     output: Output | None
-    status: Status = "ok"
+    status: PredictionStatus = "ok"
     probabilities: Mapping[str, float] | None = None
     confidence: float | None = None
     demonstration_ids: tuple[str, ...] = ()

@@ -3,7 +3,6 @@
 import inspect
 import pkgutil
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from icl.core.errors import IclError, suggest, validating
@@ -14,7 +13,7 @@ from icl.core.values import plain_numbers
 T = TypeVar("T")
 
 
-class Entry(NamedTuple):
+class RegistryEntry(NamedTuple):
     """One line of a name table. The class at `target` is imported only when it is used.
 
     Stored results are keyed by the name and the `version`. Raise it when the class gives other results.
@@ -34,7 +33,7 @@ class UnknownSettingError(IclError):
         return f"{subject}: unknown setting {key!r}. {suggest(key, known) or 'It has no settings.'}"
 
 
-def find_class(name: str, table: Mapping[str, Entry], kind: str) -> type[Any]:
+def find_class(name: str, table: Mapping[str, RegistryEntry], kind: str) -> type[Any]:
     """The class that `name` stands for: an entry of the table, or else `my_module:MyClass`."""
     if name in table:
         with explaining_missing_libraries():
@@ -64,7 +63,11 @@ def construct(subject: str, cls: Callable[..., T], /, *arguments: object, **sett
 
 
 def build(
-    source: object, table: Mapping[str, Entry], kind: str, base: type[Any], settings: Mapping[str, Any]
+    source: object,
+    table: Mapping[str, RegistryEntry],
+    kind: str,
+    base: type[Any],
+    settings: Mapping[str, Any],
 ) -> Any:
     """Returns `source` if it is an instance of `base`, and otherwise makes one from its name and settings."""
     if isinstance(source, base):
@@ -91,17 +94,3 @@ def name_of(source: object) -> str:
     if isinstance(source, str):
         return source
     return str(getattr(source, "display_name", None) or getattr(source, "__name__", type(source).__name__))
-
-
-def own_settings(source: object, **arguments: object) -> dict[str, object]:
-    """Those of a call's given arguments that a user's class takes itself.
-
-    Such a setting reached its constructor before the call had an argument of that name, and still does.
-    """
-    if not (isinstance(source, str) and is_import_path(source)):
-        return {}
-    # Loading it reports what is wrong.
-    with suppress(IclError):
-        parameters = inspect.signature(find_class(source, {}, "class")).parameters
-        return {name: value for name, value in arguments.items() if value is not None and name in parameters}
-    return {}

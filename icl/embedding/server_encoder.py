@@ -12,12 +12,12 @@ from icl.core.cache import Cache
 from icl.core.errors import IclError, validating
 from icl.core.hashing import digest
 from icl.core.spending import CostTracker, Price, active_trackers, billed_to, has_cost_limit, is_dry_run
+from icl.embedding.encoder_source import PROBE, Encoder, EncoderSource, are_same_vectors
+from icl.embedding.geometry import Vectors
 from icl.engines.api.concurrent import as_they_finish
 from icl.engines.api.errors import RejectedError
 from icl.engines.api.rate_limiting import RateLimiter
 from icl.engines.api.transport import Request, Transport
-from icl.embedding.encoder_source import PROBE, Encoder, EncoderSource, are_same_vectors
-from icl.embedding.geometry import Vectors
 
 #: Text Embeddings Inference takes no more by default.
 TEXTS_PER_REQUEST = 32

@@ -7,14 +7,16 @@ from icl.core.errors import IclError
 from icl.core.files import folder_or_name
 from icl.core.hashing import digest
 from icl.core.identity import class_identity
-from icl.core.registry import Entry, construct, find_class
+from icl.core.registry import RegistryEntry, construct, find_class
 from icl.core.values import is_integer, plain_numbers
 from icl.engines.engine import Engine
 
 ENGINES = {
-    "hf": Entry("icl.engines.hf:TransformersEngine", "A causal language model, run with transformers"),
-    "vllm": Entry("icl.engines.vllm:VllmEngine", "A causal language model, run with vLLM (an extra)"),
-    "openai": Entry("icl.engines.api.engine:ApiEngine", "A model on any OpenAI-compatible server"),
+    "hf": RegistryEntry(
+        "icl.engines.hf:TransformersEngine", "A causal language model, run with transformers"
+    ),
+    "vllm": RegistryEntry("icl.engines.vllm:VllmEngine", "A causal language model, run with vLLM (an extra)"),
+    "openai": RegistryEntry("icl.engines.api.engine:ApiEngine", "A model on any OpenAI-compatible server"),
 }
 
 
@@ -70,7 +72,7 @@ def _build_built_in_engine(
     return construct(f"Model {spec}", cls, name, max_context=max_context, **settings)
 
 
-def find_model_class(spec: str, others: dict[str, Entry] | None = None) -> type[Any]:
+def find_model_class(spec: str, others: dict[str, RegistryEntry] | None = None) -> type[Any]:
     """The class of a spec that names no built-in engine: one of the `others`, or a user's."""
     # With the engines among the names, a typo such as `hff:gpt2` gets the right suggestion.
     model = spec.rpartition(":")[2] or "ID"

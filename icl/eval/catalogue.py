@@ -1,7 +1,7 @@
 """Lists the built-in methods, tasks, models and retrievers, for `icl list`."""
 
-from icl.learners.registry import LEARNERS
 from icl.engines.registry import ENGINES
+from icl.learners.registry import LEARNERS
 from icl.retrieval.registry import RETRIEVERS
 from icl.selection.registry import METHODS
 from icl.tasks.loading import built_in_tasks, load_task

@@ -13,11 +13,11 @@ from scipy.special import entr, rel_entr
 
 from icl.core.records import Demonstration, Example, Prediction
 from icl.data.sampling import sample
+from icl.embedding.graph import nearest_cosines
+from icl.embedding.pool import TextPool
 from icl.learners.embedding import LinearProbe
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.predictor import Predictor, Probabilities
-from icl.embedding.graph import nearest_cosines
-from icl.embedding.pool import TextPool
 from icl.selection.uncertainty import entropy
 from icl.tasks.task import Task
 
@@ -65,7 +65,7 @@ class Diagnostics:
         shares, true_shares = counts / len(picks), np.array(list(in_pool.values())) / len(self._rows)
         return {
             "classes": len(picked),
-            "label_balance": float(entr(shares).sum() / np.log(len(self._task.labels))),
+            "label_balance": float(entr(shares).sum() / np.log(len(self._task.classes))),
             "imbalance": float(counts.max() / counts.min()) if counts.all() else None,
             "label_divergence": float(rel_entr(shares, true_shares).sum()),
         }
@@ -77,7 +77,7 @@ class Diagnostics:
         target = self._full_probe.model_outputs(queries).probabilities
         has_probabilities = [bool(prediction.probabilities) for prediction in predictions]
         of_model = [
-            [prediction.probabilities.get(label, 0) for label in self._task.labels]
+            [prediction.probabilities.get(label, 0) for label in self._task.classes]
             for prediction in predictions
             if prediction.probabilities
         ]

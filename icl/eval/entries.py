@@ -11,7 +11,7 @@ Count = Annotated[int, Field(gt=0, strict=True)]
 NameOrObject = Annotated[Any, PlainSerializer(name_of, when_used="json")]
 
 
-class Entry(BaseModel):
+class StudyEntry(BaseModel):
     """A name, or a mapping of the name and its settings. The named class checks its own settings."""
 
     model_config = ConfigDict(extra="allow", frozen=True, coerce_numbers_to_str=True)
@@ -27,7 +27,7 @@ class Entry(BaseModel):
         # YAML reads a bare `finetune:` as a key without a value.
         if isinstance(value, dict) and list(value.values()) == [None] and cls._name_key not in value:
             value = f"{next(iter(value))}:"
-        return value if isinstance(value, dict | Entry) else {cls._name_key: value}
+        return value if isinstance(value, dict | StudyEntry) else {cls._name_key: value}
 
     @property
     def label(self) -> str:
@@ -39,7 +39,7 @@ class Entry(BaseModel):
         return dict(self.model_extra or {})
 
 
-class ModelEntry(Entry):
+class ModelEntry(StudyEntry):
     _name_key = "model"
 
     model: NameOrObject
@@ -51,16 +51,16 @@ class ModelEntry(Entry):
         return super().settings | ({"max_context": self.max_context} if self.max_context else {})
 
 
-class MethodEntry(Entry):
+class MethodEntry(StudyEntry):
     name: NameOrObject
     model: ModelEntry | None = None
 
 
-class RetrieverEntry(Entry):
+class RetrieverEntry(StudyEntry):
     name: NameOrObject
 
 
-class MetricEntry(Entry):
+class MetricEntry(StudyEntry):
     name: NameOrObject
     key: str | None = None
     lower_is_better: bool | None = None

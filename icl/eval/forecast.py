@@ -80,7 +80,7 @@ def forecast(study: StudySpec, out: str | Path | None = None, *, progress: bool 
 
     Examples:
         >>> rows = [{"sentence": f"Review number {n}", "label": n % 2} for n in range(20)]
-        >>> study = {"task": "sst2", "data": {"train": rows}, "split": "random", "budgets": [0]}
+        >>> study = {"task": "sst2", "data": {"train": rows}, "test_share": 0.25, "budgets": [0]}
         >>> study |= {"embedder": "sentence-transformers/all-MiniLM-L6-v2"}
         >>> study |= {"models": ["hf:distilbert/distilgpt2"]}
         >>> icl.forecast(study, progress=False).models[0]["requests"]

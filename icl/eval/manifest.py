@@ -33,7 +33,7 @@ def _describe_task(plan: TaskPlan) -> dict[str, Any]:
     study = plan.study.model_dump(mode="json", by_alias=True, exclude_none=True, exclude=unused)
     return {
         "study": study | {"budgets": plan.study.scored_budgets},
-        "task": task.model_dump(mode="json", exclude_none=True),
+        "task": task.serialize(),
         "metrics": plan.metrics.records,
         "available_test_rows": {name: test.available_rows for name, test in plan.dataset.tests.items()},
         "held_out": plan.dataset.held_out,

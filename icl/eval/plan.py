@@ -5,11 +5,11 @@ from functools import cached_property
 from itertools import chain
 
 from icl.core.hashing import digest
+from icl.embedding.embedder import Embedder
 from icl.eval.stages.load import Method, Model, Retrieval
 from icl.eval.stages.sample import Dataset
 from icl.eval.study import Budget, Study
 from icl.eval.study_metrics import StudyMetrics
-from icl.embedding.embedder import Embedder
 from icl.selection.active import Active
 from icl.selection.selector import Selector
 

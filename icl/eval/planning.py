@@ -16,6 +16,9 @@ from icl.core.hashing import digest
 from icl.core.identity import part_identity
 from icl.core.installation import release
 from icl.core.records import output_text
+from icl.embedding.embedder import Embedder
+from icl.embedding.embedder_checks import notify_if_unsuited
+from icl.embedding.graph import is_large
 from icl.eval.plan import Cell, Plan, Selection, TaskPlan
 from icl.eval.stages.load import (
     Method,
@@ -32,13 +35,13 @@ from icl.eval.study_metrics import load_metrics
 from icl.eval.suite import Suite
 from icl.learners.model_loading import ModelLoader
 from icl.learners.registry import LEARNERS
-from icl.embedding.embedder import Embedder
-from icl.embedding.embedder_checks import notify_if_unsuited
-from icl.embedding.graph import is_large
 from icl.selection.selector import require_compatible
+from icl.tasks.task import Task
 
 #: The keys of a task that change no prediction. They name it, or decide how rows are sampled or scored.
 _NOT_IN_KEYS = {"name", "description", "data", "matching", "unit", "order", "groups", "identities"}
+#: These enter a cell's key only where they are set, so that stored cells stay valid.
+_IN_KEYS_IF_SET = {"descriptions", "multi_label", "schema", "open_classes", "aliases"}
 
 
 def make_plan(suite: Suite) -> Plan:
@@ -112,8 +115,8 @@ class _Planner:
         self._feeds_back = bool(task.output_type.feedback_input) and self.study.state == "predicted"
         self._shared_key = digest(
             release(),
-            task.model_dump(exclude=_NOT_IN_KEYS),
-            list(task.labels),
+            _task_key(task),
+            list(task.classes),
             self.embedder.identity,
             # The order of its fields matters, and a digest sorts keys.
             *([output_text(task.schema)] if task.schema else []),
@@ -227,3 +230,11 @@ class _Planner:
             return digest(content)
         # An embedder object is known only by the vectors that it gives.
         return digest(content, self.embedder.vectors_digest([row.example.text for row in rows]))
+
+
+def _task_key(task: Task) -> dict[str, object]:
+    return {
+        key: value
+        for key, value in task.serialize().items()
+        if key not in _NOT_IN_KEYS and (value or key not in _IN_KEYS_IF_SET)
+    }

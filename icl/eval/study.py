@@ -13,8 +13,8 @@ from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_valid
 
 from icl.core import limits
 from icl.core.errors import suggest
-from icl.eval.entries import Count, MethodEntry, MetricEntry, ModelEntry, NameOrObject, RetrieverEntry
 from icl.embedding.encoders import DEFAULT_EMBEDDER
+from icl.eval.entries import Count, MethodEntry, MetricEntry, ModelEntry, NameOrObject, RetrieverEntry
 from icl.retrieval.registry import DEFAULT_RETRIEVER
 from icl.selection.active import BATCH, INITIAL
 from icl.tasks.sources import DataSources
@@ -44,41 +44,18 @@ def _as_list(value: object) -> object:
     return value if isinstance(value, list | dict | None) else [value]
 
 
-class Domains(BaseModel):
+class Shift(BaseModel):
     """The column `by`, and those of its values that no pool may have. With none listed, they are drawn."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
-    by: str | None = None
+    by: str = Field(min_length=1)
     held_out: list[str] = []
 
     @field_validator("held_out", mode="before")
     @classmethod
     def _as_list_of_texts(cls, value: object) -> object:
         return [str(item) for item in (value if isinstance(value, list) else [value])]
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.held_out and not self.by:
-            raise ValueError("held_out needs `by`, the column that holds those values")
-        return self
-
-
-class Shift(Domains):
-    by: str = Field(min_length=1)
-
-
-class SplitKey(Domains):
-    """The key `split`, which does the work of `test_share` and `shift` under other names."""
-
-    test_share: Share = DEFAULT_TEST_SHARE
-
-    @model_validator(mode="before")
-    @classmethod
-    def _expand_random(cls, value: object) -> object:
-        if isinstance(value, str) and value != "random":
-            raise ValueError("write `random`, or {by: COLUMN}")
-        return {} if value == "random" else value
 
 
 @dataclass(frozen=True)
@@ -145,7 +122,6 @@ class Study(BaseModel):
     only: dict[str, Only] | None = None
     test_share: Share | None = None
     shift: Shift | None = None
-    split: SplitKey | None = None
     unit: str | None = None
     groups: str | None = None
     identities: list[str] = []
@@ -194,8 +170,6 @@ class Study(BaseModel):
 
     @property
     def train_split(self) -> Split | None:
-        if old := self.split:
-            return Split(old.test_share, old.by, old.held_out, "split", "random", "domain")
         if shift := self.shift:
             return Split(
                 self.test_share or DEFAULT_TEST_SHARE, shift.by, shift.held_out, "shift", "in-domain"
@@ -220,8 +194,6 @@ class Study(BaseModel):
     def _check_design(self) -> Self:
         if self.replicates and "seeds" in self.model_fields_set:
             raise ValueError("give `seeds` or `replicates`, and not both")
-        if self.split and (self.shift or self.test_share):
-            raise ValueError("`split` does the work of `test_share` and `shift`. Remove it, or them")
         labels = [entry.label for entry in self.methods]
         if self.baseline is not None and self.baseline not in labels:
             advice = suggest(self.baseline, labels)

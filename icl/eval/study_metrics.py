@@ -90,7 +90,7 @@ def load_metrics(entries: Sequence[MetricEntry], dataset: Dataset, folder: Path)
             metrics.records.append({"name": entry.name})
             continue
         _check_user_metric(entry, built_in, dataset)
-        compute = ExternalMetric(entry.name, entry.key, entry.settings, list(dataset.task.labels), folder)
+        compute = ExternalMetric(entry.name, entry.key, entry.settings, list(dataset.task.classes), folder)
         is_first = not metrics.records
         identity = digest(compute.identity, is_first and [test.units for test in dataset.tests.values()])
         metrics.external.append(UserMetric(entry.label, compute, dataset.task, identity, is_first))

@@ -10,10 +10,10 @@ from icl.core import limits
 from icl.core.errors import IclError
 from icl.core.registry import name_of
 from icl.core.user_code import import_named, is_import_path
-from icl.learners.model_loading import FEW_SHOT_SETTINGS
-from icl.learners.registry import learner_name
 from icl.engines.engine import Engine
 from icl.engines.registry import names_engine
+from icl.learners.model_loading import FEW_SHOT_SETTINGS
+from icl.learners.registry import learner_name
 
 Keys = dict[str, Any]
 

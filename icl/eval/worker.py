@@ -7,6 +7,7 @@ from itertools import chain
 from icl.core import progress
 from icl.core.errors import IclError, TransportError, first_line
 from icl.core.spending import CostLimitError
+from icl.embedding.embedder import Embedder
 from icl.eval.plan import Cell, Rounds, Selection
 from icl.eval.stages.embed import EmbeddedPool, embed_pool
 from icl.eval.stages.load import Model
@@ -14,7 +15,6 @@ from icl.eval.stages.predict import Evaluated, fit_and_predict
 from icl.eval.stages.sample import Dataset
 from icl.eval.stages.select import select
 from icl.eval.stages.store import Failed, Outcome
-from icl.embedding.embedder import Embedder
 
 #: After this many failed steps in a row, the rest of that task's steps are left for a later run.
 FAILURES_TO_GIVE_UP = 2

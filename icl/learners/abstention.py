@@ -9,19 +9,20 @@ import numpy as np
 
 from icl.core.errors import IclError
 from icl.core.records import Example, Output, Prediction
+from icl.core.values import plain_numbers
+from icl.embedding.graph import nearest_cosines
+from icl.embedding.sample import PoolSample
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.predictor import LeftOut, Predictor, Probabilities
 from icl.learners.wrappers import PredictorWrapper
-from icl.metrics.thresholds import Target, learn_threshold, rows_needed
-from icl.embedding.graph import nearest_cosines
-from icl.embedding.sample import PoolSample
+from icl.metrics.thresholds import PrecisionTarget, learn_threshold, rows_needed
 
 DEFAULT_CONFIDENCE = 0.9
 #: A query is out of scope if it fits worse than all but this share of the hold-out does.
 OUT_OF_SCOPE_SHARE = 0.1
 
 
-def precision_target(precision: object, confidence: object) -> Target | None:
+def precision_target(precision: object, confidence: object) -> PrecisionTarget | None:
     if precision is None:
         if confidence is not None:
             raise IclError("confidence says how sure a precision is. Give the precision too.")
@@ -31,10 +32,11 @@ def precision_target(precision: object, confidence: object) -> Target | None:
         "precision": precision,
         "confidence": DEFAULT_CONFIDENCE if confidence is None else confidence,
     }.items():
+        value = plain_numbers(value)
         if not isinstance(value, float) or not 0 < value <= 0.9999:
             raise IclError(f"{name} is a share above 0 and below 1, such as 0.9. Got {value!r}.")
         shares.append(value)
-    return Target(*shares)
+    return PrecisionTarget(*shares)
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,7 @@ def are_right(
     )
 
 
-def learn_rule(evidence: Evidence, is_right: np.typing.NDArray[np.bool_], target: Target) -> Rule:
+def learn_rule(evidence: Evidence, is_right: np.typing.NDArray[np.bool_], target: PrecisionTarget) -> Rule:
     """The labels play no part in `min_fit`, so the tests on the rows that pass it stay exact."""
     fits = np.sort(evidence.fit[evidence.is_scored])
     left_out = int(OUT_OF_SCOPE_SHARE * len(fits))
@@ -121,7 +123,7 @@ def learn_rule(evidence: Evidence, is_right: np.typing.NDArray[np.bool_], target
     return Rule(min_fit, None, 0.0, more)
 
 
-def explain_no_promise(rule: Rule, target: Target, rows: int) -> str:
+def explain_no_promise(rule: Rule, target: PrecisionTarget, rows: int) -> str:
     start = (
         f"A hold-out of {rows} labels cannot show a precision of {target.precision:.4g} "
         f"with a confidence of {target.confidence:.4g}"
@@ -141,7 +143,7 @@ class Abstaining(PredictorWrapper):
         inner: Predictor,
         labelled: LabelledSet,
         holdout: Sequence[tuple[Example, Output | None]],
-        target: Target,
+        target: PrecisionTarget,
     ) -> None:
         super().__init__(inner, labelled)
         self._scorer = AnswerScorer(inner, labelled)

@@ -12,11 +12,11 @@ from icl.core.records import (
     Example,
     Generation,
     Prediction,
-    Status,
+    PredictionStatus,
     normalize_name,
     replace_surrogates,
 )
-from icl.learners.predictor import predict_heaviest
+from icl.learners.predictor import predict_argmax
 from icl.prompts.parsing import parse_reply
 from icl.tasks.task import Task
 
@@ -37,7 +37,7 @@ def from_scores(
     """
     means = np.array([score.logprob / score.tokens for score in scores])
     logits = np.array([score.logprob for score in scores]) if with_ending else means
-    prediction = predict_heaviest(task.output_type.candidates(query), np.exp(logits - logits.max()))
+    prediction = predict_argmax(task.output_type.candidates(query), np.exp(logits - logits.max()))
     return replace(prediction, confidence=float(means[logits.argmax()]))
 
 
@@ -49,7 +49,7 @@ def from_reply(task: Task, query: Example, reply: Generation) -> Prediction:
     """Predicts the output that the reply's text gives."""
     text = replace_surrogates(reply.text)
     output = None if reply.refused else parse_reply(task, text, query, cut_off=reply.cut_off)
-    status: Status = "ok" if output is not None else "invalid"
+    status: PredictionStatus = "ok" if output is not None else "invalid"
     mean_logprob = None
     if reply.logprob is not None and reply.tokens:
         mean_logprob = reply.logprob / reply.tokens
@@ -95,7 +95,7 @@ def from_first_token(task: Task, query: Example, reply: Generation) -> Predictio
             ambiguous_mass += math.exp(logprob)
     if weights.max() <= ambiguous_mass or weights.sum() < MIN_LABEL_MASS:
         return from_text
-    best = predict_heaviest(candidates, weights)
+    best = predict_argmax(candidates, weights)
     return replace(
         best, confidence=math.log(weights.max()), output_tokens=reply.tokens, reply=from_text.reply
     )

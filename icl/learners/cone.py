@@ -4,11 +4,11 @@ from pydantic import PositiveInt, validate_call
 
 from icl.core.errors import IclError, RequestError
 from icl.core.records import Example
+from icl.embedding.geometry import Vectors
 from icl.engines.engine import Engine
 from icl.engines.registry import load_model
 from icl.engines.response_cache import ResponseCache
 from icl.prompts.render import Renderer
-from icl.embedding.geometry import Vectors
 from icl.retrieval.retriever import Candidates
 from icl.retrieval.retrievers.plain import Reordering
 

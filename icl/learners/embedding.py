@@ -13,7 +13,7 @@ from icl.core.records import Example, Prediction
 from icl.learners.inference_options import InferenceOptions
 from icl.learners.labelled_set import Labelled, LabelledSet, as_labelled_set
 from icl.learners.learner import Capability, Learner, require_labels
-from icl.learners.predictor import LISTED_NEIGHBOURS, LeftOut, ModelOutputs, Predictor, predict_heaviest
+from icl.learners.predictor import LISTED_NEIGHBOURS, LeftOut, ModelOutputs, Predictor, predict_argmax
 from icl.learners.tags.embedding import EmbeddingTags, Trainer, logistic, voting
 from icl.tasks.task import Task
 
@@ -74,7 +74,7 @@ class _EmbeddingPredictor(Predictor):
             raise IclError("This learner needs at least one labelled example.")
         if labelled.options(learner.inference_options).smooth:
             self.space = labelled.pool.smoothed_space(len(self.demonstrations))
-        class_numbers = {label: number for number, label in enumerate(self.task.labels)}
+        class_numbers = {label: number for number, label in enumerate(self.task.classes)}
         self._classes = np.array([class_numbers[demo.output] for demo in self.demonstrations])
         self._vectors = self.space.embed([demo.example for demo in self.demonstrations]).astype(np.float64)
 
@@ -92,10 +92,10 @@ class NeighboursPredictor(_EmbeddingPredictor):
             if excluded is not None:
                 cosines[excluded] = -np.inf
             weights = np.exp((cosines - cosines.max(initial=-1)) / self._temperature)
-            votes = np.bincount(self._classes, weights, len(self.task.labels)).astype(np.float64)
+            votes = np.bincount(self._classes, weights, len(self.task.classes)).astype(np.float64)
             nearest = np.argsort(-cosines, kind="stable")[:LISTED_NEIGHBOURS][::-1]
             ids = tuple(self.demonstrations[row].example.id for row in nearest if row != excluded)
-            predictions.append(replace(predict_heaviest(self.task.labels, votes), demonstration_ids=ids))
+            predictions.append(replace(predict_argmax(self.task.classes, votes), demonstration_ids=ids))
         return predictions
 
     def model_outputs(self, queries: Sequence[Example]) -> ModelOutputs:
@@ -112,9 +112,9 @@ class LinearPredictor(_EmbeddingPredictor):
         predictions = []
         for vector, excluded in zip(self.space.embed(queries), left_out, strict=True):
             classes, model = self._fitted_to_all if excluded is None else self._train(excluded)
-            weights = np.zeros(len(self.task.labels))
+            weights = np.zeros(len(self.task.classes))
             weights[classes] = 1 if model is None else model.predict_proba(vector[None].astype(np.float64))[0]
-            predictions.append(predict_heaviest(self.task.labels, weights))
+            predictions.append(predict_argmax(self.task.classes, weights))
         return predictions
 
     def model_outputs(self, queries: Sequence[Example]) -> ModelOutputs:

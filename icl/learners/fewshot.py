@@ -11,6 +11,9 @@ from icl.core.errors import IclError, validating
 from icl.core.hashing import digest
 from icl.core.registry import name_of
 from icl.core.values import plain_numbers
+from icl.engines.engine import Engine, Scoring
+from icl.engines.registry import load_model
+from icl.engines.response_cache import ResponseCache
 from icl.learners.fewshot_predictor import FewShotPredictor
 from icl.learners.inference_options import InferenceOptions
 from icl.learners.labelled_set import Labelled, as_labelled_set
@@ -19,9 +22,6 @@ from icl.learners.predictor import Predictor
 from icl.learners.prompting import Prompting
 from icl.learners.registry import learner_name
 from icl.learners.wrappers import adjusted
-from icl.engines.engine import Engine, Scoring
-from icl.engines.registry import load_model
-from icl.engines.response_cache import ResponseCache
 from icl.retrieval.registry import DEFAULT_RETRIEVER, RetrieverSpec, load_retriever
 from icl.retrieval.retriever import Retriever
 from icl.tasks.task import Task

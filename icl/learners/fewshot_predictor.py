@@ -6,13 +6,13 @@ from dataclasses import replace
 from icl.core.errors import RequestError, notify
 from icl.core.records import Example, Prediction
 from icl.core.spending import Usage
+from icl.engines.response_cache import with_cached_tokens
 from icl.learners.answers import from_error, from_scores
 from icl.learners.asking import Asker
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.predictor import LeftOut, Predictor
 from icl.learners.prompt_builder import PromptBuilder
 from icl.learners.prompting import Prompting, with_prompt
-from icl.engines.response_cache import with_cached_tokens
 from icl.prompts.packer import Packed
 from icl.retrieval.retriever import Retriever
 

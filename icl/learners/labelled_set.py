@@ -6,10 +6,10 @@ from typing import Protocol
 
 from icl.core.errors import IclError
 from icl.core.records import Demonstration
-from icl.learners.checkpoint_store import CachedCheckpoints, CheckpointStore
-from icl.learners.inference_options import ALL_OFF, InferenceOptions
 from icl.embedding.pool import TextPool
 from icl.embedding.space import EmbeddingSpace
+from icl.learners.checkpoint_store import CachedCheckpoints, CheckpointStore
+from icl.learners.inference_options import ALL_OFF, InferenceOptions
 from icl.tasks.task import Task
 
 

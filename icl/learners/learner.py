@@ -6,10 +6,10 @@ from typing import Any, Literal, Self
 
 from icl.core.errors import IclError
 from icl.core.records import Example
+from icl.engines.engine import Engine
 from icl.learners.inference_options import ALL_OFF, InferenceOptions
 from icl.learners.labelled_set import Labelled
 from icl.learners.predictor import Predictor
-from icl.engines.engine import Engine
 from icl.retrieval.retriever import Retriever
 from icl.tasks.task import Task
 
@@ -28,13 +28,13 @@ def require_labels(task: Task) -> None:
 def has_enough_classes(task: Task) -> bool:
     """A task with open classes may have too few to choose from."""
     output_type = task.output_type
-    return len(task.labels) >= (2 if output_type.has_classes else 1 if output_type.has_tags else 0)
+    return len(task.classes) >= (2 if output_type.has_classes else 1 if output_type.has_tags else 0)
 
 
 def require_classes(task: Task) -> None:
     if not has_enough_classes(task):
         raise IclError(
-            f"There are too few classes to predict: {len(task.labels)}. Label more examples, or add a class."
+            f"There are too few classes to predict: {len(task.classes)}. Label more examples, or add a class."
         )
 
 
@@ -52,7 +52,7 @@ class Learner(ABC):
     Examples:
         >>> class FirstClass(icl.Predictor):
         ...     def answer(self, queries, left_out):
-        ...         return [icl.Prediction(next(iter(self.task.labels))) for _ in queries]
+        ...         return [icl.Prediction(next(iter(self.task.classes))) for _ in queries]
         >>> class Constant(icl.Learner):
         ...     def fit(self, labelled):
         ...         return FirstClass(labelled)

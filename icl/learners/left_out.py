@@ -6,8 +6,8 @@ import numpy as np
 
 from icl.core.hashing import digest
 from icl.core.records import Demonstration
-from icl.learners.predictor import LeftOut
 from icl.embedding.graph import Indices
+from icl.learners.predictor import LeftOut
 
 #: A label that must be left out costs another fit. More labels than this are left out in folds.
 MAX_SINGLY_LEFT_OUT = 100

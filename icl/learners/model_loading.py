@@ -15,13 +15,13 @@ from icl.core.hashing import digest
 from icl.core.identity import attributes_identity, class_identity, part_identity
 from icl.core.registry import UnknownSettingError, construct, name_of, require_no_settings
 from icl.core.values import plain_numbers
+from icl.engines.engine import Engine
+from icl.engines.registry import build_engine, find_model_class, names_engine
 from icl.learners.fewshot import FewShot
 from icl.learners.hybrid.learner import Hybrid
 from icl.learners.hybrid.with_llm import HybridWithLlm
 from icl.learners.learner import Learner
 from icl.learners.registry import LEARNERS, backbone_of, learner_name
-from icl.engines.engine import Engine
-from icl.engines.registry import build_engine, find_model_class, names_engine
 from icl.tasks.task import Task
 
 #: A spec such as "knn", "hf:ID" or "my_module:MyClass", or a learner or engine object.

@@ -12,9 +12,9 @@ from icl.core.errors import IclError
 from icl.core.notebook import RecordList
 from icl.core.records import Demonstration, Example, Prediction
 from icl.core.spending import Usage
-from icl.learners.labelled_set import Labelled, as_labelled_set
 from icl.embedding.geometry import Vectors
 from icl.embedding.space import EmbeddingSpace
+from icl.learners.labelled_set import Labelled, as_labelled_set
 from icl.tasks.reading import Queries, as_examples
 
 Probabilities = NDArray[np.float64]
@@ -187,7 +187,7 @@ class Predictor(ABC):
         return matrix
 
 
-def predict_heaviest(outputs: Iterable[str], weights: NDArray[np.float64]) -> Prediction:
+def predict_argmax(outputs: Iterable[str], weights: NDArray[np.float64]) -> Prediction:
     """Predicts the output with the largest weight. The weights, none negative, become its probabilities."""
     if not weights.any():
         return Prediction(None, "invalid")

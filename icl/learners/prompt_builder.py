@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from icl.core.records import Demonstration, Example
-from icl.learners.labelled_set import LabelledSet
 from icl.engines.engine import Engine
+from icl.learners.labelled_set import LabelledSet
 from icl.prompts.packer import Packed, Packer
 from icl.retrieval.retriever import Candidates, PreparedRetriever, Retriever
 

@@ -1,17 +1,17 @@
 """The built-in learners by name. A name that ends in a colon is followed by the model to train."""
 
-from icl.core.registry import Entry
+from icl.core.registry import RegistryEntry
 
 LEARNERS = {
-    "hybrid": Entry(
+    "hybrid": RegistryEntry(
         "icl.learners.hybrid.learner:Hybrid", "The default: learns from labels, class names and the pool"
     ),
-    "knn": Entry(
+    "knn": RegistryEntry(
         "icl.learners.embedding:NearestNeighbours", "A vote of the labelled examples, by similarity"
     ),
-    "linear": Entry("icl.learners.embedding:LinearProbe", "Logistic regression on the embeddings"),
-    "finetune:": Entry("icl.learners.masked.learner:FineTune", "A masked language model, fine-tuned"),
-    "promptal:": Entry(
+    "linear": RegistryEntry("icl.learners.embedding:LinearProbe", "Logistic regression on the embeddings"),
+    "finetune:": RegistryEntry("icl.learners.masked.learner:FineTune", "A masked language model, fine-tuned"),
+    "promptal:": RegistryEntry(
         "icl.learners.masked.learner:SoftPromptTune", "A masked language model, tuned with PromptAL's prompt"
     ),
 }

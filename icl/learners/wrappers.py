@@ -13,7 +13,7 @@ from icl.core.spending import Usage
 from icl.learners.embedding import NearestNeighbours
 from icl.learners.inference_options import InferenceOptions
 from icl.learners.labelled_set import LabelledSet
-from icl.learners.predictor import LeftOut, Predictor, Probabilities, predict_heaviest
+from icl.learners.predictor import LeftOut, Predictor, Probabilities, predict_argmax
 
 #: The standard deviation of the normal prior on the classes' log-weights.
 PRIOR_STD = 2.0
@@ -52,10 +52,10 @@ class PredictorWrapper(Predictor):
 
     def _class_probabilities(self, prediction: Prediction) -> Probabilities:
         assert prediction.probabilities
-        return np.array([prediction.probabilities.get(label, 0.0) for label in self.task.labels])
+        return np.array([prediction.probabilities.get(label, 0.0) for label in self.task.classes])
 
     def _with_weights(self, prediction: Prediction, weights: Probabilities) -> Prediction:
-        best = predict_heaviest(self.task.labels, weights)
+        best = predict_argmax(self.task.classes, weights)
         return replace(
             prediction, output=best.output, probabilities=best.probabilities, confidence=best.confidence
         )
@@ -71,7 +71,7 @@ class Blended(PredictorWrapper):
         super().__init__(inner, labelled)
         self._knn = knn
         self._share = share
-        if len({demo.output for demo in self.demonstrations}) < len(self.task.labels) / 2:
+        if len({demo.output for demo in self.demonstrations}) < len(self.task.classes) / 2:
             notify(
                 "Most classes have no labelled example, and blend gives those no vote, which can cost a "
                 "strong model much accuracy. Label more, or set blend to 0."
@@ -143,7 +143,7 @@ class Calibrated(PredictorWrapper):
             if prediction.probabilities and excluded_id not in prediction.demonstration_ids
         ]
         if not usable:
-            return np.ones(len(self.task.labels))
+            return np.ones(len(self.task.classes))
         rows = np.array([self._class_probabilities(prediction) for _, prediction in usable]) + MIN_PROBABILITY
         target = self._knn_shares([example for example, _ in usable], left_out)
         if self._knn:
@@ -153,7 +153,7 @@ class Calibrated(PredictorWrapper):
 
     def _knn_shares(self, inputs: Sequence[Example], left_out: int | None) -> Probabilities:
         """The classes' shares by `knn`, with add-one smoothing: its mean counts once for each label."""
-        counts = np.ones(len(self.task.labels))
+        counts = np.ones(len(self.task.classes))
         label_count = len(self.demonstrations) - (left_out is not None)
         if self._knn and label_count:
             votes = self._knn.answer(inputs, [left_out] * len(inputs))

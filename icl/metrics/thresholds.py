@@ -20,7 +20,7 @@ MAX_GROWTH = 50
 
 
 @dataclass(frozen=True)
-class Target:
+class PrecisionTarget:
     """With the probability `confidence`, at least the share `precision` of the answers are right."""
 
     precision: float
@@ -35,7 +35,9 @@ class Target:
         return errors < rows and bool(bdtr(errors, rows, 1 - self.precision) <= 1 - self.confidence)
 
 
-def learn_threshold(scores: NDArray[np.float64], is_right: NDArray[np.bool_], target: Target) -> float | None:
+def learn_threshold(
+    scores: NDArray[np.float64], is_right: NDArray[np.bool_], target: PrecisionTarget
+) -> float | None:
     """Answers with this score or more meet the target. None if no score can be shown to."""
     order = np.argsort(-scores, kind="stable")
     falling, errors = scores[order], np.cumsum(~is_right[order])
@@ -49,7 +51,9 @@ def learn_threshold(scores: NDArray[np.float64], is_right: NDArray[np.bool_], ta
     return threshold
 
 
-def rows_needed(scores: NDArray[np.float64], is_right: NDArray[np.bool_], target: Target) -> int | None:
+def rows_needed(
+    scores: NDArray[np.float64], is_right: NDArray[np.bool_], target: PrecisionTarget
+) -> int | None:
     """About how many rows could show the target, where these did not. None if they suggest that none can."""
     if len(scores) < target.fewest_rows:
         return target.fewest_rows
@@ -61,7 +65,7 @@ def rows_needed(scores: NDArray[np.float64], is_right: NDArray[np.bool_], target
     return None
 
 
-def _tested_counts(rows: int, target: Target) -> list[int]:
+def _tested_counts(rows: int, target: PrecisionTarget) -> list[int]:
     """Each number of rows that is the first to allow one more error, and then all rows."""
     counts: list[int] = []
     for count in range(target.fewest_rows, rows + 1):

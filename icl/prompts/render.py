@@ -31,14 +31,14 @@ class Renderer:
         self._generating = generating
         descriptions = [
             f"{word}: {task.descriptions[label]}"
-            for label, word in task.labels.items()
+            for label, word in task.classes.items()
             if label in task.descriptions
         ]
         self._instruction = "\n".join([_instruction(task, generating=generating), *descriptions]).strip()
         self._reminder = task.output_type.reminder if reminding else ""
         self._answer_prefix = "" if chat or self.question(task.placeholder).endswith("\n") else " "
 
-        words = task.labels.values() if task.output_type.is_closed else ()
+        words = task.classes.values() if task.output_type.is_closed else ()
         #: Whether each choice is scored with what ends an answer. That is needed where one label starts
         #: another, or "card" would get the probability of "card fee" as well.
         self.choices_have_ending = any(a != b and b.startswith(a) for a in words for b in words)
@@ -99,7 +99,7 @@ def _instruction(task: Task, *, generating: bool) -> str:
     spelt = normalize_name(own)
     names_all = all(
         re.search(rf"(?<![a-z0-9]){re.escape(normalize_name(word))}(?![a-z0-9])", spelt)
-        for word in (*task.labels.values(), *task.output_type.form_fields)
+        for word in (*task.classes.values(), *task.output_type.form_fields)
     )
     return own if own and (names_all or is_built_in(task)) else f"{own}\n{default}".strip()
 

@@ -5,27 +5,29 @@ from collections.abc import Mapping
 from typing import Any
 
 from icl.core.errors import IclError, validating
-from icl.core.registry import Entry, build, find_class, name_of
+from icl.core.registry import RegistryEntry, build, find_class, name_of
 from icl.retrieval.arrangement import ARRANGEMENT_SETTINGS, arranged
 from icl.retrieval.retriever import Retriever
 
 _BUILT_IN = "icl.retrieval.retrievers"
 DEFAULT_RETRIEVER = "similar"
 RETRIEVERS = {
-    "similar": Entry(
+    "similar": RegistryEntry(
         f"{_BUILT_IN}.plain:SimilarRetriever", "The demonstrations nearest to the query, the nearest last"
     ),
-    "random": Entry(f"{_BUILT_IN}.plain:RandomRetriever", "A fresh random draw for each query"),
-    "fixed": Entry(f"{_BUILT_IN}.plain:FixedRetriever", "One random draw, the same for every query"),
-    "bm25": Entry(f"{_BUILT_IN}.bm25:Bm25Retriever", "By the words that they share with the query"),
-    "fused": Entry(f"{_BUILT_IN}.fused:FusedRetriever", "The ranks of similar and bm25, fused"),
-    "mmr": Entry(f"{_BUILT_IN}.mmr:MmrRetriever", "Near the query, and unlike each other"),
-    "dpp": Entry(f"{_BUILT_IN}.dpp:DppRetriever", "The same, by a determinantal point process"),
-    "rerank": Entry(f"{_BUILT_IN}.rerank:RerankRetriever", "The nearest, reordered by a cross-encoder"),
-    "cone": Entry(
+    "random": RegistryEntry(f"{_BUILT_IN}.plain:RandomRetriever", "A fresh random draw for each query"),
+    "fixed": RegistryEntry(f"{_BUILT_IN}.plain:FixedRetriever", "One random draw, the same for every query"),
+    "bm25": RegistryEntry(f"{_BUILT_IN}.bm25:Bm25Retriever", "By the words that they share with the query"),
+    "fused": RegistryEntry(f"{_BUILT_IN}.fused:FusedRetriever", "The ranks of similar and bm25, fused"),
+    "mmr": RegistryEntry(f"{_BUILT_IN}.mmr:MmrRetriever", "Near the query, and unlike each other"),
+    "dpp": RegistryEntry(f"{_BUILT_IN}.dpp:DppRetriever", "The same, by a determinantal point process"),
+    "rerank": RegistryEntry(
+        f"{_BUILT_IN}.rerank:RerankRetriever", "The nearest, reordered by a cross-encoder"
+    ),
+    "cone": RegistryEntry(
         "icl.learners.cone:ConeRetriever", "The nearest, by how well each lets the model predict the query"
     ),
-    "cached": Entry(
+    "cached": RegistryEntry(
         f"{_BUILT_IN}.cached:CachedRetriever",
         "One block for every query, computed once, then a few similar ones",
     ),

@@ -11,10 +11,10 @@ from pydantic import PositiveInt, validate_call
 
 from icl.core.errors import IclError
 from icl.core.hashing import generator
-from icl.learners.learner import Capability
-from icl.learners.predictor import Probabilities
 from icl.embedding.geometry import Vectors
 from icl.embedding.graph import Indices
+from icl.learners.learner import Capability
+from icl.learners.predictor import Probabilities
 from icl.selection.selector import Selector
 from icl.selection.state import SelectionState
 

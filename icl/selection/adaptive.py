@@ -8,11 +8,11 @@ from pydantic import PositiveInt, validate_call
 from scipy.linalg import cholesky, solve_triangular
 
 from icl.core.hashing import generator
+from icl.embedding.features import Features, Matrix, kernel
+from icl.embedding.graph import Indices
 from icl.learners.hybrid.learner import Hybrid
 from icl.learners.hybrid.shares import margins
 from icl.learners.learner import Capability, Learner, has_enough_classes
-from icl.embedding.features import Features, Matrix, kernel
-from icl.embedding.graph import Indices
 from icl.selection.selector import Selector
 from icl.selection.state import SelectionState
 from icl.tasks.task import Task

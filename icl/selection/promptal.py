@@ -5,9 +5,9 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, PositiveInt, validate_call
 
-from icl.learners.predictor import Probabilities
 from icl.embedding.geometry import Vectors
 from icl.embedding.graph import Indices, nearest_neighbours
+from icl.learners.predictor import Probabilities
 from icl.selection.active import BATCH, INITIAL, Features, OnePass, OnFeatures, PoolRows, Scores, top
 from icl.selection.clusters import distances_to_centre, k_means
 from icl.selection.features import nearest
@@ -55,7 +55,6 @@ class PromptAL(OnFeatures):
         features: Features = "model",
         uncertainty_weight: Annotated[float, Field(ge=0, le=1)] = 0.9,
         correct_prior: bool = True,
-        calibrate: bool = True,
         cluster: bool = True,
         scale: bool = True,
         support: PositiveInt = SUPPORT,
@@ -63,8 +62,7 @@ class PromptAL(OnFeatures):
     ) -> None:
         super().__init__(initial=initial, batch=batch, features=features)
         self.uncertainty_weight = uncertainty_weight
-        # Two names for one setting, so either turns it off.
-        self.calibrate = correct_prior and calibrate
+        self.correct_prior = correct_prior
         self.cluster = cluster
         self.scale = scale
         self.support = support
@@ -74,7 +72,9 @@ class PromptAL(OnFeatures):
         self, candidates: PoolRows, labelled: PoolRows, size: int, rng: np.random.Generator
     ) -> Indices:
         probabilities = candidates.probabilities
-        uncertainty = entropy(calibrated(probabilities, self.support) if self.calibrate else probabilities)
+        uncertainty = entropy(
+            calibrated(probabilities, self.support) if self.correct_prior else probabilities
+        )
         distance = nearest(candidates.features, labelled.features, self.neighbours)[0].mean(axis=1)
         if not self.cluster:
             return top(self._joint_score(uncertainty, distance), size)

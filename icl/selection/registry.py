@@ -5,33 +5,49 @@ import inspect
 from typing import Any
 
 from icl.core.errors import IclError
-from icl.core.registry import Entry, build, find_class, name_of
+from icl.core.registry import RegistryEntry, build, find_class, name_of
 from icl.core.values import is_integer
 from icl.selection.selector import Selector
 
 METHODS = {
-    "adaptive": Entry(
+    "adaptive": RegistryEntry(
         "icl.selection.adaptive:Adaptive", "The default with classes: what helps `hybrid` most"
     ),
-    "auto": Entry("icl.selection.auto:Auto", "The centre of each cluster of the smoothed pool"),
-    "random": Entry("icl.selection.baselines:Random", "The control"),
-    "fast-votek": Entry("icl.selection.votek:FastVoteK", "Most votes from neighbours with no label nearby"),
-    "votek": Entry("icl.selection.votek:VoteK", "fast-votek, then across a model's range of confidence"),
-    "mfl": Entry("icl.selection.coverage:FacilityLocation", "Brings every point close to a label"),
-    "diversity": Entry("icl.selection.coverage:Diversity", "Least like the picks so far"),
-    "least-confidence": Entry("icl.selection.baselines:LeastConfidence", "Where a model is least sure"),
-    "kmeans": Entry("icl.selection.clustered:KMeans", "The centre of each cluster"),
-    "typiclust": Entry("icl.selection.clustered:TypiClust", "The densest point of each cluster"),
-    "ideal": Entry("icl.selection.ideal:Ideal", "Whose influence spreads furthest among neighbours"),
-    "adaicl": Entry("icl.selection.adaicl:AdaIcl", "Covers the half of the pool that a model is unsure of"),
-    "promptal": Entry("icl.selection.promptal:PromptAL", "From each cluster, uncertain and far from labels"),
-    "entropy": Entry("icl.selection.uncertainty:Entropy", "Where a model's probabilities are most even"),
-    "bald": Entry("icl.selection.uncertainty:Bald", "Where a model's dropout passes disagree"),
-    "coreset": Entry("icl.selection.features:CoreSet", "Farthest from all labels in a model's features"),
-    "bert-km": Entry("icl.selection.features:BertKMeans", "The cluster centres of a model's features"),
-    "badge": Entry("icl.selection.features:Badge", "Large and varied gradients"),
-    "cal": Entry("icl.selection.features:Contrastive", "Near labels, yet predicted differently"),
-    "patron": Entry("icl.selection.promptal:Patron", "Uncertain neighbourhoods, kept apart"),
+    "auto": RegistryEntry("icl.selection.auto:Auto", "The centre of each cluster of the smoothed pool"),
+    "random": RegistryEntry("icl.selection.baselines:Random", "The control"),
+    "fast-votek": RegistryEntry(
+        "icl.selection.votek:FastVoteK", "Most votes from neighbours with no label nearby"
+    ),
+    "votek": RegistryEntry(
+        "icl.selection.votek:VoteK", "fast-votek, then across a model's range of confidence"
+    ),
+    "mfl": RegistryEntry("icl.selection.coverage:FacilityLocation", "Brings every point close to a label"),
+    "diversity": RegistryEntry("icl.selection.coverage:Diversity", "Least like the picks so far"),
+    "least-confidence": RegistryEntry(
+        "icl.selection.baselines:LeastConfidence", "Where a model is least sure"
+    ),
+    "kmeans": RegistryEntry("icl.selection.clustered:KMeans", "The centre of each cluster"),
+    "typiclust": RegistryEntry("icl.selection.clustered:TypiClust", "The densest point of each cluster"),
+    "ideal": RegistryEntry("icl.selection.ideal:Ideal", "Whose influence spreads furthest among neighbours"),
+    "adaicl": RegistryEntry(
+        "icl.selection.adaicl:AdaIcl", "Covers the half of the pool that a model is unsure of"
+    ),
+    "promptal": RegistryEntry(
+        "icl.selection.promptal:PromptAL", "From each cluster, uncertain and far from labels"
+    ),
+    "entropy": RegistryEntry(
+        "icl.selection.uncertainty:Entropy", "Where a model's probabilities are most even"
+    ),
+    "bald": RegistryEntry("icl.selection.uncertainty:Bald", "Where a model's dropout passes disagree"),
+    "coreset": RegistryEntry(
+        "icl.selection.features:CoreSet", "Farthest from all labels in a model's features"
+    ),
+    "bert-km": RegistryEntry(
+        "icl.selection.features:BertKMeans", "The cluster centres of a model's features"
+    ),
+    "badge": RegistryEntry("icl.selection.features:Badge", "Large and varied gradients"),
+    "cal": RegistryEntry("icl.selection.features:Contrastive", "Near labels, yet predicted differently"),
+    "patron": RegistryEntry("icl.selection.promptal:Patron", "Uncertain neighbourhoods, kept apart"),
 }
 
 

@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import Field, PositiveInt, validate_call
 from scipy.special import entr
 
-from icl.learners.predictor import Probabilities
 from icl.embedding.graph import Indices
+from icl.learners.predictor import Probabilities
 from icl.selection.active import BATCH, INITIAL, Active, OnePass, PoolRows, Scores, round_rng, top
 from icl.selection.state import SelectionState
 

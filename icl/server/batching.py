@@ -11,7 +11,7 @@ from icl.core import limits
 from icl.core.errors import IclError
 from icl.core.records import Example, Prediction
 from icl.core.spending import billed_to
-from icl.server.models import Fitted, ServedModel, Target
+from icl.server.models import Fitted, PrecisionRequest, ServedModel
 
 #: A batch takes no further request once it has so many queries.
 BATCH_QUERIES = 256
@@ -32,7 +32,7 @@ class Predicted(NamedTuple):
 @dataclass
 class _Job:
     queries: Sequence[Example]
-    target: Target
+    target: PrecisionRequest
     can_wait: bool
     result: Future[Predicted] = field(default_factory=Future)
 
@@ -52,7 +52,7 @@ class Batcher:
             thread.start()
 
     def submit(
-        self, queries: Sequence[Example], target: Target, *, can_wait: bool = True
+        self, queries: Sequence[Example], target: PrecisionRequest, *, can_wait: bool = True
     ) -> Future[Predicted]:
         """With `can_wait`, it is worth a short wait that the model has the very latest labels."""
         job = _Job(queries, target, can_wait)

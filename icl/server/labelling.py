@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
 
-from icl.bank import recording
-from icl.bank.annotators import checked_name
+from icl.bank.exchange.submission import Submission
 from icl.bank.formats import item_keys
-from icl.bank.shown import Shown, read_shown, write_shown
-from icl.bank.state import Answers
+from icl.bank.log import recording
+from icl.bank.log.shown import Shown, read_shown, write_shown
+from icl.bank.log.state import Answers
+from icl.bank.quality.annotators import checked_name
 from icl.bank.store import BankStore
-from icl.bank.submission import Submission
 from icl.core.errors import IclError
 from icl.core.hashing import digest
 from icl.core.records import Example, Output, normalize_name, output_text

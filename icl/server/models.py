@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from icl.bank.bank import Bank, for_another_thread
-from icl.bank.status import Status
+from icl.bank.quality.status import Status
 from icl.bank.store import BankStore
 from icl.core.errors import IclError, notify
 from icl.core.spending import CostTracker, billed_to
@@ -21,7 +21,7 @@ REFIT_WAIT_SECONDS = 3.0
 TARGETS_KEPT = 4
 
 #: A precision and its confidence. None stands for the usual value.
-Target = tuple[float | None, float | None]
+PrecisionRequest = tuple[float | None, float | None]
 
 
 @dataclass(frozen=True)
@@ -60,10 +60,10 @@ class ServedModel:
         self._name = model
         #: One limit for the server's whole life.
         self.cost_tracker = CostTracker(max_cost)
-        self._slots: dict[Target, _Slot] = {}
+        self._slots: dict[PrecisionRequest, _Slot] = {}
         self._fitting, self._measuring = threading.Lock(), threading.Lock()
 
-    def fitted(self, target: Target, *, can_wait: bool) -> Fitted:
+    def fitted(self, target: PrecisionRequest, *, can_wait: bool) -> Fitted:
         """Raises IclError if no fit has worked."""
         try:
             self._store.refresh()
@@ -95,7 +95,7 @@ class ServedModel:
             status.estimate["model"] = self._name
         return status
 
-    def _fit(self, target: Target) -> Fitted:
+    def _fit(self, target: PrecisionRequest) -> Fitted:
         precision, confidence = target
         with self._fitting, billed_to(self.cost_tracker):
             predictor = self._bank.predictor(

@@ -8,8 +8,8 @@ from fastapi import Query as Parameter
 from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
-from icl.bank import recording
-from icl.bank.classes import present_class, similar_class
+from icl.bank.log import recording
+from icl.bank.log.classes import present_class, similar_class
 from icl.bank.store import BankStore
 from icl.core import limits
 from icl.core.errors import IclError
@@ -168,7 +168,7 @@ def labelling_routes(labelling: Labelling, service: Service) -> APIRouter:
     def add_class(request: NewClass) -> Json:
         with labelling.store() as store:
             is_new = present_class(store.task, request.name) is None
-            similar = is_new and not request.is_confirmed and similar_class(request.name, store.task.labels)
+            similar = is_new and not request.is_confirmed and similar_class(request.name, store.task.classes)
             if similar:
                 raise HTTPException(409, f"That resembles the class {similar}.")
             recording.record_submissions(store, [], [request.name])

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from icl.bank.bank import Bank, embedder_of
+from icl.bank.defaults import default_method
 from icl.bank.rounds import RoundRequest, selection_state
 from icl.bank.store import BankStore
 from icl.bank.stored_pool import StoredPool
@@ -46,7 +47,7 @@ class Picker:
     ) -> None:
         self._cost_tracker = cost_tracker
         self._store, self._embedder = BankStore(bank.path), embedder_of(bank)
-        method = method or self._store.manifest.defaults.method
+        method = method or default_method(self._store.task)
         selector = load_selector(method)
         if selector.needs_model:
             raise IclError(

@@ -10,11 +10,11 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from icl.core import limits
 from icl.core.errors import IclError, located
-from icl.core.records import Example, Prediction, Status
-from icl.learners.abstention import precision_target
+from icl.core.records import Example, Prediction, PredictionStatus
 from icl.embedding.given_vectors import MissingVectorError
+from icl.learners.abstention import precision_target
 from icl.server.batching import Batcher, BusyError, Predicted
-from icl.server.models import Target
+from icl.server.models import PrecisionRequest
 from icl.tasks.task import Task
 
 Share = Annotated[float, Field(gt=0, le=0.9999)]
@@ -41,7 +41,7 @@ class PredictRequest(Body):
 
 class PredictionRow(BaseModel):
     output: Label | None
-    status: Status
+    status: PredictionStatus
     probability: float | None
     best_guess: Label | None = Field(None, description="Only where the status is abstained.")
     probabilities: dict[str, float] | None = None
@@ -57,7 +57,7 @@ class PredictResponse(BaseModel):
 class Service:
     """Answers queries at the server's own precision, unless a request names another."""
 
-    def __init__(self, task: Task, batcher: Batcher, target: Target) -> None:
+    def __init__(self, task: Task, batcher: Batcher, target: PrecisionRequest) -> None:
         self._task, self.batcher, self.target = task, batcher, target
         self.is_ready = False
 
@@ -69,7 +69,7 @@ class Service:
         return examples
 
     async def predict(
-        self, queries: Sequence[Example], target: Target, *, can_wait: bool = True
+        self, queries: Sequence[Example], target: PrecisionRequest, *, can_wait: bool = True
     ) -> Predicted:
         try:
             return await asyncio.wrap_future(self.batcher.submit(queries, target, can_wait=can_wait))

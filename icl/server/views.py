@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from icl.bank.state import LabelState
+from icl.bank.log.state import LabelState
 from icl.core.hashing import digest
 from icl.core.records import Example, normalize_name, output_text
 from icl.tasks.task import Task
@@ -20,7 +20,7 @@ def task_view(state: LabelState) -> dict[str, Any]:
         "inputs": list(task.inputs),
         "classes": [
             {"name": name, "description": task.descriptions.get(name, ""), "count": counts[name]}
-            for name in task.labels
+            for name in task.classes
         ],
         "fields": [
             {"name": name, "values": list(values)} for name, values in output_type.form_fields.items()
@@ -31,7 +31,7 @@ def task_view(state: LabelState) -> dict[str, Any]:
 
 def task_version(task: Task) -> str:
     """It changes with the classes, so that the page knows when to ask for them again."""
-    return digest(list(task.labels), dict(task.descriptions))
+    return digest(list(task.classes), dict(task.descriptions))
 
 
 def _kind(task: Task) -> str:

@@ -27,7 +27,10 @@ def built_in_tasks() -> dict[str, Path]:
 def is_built_in(task: Task) -> bool:
     """Whether it has the name, the classes and the instruction of a built-in task."""
     original = _built_in(task.name)
-    return original is not None and (original.labels, original.instruction) == (task.labels, task.instruction)
+    return original is not None and (original.classes, original.instruction) == (
+        task.classes,
+        task.instruction,
+    )
 
 
 @lru_cache

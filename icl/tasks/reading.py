@@ -156,7 +156,7 @@ class LabelReader:
                 f"and so no label, such as {self._rejected[0]}."
             )
         if self.numbered_classes and explain_numbers:
-            meanings = ", ".join(f"{position} is {label}" for position, label in enumerate(self.task.labels))
+            meanings = ", ".join(f"{position} is {label}" for position, label in enumerate(self.task.classes))
             notify(
                 f"Numbers in the column {self._column!r} are read by the task's order of classes: {meanings}."
             )
@@ -177,7 +177,7 @@ class LabelReader:
             raise IclError(
                 f"The column {self._column!r} has -1 and 1, so -1 may be a class or none. {advice}."
             )
-        classes = list(self.task.labels)
+        classes = list(self.task.classes)
         pair = opposites(classes) if self.numbered_classes else None
         # A built-in task numbers its classes as its data set does.
         if pair and classes.index(pair[0]) < classes.index(pair[1]) and not is_built_in(self.task):

@@ -7,18 +7,17 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import product
 from numbers import Number
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    AliasChoices,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
+    PlainSerializer,
     PositiveInt,
-    SerializerFunctionWrapHandler,
     ValidationInfo,
     field_validator,
-    model_serializer,
     model_validator,
 )
 
@@ -35,8 +34,6 @@ from icl.tasks.template import check_template, replaced
 
 #: The text, for a task with one input. Otherwise a mapping of the inputs, such as a DataFrame's row.
 Query = str | Mapping[str, Any] | Example
-#: These are written only where they are set, so that other tasks' files and keys stay as they were.
-_LATER_KEYS = ("descriptions", "multi_label", "schema", "open_classes", "aliases")
 
 # Pydantic's models have a deprecated method of that name.
 warnings.filterwarnings("ignore", 'Field name "schema" in "Task"')
@@ -51,7 +48,6 @@ class Task(BaseModel):
         inputs: The input columns.
         output: The output column.
         classes: A list of the classes, or a mapping from each class to its word in prompts.
-        labels: Another name for `classes`.
         descriptions: A sentence about each class, or about some, by its name. `hybrid` learns from them, and
             prompts list them.
         open_classes: Whether a bank adds any new class that a label names. It may then start with none.
@@ -89,7 +85,7 @@ class Task(BaseModel):
     description: str = ""
     inputs: tuple[str, ...] = Field(("text",), min_length=1)
     output: str = "label"
-    labels: dict[str, str] = Field({}, validation_alias=AliasChoices("classes", "labels"))
+    classes: dict[str, str] = {}
     descriptions: dict[str, str] = {}
     open_classes: bool = False
     aliases: dict[str, str] = {}
@@ -123,19 +119,12 @@ class Task(BaseModel):
         """The name, and the keys that differ from their defaults."""
         return ({"name": self.name} | self.model_dump(exclude_defaults=True, exclude={"data"})).items()
 
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_both_names(cls, keys: object) -> object:
-        if isinstance(keys, Mapping) and keys.keys() >= {"classes", "labels"}:
-            raise ValueError("`labels` is another name for `classes`. Give only one of them")
-        return keys
-
     @field_validator("inputs", "choices", "identities", mode="before")
     @classmethod
     def _allow_single_column(cls, value: object) -> object:
         return [value] if isinstance(value, str) else value
 
-    @field_validator("labels", mode="before")
+    @field_validator("classes", mode="before")
     @classmethod
     def _map_labels_to_words(cls, value: Any) -> object:
         if isinstance(value, Mapping):
@@ -154,7 +143,7 @@ class Task(BaseModel):
         """As in a table, a class may be given by its name or its word, in any letter case."""
         if not isinstance(value, Mapping):
             return value
-        labels = context.data.get("labels", {})
+        labels = context.data.get("classes", {})
         by_spelling = {normalize_name(word): label for label, word in labels.items()}
         by_spelling |= {normalize_name(label): label for label in labels}
         descriptions = {}
@@ -178,10 +167,6 @@ class Task(BaseModel):
         check_size(value, "it")
         return json.loads(json.dumps(value, default=str, allow_nan=False))
 
-    @model_serializer(mode="wrap")
-    def _without_unset_later_keys(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {key: value for key, value in serialize(self).items() if value or key not in _LATER_KEYS}
-
     @model_validator(mode="after")
     def _check(self) -> Self:
         if normalize_name(self.output) in map(normalize_name, self.inputs):
@@ -191,7 +176,7 @@ class Task(BaseModel):
         for name in filter(None, (self.shorten, self.state, *self.choices)):
             if name not in self.inputs:
                 raise ValueError(f"{name!r} is not among the inputs")
-        if unknown := set(self.aliases.values()) - self.labels.keys():
+        if unknown := set(self.aliases.values()) - self.classes.keys():
             raise ValueError(f"aliases: {min(unknown)!r} is not one of the classes")
         if self.shorten and self.shorten in (self.state, *self.choices):
             raise ValueError("shorten: a state or a choice cannot be cut")
@@ -204,10 +189,14 @@ class Task(BaseModel):
             )
         return self
 
-    @property
-    def classes(self) -> dict[str, str]:
-        """Each class, with its word in prompts."""
-        return self.labels
+    def serialize(self) -> dict[str, Any]:
+        """The task as banks, runs and saved models store it. There, the classes have the key `labels`."""
+        keys = self.model_dump(mode="json", exclude={"data"})
+        return {"labels" if key == "classes" else key: value for key, value in keys.items()}
+
+    @classmethod
+    def deserialize(cls, stored: Mapping[str, Any]) -> Self:
+        return cls.model_validate({"classes" if key == "labels" else key: stored[key] for key in stored})
 
     @cached_property
     def output_type(self) -> OutputType:
@@ -269,7 +258,13 @@ class Task(BaseModel):
         ]
 
 
-TASK_KEYS = ("classes", *Task.model_fields)
+TASK_KEYS = tuple(Task.model_fields)
+#: A task as a field of a stored file.
+StoredTask = Annotated[
+    Task,
+    BeforeValidator(lambda task: Task.deserialize(task) if isinstance(task, Mapping) else task),
+    PlainSerializer(Task.serialize),
+]
 
 
 def _number_as_text(label: object) -> object:

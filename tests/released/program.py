@@ -83,7 +83,7 @@ class Commonest(icl.Predictor):
         predictions = []
         for own in left_out:
             outputs = [demo.output for at, demo in enumerate(self.demonstrations) if at != own]
-            best = max(self.task.labels, key=outputs.count)
+            best = max(self.task.classes, key=outputs.count)
             predictions.append(icl.Prediction(best, confidence=math.log(outputs.count(best) / len(outputs))))
         return predictions
 
@@ -121,7 +121,7 @@ def label_pending(bank):
 
 def banks():
     options = {"id_column": None, "label_column": "", "embedder": MINILM, "ray": None}
-    icl.Bank.create("bank", MESSAGES, text="text", labels=CLASSES, **options)
+    icl.Bank.create("bank", MESSAGES, text="text", classes=CLASSES, **options)
     bank = icl.Bank.open("bank", embedder=MINILM)
     picked = bank.select(12, "kmeans", pool=MESSAGES, seed=1, holdout=False, ray=None)
     assert (len(picked.examples), picked.remaining, picked.sheet.name) == (12, 0, "001.csv")
@@ -146,7 +146,7 @@ def banks():
     Path("sheet.csv").write_text(f"id,label\n{added.example.id},other\n")
     bank.label("sheet.csv")
     assert (bank.path.name, bank.pool_size, bank.task.inputs) == ("bank", 90, ("text",))
-    assert list(bank.task.labels) == [*CLASSES, "other"]
+    assert list(bank.task.classes) == [*CLASSES, "other"]
     assert (bank.pipeline.smooth, bank.pipeline.calibrate, bank.pipeline.blend) == (True, True, 0.25)
 
     assert bank.status("linear").estimate["n"] == 10
@@ -188,19 +188,19 @@ def language_models(bank):
     assert (one.status, one.output) == ("ok", max(one.probabilities, key=one.probabilities.get))
     assert (len(one.demonstration_ids), one.shortened, one.cut_off, one.reply) == (2, False, False, None)
     assert (one.confidence < 0, one.input_tokens > 9, one.output_tokens, QUERY in one.prompt) == (1, 1, 0, 1)
-    assert icl.FewShot(f"{__name__}:Chatting").fit(bank).predict([QUERY])[0].reply in bank.task.labels
+    assert icl.FewShot(f"{__name__}:Chatting").fit(bank).predict([QUERY])[0].reply in bank.task.classes
 
 
 def studies():
     shutil.copy(MESSAGES, "rows.csv")
-    task = {"name": "tickets", "description": "", "inputs": ["body"], "output": "label", "labels": CLASSES}
+    task = {"name": "tickets", "description": "", "inputs": ["body"], "output": "label", "classes": CLASSES}
     task |= {"instruction": "Sort.", "template": "{{ body }} =>", "separator": "\n", "shorten": "body"}
     task |= {"max_new_tokens": 4, "replace": {"!": "."}, "data": {"train": "rows.csv"}}
     Path("task.yaml").write_text(json.dumps(task))
     study = {
         "task": "task.yaml",
         "data": {"train": "rows.csv", "test": {"all": "rows.csv"}, "columns": {"body": "text"}},
-        "split": {"test_share": 0.3},
+        "test_share": 0.3,
         "groups": "channel",
         "rows_per_group": 0,
         "smallest_group": 2,
@@ -238,7 +238,7 @@ def command(line):
 
 def commands():
     classes, scoring = ",".join(CLASSES), f"--model {__name__}:Scoring --max-context 400"
-    command(f"init b --pool rows.csv --text text --labels {classes} --ignore-labels --embedder {MINILM}")
+    command(f"init b --pool rows.csv --text text --classes {classes} --ignore-labels --embedder {MINILM}")
     full = command(f"init c --pool labels.csv --task ag_news --id id --ignore-labels --embedder {MINILM}")
     assert full["labelled"] == 0
     assert command(f"init d --pool labels.csv --text text --label-column label --embedder {MINILM}")[

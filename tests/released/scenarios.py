@@ -29,7 +29,7 @@ PORT = 18733
 SERVER = {"base_url": f"http://127.0.0.1:{PORT}/v1", "max_context": 700, "max_shots": 3}
 CLASSES = ["delivery", "billing", "return", "login", "product", "damage", "cancel", "privacy"]
 TASKS = {
-    "classes": {"labels": CLASSES, "groups": "channel", "template": "Ticket: {{ text }}\nTopic:"},
+    "classes": {"classes": CLASSES, "groups": "channel", "template": "Ticket: {{ text }}\nTopic:"},
     "choices": {"inputs": ["text", "options"], "choices": "options", "output_as": "letter"},
     "text": {"matching": "rouge_l"},
     "answers": {"output_as": "answers", "matching": "squad", "unit": "author"},

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from http import HTTPStatus
 
 from icl.core.errors import IclError, TransportError
-from icl.core.records import Status
+from icl.core.records import PredictionStatus
 from icl.engines.api.connection import Response
 from icl.engines.api.rate_limiting import retry_after
 
@@ -43,7 +43,9 @@ class RejectedError(TransportError):
     `status` is what that means for the query. `code` is the server's own.
     """
 
-    def __init__(self, message: str, status: Status, code: object, *, is_about_constraint: bool) -> None:
+    def __init__(
+        self, message: str, status: PredictionStatus, code: object, *, is_about_constraint: bool
+    ) -> None:
         super().__init__(message)
         self.status = status
         self.code = code
@@ -80,7 +82,7 @@ def error_for(response: Response, url: str, key_variable: str, redact: Callable[
     is_client_error = status < HTTPStatus.INTERNAL_SERVER_ERROR
     if status == HTTPStatus.NOT_IMPLEMENTED or (is_client_error and status not in _TRANSIENT_STATUSES):
         reason = f"{codes} {message}"
-        meaning: Status = "error"
+        meaning: PredictionStatus = "error"
         if status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE or _TOO_LONG.search(reason):
             meaning = "too_long"
         elif status == HTTPStatus.FORBIDDEN or _FILTERED.search(reason):

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from icl.core.errors import IclError
-from icl.core.records import Output, Prompt, Status
+from icl.core.records import Output, PredictionStatus, Prompt
 from icl.core.spending import Price
 from icl.eval.folder import RunFolder, pooled_key
 from icl.eval.report.grouping import group_by
@@ -174,7 +174,7 @@ class StoredPrediction:
     id: str
     gold: Output
     output: Output | None
-    status: Status
+    status: PredictionStatus
     demonstration_ids: Sequence[str]
     shortened: bool
     cut_off: bool
@@ -287,7 +287,7 @@ def _parse(record_type: type[Record], raw: Json, **parsed: object) -> Record:
 
 
 def _parse_manifest(raw: Json) -> Manifest:
-    task, study = Task.model_validate(raw["task"]), raw["study"]
+    task, study = Task.deserialize(raw["task"]), raw["study"]
     return Manifest(
         task=task,
         metrics=[Metric(**metric) for metric in raw["metrics"]],

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
+from icl.embedding.embedder import Embedder
+from icl.embedding.pool import TextPool
 from icl.eval.diagnostics import Diagnostics
 from icl.eval.stages.sample import Dataset, Rows
 from icl.learners.labelled_set import LabelledSet
-from icl.embedding.embedder import Embedder
-from icl.embedding.pool import TextPool
 
 
 @dataclass(frozen=True)

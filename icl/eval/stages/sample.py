@@ -184,7 +184,7 @@ def _sample_test_set(table: LabelledTable, rows: Sequence[int], task: Task, stud
     identity_groups = [
         task.output_type.identity_group(identity, gold)
         for identity in task.identities
-        for gold in task.labels or [""]
+        for gold in task.classes or [""]
     ]
     group_names = list(
         dict.fromkeys([*identity_groups, *sorted({g for row in rows for g in table.groups[row]})])

@@ -10,6 +10,10 @@ from scipy.special import softmax
 from icl.core.arrays import blocks
 from icl.core.hashing import digest
 from icl.core.records import Example, Prediction
+from icl.embedding.features import Features
+from icl.embedding.graph import Indices
+from icl.embedding.pairs import split_pair
+from icl.embedding.pool import TextPool
 from icl.learners.hybrid.model import HybridModel
 from icl.learners.hybrid.names import all_phrases, classes_have_meaning, notify_if_meaningless
 from icl.learners.hybrid.prior import has_recent_prior, prior_for
@@ -19,12 +23,8 @@ from icl.learners.hybrid.teacher import Floats
 from icl.learners.labelled_set import Labelled, LabelledSet, as_labelled_set
 from icl.learners.learner import Capability, Learner, require_labels
 from icl.learners.left_out import hash_order, left_out_groups
-from icl.learners.predictor import LISTED_NEIGHBOURS, LeftOut, ModelOutputs, Predictor, predict_heaviest
+from icl.learners.predictor import LISTED_NEIGHBOURS, LeftOut, ModelOutputs, Predictor, predict_argmax
 from icl.learners.tags.hybrid import HybridTags
-from icl.embedding.features import Features
-from icl.embedding.graph import Indices
-from icl.embedding.pairs import split_pair
-from icl.embedding.pool import TextPool
 from icl.tasks.task import Task
 
 #: A query that is the very text of a demonstration gets its label with at least this probability.
@@ -67,7 +67,7 @@ class HybridPredictor(Predictor):
     def __init__(self, labelled: LabelledSet) -> None:
         super().__init__(labelled)
         pool = labelled.pool
-        class_numbers = {label: number for number, label in enumerate(self.task.labels)}
+        class_numbers = {label: number for number, label in enumerate(self.task.classes)}
         self._classes = np.array([class_numbers[demo.output] for demo in self.demonstrations], dtype=np.intp)
         self._order = hash_order(self.demonstrations)
         file = pool.hybrid_file
@@ -83,7 +83,7 @@ class HybridPredictor(Predictor):
 
     def _content_key(self, pool: TextPool) -> str:
         labels = [(self.demonstrations[row].example.fields, int(self._classes[row])) for row in self._order]
-        names = list(self.task.labels), all_phrases(self.task), classes_have_meaning(self.task)
+        names = list(self.task.classes), all_phrases(self.task), classes_have_meaning(self.task)
         return digest(pool.sample.digest, pool.mean.tolist(), pool.embedder.identity, names, labels)
 
     @cached_property
@@ -94,7 +94,7 @@ class HybridPredictor(Predictor):
         if not self.demonstrations:
             notify_if_meaningless(self.task, self.space.embedder)
         features = self.features_of(queries)
-        logits = np.empty((len(queries), len(self.task.labels)))
+        logits = np.empty((len(queries), len(self.task.classes)))
         for fit, rows in self.fits_without(left_out):
             logits[rows] = fit.model.logits(features[rows])
         return self.predictions(queries, features, logits, left_out)
@@ -105,7 +105,7 @@ class HybridPredictor(Predictor):
         return ModelOutputs(softmax(self.full_fit.model.logits(features), axis=1), features.vectors)
 
     def reliability(self, queries: Sequence[Example], predictions: Sequence[Prediction]) -> Floats:
-        labels = list(self.task.labels)
+        labels = list(self.task.classes)
         classes = np.array(
             [labels.index(str(prediction.output)) for prediction in predictions], dtype=np.intp
         )
@@ -143,7 +143,7 @@ class HybridPredictor(Predictor):
                 row *= 1 - COPY_PROBABILITY
                 row[self._classes[copy]] += COPY_PROBABILITY
         return [
-            replace(predict_heaviest(self.task.labels, row), demonstration_ids=ids)
+            replace(predict_argmax(self.task.classes, row), demonstration_ids=ids)
             for row, ids in zip(probabilities, self._nearest_ids(features, left_out), strict=True)
         ]
 

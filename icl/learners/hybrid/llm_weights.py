@@ -8,8 +8,8 @@ from scipy.special import log_softmax
 
 from icl.core.optimization import minimize
 from icl.core.records import Prediction
-from icl.learners.hybrid.teacher import Floats
 from icl.embedding.graph import Indices
+from icl.learners.hybrid.teacher import Floats
 
 #: Added to every probability, since a server gives 0 to a class that it does not list.
 MIN_PROBABILITY = 1e-4

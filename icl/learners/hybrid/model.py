@@ -9,12 +9,12 @@ from scipy.special import expit, log_softmax, logit
 
 from icl.core.arrays import blocks
 from icl.core.optimization import minimize
+from icl.embedding.features import Features, Matrix
+from icl.embedding.graph import Indices
 from icl.learners.hybrid.prior import SELF_TRAINED, Prior
 from icl.learners.hybrid.shares import skew
 from icl.learners.hybrid.student import Student, student_targets
 from icl.learners.hybrid.teacher import Floats, Teacher
-from icl.embedding.features import Features, Matrix
-from icl.embedding.graph import Indices
 
 FOLDS = 10
 #: Cross-validation scores the first labels, up to this many.

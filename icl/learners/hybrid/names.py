@@ -26,7 +26,7 @@ def all_phrases(task: Task) -> list[str]:
     return [
         text
         for bare in (False, True)
-        for label in task.labels
+        for label in task.classes
         for text, _ in _weighted_phrases(task, label, bare=bare)
     ]
 
@@ -38,14 +38,14 @@ def class_directions(task: Task, embedder: Embedder, pool_vectors: Vectors) -> V
     """
     if not embedder.source.embeds_any_text:
         # As for classes whose names are only codes, the labels must do all the work.
-        shape = len(task.labels), pool_vectors.shape[1]
+        shape = len(task.classes), pool_vectors.shape[1]
         return l2_normalize(generator(0, "class directions").standard_normal(shape, dtype=np.float32))
     in_sentences, bare = (_directions(task, embedder, bare=bare) for bare in (False, True))
     return max(in_sentences, bare, key=lambda directions: (pool_vectors @ directions.T).var())
 
 
 def _weighted_phrases(task: Task, label: str, *, bare: bool) -> list[tuple[str, float]]:
-    name, word = as_words(label), as_words(task.labels[label])
+    name, word = as_words(label), as_words(task.classes[label])
     phrasings = BARE_PHRASINGS if bare else PHRASINGS
     phrases = [(phrasing.format(word), 1.0) for phrasing in phrasings]
     phrases += [(phrasing.format(name), NAME_WEIGHT) for phrasing in phrasings]
@@ -61,7 +61,7 @@ def _weighted_phrases(task: Task, label: str, *, bare: bool) -> list[tuple[str, 
 
 
 def _directions(task: Task, embedder: Embedder, *, bare: bool) -> Vectors:
-    by_class = [_weighted_phrases(task, label, bare=bare) for label in task.labels]
+    by_class = [_weighted_phrases(task, label, bare=bare) for label in task.classes]
     texts, weights = zip(*(phrase for phrases in by_class for phrase in phrases), strict=True)
     weighted = l2_normalize(embedder.embed(texts)) * np.array(weights, np.float32)[:, None]
     starts = np.cumsum([0, *map(len, by_class[:-1])])
@@ -97,8 +97,8 @@ def notify_if_meaningless(task: Task, embedder: Embedder) -> None:
 
 
 def _names_differ(task: Task) -> bool:
-    tokens = {_meaningful_tokens(f"{label} {word}") for label, word in task.labels.items()}
-    return len(tokens) > 1 or (len(task.labels) == 1 and any(tokens))
+    tokens = {_meaningful_tokens(f"{label} {word}") for label, word in task.classes.items()}
+    return len(tokens) > 1 or (len(task.classes) == 1 and any(tokens))
 
 
 def _meaningful_tokens(text: str) -> frozenset[str]:

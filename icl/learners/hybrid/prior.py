@@ -8,13 +8,13 @@ from threading import Lock
 import numpy as np
 
 from icl.core.arrays import blocks
-from icl.learners.hybrid.names import class_directions, classes_have_meaning
-from icl.learners.hybrid.ridge import RidgeFit, SampleRidge
-from icl.learners.hybrid.shares import margins, skew, softmax
 from icl.embedding.features import Features, Matrix, Rows
 from icl.embedding.geometry import Vectors
 from icl.embedding.pool import TextPool
 from icl.embedding.sample import PoolSample
+from icl.learners.hybrid.names import class_directions, classes_have_meaning
+from icl.learners.hybrid.ridge import RidgeFit, SampleRidge
+from icl.learners.hybrid.shares import margins, skew, softmax
 from icl.tasks.task import Task
 
 SELF_TRAINING_ROUNDS = 4

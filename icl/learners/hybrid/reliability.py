@@ -8,11 +8,11 @@ import numpy as np
 from scipy.special import logit, softmax
 
 from icl.core.arrays import blocks
-from icl.learners.hybrid.model import HybridModel
-from icl.learners.hybrid.teacher import Floats
 from icl.embedding.features import Features
 from icl.embedding.graph import Indices
 from icl.embedding.smoothing import neighbour_count
+from icl.learners.hybrid.model import HybridModel
+from icl.learners.hybrid.teacher import Floats
 
 #: The weights of the `_signals`, in standard deviations over the pool.
 WEIGHTS = np.array([1.0, 0.5, 0.3, 0.3, -0.3])

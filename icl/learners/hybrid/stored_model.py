@@ -16,13 +16,13 @@ from scipy.sparse import csr_array
 from icl.core.errors import IclError
 from icl.core.files import write_atomic
 from icl.core.hashing import digest
+from icl.embedding.features import Features
+from icl.embedding.sample import PoolSample
 from icl.learners.hybrid.model import Calibration, HybridModel
 from icl.learners.hybrid.prior import Prior, TeacherInputs
 from icl.learners.hybrid.ridge import RidgeFit, SampleRidge
 from icl.learners.hybrid.student import Student
 from icl.learners.hybrid.teacher import Hyperparameters, Teacher
-from icl.embedding.features import Features
-from icl.embedding.sample import PoolSample
 
 Arrays = dict[str, NDArray[Any]]
 #: The only classes that a file can name. None of their code runs when it is read.

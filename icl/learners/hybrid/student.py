@@ -5,10 +5,10 @@ It sees thousands of texts where the teacher sees a few labels, so the teacher's
 
 import numpy as np
 
-from icl.learners.hybrid.ridge import RidgeFit, SampleRidge
-from icl.learners.hybrid.shares import balancing_offsets, softmax
 from icl.embedding.features import Features, Matrix
 from icl.embedding.graph import Indices
+from icl.learners.hybrid.ridge import RidgeFit, SampleRidge
+from icl.learners.hybrid.shares import balancing_offsets, softmax
 
 #: The teacher's scores are raised to this power.
 SHARPENING = 3.0

@@ -14,9 +14,9 @@ from scipy.linalg import cho_factor, cho_solve
 
 from icl.core.arrays import blocks
 from icl.core.optimization import minimize
-from icl.learners.hybrid.prior import Prior, TeacherInputs
 from icl.embedding.features import Matrix, kernel
 from icl.embedding.graph import Indices
+from icl.learners.hybrid.prior import Prior, TeacherInputs
 
 Floats = NDArray[np.float64]
 

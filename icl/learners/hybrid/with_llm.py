@@ -14,6 +14,7 @@ from pydantic import Field, TypeAdapter
 from icl.core.errors import IclError, notify
 from icl.core.records import Example, Prediction
 from icl.core.spending import Usage
+from icl.engines.engine import Engine
 from icl.learners.hybrid.learner import Fit, Hybrid, HybridPredictor
 from icl.learners.hybrid.llm_weights import Answers, LlmWeights
 from icl.learners.hybrid.shares import margins
@@ -23,7 +24,6 @@ from icl.learners.labelled_set import Labelled, LabelledSet, as_labelled_set
 from icl.learners.learner import Capability, Learner
 from icl.learners.predictor import LeftOut, ModelOutputs, Predictor
 from icl.learners.wrappers import PredictorWrapper
-from icl.engines.engine import Engine
 from icl.retrieval.retriever import Retriever
 from icl.tasks.task import Task
 
@@ -98,7 +98,7 @@ class HybridLlmPredictor(PredictorWrapper):
         super().__init__(inner, labelled)
         self._without_llm = without_llm
         self._share = share
-        self._labels = list(self.task.labels)
+        self._labels = list(self.task.classes)
         self._weighing_positions = without_llm.full_fit.positions[:MAX_WEIGHING_LABELS].tolist()
 
     def answer(self, queries: Sequence[Example], left_out: LeftOut) -> list[Prediction]:

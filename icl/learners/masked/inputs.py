@@ -148,7 +148,7 @@ class Inputs:
         return self._tokenizer(*texts, split_special_tokens=True, verbose=False, **options)
 
     def _label_tokens(self) -> list[list[int]]:
-        words = dict(self._task.labels)
+        words = dict(self._task.classes)
         for name, word in self._settings.label_words.items():
             if (label := self._task.output_type.find_class(name)) is None:
                 raise IclError(f"label_words: {name!r} is not a label. {suggest(name, words)}")

@@ -9,6 +9,8 @@ import numpy as np
 from icl.core.errors import IclError, notify, validating
 from icl.core.hashing import digest
 from icl.core.records import Demonstration, Example, Prediction
+from icl.engines.devices import find_device, free_memory
+from icl.engines.local import MODEL_LOCK
 from icl.learners.checkpoint_store import CachedCheckpoints, CheckpointStore
 from icl.learners.labelled_set import Labelled, LabelledSet, as_labelled_set
 from icl.learners.learner import Capability, Learner
@@ -17,9 +19,7 @@ from icl.learners.masked.inputs import Encoded, Inputs
 from icl.learners.masked.runner import ModelRunner, training_steps
 from icl.learners.masked.settings import FineTuning, SoftPrompting
 from icl.learners.masked.trainer import MaskedTrainer
-from icl.learners.predictor import LeftOut, ModelOutputs, Predictor, predict_heaviest
-from icl.engines.devices import find_device, free_memory
-from icl.engines.local import MODEL_LOCK
+from icl.learners.predictor import LeftOut, ModelOutputs, Predictor, predict_argmax
 from icl.tasks.task import Task
 
 
@@ -117,7 +117,7 @@ class TrainedPredictor(Predictor):
         items, predictions = self._encode(queries), []
         for query, item, row in zip(queries, items, model.read(items).probabilities, strict=True):
             candidates = self.task.output_type.candidates(query)
-            prediction = predict_heaviest(candidates, row[: len(candidates)])
+            prediction = predict_argmax(candidates, row[: len(candidates)])
             predictions.append(replace(prediction, input_tokens=item.length, shortened=item.shortened))
         return predictions
 

@@ -15,13 +15,13 @@ from icl.core.files import replacing
 from icl.core.hashing import digest, generator
 from icl.core.installation import release
 from icl.core.records import Demonstration
+from icl.engines.devices import find_device
 from icl.learners.masked.backbone import Backbone
 from icl.learners.masked.inputs import Inputs
 from icl.learners.masked.networks import Classifier, Cloze, Network
 from icl.learners.masked.runner import ModelRunner, seeded, training_steps
 from icl.learners.masked.settings import FineTuning, SoftPrompting
 from icl.learners.masked.soft_prompt import SoftPrompt
-from icl.engines.devices import find_device
 from icl.tasks.task import Task
 
 
@@ -39,7 +39,7 @@ class MaskedTrainer:
         self._device = find_device(settings.device)
         self.inputs = Inputs(task, backbone, settings)
         self.uses_previous = isinstance(settings, SoftPrompting) and settings.sample_tokens > 0
-        wording = task.inputs, task.choices, list(task.labels.items()), task.template
+        wording = task.inputs, task.choices, list(task.classes.items()), task.template
         self.recipe = digest(release(), identity, wording, self._seed)
 
     def train(self, demonstrations: Sequence[Demonstration], previous: Path | None, target: Path) -> None:
@@ -78,7 +78,7 @@ class MaskedTrainer:
         settings = self._settings
         model = self._backbone.load(with_head=settings.predicts_at_mask)
         if not settings.predicts_at_mask:
-            return Classifier(model, len(self._task.labels))
+            return Classifier(model, len(self._task.classes))
         if not isinstance(settings, SoftPrompting):
             return Cloze(model, self.inputs.words)
         prompt = SoftPrompt(settings, model.config.hidden_size, model.get_input_embeddings().embedding_dim)

@@ -6,11 +6,11 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from icl.core.errors import IclError
+from icl.embedding.geometry import Vectors
+from icl.embedding.graph import Indices
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.predictor import Probabilities
 from icl.learners.tags.predictor import MAX_VALIDATION_LABELS, TagModel, TagPredictor, best_threshold
-from icl.embedding.geometry import Vectors
-from icl.embedding.graph import Indices
 
 FOLDS = 5
 

@@ -15,15 +15,15 @@ from scipy.special import expit
 
 from icl.core.optimization import minimize
 from icl.core.records import Example
+from icl.embedding.geometry import Vectors
+from icl.embedding.graph import Indices
+from icl.embedding.words import MAX_CHARACTERS
 from icl.learners.hybrid.names import classes_have_meaning, notify_if_meaningless
 from icl.learners.hybrid.teacher import MAX_SHARD_LABELS, Floats
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.predictor import Probabilities
 from icl.learners.tags.name_features import NameFeatures
 from icl.learners.tags.predictor import MAX_VALIDATION_LABELS, TagModel, TagPredictor, best_threshold
-from icl.embedding.geometry import Vectors
-from icl.embedding.graph import Indices
-from icl.embedding.words import MAX_CHARACTERS
 
 #: A tag often rests on one word, which the embedding of a whole text blurs. So letters weigh most.
 VECTOR_WEIGHT, LETTER_WEIGHT, CONSTANT_WEIGHT = 0.35, 0.65, 0.05

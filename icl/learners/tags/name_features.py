@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from icl.core.records import Example
-from icl.learners.hybrid.names import as_words, class_directions
-from icl.learners.hybrid.teacher import Floats
 from icl.embedding.geometry import Vectors
 from icl.embedding.pool import TextPool
 from icl.embedding.words import tokenize
+from icl.learners.hybrid.names import as_words, class_directions
+from icl.learners.hybrid.teacher import Floats
 from icl.tasks.task import Task
 
 #: Two words match if they start with the same letters, this many, as "payment" and "payments" do.
@@ -33,7 +33,7 @@ class NameFeatures:
         directions = class_directions(task, pool.space.embedder, sample.vectors)
         self._directions = directions / max(float((sample.vectors @ directions.T).std()), _TINY)
         names = [
-            {word for word in tokenize(as_words(name)) if word.isalnum()} for name in task.labels.values()
+            {word for word in tokenize(as_words(name)) if word.isalnum()} for name in task.classes.values()
         ]
         tags_with = Counter(word for words in names for word in words)
         self._stems = {

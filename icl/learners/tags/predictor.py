@@ -9,11 +9,11 @@ import numpy as np
 
 from icl.core.arrays import blocks
 from icl.core.records import Example, Prediction
+from icl.embedding.geometry import Vectors
+from icl.embedding.graph import Indices
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.left_out import hash_order, left_out_groups
 from icl.learners.predictor import LISTED_NEIGHBOURS, LeftOut, Predictor, Probabilities
-from icl.embedding.geometry import Vectors
-from icl.embedding.graph import Indices
 
 #: A threshold is chosen on the first labels, up to this many.
 MAX_VALIDATION_LABELS = 1000
@@ -32,7 +32,7 @@ class TagModel:
 class TagPredictor(Predictor):
     def __init__(self, labelled: LabelledSet) -> None:
         super().__init__(labelled)
-        self._tags = list(self.task.labels)
+        self._tags = list(self.task.classes)
         has_tag = [[tag in demo.output for tag in self._tags] for demo in self.demonstrations]
         #: 1 where a demonstration has a tag.
         self._targets = np.array(has_tag, np.float64).reshape(-1, len(self._tags))

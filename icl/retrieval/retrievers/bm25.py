@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, validate_call
 
 from icl.core.records import Example, normalize_name
-from icl.retrieval.retriever import Candidates, Retriever
 from icl.embedding.words import UNSPACED
+from icl.retrieval.retriever import Candidates, Retriever
 
 #: Korean has spaces, but joins its particles to the words.
 _BY_CHARACTER = f"{UNSPACED}\uac00-\ud7a3"

@@ -27,7 +27,7 @@ class ClassLabel(LabelSet):
 
     def __init__(self, task: "Task") -> None:
         super().__init__(task)
-        labels = task.labels
+        labels = task.classes
         if len(labels) < 2 and (task.threshold or not task.open_classes):
             raise ValueError(
                 "threshold needs two classes"
@@ -45,8 +45,8 @@ class ClassLabel(LabelSet):
 
     @classmethod
     def requested_by(cls, task: "Task") -> str | None:
-        if (task.labels or task.open_classes) and not task.multi_label:
-            return "labels" if task.labels else "open_classes"
+        if (task.classes or task.open_classes) and not task.multi_label:
+            return "classes" if task.classes else "open_classes"
         return "threshold" if task.threshold else None
 
     def labels_in(self, output: Output) -> Sequence[str]:
@@ -58,11 +58,11 @@ class ClassLabel(LabelSet):
             return label
         fraction = parse_fraction(cell)
         if self.task.threshold and fraction is not None:
-            below, above = self.task.labels
+            below, above = self.task.classes
             return above if fraction >= self.task.threshold else below
         if label := self._by_truth(cell) or self._by_position.get(without_decimals(cell)):
             return label
-        raise IclError(f"{cell!r:.60} is not a label of {self.task.name}. {suggest(cell, self.task.labels)}")
+        raise IclError(f"{cell!r:.60} is not a label of {self.task.name}. {suggest(cell, self.task.classes)}")
 
     def read_annotation(self, answer: str, example: Example) -> str:
         answer = self._unwrapped(answer)
@@ -92,34 +92,34 @@ class ClassLabel(LabelSet):
         return not self.task.threshold and without_decimals(cell) in self._by_position
 
     def check_stored(self, output: Output) -> None:
-        if not isinstance(output, str) or output not in self.task.labels:
+        if not isinstance(output, str) or output not in self.task.classes:
             raise IclError(f"the class {output!r} is not in bank.json. Put it back.")
 
     def default_instruction(self, *, generating: bool) -> str:
         # A model that writes its answer cannot know the labels unless it is told.
         return (
-            f"Answer with one of these labels: {', '.join(self.task.labels.values())}."
-            if generating and self.task.labels
+            f"Answer with one of these labels: {', '.join(self.task.classes.values())}."
+            if generating and self.task.classes
             else ""
         )
 
     @property
     def reminder(self) -> str:
         return (
-            f"Reply with only one of these labels, and nothing else: {', '.join(self.task.labels.values())}."
+            f"Reply with only one of these labels, and nothing else: {', '.join(self.task.classes.values())}."
         )
 
     def format_question(self, example: Example, *, generating: bool) -> str:
         return self._format_inputs(example, cue="Label:")
 
     def verbalize(self, demo: Demonstration, *, generating: bool) -> str:
-        return self.task.labels[demo.output]
+        return self.task.classes[demo.output]
 
     def candidates(self, example: Example) -> list[str]:
-        return list(self.task.labels)
+        return list(self.task.classes)
 
     def verbalize_candidates(self, example: Example, *, generating: bool) -> list[str]:
-        return list(self.task.labels.values())
+        return list(self.task.classes.values())
 
     def parse_answer(self, answer: str, query: Example | None) -> str | None:
         return self._parser.parse(answer)
@@ -129,7 +129,7 @@ class ClassLabel(LabelSet):
 
     @cached_property
     def _parser(self) -> LabelParser:
-        return LabelParser(self.task.labels, *self._prompt_cues())
+        return LabelParser(self.task.classes, *self._prompt_cues())
 
     @property
     def holdout_metric(self) -> str:
@@ -140,7 +140,7 @@ class ClassLabel(LabelSet):
         return {MACRO_F1: macro_f1}
 
     def wrong_output(self, right: str) -> str:
-        labels = list(self.task.labels)
+        labels = list(self.task.classes)
         return labels[labels.index(right) - 1]
 
     def identity_group(self, identity: str, gold: str) -> str:

@@ -18,7 +18,7 @@ class LabelSet(OutputType):
 
     def __init__(self, task: "Task") -> None:
         super().__init__(task)
-        labels = task.labels
+        labels = task.classes
         for kind, names in ("labels", labels), ("label words", labels.values()):
             if len(set(map(normalize_name, names)) - {""}) < len(labels):
                 raise ValueError(f"the {kind} must be non-empty and differ by more than letter case")
@@ -41,19 +41,19 @@ class LabelSet(OutputType):
         return [
             name
             for name in names
-            if not (self.find_class(name) or any(is_same_number(label, name) for label in self.task.labels))
+            if not (self.find_class(name) or any(is_same_number(label, name) for label in self.task.classes))
         ]
 
     def _require_label(self, answer: str, kind: str) -> str:
         """Reads a label's name or word, never its position: a person's 1 may be the first or second."""
         if label := self.find_class(answer):
             return label
-        for label in self.task.labels:
+        for label in self.task.classes:
             if is_same_number(label, answer):
                 raise IclError(
                     f"a spreadsheet may have made {answer!r} of {label!r}. Format the column as text."
                 )
         raise IclError(
-            f"{answer!r:.60} is not a {kind}. {suggest(answer, self.task.labels)} (To add a {kind}, "
+            f"{answer!r:.60} is not a {kind}. {suggest(answer, self.task.classes)} (To add a {kind}, "
             "use --new-class.)"
         )

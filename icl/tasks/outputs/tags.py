@@ -32,7 +32,7 @@ class Tags(LabelSet, ItemSet):
 
     def __init__(self, task: "Task") -> None:
         super().__init__(task)
-        if not (task.labels or task.open_classes):
+        if not (task.classes or task.open_classes):
             raise ValueError("multi_label needs `classes`, the tags to choose from")
 
     @classmethod
@@ -64,7 +64,7 @@ class Tags(LabelSet, ItemSet):
         if not isinstance(output, list):
             raise IclError(f"the label {output!r:.60} is not a list of tags, as the task in bank.json needs.")
         for tag in output:
-            if not isinstance(tag, str) or tag not in self.task.labels:
+            if not isinstance(tag, str) or tag not in self.task.classes:
                 raise IclError(f"the tag {tag!r:.60} is not in bank.json. Put it back.")
 
     def default_instruction(self, *, generating: bool) -> str:
@@ -81,7 +81,7 @@ class Tags(LabelSet, ItemSet):
         return 64
 
     def constraint(self, example: Example) -> Constraint:
-        words = list(self.task.labels.values())
+        words = list(self.task.classes.values())
         tag = {"type": "string", "enum": words}
         return Constraint(schema={"type": "array", "items": tag, "maxItems": len(words)})
 
@@ -89,7 +89,7 @@ class Tags(LabelSet, ItemSet):
         return self._format_inputs(example, cue="Labels:")
 
     def verbalize(self, demo: Demonstration, *, generating: bool) -> str:
-        return output_text([self.task.labels[tag] for tag in demo.output])
+        return output_text([self.task.classes[tag] for tag in demo.output])
 
     def items(self, output: Output) -> Sequence[Item]:
         return [(tag, None) for tag in dict.fromkeys(output)]
@@ -99,7 +99,7 @@ class Tags(LabelSet, ItemSet):
         return {**super().corpus_metrics, MACRO_F1: self._macro_f1}
 
     def wrong_output(self, right: Output) -> list[str]:
-        return [tag for tag in self.task.labels if tag not in right]
+        return [tag for tag in self.task.classes if tag not in right]
 
     def _macro_f1(self, sample: Sample, outputs: Sequence[Any], golds: Sequence[Any]) -> Values:
         return self.item_counts(outputs, golds).macro_f1(sample)
@@ -123,7 +123,7 @@ class Tags(LabelSet, ItemSet):
         if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
             return None
         # A model answers with the words that prompts show, so those come before the names.
-        by_word = {word: tag for tag, word in self.task.labels.items()}
+        by_word = {word: tag for tag, word in self.task.classes.items()}
         tags = [by_word.get(name) or self.find_class(name) for name in names]
         return None if None in tags else self._in_order(tags)
 
@@ -145,8 +145,8 @@ class Tags(LabelSet, ItemSet):
 
     def _in_order(self, tags: Iterable[str | None]) -> list[str]:
         given = set(tags)
-        return [tag for tag in self.task.labels if tag in given]
+        return [tag for tag in self.task.classes if tag in given]
 
     @property
     def _listed(self) -> str:
-        return ", ".join(self.task.labels.values())
+        return ", ".join(self.task.classes.values())

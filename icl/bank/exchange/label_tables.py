@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from icl.bank.exchange.sheets import ANNOTATOR, HOLDOUT, ICL_ID, extra_column, form_columns
+from icl.bank.exchange.submission import Submission
 from icl.bank.formats import PoolRecord
-from icl.bank.sheets import ANNOTATOR, HOLDOUT, ICL_ID, extra_column, form_columns
-from icl.bank.submission import Submission
 from icl.core.errors import IclError, notify
 from icl.core.records import normalize_name
 from icl.data.annotation_tools import OWN_ID_MARKERS, TICKED, VERDICT, is_rejected

@@ -8,9 +8,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from icl.bank.label_studio import write_tasks
-from icl.bank.sheets import HOLDOUT, extra_column
-from icl.bank.state import LabelState
+from icl.bank.exchange.label_studio import write_tasks
+from icl.bank.exchange.sheets import HOLDOUT, extra_column
+from icl.bank.log.state import LabelState
 from icl.bank.store import BankStore, refuse_overwriting
 from icl.bank.stored_pool import StoredPool
 from icl.core.errors import IclError, notify, suggest
@@ -71,7 +71,7 @@ def as_dataset(store: BankStore, *, only_holdout: bool) -> Any:
     }
     rows = [demo.as_row() for demo in store.state.labelled(holdout=only_holdout)]
     columns = {name: [row.get(name, "") for row in rows] for name in features}
-    classes = list(store.task.labels)
+    classes = list(store.task.classes)
     if store.task.output_type.has_classes:
         features["label"] = ClassLabel(names=classes)
         columns["label"] = list(map(classes.index, columns["label"]))

@@ -7,17 +7,17 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from icl.bank.annotators import agreement
 from icl.bank.checkpoint_store import BankCheckpoints
-from icl.bank.holdout_scores import HoldoutScores
-from icl.bank.label_checks import NEAR_COSINE, disagreements, suspects
+from icl.bank.quality.annotators import agreement
+from icl.bank.quality.holdout_scores import HoldoutScores
+from icl.bank.quality.label_checks import NEAR_COSINE, disagreements, suspects
 from icl.bank.store import BankStore
 from icl.bank.stored_pool import StoredPool
 from icl.core.notebook import html_table
 from icl.data.sampling import sample
+from icl.embedding.graph import nearest_cosines
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.learner import Learner
-from icl.embedding.graph import nearest_cosines
 
 #: The coverage of a larger pool is measured on a sample of this size.
 MAX_COVERED_ROWS = 10_000
@@ -142,8 +142,8 @@ def bank_status(store: BankStore, pool: StoredPool, model: str | None, learner: 
         holdout=len(state.labelled(holdout=True)),
         rounds=len(store.rounds),
         pool=store.manifest.pool.rows,
-        classes={label: counts[label] for label in store.task.labels},
-        missing_classes=[label for label in store.task.labels if not counts[label]],
+        classes={label: counts[label] for label in store.task.classes},
+        missing_classes=[label for label in store.task.classes if not counts[label]],
         coverage=_coverage(pool, labelled),
         disagreements=disagreements(labelled),
         estimate=None,

@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from difflib import SequenceMatcher
 
-from icl.bank.pool_import import content_id
-from icl.bank.submission import Submission
+from icl.bank.exchange.pool_import import content_id
+from icl.bank.exchange.submission import Submission
 from icl.core.errors import IclError, notify
 from icl.core.records import Example, normalize_text
 from icl.data.numbers import is_same_number, parse_number

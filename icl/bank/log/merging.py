@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Mapping, Set
 
-from icl.bank.classes import addition, current_label
+from icl.bank.exchange.label_import import PROBLEMS_SHOWN
 from icl.bank.formats import ClassLine, LogLine, RoundRecord
-from icl.bank.label_import import PROBLEMS_SHOWN
-from icl.bank.log import Entry, as_json, timed
+from icl.bank.log.classes import addition, current_label
+from icl.bank.log.file import LogEntry, as_json, timed
+from icl.bank.log.state import LabelState
 from icl.bank.rounds import save_round
-from icl.bank.state import LabelState
 from icl.bank.store import BankStore, apply_entries
 from icl.core.errors import IclError, notify
 from icl.core.records import Output
@@ -30,7 +30,7 @@ def merge_banks(store: BankStore, other: BankStore) -> dict[str, int]:
                 new.append(entry)
         lines: list[LogLine] = [*_classes_in_manifest(store, other), *(entry.line for entry in new)]
         # Tried first, so that a bank that could not be opened is never written.
-        added = [Entry("", str(other.path), line) for line in lines[: len(lines) - len(new)]]
+        added = [LogEntry("", str(other.path), line) for line in lines[: len(lines) - len(new)]]
         apply_entries(
             LabelState(store.manifest.task), sorted([*added, *ours, *new], key=lambda entry: entry.time)
         )
@@ -52,7 +52,7 @@ def merge_banks(store: BankStore, other: BankStore) -> dict[str, int]:
 
 def _report_changes(task: Task, labels: Mapping[str, Output], holdout: Set[str], after: LabelState) -> None:
     """Says what became of the classes and labels that the bank had before."""
-    now = {name: after.task.output_type.find_class(name) for name in task.labels}
+    now = {name: after.task.output_type.find_class(name) for name in task.classes}
     sources = Counter(now.values())
     if changes := [
         f"{name!r} {'is merged into' if sources[new] > 1 else 'is now'} {new!r}"
@@ -84,7 +84,7 @@ def _report_changes(task: Task, labels: Mapping[str, Output], holdout: Set[str],
 def _classes_in_manifest(store: BankStore, other: BankStore) -> list[LogLine]:
     """An older icl-kit wrote new classes to bank.json."""
     task = store.task
-    missing = [name for name in other.manifest.task.labels if not task.output_type.find_class(name)]
+    missing = [name for name in other.manifest.task.classes if not task.output_type.find_class(name)]
     return timed(list(map(ClassLine.of, addition(task, missing))))
 
 
@@ -98,7 +98,7 @@ def _require_copies(store: BankStore, other: BankStore) -> None:
         raise IclError(
             f"{other.path} has other inputs or another kind of output, so it is no copy of this bank."
         )
-    first_classes = store.manifest.task.labels, other.manifest.task.labels
+    first_classes = store.manifest.task.classes, other.manifest.task.classes
     if all(first_classes) and set(first_classes[0]).isdisjoint(first_classes[1]):
         raise IclError(f"{other.path} was made with other classes, so it is no copy of this bank.")
     for example in other.state.known():

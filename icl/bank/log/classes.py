@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
-from icl.bank.events import AddClasses, ClassChange, DescribeClass, RenameClass
+from icl.bank.log.events import AddClasses, ClassChange, DescribeClass, RenameClass
 from icl.core import limits
 from icl.core.errors import NAMES_LISTED, IclError, notify, suggest
 from icl.core.records import Output, normalize_name, normalize_text
@@ -24,7 +24,7 @@ def changed_task(task: Task, change: ClassChange) -> Task:
     """The task after the change. Any change applies, also one that was made to another copy of the bank."""
     if isinstance(change, AddClasses):
         names = _without_existing(task, change.names)
-        return _with(task, labels=task.labels | {name: name for name in names}) if names else task
+        return _with(task, classes=task.classes | {name: name for name in names}) if names else task
     label = task.output_type.find_class(change.name)
     if label is None:
         raise IclError(f"the class {change.name!r:.60} is not in bank.json. Put it back.")
@@ -36,28 +36,28 @@ def changed_task(task: Task, change: ClassChange) -> Task:
     def renamed(name: str) -> str:
         return new if name == label else name
 
-    if new != label and new in task.labels:
-        labels = {name: word for name, word in task.labels.items() if name != label}
+    if new != label and new in task.classes:
+        labels = {name: word for name, word in task.classes.items() if name != label}
     else:
         labels = {
-            renamed(name): renamed(word) if word == name else word for name, word in task.labels.items()
+            renamed(name): renamed(word) if word == name else word for name, word in task.classes.items()
         }
     # After a merge, the description of the class that stays comes first.
     descriptions = {renamed(name): text for name, text in task.descriptions.items()}
     descriptions |= {name: text for name, text in task.descriptions.items() if name == new}
     aliases = {alias: renamed(name) for alias, name in task.aliases.items()} | {
         label: new,
-        task.labels[label]: new,
+        task.classes[label]: new,
     }
     # Two copies may each have merged classes, and together have left only one.
     is_open = task.open_classes or (len(labels) < 2 and not task.multi_label)
-    return _with(task, labels=labels, descriptions=descriptions, aliases=aliases, open_classes=is_open)
+    return _with(task, classes=labels, descriptions=descriptions, aliases=aliases, open_classes=is_open)
 
 
 def _with(task: Task, **changes: object) -> Task:
     """A name that is a class's again is no alias."""
-    keys = {"labels": task.labels, "aliases": task.aliases} | changes
-    labels, aliases = keys["labels"], keys["aliases"]
+    keys = {"classes": task.classes, "aliases": task.aliases} | changes
+    labels, aliases = keys["classes"], keys["aliases"]
     assert isinstance(labels, dict)
     assert isinstance(aliases, dict)
     taken = set(map(normalize_name, (*labels, *labels.values())))
@@ -84,14 +84,14 @@ def current_label(task: Task, label: Output) -> Output:
     output_type = task.output_type
 
     def current(name: object) -> object:
-        is_other = isinstance(name, str) and name not in task.labels
+        is_other = isinstance(name, str) and name not in task.classes
         return (output_type.find_class(str(name)) if is_other else None) or name
 
     if output_type.has_tags and isinstance(label, list):
         tags = list(map(current, label))
         return [
-            *(tag for tag in task.labels if tag in tags),
-            *(tag for tag in tags if tag not in task.labels),
+            *(tag for tag in task.classes if tag in tags),
+            *(tag for tag in tags if tag not in task.classes),
         ]
     return current(label) if output_type.has_classes else label
 
@@ -100,7 +100,7 @@ def require_class(task: Task, name: str) -> str:
     _require_classes(task)
     if label := task.output_type.find_class(name):
         return label
-    raise IclError(f"{name!r:.60} is not a class. {suggest(name, task.labels)}".strip())
+    raise IclError(f"{name!r:.60} is not a class. {suggest(name, task.classes)}".strip())
 
 
 def addition(task: Task, names: Sequence[str]) -> list[ClassChange]:
@@ -108,9 +108,9 @@ def addition(task: Task, names: Sequence[str]) -> list[ClassChange]:
     if names:
         _require_classes(task)
     new = _without_existing(task, map(_checked_name, names))
-    if new and len(task.labels) + len(new) > limits.CLASSES:
+    if new and len(task.classes) + len(new) > limits.CLASSES:
         raise IclError(
-            f"That would make {len(task.labels) + len(new):,} classes, and the limit is {limits.CLASSES:,}. "
+            f"That would make {len(task.classes) + len(new):,} classes, and the limit is {limits.CLASSES:,}. "
             "Is this the column of the labels?"
         )
     for name in new:
@@ -151,14 +151,14 @@ def unknown_classes(task: Task, cells: Iterable[str]) -> Counter[str]:
 
 def report_new_classes(before: Task, after: Task, uses: Counter[str]) -> None:
     """Names the classes that labels brought in, and any new one that may be a typo."""
-    new = [name for name in after.labels if name not in before.labels]
+    new = [name for name in after.classes if name not in before.classes]
     if uses and new:
         more = f", and {len(new) - NAMES_LISTED} more" if len(new) > NAMES_LISTED else ""
         notify(f"New classes: {', '.join(map(repr, new[:NAMES_LISTED]))}{more}.")
     # Each is compared with the old classes, and with the new ones that have more labels.
     by_falling_use = sorted(new, key=lambda name: -uses[name])
-    names, pairs = [*before.labels, *by_falling_use], []
-    for position in range(max(len(before.labels), len(names) - MAX_COMPARED), len(names)):
+    names, pairs = [*before.classes, *by_falling_use], []
+    for position in range(max(len(before.classes), len(names) - MAX_COMPARED), len(names)):
         if close := similar_class(names[position], names[:position]):
             pairs.append(f"{names[position]!r} resembles {close!r}")
     if pairs:

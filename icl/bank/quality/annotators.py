@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from typing import Any
 
+from icl.bank.log.state import LabelState
 from icl.bank.records import Conflict
-from icl.bank.state import LabelState
 from icl.core import limits
 from icl.core.errors import IclError
 from icl.core.hashing import generator

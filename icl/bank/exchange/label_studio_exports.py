@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from icl.bank.label_studio import Control, controls_of, data_keys
-from icl.bank.sheets import ICL_ID
-from icl.bank.submission import Submission
+from icl.bank.exchange.label_studio import Control, controls_of, data_keys
+from icl.bank.exchange.sheets import ICL_ID
+from icl.bank.exchange.submission import Submission
 from icl.core.errors import IclError, notify
 from icl.core.files import encoding_of, lines_of, user_path
 from icl.core.records import normalize_name, output_text

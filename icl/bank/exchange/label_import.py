@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from icl.bank.events import Label, Skip
-from icl.bank.example_matching import ExampleMatcher
+from icl.bank.exchange.example_matching import ExampleMatcher
+from icl.bank.exchange.submission import Submission
+from icl.bank.log.events import Label, Skip
+from icl.bank.log.state import LabelState
 from icl.bank.pool_files import PoolFiles
-from icl.bank.state import LabelState
-from icl.bank.submission import Submission
 from icl.core import limits
 from icl.core.errors import IclError
 from icl.core.records import Example, Output, normalize_name, output_text

@@ -49,7 +49,7 @@ def how_to_fill_in(task: Task) -> str:
     if output_type.form_fields:
         return f"Fill in the fields' columns (if none applies, write {NOTHING} under label)"
     if output_type.has_tags:
-        return f"Fill in its label column, as in `{'; '.join(list(task.labels)[:2])}` or `{NOTHING}`"
+        return f"Fill in its label column, as in `{'; '.join(list(task.classes)[:2])}` or `{NOTHING}`"
     return "Fill in its label column"
 
 

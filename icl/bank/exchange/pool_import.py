@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
 
-from icl.bank.classes import addition, changed_task, unknown_classes
-from icl.bank.events import Label
+from icl.bank.exchange.sheets import ANNOTATOR, HOLDOUT, ICL_ID, answer_columns, extra_column
 from icl.bank.formats import PoolRecord
-from icl.bank.sheets import ANNOTATOR, HOLDOUT, ICL_ID, answer_columns, extra_column
+from icl.bank.log.classes import addition, changed_task, unknown_classes
+from icl.bank.log.events import Label
 from icl.core.errors import IclError, notify
 from icl.core.hashing import digest
 from icl.core.records import Example, normalize_name
@@ -190,7 +190,7 @@ def _read_labels(rows: Sequence[ExampleRow], reader: LabelReader, column: str) -
                 f"{error} Or add it to the classes, or read no label from the column {column!r}, "
                 'with `icl init --ignore-labels` (in Python, label_column="").'
             ) from None
-    first_class = next(iter(reader.task.labels), None)
+    first_class = next(iter(reader.task.classes), None)
     if reader.numbered_classes and first_class not in reader.numbered_classes:
         raise IclError(
             f"The column {column!r} has numbers and no 0, so they may count the classes from 0 or "

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from icl.bank.state import LabelState
+from icl.bank.log.state import LabelState
 from icl.bank.stored_pool import StoredPool
 from icl.core.files import replacing
 from icl.core.installation import require_library

@@ -4,8 +4,8 @@ from collections import Counter
 from copy import deepcopy
 from dataclasses import dataclass, field
 
-from icl.bank.classes import changed_task, current_label
-from icl.bank.events import Answer, Event, HoldOut, Label, Offer, RenameClass, Reopen, Skip
+from icl.bank.log.classes import changed_task, current_label
+from icl.bank.log.events import Answer, Event, HoldOut, Label, Offer, RenameClass, Reopen, Skip
 from icl.core.records import Demonstration, Example, Output, normalize_name, output_text
 from icl.tasks.task import Task
 

@@ -26,7 +26,7 @@ SUSPECT_ODDS = 10
 
 def disagreements(labelled: LabelledSet) -> list[dict[str, Any]]:
     """The labels that their neighbours outvote, if the nearest neighbour is near. The clearest come first."""
-    demos, names = labelled.demonstrations, list(labelled.task.labels)
+    demos, names = labelled.demonstrations, list(labelled.task.classes)
     if not labelled.task.output_type.has_classes or len(demos) < 2:
         return []
     vectors = labelled.space.embed([demo.example for demo in demos])
@@ -55,7 +55,7 @@ def suspects(labelled: LabelledSet) -> list[dict[str, Any]] | None:
     """
     if (
         not labelled.task.output_type.has_classes
-        or min(len(labelled.demonstrations), len(labelled.task.labels)) < 2
+        or min(len(labelled.demonstrations), len(labelled.task.classes)) < 2
     ):
         return None
     demos = [labelled.demonstrations[position] for position in hash_order(labelled.demonstrations)]
@@ -66,7 +66,7 @@ def suspects(labelled: LabelledSet) -> list[dict[str, Any]] | None:
     # Its own labels are judged by cross-validation, and it has not seen the others.
     model = predictor.full_fit.model
     unseen = model.logits(predictor.features_of([demo.example for demo in demos[MAX_VALIDATION_LABELS:]]))
-    names = list(labelled.task.labels)
+    names = list(labelled.task.classes)
     found = []
     for demo, probabilities in zip(
         demos, softmax(np.concatenate([model.validation_logits, unseen]), axis=1), strict=True

@@ -20,7 +20,7 @@ _EXACT_TIME = re.compile(r"[2-8]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}\+00:00")
 CHECKED_BYTES = 256
 
 
-class Entry(NamedTuple):
+class LogEntry(NamedTuple):
     #: Its exact time, or else that of the line above it.
     time: str
     #: The file and line number, for messages.
@@ -38,7 +38,7 @@ class Position:
     latest_time: str = ""
 
 
-def read_log(path: Path, start: Position) -> tuple[list[Entry], Position] | None:
+def read_log(path: Path, start: Position) -> tuple[list[LogEntry], Position] | None:
     """The entries after `start` in the order of their times, so that merged copies agree whoever merged.
 
     None if the file was changed in another way than by adding newer lines. A last line that a crash cut
@@ -64,7 +64,7 @@ def read_log(path: Path, start: Position) -> tuple[list[Entry], Position] | None
                 time = line.time
                 # Merging twice, by git and by command, repeats lines.
                 seen.add(text)
-            entries.append(Entry(time, place, line))
+            entries.append(LogEntry(time, place, line))
     entries.sort(key=lambda entry: entry.time)
     if entries and entries[0].time < start.latest_time:
         return None

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from icl.bank.exchange.label_studio_exports import read_export
+from icl.bank.exchange.label_tables import read_label_table
+from icl.bank.exchange.sheets import form_columns
+from icl.bank.exchange.submission import Submission
 from icl.bank.formats import PoolRecord
-from icl.bank.label_studio_exports import read_export
-from icl.bank.label_tables import read_label_table
-from icl.bank.sheets import form_columns
-from icl.bank.submission import Submission
 from icl.core.errors import IclError
 from icl.core.files import user_path
 from icl.core.records import Demonstration, Example

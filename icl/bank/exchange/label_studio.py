@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
-from icl.bank.sheets import ICL_ID, form_columns
+from icl.bank.exchange.sheets import ICL_ID, form_columns
 from icl.bank.store import BankStore
 from icl.core.files import write_atomic, write_json
 from icl.core.records import Example, Output, output_text
@@ -58,7 +58,7 @@ def controls_of(task: Task) -> list[Control]:
     return [
         Control(_config_name(columns[field], f"icl_field_{number}"), choices, field)
         for number, (field, choices) in enumerate(task.output_type.form_fields.items(), 1)
-    ] or [Control("label", list(task.labels))]
+    ] or [Control("label", list(task.classes))]
 
 
 def write_tasks(store: BankStore, path: Path) -> int:

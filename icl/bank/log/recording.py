@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from functools import reduce
 
-from icl.bank.annotators import checked_name
-from icl.bank.classes import (
+from icl.bank.exchange.label_import import PROBLEMS_SHOWN, import_labels
+from icl.bank.exchange.label_sources import as_text, by_id
+from icl.bank.exchange.submission import Submission
+from icl.bank.log.classes import (
     addition,
     changed_task,
     renaming,
@@ -12,14 +14,12 @@ from icl.bank.classes import (
     require_class,
     unknown_classes,
 )
-from icl.bank.events import ClassChange, DescribeClass, Label, Reopen, Skip
-from icl.bank.label_import import PROBLEMS_SHOWN, import_labels
-from icl.bank.label_sources import as_text, by_id
+from icl.bank.log.events import ClassChange, DescribeClass, Label, Reopen, Skip
+from icl.bank.log.state import LabelState
 from icl.bank.pool_files import PoolFiles
+from icl.bank.quality.annotators import checked_name
 from icl.bank.records import Recorded
-from icl.bank.state import LabelState
 from icl.bank.store import BankStore
-from icl.bank.submission import Submission
 from icl.core import limits
 from icl.core.errors import IclError, located, notify
 from icl.core.records import normalize_name, normalize_text

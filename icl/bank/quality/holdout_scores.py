@@ -19,7 +19,7 @@ from icl.learners.left_out import hash_order
 from icl.metrics.intervals import ALPHA, wilson_interval
 from icl.metrics.items import ItemCounts
 from icl.metrics.sample import Sample, Values
-from icl.metrics.thresholds import Target
+from icl.metrics.thresholds import PrecisionTarget
 
 PRECISIONS = (0.9, 0.95)
 CONFUSIONS_LISTED = 10
@@ -114,7 +114,7 @@ class HoldoutScores:
         )
         is_right = are_right(predictions, [*self._golds, *[None] * len(skipped)])
         rules = {
-            precision: learn_rule(evidence, is_right, Target(precision, DEFAULT_CONFIDENCE))
+            precision: learn_rule(evidence, is_right, PrecisionTarget(precision, DEFAULT_CONFIDENCE))
             for precision in PRECISIONS
         }
         return [

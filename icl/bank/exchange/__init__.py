@@ -1,0 +1,1 @@
+"""Pools and labels in and out: sheets, tables and the files of other annotation tools."""
