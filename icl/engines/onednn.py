@@ -1,4 +1,4 @@
-"""Runs a model's linear layers with oneDNN on AMD's processors, where PyTorch's usual MKL is far slower."""
+"""Runs a model's linear layers with oneDNN where PyTorch's usual MKL is slower: AMD with AVX-512."""
 
 from functools import partial
 from typing import Any
@@ -8,9 +8,11 @@ from transformers.pytorch_utils import Conv1D
 
 
 def is_faster_with_onednn(model: Any) -> bool:
+    """MKL leaves an AMD processor's AVX-512 unused. Without it (before Zen 4), MKL is the faster one."""
     return (
         all((weights.device.type, weights.dtype) == ("cpu", torch.float32) for weights in model.parameters())
         and str(torch.cpu.get_capabilities().get("cpu_name")).startswith("AMD")
+        and torch.backends.cpu.get_cpu_capability() == "AVX512"
         and hasattr(torch.ops.mkldnn, "_linear_pointwise")
     )
 
