@@ -45,10 +45,11 @@ def measure(port):
     engine = icl.load_model("openai:slow", base_url=f"http://127.0.0.1:{port}/v1", concurrency=IN_FLIGHT)
     text = "I was charged twice for my order, and would like one payment back. " * 12
     prompts = [[{"role": "user", "content": f"{text}{number}"}] for number in range(REQUESTS)]
-    start = time.perf_counter()
+    start, start_cpu = time.perf_counter(), time.process_time()
     ResponseCache(engine).generate(prompts, GenerationOptions(8))
     rate, ideal = REQUESTS / (time.perf_counter() - start), IN_FLIGHT / LATENCY
     print(f"{rate:.0f} requests a second, each reply cached: {rate / ideal:.0%} of the ideal {ideal:.0f}")
+    print(f"{(time.process_time() - start_cpu) / REQUESTS * 1000:.2f} ms of processor time a request")
 
 
 if __name__ == "__main__":

@@ -298,6 +298,6 @@ def bank(tmp_path):
 
 @pytest.fixture
 def scripted(monkeypatch, empty_cache):
-    monkeypatch.setattr("icl.engines.api.transport.FIRST_WAIT", 0.0005)
     with ScriptedServer() as server:
+        server.shorten_waits(monkeypatch)
         yield server

@@ -26,7 +26,7 @@ def query_of(body):
 
 
 class ScriptedServer(ThreadingHTTPServer):
-    """`answer` takes a request's body. It gives a text, a reply, a status with its content, or `TRICKLE`."""
+    """`answer` maps a request's body to a text, a reply, (status, content[, headers]) or `TRICKLE`."""
 
     TRICKLE = object()
     request_queue_size = 128
@@ -39,7 +39,16 @@ class ScriptedServer(ThreadingHTTPServer):
         self.probe = lambda body: "four"
         self.models = [{"id": "mock"}]
         self.asked, self.probes = [], []
+        #: The path and the headers of every request.
+        self.received = []
         self.closing = threading.Event()
+
+    @staticmethod
+    def shorten_waits(monkeypatch):
+        """Between the retries of a request."""
+        monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0.0005)
+        monkeypatch.setattr("openai._base_client.MAX_RETRY_DELAY", 0.01)
+        monkeypatch.setattr("icl.engines.api.transport.FIRST_WAIT", 0.0005)
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -62,12 +71,14 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
+        self.server.received.append((self.path, self.headers))
         self._send(200, {"data": self.server.models})
 
     def do_POST(self):
         server = self.server
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        if not self.path.endswith("/chat/completions"):
+        server.received.append((self.path, self.headers))
+        if not self.path.partition("?")[0].endswith("/chat/completions"):
             return self._send(*rejection(404, "No such path"))
         is_probe = query_of(body) is None
         (server.probes if is_probe else server.asked).append(body)
@@ -86,9 +97,11 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(b" ")
             time.sleep(0.02)
 
-    def _send(self, status, content):
+    def _send(self, status, content, headers=()):
         encoded = json.dumps(content).encode()
         self.send_response(status)
         self.send_header("Content-Length", str(len(encoded)))
+        for name, value in dict(headers).items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(encoded)

@@ -6,16 +6,15 @@ import os
 import subprocess
 import threading
 import time
-from email.utils import formatdate
 
 import pytest
 from faulty_server import FAULTS, FaultyServer
 from helpers import GPT2, all_rows, icl_command, run_icl
+from scripted_server import ScriptedServer
 
 import icl
 from icl.core.cache import Cache
-from icl.engines.api import transport
-from icl.engines.api.rate_limiting import RateLimiter, retry_after
+from icl.engines.api.transport import RateLimiter
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::icl.Notice"),
@@ -27,7 +26,7 @@ PRICE = {"input": 100, "output": 200}
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(transport, "FIRST_WAIT", 0.0005)
+    ScriptedServer.shorten_waits(monkeypatch)
     with FaultyServer() as running:
         threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
         yield running
@@ -192,7 +191,6 @@ def test_retry_after_and_the_rate_limit_are_waited_for(server):
     paced, start = load(server, requests_per_minute=600), time.monotonic()
     paced.generate(list("abcdef"), 4)
     assert server.arrivals[-1] - start >= 0.5
-    assert retry_after({"retry-after": formatdate(time.time() + 90, usegmt=True)}) == pytest.approx(90, abs=5)
     by_tokens = RateLimiter(600, 6000)
     assert [by_tokens.delay(tokens, 10) for tokens in (200, 1, 1)] == pytest.approx([0, 2, 2.1])
 

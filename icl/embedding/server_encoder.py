@@ -16,8 +16,7 @@ from icl.embedding.encoder_source import PROBE, Encoder, EncoderSource, are_same
 from icl.embedding.geometry import Vectors
 from icl.engines.api.concurrent import as_they_finish
 from icl.engines.api.errors import RejectedError
-from icl.engines.api.rate_limiting import RateLimiter
-from icl.engines.api.transport import Request, Transport
+from icl.engines.api.transport import RateLimiter, Request, Transport
 
 #: Text Embeddings Inference takes no more by default.
 TEXTS_PER_REQUEST = 32

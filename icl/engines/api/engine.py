@@ -24,7 +24,6 @@ from icl.engines.api.echo import scores_from_echoes
 from icl.engines.api.errors import FILTER_CODES, RejectedError
 from icl.engines.api.health import ServerHealth
 from icl.engines.api.probe import MAX_TOKENS, PROMPT
-from icl.engines.api.rate_limiting import RateLimiter
 from icl.engines.api.responses import (
     Json,
     read_echo,
@@ -35,7 +34,7 @@ from icl.engines.api.responses import (
 )
 from icl.engines.api.served_model import ServedModel
 from icl.engines.api.server import Listing, ServerTokenizer, read_listing
-from icl.engines.api.transport import Request, Transport
+from icl.engines.api.transport import RateLimiter, Request, Transport
 from icl.engines.engine import (
     DEFAULT_REASONING_TOKENS,
     Engine,
@@ -279,6 +278,12 @@ class ApiEngine(Engine):
             self._rejected_constraints.append(constraint)
             notify(f"The replies of {self.name} cannot be constrained, and are only checked. {error}")
             return reply
+        ran_out = reply.cut_off and not (reply.text or reply.tokens)
+        # The room of a model that is known to reason is only a default, which a hard query may have twice.
+        has_default_room = self.always_has_room and self._requested_reasoning is None
+        if ran_out and has_default_room and not options.extra_tokens:
+            more_room = replace(options, extra_tokens=self._reasoning_tokens)
+            return self._request_reply(prompt, prompt_tokens, more_room)
         if constraint and constraint not in self._accepted_constraints:
             self._accepted_constraints.append(constraint)
         return unwrapped(reply, constraint) if constraint else reply

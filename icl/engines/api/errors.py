@@ -2,16 +2,17 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from http import HTTPStatus
+from typing import NamedTuple
 
 from icl.core.errors import IclError, TransportError
 from icl.core.records import PredictionStatus
-from icl.engines.api.connection import Response
-from icl.engines.api.rate_limiting import retry_after
 
-#: If the server asks for a longer wait than this, the request fails instead.
-MAX_RETRY_AFTER = 600.0
+#: The headers by which a server tells the SDK whether and when to retry.
+_ADVICE = ("x-should-retry", "retry-after", "retry-after-ms")
+#: Gemini gives its wait in the body instead.
+_RETRY_DELAY = re.compile(r'"retryDelay":\s*"(\d+(?:\.\d+)?)s"')
 #: The client errors that may pass with time.
 _TRANSIENT_STATUSES = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY_REQUESTS)
 #: OpenAI sends these codes and types with HTTP 429, as it does a rate limit.
@@ -31,6 +32,16 @@ _TOO_LONG = re.compile(
     re.I,
 )
 _ABOUT_CONSTRAINT = re.compile(r"schema|response_format|grammar|structured.output", re.I)
+
+
+class Response(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    content: bytes
+
+
+class UnreachableError(ConnectionError):
+    """Raised when no connection could be made, so that nothing was sent."""
 
 
 class WrongKeyError(IclError):
@@ -61,11 +72,11 @@ class MalformedError(ExhaustedError):
 
 
 class RetryableError(Exception):
-    """One attempt failed, and another may succeed. `retry_after` is the wait that the server asks for."""
+    """One attempt failed, and another may succeed. `advice` holds the server's headers about that."""
 
-    def __init__(self, problem: str, retry_after: float = 0.0) -> None:
+    def __init__(self, problem: str, advice: Mapping[str, str] | None = None) -> None:
         super().__init__(problem)
-        self.retry_after = retry_after
+        self.advice = advice or {}
 
 
 def error_for(response: Response, url: str, key_variable: str, redact: Callable[[str], str]) -> Exception:
@@ -94,10 +105,10 @@ def error_for(response: Response, url: str, key_variable: str, redact: Callable[
             details.get("code"),
             is_about_constraint=is_about_constraint,
         )
-    wait = retry_after(response.headers)
-    if wait > MAX_RETRY_AFTER:
-        return TransportError(f"{url} asks for a wait of {wait:.0f} seconds: {problem}")
-    return RetryableError(problem, wait)
+    advice = {name: response.headers[name] for name in _ADVICE if name in response.headers}
+    if delay := _RETRY_DELAY.search(text):
+        advice.setdefault("retry-after", delay[1])
+    return RetryableError(problem, advice)
 
 
 def status_within(reply: object) -> int | None:

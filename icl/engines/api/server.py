@@ -15,7 +15,7 @@ from icl.engines.api.transport import Transport
 from icl.engines.tokenizer import SAMPLE_CHAT, BaseTokenizer
 
 #: Enough to outlast a transient fault, yet few enough to report quickly that a server is down.
-FEW_RETRIES = 4
+FEW_RETRIES = 3
 #: These are not part of OpenAI's protocol, so servers put them beside /v1 and not under it.
 TOKENIZE_PATH = "../tokenize"
 DETOKENIZE_PATH = "../detokenize"
