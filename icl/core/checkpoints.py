@@ -1,6 +1,8 @@
 """Identifies the version of a model checkpoint without loading its weights."""
 
 import hashlib
+import re
+from contextlib import suppress
 from pathlib import Path
 
 from icl.core.cache import Cache
@@ -16,15 +18,58 @@ def checkpoint_revision(name: str, revision: str | None = None) -> str:
         visible = [relative for relative in files if not any(part.startswith(".") for part in relative.parts)]
         return digest({relative.as_posix(): file_digest(files[relative]) for relative in visible})
 
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import try_to_load_from_cache
 
     try:
-        return Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
+        # A static embedder has only the second. One that is in the cache needs no network.
+        filenames = sorted(
+            ["config.json", "modules.json"],
+            key=lambda filename: (
+                not isinstance(try_to_load_from_cache(name, filename, revision=revision), str)
+            ),
+        )
+        for filename in filenames:
+            if path := hub_file(name, filename, revision):
+                return path.parent.name
+        reason = "no config.json was found."
+    except (OSError, ValueError) as error:
+        reason = first_line(error)
+    raise IclError(
+        f"{name!r} is neither a folder nor a model that can be fetched from the Hugging Face hub "
+        f"(ids look like owner/name): {reason}"
+    )
+
+
+def hub_file(name: str, filename: str, revision: str | None) -> Path | None:
+    """Fetch a file of a hub model. Return None if the model lacks it, and raise if the hub does not say."""
+    from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
+
+    # A commit never gains a file. The client notes that too, but asks again, and notes nothing for a mirror.
+    is_commit = re.fullmatch("[0-9a-f]{40}", revision or "")
+    absent, key = Cache("absent_files"), digest(name, revision, filename)
+    if is_commit:
+        if cached := try_to_load_from_cache(name, filename, revision=revision):
+            return Path(cached) if isinstance(cached, str) else None
+        with suppress(IclError):
+            if absent.get([key]):
+                return None
+    try:
+        return Path(hf_hub_download(name, filename, revision=revision))
     except Exception as error:  # The hub client's errors share no base class.
-        raise IclError(
-            f"{name!r} is neither a folder nor a model that can be fetched from the Hugging Face hub "
-            f"(ids look like owner/name): {first_line(error)}"
-        ) from None
+        if constants.HF_HUB_OFFLINE:
+            return None
+        # The client wraps a mirror's plain 404 in its error for a missing connection.
+        cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else error
+        status = getattr(getattr(cause, "response", None), "status_code", None)
+        if status != 404 or isinstance(cause, errors.RepositoryNotFoundError | errors.RevisionNotFoundError):
+            raise IclError(
+                f"{filename} of {name} cannot be fetched: {first_line(cause or error).rstrip('.')}. "
+                "If the whole model is in the cache, set HF_HUB_OFFLINE=1."
+            ) from None
+    if is_commit:
+        with suppress(IclError):
+            absent.put({key: b""})
+    return None
 
 
 def hub_revision(name: str, revision: str) -> str | None:

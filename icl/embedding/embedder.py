@@ -52,6 +52,10 @@ class _MemoryCache:
 class _LoadedEncoder:
     encoder: Encoder | None = None
 
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """Another process loads the encoder itself."""
+        return _LoadedEncoder, ()
+
     def unload(self) -> None:
         with _ENCODER_LOCK:
             self.encoder = None
@@ -62,12 +66,14 @@ class Embedder:
 
     def __init__(
         self,
-        spec: EncoderSpec = DEFAULT_EMBEDDER,
+        spec: EncoderSpec | EncoderSource = DEFAULT_EMBEDDER,
         revision: str | None = None,
         folder: Path = Path(),
         settings: Mapping[str, Any] | None = None,
     ) -> None:
-        self.source = find_encoder(spec, revision, folder, settings)
+        self.source = (
+            spec if isinstance(spec, EncoderSource) else find_encoder(spec, revision, folder, settings)
+        )
         self.name = self.source.name
         #: What its vectors are cached under. Without a `prompt`, that is its source's identity.
         self.identity = self.source.identity
@@ -130,7 +136,8 @@ class Embedder:
         """A copy that puts this before each text. It must be made before anything is embedded."""
         other = copy.copy(self)
         if prompt:
-            other.prompt, other.identity = prompt, self.identity and digest(self.identity, prompt)
+            unpooled = [] if self.source.pools_prompt else ["unpooled"]
+            other.prompt, other.identity = prompt, self.identity and digest(self.identity, prompt, *unpooled)
         return other
 
     def for_serving(self, known: Mapping[str, Vectors]) -> Self:
@@ -196,15 +203,17 @@ class Embedder:
             return ((shard, self._encode(shard)) for shard in _shards(texts, TEXTS_PER_SHARD))
         from icl.embedding.remote import encode_on_ray
 
-        # Each worker loads the encoder itself.
         remote = self.without_cache({})
-        remote._loaded = _LoadedEncoder()
         shards = _shards(texts, TEXTS_PER_RAY_SHARD)
         return encode_on_ray(self._ray, remote._encode, self.source.user_class, shards)
 
     def _encode(self, texts: list[str]) -> Vectors:
         with _ENCODER_LOCK:
-            encoded = self.load().encode([self.prompt + text for text in texts])
+            encoder: Any = self.load()
+            if self.prompt and not self.source.pools_prompt:
+                encoded = encoder.encode(texts, prompt=self.prompt)
+            else:
+                encoded = encoder.encode([self.prompt + text for text in texts])
         problem = f"The embedder {self.name} did not give one finite vector per text"
         try:
             # A copy, since an encoder may write its next batch into the same array.

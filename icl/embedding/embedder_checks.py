@@ -61,12 +61,12 @@ def _spread(examples: Sequence[Example], most: int) -> list[str]:
 
 def _is_foreign(embedder: Embedder, texts: Sequence[str]) -> bool:
     tokenizer = embedder.source.tokenizer
-    if not tokenizer or tokenizer.get_vocab_size() > MULTILINGUAL_VOCABULARY:
+    if not tokenizer or tokenizer.vocabulary_size > MULTILINGUAL_VOCABULARY:
         return False
 
     def is_known(word: str) -> bool:
-        tokens = tokenizer.encode(f" {word}", add_special_tokens=False).tokens
-        return len(tokens) == 1 and tokens[0].upper() not in ("[UNK]", "<UNK>")
+        ids = tokenizer.encode(f" {word}", add_special_tokens=False).ids
+        return len(ids) == 1 and tokenizer.id_to_token(ids[0]).upper() not in ("[UNK]", "<UNK>")
 
     words = [word for text in texts for word in re.findall(r"[^\W\d_]{3,}", text[:500].lower())]
     known = set(filter(is_known, set(words)))

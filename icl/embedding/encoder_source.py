@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from types import MappingProxyType
 from typing import Any, Protocol
 
 import numpy as np
 
 from icl.core.spending import CostTracker
+from icl.core.tokenization import FastTokenizer
 from icl.embedding.geometry import Vectors
 
 #: This text's vector tells whether an embedder that was moved, saved again or restarted is the same.
@@ -29,18 +29,28 @@ class EncoderSource:
     identity: str | None = None
     #: A user's class, whose code must be sent along to Ray's workers.
     user_class: type | None = None
-    #: What a bank must record beside `revision` to get the same vectors again.
-    settings: Mapping[str, Any] = MappingProxyType({})
     #: Whether its revision says what vectors it gives. A server's does not.
     is_pinned = True
     #: Whether it has a vector for any text, such as the name of a class.
     embeds_any_text = True
+    #: Whether `load` returns a `SentenceTransformer`, which can be exported.
+    is_sentence_transformer = False
     #: What its requests have cost, if it asks a server.
     cost_tracker: CostTracker | None = None
 
     @property
     def revision(self) -> str | None:
         return self.identity
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        """What a bank must record beside `revision` to get the same vectors again."""
+        return {}
+
+    @property
+    def pools_prompt(self) -> bool:
+        """Whether a prompt's tokens count in the vector. If not, its `encode` takes `prompt`."""
+        return bool(self.settings.get("pools_prompt", True))
 
     def load(self) -> Encoder:
         raise NotImplementedError
@@ -59,12 +69,11 @@ class EncoderSource:
         return None
 
     @cached_property
-    def tokenizer(self) -> Any:
-        """Its `tokenizers.Tokenizer`, if that is known."""
+    def tokenizer(self) -> FastTokenizer | None:
         return None
 
 
-def are_same_vectors(vector: Vectors, stored: Vectors) -> bool:
+def are_same_vectors(vector: Vectors, stored: Vectors, tolerance: float = TOLERANCE) -> bool:
     return vector.shape == stored.shape and bool(
-        np.linalg.norm(vector - stored) <= TOLERANCE * np.linalg.norm(stored)
+        np.linalg.norm(vector - stored) <= tolerance * np.linalg.norm(stored)
     )

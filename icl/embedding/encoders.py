@@ -1,8 +1,8 @@
 """Finds the embedder that a spec names."""
 
-import copy
 import inspect
 import os
+import sys
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -14,9 +14,10 @@ from icl.core.files import folder_or_name, user_path
 from icl.core.identity import class_identity
 from icl.core.installation import require_library
 from icl.core.registry import construct, find_class
+from icl.core.tokenization import FastTokenizer
 from icl.embedding.encoder_source import Encoder, EncoderSource
 from icl.embedding.given_vectors import GivenVectors, VectorFile
-from icl.embedding.model_files import ModelFiles, unbounded
+from icl.embedding.model_files import ModelFiles
 from icl.embedding.onnx_encoder import OnnxModel
 
 DEFAULT_EMBEDDER = "sentence-transformers/all-mpnet-base-v2"
@@ -30,20 +31,31 @@ SCHEMES = "onnx:", "openai:", "vectors:"
 
 
 class _Checkpoint(EncoderSource):
-    def __init__(self, name: str, revision: str | None) -> None:
+    is_sentence_transformer = True
+
+    def __init__(self, name: str, revision: str | None, recorded: Mapping[str, Any] | None) -> None:
         self.name = name
         self.identity = self._revision = checkpoint_revision(name, revision)
         self._files = ModelFiles(name, self._revision)
+        self._recorded = recorded
+
+    @cached_property
+    def settings(self) -> Mapping[str, Any]:
+        # A bank that has recorded nothing pooled its prompt, whatever the model says.
+        pooled = (
+            self._files.pools_prompt() if self._recorded is None else self._recorded.get("pools_prompt", True)
+        )
+        return {} if pooled else {"pools_prompt": False}
 
     def usual_prompt(self) -> str:
         return self._files.prompt()
 
     @cached_property
-    def window(self) -> int:
-        return self._files.window()
+    def window(self) -> int | None:
+        return None if "StaticEmbedding" in self._files.modules() else self._files.window()
 
     @cached_property
-    def tokenizer(self) -> Any:
+    def tokenizer(self) -> FastTokenizer | None:
         return self._files.tokenizer()
 
     def load(self) -> Encoder:
@@ -85,10 +97,19 @@ class _UserObject(EncoderSource):
     def __init__(self, encoder: Encoder) -> None:
         self.name = type(encoder).__name__
         self.user_class = type(encoder)
-        self._encoder = encoder
+        self._encoder: Any = encoder
+        library = sys.modules.get("sentence_transformers")
+        self.is_sentence_transformer = library is not None and isinstance(
+            encoder, library.SentenceTransformer
+        )
+
+    @property
+    def pools_prompt(self) -> bool:
+        layers = self._encoder if self.is_sentence_transformer else ()
+        return all(getattr(layer, "include_prompt", True) for layer in layers)
 
     def load(self) -> Encoder:
-        return self._encoder
+        return cast(Encoder, self._encoder)
 
     @cached_property
     def window(self) -> int | None:
@@ -96,9 +117,9 @@ class _UserObject(EncoderSource):
         return window if isinstance(window, int) else None
 
     @cached_property
-    def tokenizer(self) -> Any:
+    def tokenizer(self) -> FastTokenizer | None:
         inner = getattr(getattr(self._encoder, "tokenizer", None), "backend_tokenizer", None)
-        return inner and unbounded(copy.deepcopy(inner))
+        return FastTokenizer(inner.to_str()) if inner else None
 
 
 def find_encoder(
@@ -124,7 +145,7 @@ def find_encoder(
         return EmbeddingServer(name)
     if isinstance(spec, str | os.PathLike):
         name = folder_or_name(os.fspath(spec).removeprefix("hf:"), folder)
-        return _UserClass(name) if names_class(name) else _Checkpoint(name, revision)
+        return _UserClass(name) if names_class(name) else _Checkpoint(name, revision, settings)
     if isinstance(spec, Mapping) and not hasattr(spec, "encode"):
         return GivenVectors(spec)
     if inspect.isclass(spec):

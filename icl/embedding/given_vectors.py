@@ -1,5 +1,6 @@
 """A user's own vectors in place of an embedder: a mapping from texts, or `vectors:FILE`."""
 
+import hashlib
 import json
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -31,7 +32,7 @@ class GivenVectors(EncoderSource):
         self._vectors = vectors
 
     def load(self) -> Encoder:
-        return _Lookup("The mapping of vectors", self._vectors.items())
+        return Lookup("The mapping of vectors", self._vectors.items())
 
 
 class VectorFile(EncoderSource):
@@ -50,10 +51,10 @@ class VectorFile(EncoderSource):
 
     def load(self) -> Encoder:
         read = _read_arrays if self._path.suffix.lower() == ".npz" else _read_table
-        return _Lookup(str(self._path), read(self._path))
+        return Lookup(str(self._path), read(self._path))
 
 
-class _Lookup:
+class Lookup:
     def __init__(self, name: str, pairs: Iterable[tuple[str, Any]]) -> None:
         self._name = name
         self._vectors: dict[str, Vectors] = {}
@@ -76,6 +77,10 @@ class _Lookup:
                 "vectors, with --embedder (in Python, embedder=)."
             )
         return [self._vectors[_key(text)] for text in texts]
+
+    def hashes(self) -> Iterator[str]:
+        """A hash of each vector, which tells neither the vector nor its text."""
+        return (hashlib.sha256(one.astype("<f4").tobytes()).hexdigest() for one in self._vectors.values())
 
 
 def _key(text: str) -> str:

@@ -6,6 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from icl.core.checkpoints import hub_file
+from icl.core.tokenization import FastTokenizer
+
 #: Texts are compared with each other, so one of these prompts suits them, if the model has it.
 SYMMETRIC_PROMPTS = ("classification", "clustering", "sts")
 #: The files of these models do not name their prompts. Their makers give these for features and for
@@ -29,27 +32,26 @@ class ModelFiles:
     def path(self, filename: str) -> Path | None:
         if Path(self._name).is_dir():
             return path if (path := Path(self._name, filename)).is_file() else None
-        from huggingface_hub import hf_hub_download
-
-        # The hub client's errors share no base class.
-        with suppress(Exception):
-            return Path(hf_hub_download(self._name, filename, revision=self._revision))
-        return None
+        return hub_file(self._name, filename, self._revision)
 
     def config(self, filename: str) -> dict[str, Any]:
         """Empty if the file is missing or is no JSON object."""
-        with suppress(OSError, ValueError):
-            path = self.path(filename)
-            if path and isinstance(content := json.loads(path.read_bytes()), dict):
-                return content
-        return {}
+        content = self._json(filename)
+        return content if isinstance(content, dict) else {}
 
     def modules(self) -> dict[str, str]:
         """The folder of each of its sentence-transformers modules, by the module's class."""
-        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-            if path := self.path("modules.json"):
-                return {one["type"].rpartition(".")[2]: one["path"] for one in json.loads(path.read_bytes())}
+        content = self._json("modules.json")
+        with suppress(LookupError, TypeError, AttributeError):
+            return {one["type"].rpartition(".")[2]: one["path"] for one in content}
         return {}
+
+    def pooling(self) -> dict[str, Any]:
+        folder = self.modules().get("Pooling")
+        return self.config(f"{folder}/config.json") if folder else {}
+
+    def pools_prompt(self) -> bool:
+        return self.pooling().get("include_prompt") is not False
 
     def window(self) -> int:
         """The tokens of a text that the model reads."""
@@ -61,13 +63,9 @@ class ModelFiles:
         )
         return int(min(filter(None, limits), default=USUAL_WINDOW))
 
-    def tokenizer(self) -> Any:
-        """A `tokenizers.Tokenizer` that neither pads nor cuts, or None if the model has none."""
-        from tokenizers import Tokenizer
-
-        if (path := self.path("tokenizer.json")) is None:
-            return None
-        return unbounded(Tokenizer.from_file(str(path)))
+    def tokenizer(self) -> FastTokenizer | None:
+        path = self.path("tokenizer.json")
+        return FastTokenizer.from_file(path) if path else None
 
     def default_prompt(self) -> str:
         """What sentence-transformers puts before each text without being asked."""
@@ -90,8 +88,8 @@ class ModelFiles:
         stated = (prompts[name] for name in (*SYMMETRIC_PROMPTS, *["query"] * has_both) if name in prompts)
         return str(next(stated, None) or next(by_name, ""))
 
-
-def unbounded(tokenizer: Any) -> Any:
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
-    return tokenizer
+    def _json(self, filename: str) -> Any:
+        if path := self.path(filename):
+            with suppress(OSError, ValueError):
+                return json.loads(path.read_bytes())
+        return None

@@ -1,30 +1,37 @@
 """`onnx:` runs a sentence-transformers model in its ONNX form, without PyTorch."""
 
+import mmap
 import os
+import re
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
 from icl.core.checkpoints import checkpoint_revision, require_unchanged
-from icl.core.errors import IclError, first_line, validating
+from icl.core.errors import IclError, first_line, located, validating
+from icl.core.files import reading
 from icl.core.hashing import digest
+from icl.core.onnx_export import onnx_session
+from icl.core.tokenization import FastTokenizer
 from icl.embedding.encoder_source import Encoder, EncoderSource
 from icl.embedding.geometry import Vectors, l2_normalize
 from icl.embedding.model_files import MAX_TOKEN_CHARACTERS, ModelFiles
 
 #: Never a quantised one, whose vector for a text depends on the rest of the batch.
 MODEL_FILES = "onnx/model.onnx", "model.onnx"
-MIN_WHOLE_MODEL_BYTES = 10_000_000
+TOKENIZER_FILE = "tokenizer.json"
 #: A batch has at most so many tokens, and this share of them is at most padding.
 BATCH_TOKENS = 512
 PADDING_SHARE = 0.05
 MAX_THREADS = 16
+_INPUTS = {"input_ids", "attention_mask", "token_type_ids", "position_ids"}
+#: How an ONNX file names a file that holds weights: the key `location`, a length of one byte, and the name.
+_WEIGHTS_FILE = re.compile(rb"\n\x08location\x12([\x01-\x7f])")
 _POOLING_KEYS = {
     "pooling_mode_mean_tokens": "mean",
     "pooling_mode_cls_token": "cls",
@@ -37,12 +44,60 @@ class Recipe(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    pooling: Literal["mean", "cls", "lasttoken"]
+    #: With `built-in`, the file gives one vector for each text.
+    pooling: Literal["mean", "cls", "lasttoken", "built-in"]
     normalize: bool
-    window: int = Field(gt=2, le=1_000_000)
+    window: int | None = Field(gt=2, le=1_000_000)
+    lowercase: bool = False
+    pools_prompt: bool = True
+    truncate_dim: int | None = Field(None, gt=0)
+    #: Goes before each text, and before any prompt.
+    prefix: str = ""
 
 
-class OnnxModel(EncoderSource):
+class OnnxSource(EncoderSource):
+    recipe: Recipe
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        return self.recipe.model_dump(exclude_defaults=True)
+
+    @cached_property
+    def window(self) -> int | None:
+        return self.recipe.window
+
+    @cached_property
+    def tokenizer(self) -> FastTokenizer | None:
+        path = self.find_file(TOKENIZER_FILE)
+        return FastTokenizer.from_file(path) if path else None
+
+    def find_file(self, filename: str) -> Path | None:
+        raise NotImplementedError
+
+    def files(self) -> dict[str, Path]:
+        """All that it needs, by their names in a folder that holds just these."""
+        filename = next((name for name in MODEL_FILES if self.find_file(name)), "")
+        model, tokenizer = filename and self.find_file(filename), self.find_file(TOKENIZER_FILE)
+        if not (model and tokenizer):
+            raise IclError(
+                f"The embedder {self.name} needs {TOKENIZER_FILE}, and {' or '.join(MODEL_FILES)}."
+            )
+        files = {model.name: model, TOKENIZER_FILE: tokenizer}
+        for name in _weights_files(model):
+            is_beside = not (Path(name).anchor or ".." in Path(name).parts)
+            path = is_beside and self.find_file(str(PurePosixPath(filename).parent / name))
+            if not path:
+                raise IclError(f"The embedder {self.name} needs its weights, {name}, beside {filename}.")
+            files[name] = path
+        return files
+
+    def load(self) -> Encoder:
+        files = self.files()
+        with located(f"The embedder {self.name} cannot be used"):
+            return _OnnxEncoder(files["model.onnx"], files[TOKENIZER_FILE], self.recipe)
+
+
+class OnnxModel(OnnxSource):
     """`settings` has the parts of its `Recipe` that are known already."""
 
     def __init__(self, model: str, revision: str | None, settings: Mapping[str, Any]) -> None:
@@ -50,11 +105,10 @@ class OnnxModel(EncoderSource):
         self._model = model
         self._revision = checkpoint_revision(model, revision)
         self._files = ModelFiles(model, self._revision)
-        if settings.keys() < Recipe.model_fields.keys():
+        if "pooling" not in settings:
             settings = {**_read_recipe(self._original_files), **settings}
         with validating(f"The embedder {self.name}"):
-            self._recipe = Recipe(**settings)
-        self.settings = self._recipe.model_dump()
+            self.recipe = Recipe(**settings)
         self.identity = digest("onnx", self._revision, self.settings)
 
     @property
@@ -67,27 +121,12 @@ class OnnxModel(EncoderSource):
     def default_prompt(self) -> str:
         return self._original_files.default_prompt()
 
-    @cached_property
-    def window(self) -> int:
-        return self._recipe.window
+    def find_file(self, filename: str) -> Path | None:
+        return self._files.path(filename)
 
-    @cached_property
-    def tokenizer(self) -> Any:
-        return self._files.tokenizer()
-
-    def load(self) -> Encoder:
+    def files(self) -> dict[str, Path]:
         require_unchanged(self._model, self._revision)
-        file = next((name for name in MODEL_FILES if self._files.path(name)), None)
-        tokenizer = self._files.tokenizer()
-        if file is None or tokenizer is None:
-            raise IclError(f"The embedder {self.name} needs tokenizer.json, and {' or '.join(MODEL_FILES)}.")
-        # A model of over 2 GB keeps its weights in a second file, which this fetches.
-        if (path := self._files.path(file)) and path.stat().st_size < MIN_WHOLE_MODEL_BYTES:
-            self._files.path(f"{file}_data")
-        try:
-            return _OnnxEncoder(path, tokenizer, self._recipe)
-        except Exception as error:  # onnxruntime's errors share no base class.
-            raise IclError(f"The embedder {self.name} cannot be used: {first_line(error)}") from None
+        return super().files()
 
     @cached_property
     def _original_files(self) -> ModelFiles:
@@ -95,83 +134,128 @@ class OnnxModel(EncoderSource):
         if self._files.path("modules.json"):
             return self._files
         original = str(self._files.config("config.json").get("_name_or_path") or "")
+        problem = "it names no model that it was exported from."
         if original.count("/") == 1 and not Path(original).exists():
-            files = ModelFiles(original, "main")
-            if files.path("modules.json"):
-                return files
+            try:
+                files = ModelFiles(original, checkpoint_revision(original))
+                if files.path("modules.json"):
+                    return files
+                problem = f"neither does {original}, which it was exported from."
+            except IclError as error:
+                problem = str(error)
         raise IclError(
-            f"The embedder {self.name} does not say how its tokens are pooled, and the model that it was "
-            "exported from cannot be fetched. Put that model's modules.json, sentence_bert_config.json and "
-            "1_Pooling/config.json in a folder with its files."
+            f"The embedder {self.name} does not say how its tokens are pooled, and {problem} Put that "
+            "model's modules.json, sentence_bert_config.json and 1_Pooling/config.json "
+            "in a folder with its files."
         )
 
 
 def _read_recipe(files: ModelFiles) -> dict[str, Any]:
     modules = files.modules()
     if others := modules.keys() - {"Transformer", "Pooling", "Normalize"}:
-        raise IclError(f"onnx: cannot run this model, which has a {min(others)} layer after its transformer.")
-    config = files.config(f"{modules.get('Pooling')}/config.json")
+        raise IclError(f"onnx: cannot run this model, which has a {min(others)} layer.")
+    config = files.pooling()
     modes = [
         _POOLING_KEYS.get(key, key) for key, on in config.items() if key.startswith("pooling_mode_") and on
     ]
-    if config.get("include_prompt") is False:
-        raise IclError("onnx: cannot run this model, which leaves its prompt out of the pooling.")
     return {
         "pooling": config.get("pooling_mode") or "+".join(modes),
         "normalize": "Normalize" in modules,
         "window": files.window(),
+        "lowercase": bool(files.config("sentence_bert_config.json").get("do_lower_case")),
+        "pools_prompt": files.pools_prompt(),
+        "truncate_dim": files.config("config_sentence_transformers.json").get("truncate_dim"),
     }
 
 
+def _weights_files(model: Path) -> set[str]:
+    """Searches the bytes, since the light install has no library that reads the format."""
+    with reading(model), model.open("rb") as file:
+        if not model.stat().st_size:
+            return set()
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            spans = [(found.end(), found.end() + found[1][0]) for found in _WEIGHTS_FILE.finditer(content)]
+            return {content[start:end].decode(errors="replace") for start, end in spans}
+
+
 class _OnnxEncoder:
-    def __init__(self, path: Path | None, tokenizer: Any, recipe: Recipe) -> None:
-        import onnxruntime
-
-        onnxruntime.disable_telemetry_events()
-        options = onnxruntime.SessionOptions()
+    def __init__(self, model: Path, tokenizer: Path, recipe: Recipe) -> None:
+        self._recipe = recipe
+        self._tokenizer = FastTokenizer.from_file(tokenizer, window=recipe.window, lowercase=recipe.lowercase)
         # A batch on each core is faster than all cores on one batch, most of all for small batches.
-        options.intra_op_num_threads = 1
+        self._session = onnx_session(model, threads=1)
         self._threads = ThreadPoolExecutor(min(MAX_THREADS, os.cpu_count() or 1))
-        self._session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
-        self._input_names = [one.name for one in self._session.get_inputs()]
+        self._input_types = {
+            one.name: np.int32 if one.type == "tensor(int32)" else np.int64
+            for one in self._session.get_inputs()
+        }
+        if not {"input_ids", "attention_mask"} <= self._input_types.keys() <= _INPUTS:
+            raise IclError(
+                f"it takes {', '.join(self._input_types)}. It must take input_ids and attention_mask, "
+                "and may take token_type_ids and position_ids."
+            )
         self._output_name = self._session.get_outputs()[0].name
-        self._recipe, self._tokenizer = recipe, tokenizer
-        tokenizer.enable_truncation(recipe.window)
 
-    def encode(self, texts: list[str], /) -> Vectors:
-        most = self._recipe.window * MAX_TOKEN_CHARACTERS
-        token_ids = [self._tokenizer.encode(text.strip()[:most]).ids for text in texts]
+    def encode(self, texts: list[str], /, prompt: str = "") -> Vectors:
+        """The tokens of `prompt` are read, but not pooled."""
+        token_ids = [self._token_ids(prompt + text) for text in texts]
+        skipped = self._prompt_length(prompt) if prompt else 0
         vectors: dict[int, Vectors] = {}
         # The largest first, so that the threads finish together.
         batches = sorted(
             _batches(list(map(len, token_ids))), key=lambda rows: -len(rows) * len(token_ids[rows[-1]])
         )
         encoded = self._threads.map(
-            self._encode_batch, ([token_ids[row] for row in rows] for rows in batches)
+            lambda rows: self._encode_batch([token_ids[row] for row in rows], skipped), batches
         )
         for rows, batch_vectors in zip(batches, encoded, strict=True):
             vectors.update(zip(rows, batch_vectors, strict=True))
         stacked = np.array([vectors[row] for row in range(len(texts))])
-        return l2_normalize(stacked) if self._recipe.normalize else stacked
+        return (l2_normalize(stacked) if self._recipe.normalize else stacked)[:, : self._recipe.truncate_dim]
 
-    def _encode_batch(self, token_ids: list[list[int]]) -> Vectors:
+    def _token_ids(self, text: str) -> list[int]:
+        text, window = self._recipe.prefix + text, self._recipe.window
+        # The start of a long text nearly always fills the window.
+        if window and len(text) > window * MAX_TOKEN_CHARACTERS:
+            ids = self._tokenizer.encode(text[: window * MAX_TOKEN_CHARACTERS]).ids
+            if len(ids) == window:
+                return ids
+        return self._tokenizer.encode(text).ids
+
+    def _prompt_length(self, prompt: str) -> int:
+        """With the start token, but without an end token."""
+        ids = self._token_ids(prompt)
+        return len(ids) - (ids[-1:] == self._token_ids("")[-1:])
+
+    def _encode_batch(self, token_ids: list[list[int]], skipped: int) -> Vectors:
         lengths = np.array(list(map(len, token_ids)))
-        positions = np.arange(lengths.max())
+        positions = np.arange(max(1, lengths.max()))
         mask = positions < lengths[:, None]
         ids = np.zeros(mask.shape, np.int64)
         ids[mask] = np.concatenate(token_ids)
-        inputs: dict[str, NDArray[np.int64]] = {
+        known = {
             "input_ids": ids,
-            "attention_mask": mask.astype(np.int64),
+            "attention_mask": mask,
             "token_type_ids": np.zeros_like(ids),
             "position_ids": positions * mask,
         }
-        (states,) = self._session.run([self._output_name], {name: inputs[name] for name in self._input_names})
+        inputs = {name: known[name].astype(kind) for name, kind in self._input_types.items()}
+        try:
+            (states,) = self._session.run([self._output_name], inputs)
+        except Exception as error:  # onnxruntime's errors share no base class.
+            raise IclError(f"The embedder's ONNX model fails: {first_line(error)}") from None
         if states.ndim == 2:
+            if skipped:
+                raise IclError(
+                    "The embedder's ONNX model pools all tokens, so its prompt cannot be left out."
+                )
             return np.asarray(states)
         if self._recipe.pooling == "mean":
-            return np.asarray((states * mask[:, :, None]).sum(axis=1) / lengths[:, None], np.float32)
-        return np.asarray(states[np.arange(len(ids)), 0 if self._recipe.pooling == "cls" else lengths - 1])
+            pooled = mask & (positions >= skipped)
+            counts = np.maximum(1, pooled.sum(axis=1, keepdims=True))
+            return np.asarray((states * pooled[:, :, None]).sum(axis=1) / counts, np.float32)
+        chosen = np.minimum(skipped, lengths - 1) if self._recipe.pooling == "cls" else lengths - 1
+        return np.asarray(states[np.arange(len(ids)), chosen])
 
 
 def _batches(lengths: list[int]) -> Iterator[list[int]]:

@@ -1,6 +1,23 @@
-"""What a bank or a saved model records about its embedder."""
+"""What a bank or a saved model records about its embedder, and how it recognises that embedder again."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
+
+from icl.core.errors import IclError
+from icl.embedding.embedder import Embedder
+from icl.embedding.encoder_source import are_same_vectors
+from icl.embedding.encoders import names_class
+from icl.embedding.geometry import Vectors
+
+#: Starts the recorded name of an embedder that was a Python object.
+OBJECT_PREFIX = "object:"
+
+#: What holds a record.
+Owner = Literal["bank", "model"]
+_OPENING_CALLS = {"bank": "icl.Bank.open", "model": "icl.Predictor.load"}
 
 
 class EmbedderRecord(BaseModel):
@@ -11,3 +28,52 @@ class EmbedderRecord(BaseModel):
     #: What the embedder wants before each text.
     prompt: str = ""
     settings: dict[str, str | int | bool] = {}
+
+
+def record_of(embedder: Embedder) -> EmbedderRecord:
+    """A Python object has no revision."""
+    source = embedder.source
+    if source.identity is None:
+        return EmbedderRecord(name=OBJECT_PREFIX + embedder.name, revision="", prompt=embedder.prompt)
+    return EmbedderRecord(
+        name=embedder.name, revision=source.revision, prompt=embedder.prompt, settings=dict(source.settings)
+    )
+
+
+def require_no_code(record: EmbedderRecord, owner: Owner) -> None:
+    """Raises if the record names an embedder that only the caller may give."""
+    if record.name.startswith(OBJECT_PREFIX):
+        raise IclError(
+            f"This {owner}'s embedder is a Python object, "
+            f"of the class {record.name.removeprefix(OBJECT_PREFIX)}, "
+            f"which a {owner} cannot store. Pass it again: {_OPENING_CALLS[owner]}(path, embedder=...). "
+            "On the command line, name a class or model that gives the same vectors, with --embedder."
+        )
+    folder = Path(record.name.removeprefix("onnx:"))
+    if names_class(record.name) or (not folder.is_absolute() and folder.is_dir()):
+        raise IclError(
+            f"The {owner} names the embedder {record.name!r}, but a {owner} is data and cannot run code. "
+            "If you trust that embedder, name it yourself with --embedder (in Python, embedder=)."
+        )
+
+
+def require_same_vectors(
+    embedder: Embedder, record: EmbedderRecord, owner: Owner, checks: Sequence[Mapping[str, Vectors]]
+) -> None:
+    """Raises unless there are `checks`, and the embedder gives each one's texts their vectors.
+
+    It gets a check's texts only if it has passed those before.
+    """
+    if not (
+        checks and all(all(map(are_same_vectors, embedder.embed(list(one)), one.values())) for one in checks)
+    ):
+        name = record.name.removeprefix(OBJECT_PREFIX)
+        raise IclError(f"{embedder.name} does not give the vectors of this {owner}'s embedder, {name}.")
+
+
+def require_same_window(embedder: Embedder, window: int | None, owner: Owner) -> None:
+    """The texts of the checks are short, and would not show that a longer one is cut elsewhere."""
+    if window and embedder.source.window not in (None, window):
+        raise IclError(
+            f"{embedder.name} reads {embedder.source.window} tokens, and this {owner}'s reads {window}."
+        )
