@@ -9,8 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from icl.core.records import ChoiceScore, Generation
-from icl.engines.api.echo import scores_from_echoes
-from icl.engines.api.responses import MALFORMED, read_echo, read_generation, read_usage
+from icl.engines.api.responses import MALFORMED, read_echo, read_generation, read_usage, scores_from_echoes
 from icl.engines.estimate import estimate_tokens, most_tokens
 from icl.learners.answers import from_first_token
 from icl.tasks.task import Task

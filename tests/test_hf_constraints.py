@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import icl
 from icl.core.records import Constraint
 from icl.engines.engine import GenerationOptions
-from icl.engines.partial_json import closed_if_cut_off
+from icl.engines.local import closed_if_cut_off
 from icl.engines.tokenizer import Tokenizer
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")

@@ -14,9 +14,9 @@ from transformers import (
 )
 
 import icl
-from icl.engines import hf_prefix_cache, hf_scoring
-from icl.engines.beams import beam_search
-from icl.engines.shared_prefixes import shared_lengths
+from icl.engines import hf_passes, hf_scoring
+from icl.engines.prefixes import shared_lengths
+from icl.engines.vllm import beam_search
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice", "error:`past_key_values`")
 FLAN = "google/flan-t5-small"
@@ -115,7 +115,7 @@ def test_the_kept_prefixes_stay_within_their_bound(tiny_model):
 @pytest.mark.parametrize("kind", ["llama", "gpt_neo"])
 def test_a_long_prompt_needs_no_mask_of_its_square(tiny_model, monkeypatch, kind):
     monkeypatch.setattr(hf_scoring, "MAX_MASKED_TOKENS", 20)
-    monkeypatch.setattr(hf_prefix_cache, "CHUNK_TOKENS", 16)
+    monkeypatch.setattr(hf_passes, "CHUNK_TOKENS", 16)
     engine = icl.load_model(f"hf:{tiny_model(kind)}")
     passes = watch(engine)
     assert scores(engine) == pytest.approx(naive_scores(tiny_model(kind), PROMPTS, CHOICES), abs=1e-3)
@@ -168,8 +168,8 @@ def test_a_device_map_and_a_model_that_is_no_plain_causal_class(tiny_model, tmp_
 
 @pytest.mark.parametrize("seed", range(20))
 def test_the_groups_save_as_much_as_the_best_cut_through_the_trie(seed, monkeypatch):
-    monkeypatch.setattr("icl.engines.shared_prefixes.MIN_SHARED_TOKENS", 1)
-    monkeypatch.setattr("icl.engines.shared_prefixes.MIN_SHARED_PART", 0)
+    monkeypatch.setattr("icl.engines.prefixes.MIN_SHARED_TOKENS", 1)
+    monkeypatch.setattr("icl.engines.prefixes.MIN_SHARED_PART", 0)
     rng = random.Random(seed)
     sequences = [tuple(rng.choices([0, 1], [3, 1], k=rng.randint(1, 8))) for _ in range(7)]
 

@@ -5,23 +5,21 @@ from functools import cached_property, partial
 from typing import Any
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, validate_call
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoModelForSeq2SeqLM
 
 from icl.core.checkpoints import require_unchanged
-from icl.core.errors import IclError
+from icl.core.errors import IclError, first_line
 from icl.core.hashing import digest
 from icl.core.records import ChoiceScore, Generation, Prompt
 from icl.engines.devices import find_device, free_memory, runs_on_cpu
 from icl.engines.engine import GenerationOptions
 from icl.engines.hf_generation import generate_batch, plain_generation_config
 from icl.engines.hf_grammar import GrammarCompiler
-from icl.engines.hf_loading import load_weights
-from icl.engines.hf_passes import Batcher
-from icl.engines.hf_prefix_cache import PrefixCache
-from icl.engines.hf_scoring import CausalScorer, takes_masks
-from icl.engines.hf_seq2seq import Seq2SeqScorer
+from icl.engines.hf_passes import Batcher, PrefixCache, is_out_of_memory
+from icl.engines.hf_scoring import CausalScorer, Seq2SeqScorer, takes_masks
 from icl.engines.local import MODEL_LOCK, Dtype, LocalEngine
 from icl.engines.onednn import is_faster_with_onednn, use_onednn
-from icl.engines.trie import Prefix
+from icl.engines.prefixes import Prefix
 
 #: On a CPU and on a GPU: the tokens in a batch, and the prompts whose replies are cached together.
 BATCH_TOKENS = (1024, 8192)
@@ -151,7 +149,7 @@ class TransformersEngine(LocalEngine):
         device = find_device(self._device)
         # Straight onto the GPU, so that the weights need no room in main memory.
         device_map = self._device_map or (None if device.type == "cpu" else {"": str(device)})
-        model = load_weights(
+        model = _load_weights(
             self.name,
             self._config,
             dtype=self._dtype,
@@ -164,3 +162,36 @@ class TransformersEngine(LocalEngine):
             use_onednn(model)
         model.generation_config = plain_generation_config(model, self._tokenizer)
         return model
+
+
+def _load_weights(name: str, config: Any, **arguments: Any) -> Any:
+    """`arguments` go to `from_pretrained`."""
+    # The same formula as "gelu_new", in one kernel instead of eight.
+    for setting in "activation_function", "dense_act_fn":
+        if getattr(config, setting, None) == "gelu_new":
+            setattr(config, setting, "gelu_pytorch_tanh")
+    try:
+        model, loading_info = _auto_class(config).from_pretrained(
+            name, config=config, output_loading_info=True, **arguments
+        )
+    except Exception as error:  # Each weight format raises its own types of error.
+        if is_out_of_memory(error):
+            raise IclError(
+                f"{name} does not fit in the device's memory. Set dtype to bfloat16, "
+                "or spread it over all GPUs and the CPU with device_map: auto."
+            ) from None
+        raise IclError(f"{name} cannot be loaded: {first_line(error)}") from None
+    if missing := loading_info["missing_keys"]:
+        raise IclError(f"{name} lacks weights that a language model needs, such as {min(missing)}.")
+    return model.eval()
+
+
+def _auto_class(config: Any) -> Any:
+    if getattr(config, "is_encoder_decoder", False):
+        return AutoModelForSeq2SeqLM
+    # Some, such as Mistral 3, exist only with a vision tower, which text does not use.
+    only_with_images = (
+        type(config) not in AutoModelForCausalLM._model_mapping
+        and type(config) in AutoModelForImageTextToText._model_mapping
+    )
+    return AutoModelForImageTextToText if only_with_images else AutoModelForCausalLM

@@ -9,8 +9,7 @@ from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteria
 from icl.core.records import Generation
 from icl.engines.engine import GenerationOptions, cut_at_stop
 from icl.engines.hf_grammar import Grammar, TokenMask
-from icl.engines.hf_passes import cache_argument
-from icl.engines.hf_prefix_cache import copied
+from icl.engines.hf_passes import cache_argument, copied
 from icl.engines.tokenizer import Tokenizer
 
 
@@ -19,9 +18,7 @@ def plain_generation_config(model: Any, tokenizer: Tokenizer) -> Any:
 
     Its sampling settings and penalties are dropped, since they would confound comparisons.
     """
-    declared = model.generation_config.eos_token_id
-    eos_ids = [*(declared if isinstance(declared, list) else [declared]), tokenizer.inner.eos_token_id]
-    eos_ids = sorted({token for token in eos_ids if token is not None})
+    eos_ids = tokenizer.eos_ids(model.generation_config.eos_token_id)
     # An encoder-decoder model needs these to start its reply.
     starts = {
         key: getattr(model.generation_config, key, None)

@@ -13,7 +13,7 @@ from llguidance.hf import from_tokenizer
 
 from icl.core.errors import first_line, notify
 from icl.core.records import Constraint, Generation
-from icl.engines.partial_json import closed_if_cut_off
+from icl.engines.local import closed_if_cut_off
 from icl.engines.tokenizer import Tokenizer
 
 #: What brings JSON nearer to its end outside a string, the best first.

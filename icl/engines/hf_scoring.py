@@ -1,4 +1,4 @@
-"""Scores choices with a causal model, computing each prompt and each shared prefix once."""
+"""Scores choices with an `hf:` model, computing each prompt and each shared prefix once."""
 
 import copy
 from collections.abc import Sequence
@@ -8,12 +8,21 @@ from itertools import accumulate
 from typing import Any
 
 import torch
+from transformers.cache_utils import EncoderDecoderCache
 
 from icl.core.records import ChoiceScore
-from icl.engines.hf_passes import Batcher, forward, next_logprobs
-from icl.engines.hf_prefix_cache import PrefixCache, has_length_dependent_positions
+from icl.engines.hf_passes import (
+    Batcher,
+    PrefixCache,
+    cache_argument,
+    cache_in,
+    copied,
+    forward,
+    has_length_dependent_positions,
+    next_logprobs,
+)
+from icl.engines.prefixes import Prefix, branches, total_scores
 from icl.engines.tokenizer import Continuations
-from icl.engines.trie import Prefix, branches, total_scores
 
 # Architectures that respect a 4-D attention mask and explicit position ids, each checked in the tests.
 # Others (ALiBi, local attention) would silently give wrong scores, so they reuse the KV cache.
@@ -38,6 +47,8 @@ PACKED_TOKENS = {"cpu": 256, "gpu": 2048}
 
 #: For each node of a prompt's trie of choices, the log-probabilities of the tokens that can follow it.
 Logprobs = list[list[float]]
+#: Each choice in a pass has its own copy of the prompt's keys and values, which costs about this share of it.
+CHOICE_COST = 0.25
 
 
 @dataclass(frozen=True)
@@ -101,28 +112,19 @@ class CausalScorer:
                 )
                 (batched if fits_mask else alone)[position] = tree
             together = partial(self._packed_after, prefix) if prefix else self._padded
-            logprobs.update(
-                zip(batched, self._batcher.run(together, list(batched.values()), len), strict=True)
+            results = self._batcher.run(together, list(batched.values()), len)
+            results += self._batcher.run(
+                partial(self._each_alone, prefix), list(alone.values()), lambda _: self._batcher.tokens
             )
-            one_by_one = partial(self._each_alone, prefix)
-            logprobs.update(
-                zip(
-                    alone,
-                    self._batcher.run(one_by_one, list(alone.values()), lambda _: self._batcher.tokens),
-                    strict=True,
-                )
-            )
+            logprobs.update(zip([*batched, *alone], results, strict=True))
         return [total_scores(split, logprobs[position]) for position, split in enumerate(splits)]
 
     def _padded(self, trees: Sequence[_Tree]) -> list[Logprobs]:
         """A row for each prompt, padded so that all prompts end in the same column."""
         model = self._model
         if len(trees) == 1 and not trees[0].nodes:
-            return [
-                next_logprobs(
-                    forward(model, [trees[0].tail], 1, use_cache=False)[0][0], list(trees[0].trie.values())
-                )
-            ]
+            logits = forward(model, [trees[0].tail], 1, use_cache=False)[0]
+            return [next_logprobs(logits[0], list(trees[0].trie.values()))]
         end = max(len(tree.tail) for tree in trees)
         width = end + max(len(tree.nodes) for tree in trees)
         # Padding attends to itself, since a row that sees nothing gives NaN.
@@ -210,3 +212,57 @@ class CausalScorer:
                 rows = forward(model, [path], len(path), copy.deepcopy(cache), use_cache=True)[0]
             logits |= {path[: depth + 1]: row for depth, row in enumerate(rows[0])}
         return torch.stack([logits[node] for node in tree.trie])
+
+
+class Seq2SeqScorer:
+    """For an encoder-decoder model, such as Flan-T5."""
+
+    def __init__(self, model: Any, batcher: Batcher) -> None:
+        self._model = model
+        self._batcher = batcher
+
+    @torch.inference_mode()
+    def score(self, splits: Sequence[Continuations]) -> list[list[ChoiceScore]]:
+        return self._batcher.run(
+            self._score_batch,
+            splits,
+            lambda split: len(split.context) * max(1, CHOICE_COST * len(split.choices)),
+        )
+
+    def _score_batch(self, splits: Sequence[Continuations]) -> list[list[ChoiceScore]]:
+        model = self._model
+        ids = self._right_padded([split.context for split in splits])
+        mask = self._right_padded([[1] * len(split.context) for split in splits])
+        start = self._right_padded([[model.generation_config.decoder_start_token_id]] * len(splits))
+        # This also projects the prompts to the keys and values that all of their choices attend to.
+        first = model(input_ids=ids, attention_mask=mask, decoder_input_ids=start, use_cache=True)
+        paths = [
+            (row, tuple(choice[:-1]))
+            for row, split in enumerate(splits)
+            for choice in split.choices
+            if len(choice) > 1
+        ]
+        logits = {(row, tuple[int, ...]()): first.logits[row, 0] for row in range(len(splits))}
+        if paths:
+            rows = [row for row, _ in paths]
+            cache = cache_in(first)
+            parts = [copied(part, rows) for part in (cache.self_attention_cache, cache.cross_attention_cache)]
+            later = model(
+                encoder_outputs=(first.encoder_last_hidden_state[rows],),
+                attention_mask=mask[rows],
+                decoder_input_ids=self._right_padded([path for _, path in paths]),
+                use_cache=True,
+                **cache_argument(model, EncoderDecoderCache(*parts)),
+            )
+            for (row, path), steps in zip(paths, later.logits, strict=True):
+                logits |= {(row, path[: depth + 1]): steps[depth] for depth in range(len(path))}
+        scores = []
+        for row, split in enumerate(splits):
+            trie = branches(split.choices)
+            nodes = torch.stack([logits[row, node] for node in trie])
+            scores.append(total_scores(split, next_logprobs(nodes, list(trie.values()))))
+        return scores
+
+    def _right_padded(self, rows: Sequence[Sequence[int]]) -> torch.Tensor:
+        width = max(map(len, rows))
+        return torch.tensor([[*row, *[0] * (width - len(row))] for row in rows], device=self._model.device)

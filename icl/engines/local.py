@@ -1,8 +1,12 @@
-"""The base class of the engines that load a Hugging Face checkpoint in this process."""
+"""What the engines that load a Hugging Face checkpoint in this process have in common."""
 
+import json
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
+
+from pydantic_core import from_json
 
 from icl.core.checkpoints import checkpoint_revision, hub_revision
 from icl.core.errors import IclError, first_line, notify
@@ -113,3 +117,18 @@ class LocalEngine(Engine):
         for context in contexts:
             self._require_room(len(context), max_new_tokens)
         return contexts
+
+
+def closed_if_cut_off(reply: Generation) -> Generation:
+    """Closes JSON after its last whole value. Whether that is enough for the schema is checked later."""
+    if not reply.cut_off:
+        return reply
+    try:
+        # A number at the very end may lack digits.
+        value = from_json(reply.text.rstrip("0123456789.eE+-"), allow_partial=True)
+    except ValueError:
+        return reply
+    text = json.dumps(value, ensure_ascii=False)
+    return replace(
+        reply, text=text, cut_off=False, closed_early=reply.closed_early or text != reply.text.strip()
+    )

@@ -12,7 +12,7 @@ from icl.core.hashing import digest
 from icl.core.records import ChoiceScore, Generation, Prompt
 from icl.core.spending import Usage
 from icl.engines.engine import Engine, GenerationOptions
-from icl.engines.shared_prefixes import prompt_text, reusable_tokens
+from icl.engines.prefixes import prompt_text, reusable_tokens
 
 #: The operation, ("score", choices) or ("generate", max_new_tokens, stop, ...), and the prompt.
 Request = tuple[tuple[Any, ...], Prompt]

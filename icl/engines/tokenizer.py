@@ -157,6 +157,11 @@ class Tokenizer(BaseTokenizer):
             )
         return text
 
+    def eos_ids(self, declared: int | list[int] | None) -> list[int]:
+        """The tokenizer's end token, and those that the checkpoint's generation config has `declared`."""
+        ids = [*(declared if isinstance(declared, list) else [declared]), self.inner.eos_token_id]
+        return sorted({token for token in ids if token is not None})
+
     def _render(self, messages: Sequence[Mapping[str, Any]]) -> str:
         rendered = self._apply_template(messages, self._template_kwargs)
         return rendered if self._template_kwargs["enable_thinking"] else rendered + closing_for(rendered)

@@ -2,10 +2,11 @@
 
 import gc
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field, NonNegativeInt, PositiveInt, validate_call
 
@@ -14,12 +15,22 @@ from icl.core.errors import IclError, first_line, require_extra
 from icl.core.gpus import unload_embedders
 from icl.core.hashing import digest
 from icl.core.records import ChoiceScore, Constraint, Generation, Prompt
-from icl.engines.beams import Beam, beam_search
 from icl.engines.devices import free_memory
 from icl.engines.engine import GenerationOptions, cut_at_stop
-from icl.engines.local import MODEL_LOCK, Dtype, LocalEngine
-from icl.engines.partial_json import closed_if_cut_off
-from icl.engines.trie import MAX_IDS, next_token_requests, total_scores
+from icl.engines.local import MODEL_LOCK, Dtype, LocalEngine, closed_if_cut_off
+from icl.engines.prefixes import MAX_IDS, next_token_requests, total_scores
+
+#: For each sequence of tokens, the log-probabilities of at least twice as many next tokens as beams.
+NextTokens = Callable[[list[list[int]]], Sequence[Mapping[int, float]]]
+
+
+class Beam(NamedTuple):
+    tokens: list[int]
+    logprob: float
+
+    @property
+    def mean_logprob(self) -> float:
+        return self.logprob / len(self.tokens)
 
 
 class VllmEngine(LocalEngine):
@@ -172,10 +183,9 @@ class VllmEngine(LocalEngine):
         return [{token: entry.logprob for token, entry in output.logprobs[0].items()} for output in outputs]
 
     @cached_property
-    def _eos_ids(self) -> set[int]:
-        """The tokenizer's, and those of the checkpoint's generation config, as for `hf:`."""
-        declared = self._llm.llm_engine.model_config.try_get_generation_config().get("eos_token_id")
-        return {*(declared if isinstance(declared, list) else [declared]), self._tokenizer.inner.eos_token_id}
+    def _eos_ids(self) -> list[int]:
+        config = self._llm.llm_engine.model_config.try_get_generation_config()
+        return self._tokenizer.eos_ids(config.get("eos_token_id"))
 
     @cached_property
     def _llm(self) -> Any:
@@ -213,3 +223,41 @@ def _structured_outputs(constraint: Constraint, *, after_space: bool) -> Any:
     if constraint.schema:
         return StructuredOutputsParams(json=dict(constraint.schema))
     return StructuredOutputsParams(choice=constraint.replies(after_space=after_space))
+
+
+@dataclass
+class _Search:
+    context: list[int]
+    running: list[Beam] = field(default_factory=lambda: [Beam([], 0.0)])
+    finished: list[Beam] = field(default_factory=list)
+
+
+def beam_search(
+    next_tokens: NextTokens, contexts: Sequence[list[int]], beams: int, has_ended: Callable[[list[int]], bool]
+) -> list[Beam]:
+    """For each context, the finished beam with the best mean log-probability.
+
+    `has_ended` must bound the length. It follows transformers' rules: vLLM's own search knows no stop
+    strings, and so ranks beams by text that is cut.
+    """
+    searches = [_Search(context) for context in contexts]
+    while active := [search for search in searches if search.running]:
+        steps = iter(
+            next_tokens([search.context + beam.tokens for search in active for beam in search.running])
+        )
+        for search in active:
+            longer = [
+                Beam([*beam.tokens, token], beam.logprob + logprob)
+                for beam in search.running
+                for token, logprob in next(steps).items()
+            ]
+            longer = sorted(longer, key=lambda beam: -beam.logprob)[: 2 * beams]
+            ended = [beam for beam in longer[:beams] if has_ended(beam.tokens)]
+            search.finished = sorted(search.finished + ended, key=lambda beam: -beam.mean_logprob)[:beams]
+            search.running = [beam for beam in longer if not has_ended(beam.tokens)][:beams]
+            is_beaten = len(search.finished) == beams and all(
+                beam.mean_logprob <= search.finished[-1].mean_logprob for beam in search.running
+            )
+            if is_beaten:
+                search.running = []
+    return [search.finished[0] for search in searches]

@@ -16,24 +16,27 @@ from icl.core.hashing import digest
 from icl.core.records import ChoiceScore, Constraint, Generation, Prompt
 from icl.core.spending import Price, Usage, is_dry_run
 from icl.engines import engine
-from icl.engines.api.capabilities import RequestBuilder, ServerCapabilities
 from icl.engines.api.concurrent import as_they_finish
-from icl.engines.api.constraints import WRAPPER_TOKENS, ConstraintForm, constraint_fields, unwrapped
-from icl.engines.api.discovery import Discovery
-from icl.engines.api.echo import scores_from_echoes
-from icl.engines.api.errors import FILTER_CODES, RejectedError
-from icl.engines.api.health import ServerHealth
-from icl.engines.api.probe import MAX_TOKENS, PROMPT
+from icl.engines.api.errors import FILTER_CODES, RejectedError, ServerHealth
+from icl.engines.api.probe import MAX_TOKENS, PROMPT, Probe
+from icl.engines.api.requests import (
+    WRAPPER_TOKENS,
+    ConstraintForm,
+    RequestBuilder,
+    ServerCapabilities,
+    constraint_fields,
+    unwrapped,
+)
 from icl.engines.api.responses import (
     Json,
     read_echo,
     read_generation,
     read_next_tokens,
     read_usage,
+    scores_from_echoes,
     served_model,
 )
-from icl.engines.api.served_model import ServedModel
-from icl.engines.api.server import Listing, ServerTokenizer, read_listing
+from icl.engines.api.server import Listing, ServedModel, ServerTokenizer, read_listing
 from icl.engines.api.transport import RateLimiter, Request, Transport
 from icl.engines.engine import (
     DEFAULT_REASONING_TOKENS,
@@ -44,9 +47,8 @@ from icl.engines.engine import (
     cut_at_stop,
 )
 from icl.engines.estimate import estimate_tokens, fewest_tokens, with_chat_overhead
-from icl.engines.shared_prefixes import prompt_text
+from icl.engines.prefixes import next_token_requests, prompt_text, total_scores
 from icl.engines.tokenizer import BaseTokenizer, Tokenizer
-from icl.engines.trie import next_token_requests, total_scores
 
 #: A server that counts under this share of a prompt's tokens has cut it. A tiny count is only a placeholder.
 MIN_COUNTED_SHARE = 0.8
@@ -131,16 +133,13 @@ class ApiEngine(Engine):
                 f"{self.name}: tokens are counted by a cautious estimate, so prompts fall short of "
                 "max_context and forecasts run high. Name a `tokenizer` for exact counts."
             )
-        self._server_key = digest(
+        server_key = digest(
             transport.url, self.name, listing.fingerprint, self._requests.extra, self._tokenizer_revision
         )
-        self._served_model = ServedModel(self._server_key) if self._checks_model else None
-        self._server_key = (
-            self._served_model.key if self._served_model else digest(self._server_key, "any model")
-        )
-        self._discovery = Discovery(self.name, transport, self._requests, listing, self._server_key)
-        capabilities = self._discovery.capabilities(
-            self._requested_chat, self._tokenizer, self._check_model, lacks_template=self._lacks_template
+        self._served_model = ServedModel(transport.url, server_key, is_checked=self._checks_model)
+        self._probe = Probe(transport, self._requests, listing, self._served_model)
+        capabilities = self._probe.capabilities(
+            self._requested_chat, self._tokenizer, prefer_plain=self._lacks_template
         )
         if (
             capabilities.chat
@@ -156,7 +155,7 @@ class ApiEngine(Engine):
             notify(
                 f"{self.name}: its tokenizer has no chat template, so the template's tokens are estimated."
             )
-        self.max_context = self._discovery.max_context(self._requested_context, self._reasoning_tokens)
+        self.max_context = listing.max_context(self.name, self._requested_context, self._reasoning_tokens)
 
     @property
     def known_window(self) -> int | None:
@@ -166,7 +165,7 @@ class ApiEngine(Engine):
         return self._constraint_form() is not None
 
     def _constraint_form(self) -> ConstraintForm | None:
-        return self._discovery.constraint_form(self._capabilities, self._reasoning_tokens)
+        return self._probe.constraint_form(self._capabilities, self._reasoning_tokens)
 
     @property
     def _lacks_template(self) -> bool:
@@ -183,7 +182,7 @@ class ApiEngine(Engine):
         self.reasoning_room = (
             DEFAULT_REASONING_TOKENS if self._requested_reasoning is None and not default else 0
         )
-        self.identity = digest("openai", self._server_key, asdict(capabilities), self._reasoning_tokens)
+        self.identity = digest("openai", self._served_model.key, asdict(capabilities), self._reasoning_tokens)
         if not capabilities.temperature:
             notify(f"{self.name} refuses temperature 0, so its replies are sampled and can vary.")
 
@@ -310,14 +309,10 @@ class ApiEngine(Engine):
     def _complete(self, request: Request, read: Callable[[Json], engine.Reply]) -> engine.Reply:
         def checked(reply: Json) -> engine.Reply:
             result = read(reply)
-            self._check_model(served_model(reply))
+            self._served_model.check(served_model(reply))
             return result
 
         return self._transport.complete(request, checked, retries=self._health.retries)
-
-    def _check_model(self, name: str) -> None:
-        if self._served_model:
-            self._served_model.check(name, self._transport.url)
 
     def _send_test(self) -> None:
         request = self._requests.generation(self._capabilities, PROMPT, MAX_TOKENS)

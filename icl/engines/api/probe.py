@@ -1,17 +1,20 @@
 """Finds out what a server supports by sending it a few tiny requests."""
 
 import json
+import threading
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from typing import TypeVar
 
-from icl.core.errors import IclError, TransportError, suggest
+from icl.core.cache import Cache
+from icl.core.errors import IclError, TransportError, notify, suggest
+from icl.core.hashing import digest
 from icl.core.reasoning import without_reasoning
 from icl.core.records import Constraint
-from icl.engines.api.capabilities import RequestBuilder, ServerCapabilities
-from icl.engines.api.constraints import ConstraintForm, constraint_fields
+from icl.core.spending import is_dry_run
 from icl.engines.api.errors import ExhaustedError, RejectedError
+from icl.engines.api.requests import ConstraintForm, RequestBuilder, ServerCapabilities, constraint_fields
 from icl.engines.api.responses import (
     MALFORMED,
     Json,
@@ -21,7 +24,7 @@ from icl.engines.api.responses import (
     served_model,
     shows_reasoning,
 )
-from icl.engines.api.server import FEW_RETRIES, Listing
+from icl.engines.api.server import FEW_RETRIES, Listing, ServedModel
 from icl.engines.api.transport import Request, Transport
 from icl.engines.tokenizer import BaseTokenizer
 
@@ -50,17 +53,61 @@ _SAMPLE_TOKENS = 48
 
 
 class Probe:
-    """Tests which request formats and options a server supports for one model."""
+    """Tests which request formats and options a server supports for one model, and caches what it finds."""
 
-    def __init__(self, transport: Transport, requests: RequestBuilder, listing: Listing) -> None:
+    def __init__(
+        self, transport: Transport, requests: RequestBuilder, listing: Listing, served_model: ServedModel
+    ) -> None:
         self._transport = transport
         self._requests = requests
         self._listing = listing
+        self._served_model = served_model
         self._rejections: list[RejectedError] = []
-        #: What the replies of `run` call the model.
-        self.served_model = ""
+        self._probing = threading.Lock()
+        self._constraint_forms: dict[bool, ConstraintForm | None] = {}
 
-    def run(
+    def capabilities(
+        self, chat: bool | None, tokenizer: BaseTokenizer | None, *, prefer_plain: bool
+    ) -> ServerCapabilities:
+        """A dry run guesses, and sends nothing."""
+        cache, key = Cache("probes"), digest(self._served_model.key, chat)
+        if stored := cache.get([key]):
+            return ServerCapabilities(**json.loads(stored[key]))
+        if is_dry_run():
+            return self._guess(not (self._listing.is_vllm or prefer_plain) if chat is None else chat)
+        capabilities = self._find_capabilities(chat, tokenizer, prefer_plain)
+        cache.put({key: json.dumps(asdict(capabilities)).encode()})
+        return capabilities
+
+    def constraint_form(
+        self, capabilities: ServerCapabilities, reasoning_tokens: int
+    ) -> ConstraintForm | None:
+        """The form of constraint that the server honours, if any."""
+        chat, known = capabilities.chat, self._constraint_forms
+        with self._probing:
+            if chat not in known:
+                cache, key = Cache("probes"), digest(self._served_model.key, chat, "constraints")
+                if stored := cache.get([key]):
+                    known[chat] = json.loads(stored[key])
+                # The user's own would replace ours.
+                elif "response_format" in self._requests.extra:
+                    known[chat] = None
+                elif not is_dry_run():
+                    known[chat] = self._find_constraint_form(capabilities, reasoning_tokens)
+                    cache.put({key: json.dumps(known[chat]).encode()})
+            return known.get(chat)
+
+    def _guess(self, chat: bool) -> ServerCapabilities:
+        notify(
+            f"{self._requests.model} has not been probed, since a dry run sends no completion. The forecast "
+            f"assumes {'chat' if chat else 'plain'} prompts and no reasoning; if the server scores "
+            "by echo, it takes one request for each label. Any real run, however short, probes it."
+        )
+        return ServerCapabilities(
+            chat, echo=False, next_tokens=self._listing.is_vllm, top_logprobs=max(TOP_LOGPROBS_LIMITS)
+        )
+
+    def _find_capabilities(
         self, chat: bool | None, tokenizer: BaseTokenizer | None, prefer_plain: bool
     ) -> ServerCapabilities:
         """Return the server's capabilities.
@@ -88,7 +135,7 @@ class Probe:
         reasons = " Then: ".join(dict.fromkeys(map(str, self._rejections))) or "No reply had a known shape."
         raise IclError(f"The model {name!r} cannot be used. {reasons}{advice}")
 
-    def constraint_form(
+    def _find_constraint_form(
         self, capabilities: ServerCapabilities, reasoning_tokens: int
     ) -> ConstraintForm | None:
         """Return the first form of a constraint that the server is seen to honour, if there is one."""
@@ -139,7 +186,7 @@ class Probe:
         else:
             return None
         self._check_model(reply, capabilities)
-        self.served_model = served_model(reply)
+        self._served_model.check(served_model(reply))
         capabilities = replace(capabilities, reasoning=shows_reasoning(reply))
         if self._supports(replace(capabilities, temperature=True)):
             capabilities = replace(capabilities, temperature=True)

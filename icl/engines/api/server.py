@@ -1,12 +1,16 @@
-"""Asks a server for its models, their limits and its tokenization. None of these requests is billed."""
+"""What a server says about its model, at no cost: its name, its limits and its tokenization."""
 
+import json
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from operator import itemgetter
 
-from icl.core.errors import TransportError
+from icl.core.cache import Cache
+from icl.core.errors import IclError, TransportError, notify
+from icl.core.hashing import digest
 from icl.core.reasoning import closing_for
 from icl.core.records import Message, Prompt
 from icl.engines.api.errors import MalformedError, RejectedError, WrongKeyError
@@ -20,6 +24,9 @@ FEW_RETRIES = 3
 TOKENIZE_PATH = "../tokenize"
 DETOKENIZE_PATH = "../detokenize"
 APPLY_TEMPLATE_PATH = "../apply-template"
+DEFAULT_CONTEXT = 2048
+#: Ollama's context on a small GPU. It cuts a longer prompt without an error.
+OLLAMA_CONTEXT = 4096
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,23 @@ class Listing:
     is_ollama: bool = False
     #: Whether our name is among them. Ollama adds `:latest` to a name without a tag.
     has_model: bool = False
+
+    def max_context(self, name: str, requested: int | None, reasoning_tokens: int) -> int:
+        """The length to pack prompts to, checked against the model's window if the server states one."""
+        window = self.context_window
+        available = None if window is None else window - reasoning_tokens
+        context = requested or min(DEFAULT_CONTEXT, available or DEFAULT_CONTEXT)
+        if available is not None and not 0 < context <= available:
+            note = f", of which reasoning_tokens takes {reasoning_tokens}" if reasoning_tokens else ""
+            raise IclError(f"max_context is {context}, but {name} has a window of {window}{note}.")
+        if self.is_ollama and context + reasoning_tokens > OLLAMA_CONTEXT:
+            notify(
+                f"{name}: Ollama cuts a prompt at its own context, which may be {OLLAMA_CONTEXT} tokens. "
+                f"Start it with OLLAMA_CONTEXT_LENGTH={context + reasoning_tokens} or more."
+            )
+        if requested is None and context != available:
+            notify(f"{name}: prompts are packed to {context} tokens. Set max_context to choose.")
+        return context
 
 
 def read_listing(transport: Transport, name: str) -> Listing:
@@ -92,13 +116,10 @@ class ServerTokenizer(BaseTokenizer):
             if not self._is_vllm:
                 return bool(closing_for(self._apply_template(SAMPLE_CHAT)))
             body = {"model": self.name, "tokens": self._tokenize_chat(SAMPLE_CHAT)}
-            return bool(
-                closing_for(
-                    self._transport.fetch(
-                        DETOKENIZE_PATH, itemgetter("prompt"), body=body, retries=FEW_RETRIES
-                    )
-                )
+            rendered = self._transport.fetch(
+                DETOKENIZE_PATH, itemgetter("prompt"), body=body, retries=FEW_RETRIES
             )
+            return bool(closing_for(rendered))
         return False
 
     def _tokenize(self, text: str, *, add_special_tokens: bool, retries: int | None = None) -> list[int]:
@@ -135,3 +156,36 @@ class ServerTokenizer(BaseTokenizer):
 
 def _read_tokens(reply: Json) -> list[int]:
     return [int(token) for token in reply["tokens"]]
+
+
+class ServedModel:
+    """Remembers, beside the probes, what the replies to one name call their model, so that two never mix."""
+
+    def __init__(self, url: str, server_key: str, *, is_checked: bool) -> None:
+        self._url, self._is_checked = url, is_checked
+        self._key = digest(server_key, "served model")
+        self._cache = Cache("probes")
+        stored = self._cache.get([self._key])
+        #: The model that first answered to the name, and the one that this engine expects.
+        self._first, self._expected = map(str, json.loads(stored[self._key]) if stored else ["", ""])
+        self._lock = threading.Lock()
+        #: The key of this model's probes and replies. The first model keeps the server's own.
+        self.key = server_key if self._first == self._expected else digest(server_key, self._expected)
+        if not is_checked:
+            self.key = digest(server_key, "any model")
+
+    def check(self, name: str) -> None:
+        """Raises if a reply names another model. The next engine to connect then expects that one."""
+        with self._lock:
+            if not (self._is_checked and name) or name == self._expected:
+                return
+            self._first = self._first or name
+            self._cache.put({self._key: json.dumps([self._first, name]).encode()}, overwrite=True)
+            if not self._expected:
+                self._expected = name
+                return
+        raise TransportError(
+            f"The model at {self._url} has changed from {self._expected!r:.80} to {name!r:.80}. "
+            "Run again to ask the new one about every row. If the server routes between models on purpose, "
+            "set check_model to false."
+        )

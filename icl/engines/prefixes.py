@@ -1,18 +1,25 @@
-"""Finds the beginnings that prompts share, which a model with a prefix cache computes only once."""
+"""Finds the beginnings that prompts or their choices share, so that each is computed only once."""
 
-from collections.abc import Sequence
-from itertools import pairwise
+import math
+from collections.abc import Iterable, Sequence
+from itertools import chain, pairwise
 from os.path import commonprefix
 from typing import Any
 
 import numpy as np
 
-from icl.core.records import Prompt
+from icl.core.errors import IclError
+from icl.core.records import ChoiceScore, Prompt
+from icl.engines.tokenizer import Continuations
 
 #: A shorter prefix saves less than another forward pass costs.
 MIN_SHARED_TOKENS = 32
 #: Prompts with a prefix in common are batched apart from others, so it must be this share of their tokens.
 MIN_SHARED_PART = 0.2
+Prefix = tuple[int, ...]
+
+# vLLM's limit on `logprob_token_ids`.
+MAX_IDS = 128
 
 
 def common_length(one: Sequence[Any], other: Sequence[Any]) -> int:
@@ -60,3 +67,42 @@ def reusable_tokens(prompts: Sequence[Prompt], tokens: Sequence[int]) -> list[in
         )
         reusable[position] = shared if shared >= MIN_SHARED_TOKENS else 0
     return reusable
+
+
+def branches(choices: Sequence[Sequence[int]]) -> dict[Prefix, list[int]]:
+    """Map each proper prefix of a choice to the tokens that can follow it. Parents come first."""
+    following: dict[Prefix, dict[int, None]] = {}
+    for tokens in choices:
+        for depth, token in enumerate(tokens):
+            following.setdefault(tuple(tokens[:depth]), {})[token] = None
+    return {prefix: list(tokens) for prefix, tokens in following.items()}
+
+
+def next_token_requests(split: Continuations) -> list[tuple[list[int], list[int]]]:
+    """Return a (context, candidate next tokens) request for each trie node.
+
+    This suits engines with a prefix cache. A node with over MAX_IDS children takes several requests.
+    """
+    return [
+        (split.context + list(prefix), tokens[start : start + MAX_IDS])
+        for prefix, tokens in branches(split.choices).items()
+        for start in range(0, len(tokens), MAX_IDS)
+    ]
+
+
+def total_scores(split: Continuations, replies: Iterable[Sequence[float]]) -> list[ChoiceScore]:
+    """Sum next-token log-probabilities along the trie into a score for each choice.
+
+    `replies` holds the log-probabilities of the tokens that follow each prefix, in the order of `branches`.
+    """
+    logprobs = chain.from_iterable(replies)
+    trie = {
+        prefix: {token: next(logprobs) for token in tokens}
+        for prefix, tokens in branches(split.choices).items()
+    }
+    totals = [
+        sum(trie[tuple(ids[:depth])][token] for depth, token in enumerate(ids)) for ids in split.choices
+    ]
+    if not all(map(math.isfinite, totals)):
+        raise IclError("The model gave a score that is not a number. Try dtype bfloat16 or float32.")
+    return [ChoiceScore(total, len(ids)) for total, ids in zip(totals, split.choices, strict=True)]
