@@ -24,6 +24,14 @@ def writer(mode, *banks):
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
+def released(version, folder):
+    return icl.Bank.open(shutil.copytree(HERE / "fixtures" / f"bank-format-{version}", folder / "moved"))
+
+
+def files(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
 def texts(bank):
     return {text for _, text, _ in contents(bank)}
 
@@ -88,24 +96,121 @@ def test_two_writers(bank):
 
 
 def test_a_format_1_bank_opens_and_predicts_after_a_move_and_without_its_pool(tmp_path, empty_cache):
-    bank = icl.Bank.open(shutil.copytree(HERE / "fixtures" / "bank-format-1", tmp_path / "moved"))
+    bank = released(1, tmp_path)
     assert not list(bank.path.glob("pool-*"))
     status = bank.status()
     assert (status.labelled, status.pending, status.skipped, status.holdout) == (17, 2, 1, 6)
-    (prediction,) = bank.predictor().predict(["I was charged twice"])
-    assert (prediction.output, prediction.probabilities["billing"]) == (
-        "billing",
-        pytest.approx(0.6066, abs=1e-3),
-    )
+    assert bank.predictor().predict(["I was charged twice"])[0].output == "billing"
     with pytest.raises(icl.IclError, match="--pool FILE"):
         bank.select(1)
+
+
+def test_plain_knn_gives_the_answers_that_a_format_1_bank_was_released_with(tmp_path):
+    (prediction,) = released(1, tmp_path).predictor("knn", smooth=False).predict(["I was charged twice"])
+    assert prediction.output == "billing"
+    assert prediction.probabilities["billing"] == pytest.approx(0.6066, abs=1e-3)
+
+
+#: As each release read its own folder: the demonstrations by class, what is pending, the hold-out's size.
+RELEASED = {
+    1: (
+        {
+            "billing": "m36 m49 m74 m86",
+            "damage": "m14 m53",
+            "delivery": "m73",
+            "login": "m10 m52 m60 m107",
+            "privacy": "m99",
+            "product": "m55",
+            "return": "m33 m89 m95 m101",
+        },
+        ["m9", "m92"],
+        6,
+    ),
+    2: (
+        {
+            "billing": "m3 m12 m49",
+            "damage": "m54",
+            "delivery": "m29 m44",
+            "login": "m52",
+            "privacy": "m9",
+            "product": "m16",
+            "return": "m33 m46 m50",
+        },
+        [],
+        0,
+    ),
+    3: (
+        {"account": "m13 m18", "billing": "m0 m2 m4 m16 m22 m29", "delivery": "m7 m14 m30 m31"},
+        ["m28", "m11"],
+        6,
+    ),
+}
+
+
+@pytest.mark.parametrize("version", RELEASED)
+def test_each_released_format_opens_whole_and_reading_writes_nothing(tmp_path, version):
+    by_class, pending, holdout = RELEASED[version]
+    bank = released(version, tmp_path)
+    labels = {demo.example.id: demo.output for demo in bank.demonstrations}
+    assert labels == {key: label for label, keys in by_class.items() for key in keys.split()}
+    assert [example.id for example in bank.pending] == pending
+    assert bank.export(tmp_path / "holdout.csv", "csv", holdout=True) == holdout
+    assert files(bank.path) == files(HERE / "fixtures" / f"bank-format-{version}")
+
+
+def test_a_format_3_bank_has_its_team_its_classes_and_its_kept_columns(tmp_path):
+    bank = released(3, tmp_path)
+    assert list(bank.task.classes) == ["billing", "delivery", "account"]
+    assert bank.task.descriptions == {"account": "Passwords and signing in"}
+    assert [example.kept for example in bank.pending] == [{"channel": "mail"}, {"channel": "chat"}]
+    # They differed on m30 too, which has a ruling.
+    (conflict,) = bank.conflicts
+    assert (conflict.example.id, conflict.answers) == ("m13", {"model-a": "delivery", "model-b": "account"})
+    bank.label({"m30": "billing"}, annotator="model-a")
+    assert {key: label for key, _, label in contents(bank)}["m30"] == "delivery"
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_first_write_raises_the_format_and_an_old_copy_still_merges(tmp_path, version):
+    bank, old = released(version, tmp_path / "ours"), released(version, tmp_path / "theirs")
+    before, log = contents(bank), (bank.path / "labels.jsonl").read_bytes()
+    bank.add("ours", "login")
+    assert json.loads((bank.path / "bank.json").read_text())["format"] == 3
+    assert (bank.path / "labels.jsonl").read_bytes().startswith(log)
+
+    # So those releases added a class, and a label.
+    manifest = json.loads((old.path / "bank.json").read_text())
+    manifest["task"]["labels"]["gift"] = "gift"
+    (old.path / "bank.json").write_text(json.dumps(manifest))
+    line = {"id": "g", "fields": {"text": "theirs"}, "label": "gift", "time": "2026-12-27T09:00:00+00:00"}
+    (old.path / "labels.jsonl").write_bytes(log + json.dumps(line).encode() + b"\n")
+    untouched = files(old.path)
+    assert [bank.merge(old)["answers"] for _ in range(2)] == [1, 0]
+    assert contents(bank)[:-2] == before
+    assert {row[1:] for row in contents(bank)[-2:]} == {("ours", "login"), ("theirs", "gift")}
+    assert files(old.path) == untouched
+
+
+def test_a_format_1_bank_has_the_pipeline_of_a_new_bank(bank, tmp_path):
+    assert released(1, tmp_path).pipeline == bank.pipeline
+
+
+def test_a_stored_default_model_is_dropped_whatever_it_names(bank):
+    manifest = json.loads((bank.path / "bank.json").read_text())
+    expected = bank.predictor().predict(["my parcel"])
+    (bank.path / "bank.json").write_text(json.dumps(manifest | {"defaults": {"model": "os:system"}}))
+    assert icl.Bank.open(bank.path).predictor().predict(["my parcel"]) == expected
+
+
+def test_an_export_cannot_land_among_the_fitted_models(bank):
+    with pytest.raises(icl.IclError, match="models alone"):
+        bank.export(bank.path / "models" / "hybrid" / "labels.csv", "csv")
 
 
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
         (lambda m: m.update(format=4, more="x"), "bank format 4, and this icl-kit reads up to 3"),
-        (lambda m: m["defaults"].update(model="os:system"), "defaults.model"),
         (lambda m: m["task"]["labels"].pop("billing"), "line .*'billing' is not in bank.json"),
         (lambda m: m["pool"].update(digest="../../x"), "pool.digest"),
         (lambda m: m["embedder"].update(name="os:system"), "cannot run code"),

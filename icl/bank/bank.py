@@ -3,19 +3,19 @@
 import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Self
 
-from icl.bank.creation import bank_task, create_bank, extend_pool, replace_pool, require_unused
+from icl.bank.creation import bank_task, create_bank, extend_pool, replace_pool
 from icl.bank.defaults import default_method, default_model
-from icl.bank.exchange import export
-from icl.bank.exchange.label_sources import as_text, read_submissions
+from icl.bank.exchange import export, importer
 from icl.bank.exchange.pool_import import checked_keep, import_pool
-from icl.bank.exchange.submission import Submission
+from icl.bank.exchange.submission import Submission, as_text, by_id
+from icl.bank.folder import require_unused
 from icl.bank.loaded import LoadedBank
-from icl.bank.log import recording
+from icl.bank.log.classes import describing, renaming, require_class
+from icl.bank.log.events import Answer
 from icl.bank.log.merging import merge_banks
 from icl.bank.predicting import noting_holdout, prediction_rows, read_queries
 from icl.bank.prompter import Prompter
@@ -378,21 +378,9 @@ class Bank:
             >>> bank.label(sheet)
             Recorded(added=1, corrected=0, skipped=1, unchanged=0)
         """
-        store = self._store
-        name = checked_name(annotator)
-        pending = partial(store.state.pending_for, name) if name else store.state.pending
-        task, source = recording.task_with_classes(store.task, new_classes), with_encoding(labels, encoding)
-        submissions = read_submissions(
-            source, task, store.manifest.pool, pending, label_column, add_rows=add_rows
-        )
-        recording.refuse_other_name(submissions, name, store.state)
-        return recording.record_submissions(
-            store,
-            recording.signed(submissions, name, ruling=ruling),
-            new_classes,
-            add_rows=add_rows,
-            # A mapping is a deliberate correction, but an old table may undo later ones by accident.
-            report_replaced=not isinstance(labels, Mapping),
+        source = with_encoding(labels, encoding)
+        return importer.import_labels(
+            self._store, source, new_classes, annotator, label_column, ruling=ruling, add_rows=add_rows
         )
 
     def add(self, query: Query, label: Output, *, annotator: str | None = None) -> Recorded:
@@ -414,8 +402,8 @@ class Bank:
             1
         """
         fields = dict(self.task.example(query).fields)
-        submission = Submission("The example", "", fields, as_text(label), exact=True)
-        return recording.record_submissions(self._store, recording.signed([submission], annotator))
+        submission = Submission("The example", "", fields, as_text(label), exact=True, annotator=annotator)
+        return importer.record(self._store, [submission])
 
     def skip(self, example_id: str, *, annotator: str | None = None) -> Recorded:
         """Skips an example, so that it is not offered again. A label that it had is withdrawn.
@@ -435,7 +423,8 @@ class Bank:
             >>> bank.skip(bank.select(1).examples[0].id).skipped
             1
         """
-        return recording.skip_example(self._store, example_id, annotator)
+        skip = by_id(example_id, "")._replace(skipped=True, withdraws=True, annotator=annotator)
+        return importer.record(self._store, [skip])
 
     def reopen(self, example_id: str, *, annotator: str | None = None) -> Recorded:
         """Takes back an example's label or skip, so that it is pending.
@@ -456,7 +445,7 @@ class Bank:
             >>> bank.reopen(example.id).corrected, bank.pending == [example]
             (1, True)
         """
-        return recording.reopen_example(self._store, example_id, annotator)
+        return self._store.reopen(as_text(example_id), checked_name(annotator))
 
     def add_class(self, name: str) -> None:
         """Adds a class or tag, unless the bank has it. This is `icl classes --add`.
@@ -473,7 +462,7 @@ class Bank:
             >>> list(bank.task.classes)
             ['delivery', 'billing', 'login', 'returns']
         """
-        recording.record_submissions(self._store, [], [name])
+        importer.record(self._store, [], [as_text(name)])
 
     def rename_class(self, name: str, new_name: str) -> None:
         """Renames a class, or merges it into another. This is `icl classes --rename`.
@@ -493,7 +482,7 @@ class Bank:
             >>> bank.predictor().predict(["I cannot log in"])[0].output
             'account'
         """
-        recording.rename_class(self._store, name, new_name)
+        self._store.change_classes(renaming, as_text(name), as_text(new_name))
 
     def describe_class(self, name: str, description: str) -> None:
         """Describes a class, for `hybrid` and for prompts. This is `icl classes --describe`.
@@ -511,7 +500,7 @@ class Bank:
             >>> bank.task.descriptions
             {'login': 'Passwords and locked accounts'}
         """
-        recording.describe_class(self._store, name, description)
+        self._store.change_classes(describing, as_text(name), description)
 
     def reopen_class(self, name: str) -> Recorded:
         """Sends a class's examples back to be labelled again, as to split it. This is `icl classes --reopen`.
@@ -530,7 +519,12 @@ class Bank:
             >>> bank.reopen_class("login").corrected == len(bank.pending)
             True
         """
-        return recording.reopen_class(self._store, name)
+        with (store := self._store).locked():
+            label, labels_in = require_class(store.task, as_text(name)), store.task.output_type.labels_in
+            labelled = [*store.state.labelled(), *store.state.labelled(holdout=True)]
+            return store.record(
+                [Answer.about(one.example) for one in labelled if label in labels_in(one.output)]
+            )
 
     def merge(self, other: "str | Path | Bank") -> dict[str, int]:
         """Adds the answers, classes and rounds of another copy of this bank. This is `icl merge`.

@@ -2,19 +2,17 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
 from pathlib import Path
 
 from icl.bank.exchange.pool_import import ImportedPool, import_pool, pool_digest
-from icl.bank.formats import FORMAT, AnswerLine, Manifest, write_manifest
+from icl.bank.formats import FORMAT, Manifest
 from icl.bank.log.classes import addition, changed_task, report_new_classes
-from icl.bank.log.file import Position, append_log, timed
-from icl.bank.log.git_files import GIT_FILES, write_git_files
+from icl.bank.log.events import Answer
 from icl.bank.pool_files import PoolFiles
-from icl.bank.store import BankStore, folder_lock
+from icl.bank.store import BankStore, new_bank
 from icl.bank.stored_embedder import describe_embedder, probe_vectors, record_spending
 from icl.core.errors import IclError, notify, validating
-from icl.core.files import user_path, writing
+from icl.core.files import user_path
 from icl.core.records import Example, normalize_name
 from icl.data.tables import Source
 from icl.embedding.embedder import Embedder
@@ -26,21 +24,10 @@ from icl.tasks.task import Task
 
 #: The defaults of a new bank with classes. They have not been measured on other tasks, which go without.
 OPTIONS_FOR_CLASSES = InferenceOptions(smooth=True, calibrate=True, blend=DEFAULT_BLEND)
-#: Marks a folder whose creation has begun, so that what an interrupted one leaves can be written over.
-UNFINISHED = ".unfinished"
-_OWN_FILES = (
-    UNFINISHED,
-    "labels.jsonl",
-    *GIT_FILES,
-    ".write.lock",
-    ".*.tmp",
-    "pool-*.jsonl.gz",
-    "index-*.npy",
-    "inputs-*.jsonl",
-    "space-*.safetensors",
-    "anchors-*.safetensors",
-    "sample-*.safetensors",
-)
+
+
+def default_pipeline(task: Task) -> InferenceOptions:
+    return OPTIONS_FOR_CLASSES if task.output_type.has_classes else ALL_OFF
 
 
 def bank_task(
@@ -91,66 +78,28 @@ def _plain_task(
         return Task.model_validate(keys)
 
 
-def require_unused(path: Path) -> None:
-    with writing(path):
-        if path.exists() and not (path.is_dir() and _is_empty_or_unfinished(path)):
-            raise IclError(f"{path} already exists, and is left as it is. Choose another name.")
-
-
-def _is_empty_or_unfinished(folder: Path) -> bool:
-    log = folder / "labels.jsonl"
-    has_labels = log.exists() and log.stat().st_size and not (folder / UNFINISHED).exists()
-    return not has_labels and all(any(map(file.match, _OWN_FILES)) for file in folder.iterdir())
-
-
-def _remove_own_files(folder: Path) -> None:
-    for file in list(folder.iterdir()):
-        if any(map(file.match, _OWN_FILES)) and file.name not in (UNFINISHED, ".write.lock", *GIT_FILES):
-            file.unlink(missing_ok=True)
-
-
 def create_bank(path: Path, task: Task, imported: ImportedPool, embedder: Embedder) -> None:
-    """Writes the bank's files. bank.json comes last, so a folder that has one is complete."""
     pool = TextPool(imported.examples, embedder)
     # Embedding is slow and may fail, so it comes before the first file.
     _ = pool.mean
     notify_if_unsuited(embedder, imported.examples)
-    before, task = task, reduce(changed_task, addition(task, list(imported.new_classes)), task)
+    before, task = task, changed_task(task, *addition(task, list(imported.new_classes)))
     manifest = Manifest(
         format=FORMAT,
         task=task,
         embedder=describe_embedder(embedder, imported.examples),
         pool=imported.record,
-        pipeline=OPTIONS_FOR_CLASSES if task.output_type.has_classes else ALL_OFF,
+        pipeline=default_pipeline(task),
     )
-    lines = [
-        AnswerLine.of(label, holdout=label.example.key in imported.held_out) for label in imported.labels
-    ]
-    with writing(path):
-        path.mkdir(parents=True, exist_ok=True)
-    with folder_lock(path), writing(path):
-        # Another process may have made a bank here meanwhile.
-        require_unused(path)
-        (path / UNFINISHED).touch()
-        try:
-            _remove_own_files(path)
-            _write_pool(PoolFiles(path, imported.record), pool, manifest)
-            write_git_files(path)
-            (path / "labels.jsonl").touch()
-            append_log(path / "labels.jsonl", timed(lines), Position())
-            write_manifest(path, manifest)
-        finally:
-            if not (path / "bank.json").exists():
-                _remove_own_files(path)
-            (path / UNFINISHED).unlink()
+    with new_bank(path, manifest, imported.labels) as files:
+        _write_pool(files, pool, task)
     record_spending(embedder, path)
     report_new_classes(before, task, imported.new_classes)
 
 
 def replace_pool(store: BankStore, source: Source, embedder: Embedder) -> None:
     """Makes `source` the bank's pool. The caller holds the lock for selecting."""
-    old = store.manifest.pool
-    imported = import_pool(source, store.task, old.id_column, old.label_column, old.keep, store.state.known())
+    imported = _import_further(store, source)
     notify_if_unsuited(embedder, imported.examples)
     _install_pool(store, imported, embedder)
 
@@ -160,19 +109,26 @@ def extend_pool(store: BankStore, source: Source, embedder: Embedder) -> int:
 
     The caller holds the lock for selecting.
     """
-    old = store.manifest.pool
-    examples = PoolFiles(store.path, old).read_examples(store.task)
-    taken = [*examples, *store.state.known()]
-    imported = import_pool(source, store.task, old.id_column, old.label_column, old.keep, taken)
+    examples = store.pool_files().read_examples(store.task)
+    imported = _import_further(store, source, examples)
     by_text: dict[str, Example] = {example.key: example for example in reversed(examples)}
     new = [example for example in imported.examples if example.key not in by_text]
     notify_if_unsuited(embedder, new)
-    record = old.model_copy(update={"digest": pool_digest(examples + new), "rows": len(examples) + len(new)})
+    examples += new
+    record = store.manifest.pool.model_copy(update={"digest": pool_digest(examples), "rows": len(examples)})
+    # A label for a text that the pool had goes under that row's id.
     labels = [
-        replace(label, example=by_text.get(label.example.key, label.example)) for label in imported.labels
+        Answer.about(by_text[one.key], one.label, holdout=one.holdout) if one.key in by_text else one
+        for one in imported.labels
     ]
-    _install_pool(store, replace(imported, examples=examples + new, record=record, labels=labels), embedder)
+    _install_pool(store, replace(imported, examples=examples, record=record, labels=labels), embedder)
     return len(new)
+
+
+def _import_further(store: BankStore, source: Source, kept_rows: Sequence[Example] = ()) -> ImportedPool:
+    """Reads a table as the first pool was read. The bank's ids, and those of `kept_rows`, are taken."""
+    old, taken = store.manifest.pool, [*kept_rows, *store.state.known()]
+    return import_pool(source, store.task, old.id_column, old.label_column, old.keep, taken)
 
 
 def _install_pool(store: BankStore, imported: ImportedPool, embedder: Embedder) -> None:
@@ -181,35 +137,31 @@ def _install_pool(store: BankStore, imported: ImportedPool, embedder: Embedder) 
     The bank keeps its answers. Labels in the new pool count only for examples that have none.
     """
     old = store.manifest.pool
-    _write_pool(PoolFiles(store.path, imported.record), TextPool(imported.examples, embedder), store.manifest)
+    _write_pool(store.pool_files(imported.record), TextPool(imported.examples, embedder), store.task)
     with store.locked():
         store.update_manifest(pool=imported.record)
         if imported.record != old:
             notify(f"The bank's pool is now {imported.record.name}, with {imported.record.rows:,} rows.")
         state, before = store.state, store.task
-        answered = [label for label in imported.labels if not state.is_open(label.example)]
-        if differing := [
-            one.example.id for one in answered if state.labels.get(one.example.key) != one.label
-        ]:
+        new = [one for one in imported.labels if state.is_open(one.key)]
+        answered = [one for one in imported.labels if not state.is_open(one.key)]
+        if differing := [one.id for one in answered if state.labels.get(one.key) != one.label]:
             notify(
                 f"The pool has other labels than the bank for {len(differing)} rows, such as "
                 f"{differing[0]}. The bank keeps its own."
             )
-        new = [label for label in imported.labels if state.is_open(label.example)]
-        if added := store.record(new, addition(before, list(imported.new_classes)), imported.held_out).added:
+        if added := store.record(new, addition(before, list(imported.new_classes))).added:
             notify(f"{added} labels were taken from the pool.")
     report_new_classes(before, store.task, imported.new_classes)
     if old.digest != imported.record.digest:
-        PoolFiles(store.path, old).delete()
+        store.pool_files(old).delete()
 
 
-def _write_pool(files: PoolFiles, pool: TextPool, manifest: Manifest) -> None:
+def _write_pool(files: PoolFiles, pool: TextPool, task: Task) -> None:
     space = {"mean": pool.mean, **probe_vectors(pool)}
     files.write_examples(pool.examples)
     files.write_space(space)
-    # A bank of format 1 gets these two when they are first used.
-    if manifest.format > 1:
-        files.write_smoother(pool.smoother)
-        files.write_calibration_inputs(pool.calibration_inputs)
-    if manifest.task.output_type.has_labels:
+    files.write_smoother(pool.smoother)
+    files.write_calibration_inputs(pool.calibration_inputs)
+    if task.output_type.has_labels:
         files.write_sample(pool.sample)

@@ -9,17 +9,13 @@ from datetime import UTC, datetime
 from typing import Any
 
 from icl.bank.checkpoint_store import BankCheckpoints
-from icl.bank.exchange.sheets import annotator_sheets, write_sheet
-from icl.bank.formats import FORMAT, Item, RoundRecord, item_keys, write_round
-from icl.bank.log.git_files import write_git_files
-from icl.bank.log.shown import read_shown
+from icl.bank.formats import Item, RoundRecord, item_keys
 from icl.bank.quality.annotators import assign
 from icl.bank.records import Round
 from icl.bank.store import BankStore
 from icl.bank.stored_pool import StoredPool
 from icl.core.errors import IclError, notify
 from icl.core.hashing import generator
-from icl.core.records import Example
 from icl.core.registry import name_of
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.learner import Learner, require_classes
@@ -97,29 +93,11 @@ def run_round(store: BankStore, pool: StoredPool, request: RoundRequest, learner
         remaining=min(request.count, available) - len(examples),
         items=[Item(**item_keys(example)) for example in examples],
         assigned=assign(examples, request.annotators, request.overlap, request.seed),
+        time=datetime.now(UTC).isoformat(),
     )
     with store.locked():
-        if record.assigned:
-            store.require_newest_format()
-        if store.manifest.format == FORMAT:
-            record = record.model_copy(update={"time": datetime.now(UTC).isoformat()})
-        save_round(store, record)
-        store.refresh()
+        store.add_rounds([record])
         return store.rounds[-1]
-
-
-def save_round(store: BankStore, record: RoundRecord) -> None:
-    """Writes it under the next number. The caller holds the lock."""
-    sheet, keep = store.next_sheet(), store.manifest.pool.keep
-    examples = {item.id: item.example(store.task, sheet) for item in record.items}
-    write_git_files(store.path)
-    # The sheets come first, since the round exists as soon as its record does.
-    write_sheet(sheet, store.task, keep, examples.values())
-    for name, path in annotator_sheets(sheet, record.assigned).items():
-        write_sheet(
-            path, store.task, keep, [examples[key] for key in record.assigned[name] if key in examples], name
-        )
-    write_round(sheet.with_suffix(".json"), record)
 
 
 def selection_state(
@@ -133,7 +111,7 @@ def selection_state(
     labels = {row_of[demo.example.key]: demo.output for demo in store.state.labelled()}
     pending = [row_of[example.key] for example in store.state.pending(with_holdout=False)]
     # What people have on the page is as good as pending.
-    shown = [(row_of.get(Example(one.id, one.fields).key), one) for one in read_shown(store.path).values()]
+    shown = [(row_of.get(one.key), one) for one in store.shown().values()]
     on_screens = {row: one.holdout for row, one in shown if row is not None and one.is_reserved}
     covered = dict.fromkeys([*labels, *pending, *(row for row, holdout in on_screens.items() if not holdout)])
     # What else the bank knows is skipped, or in the hold-out.

@@ -1,44 +1,51 @@
-"""A bank's folder: reads its files into a state, and writes changes under a lock."""
+"""Reads a bank's folder into a state, and writes changes under a lock.
+
+Only the store and its parts touch the folder: `folder`, `formats`, `log.file` and `pool_files`.
+"""
 
 import threading
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from icl.bank.exchange.sheets import annotator_sheets, answer_columns
+from icl.bank import folder, migrations
+from icl.bank.exchange.sheets import annotator_sheets, answer_columns, write_sheet
 from icl.bank.formats import (
-    FORMAT,
-    AnswerLine,
-    ClassLine,
-    LogLine,
+    SHOWN_FILE,
+    Manifest,
+    PoolRecord,
     RoundRecord,
-    read_manifest,
+    Shown,
+    read_document,
     read_rounds,
     write_manifest,
+    write_round,
 )
-from icl.bank.log.events import Answer, ClassChange, HoldOut, Label, Offer
+from icl.bank.log.events import Answer, ClassChange, Event
 from icl.bank.log.file import LogEntry, Position, append_log, read_log, timed
-from icl.bank.log.git_files import write_git_files
 from icl.bank.log.state import LabelState
+from icl.bank.pool_files import PoolFiles
 from icl.bank.records import Recorded, Round
-from icl.core.errors import IclError, located
-from icl.core.files import inside, writing
+from icl.core import limits
+from icl.core.errors import IclError
+from icl.core.files import inside, stored_bytes, write_atomic
+from icl.core.records import Example, normalize_name
 from icl.tasks.task import Task
-
-#: How long to wait for another process to release a lock.
-LOCK_SECONDS = 120
 
 
 class BankStore:
-    """Holds the `manifest`, the `rounds` and the label `state`, as of the last `refresh`."""
+    """Holds the `manifest`, the `rounds` and the label `state`, as of the last `refresh`.
+
+    Whoever calls a method that writes holds the lock, unless the method says otherwise.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.log = path / "labels.jsonl"
-        if not (path / "bank.json").is_file():
+        #: What to call the bank in a message.
+        self.name = str(path)
+        self._log, self._manifest_file = path / folder.LOG, path / folder.MANIFEST
+        if not self._manifest_file.is_file():
             raise IclError(f"{path} is not a bank: it has no bank.json. Make one with `icl init`.")
         #: Rises whenever anything has changed.
         self.version = 0
@@ -71,6 +78,10 @@ class BankStore:
         )
         return min(1.0, picked / self.manifest.pool.rows)
 
+    def pool_files(self, record: PoolRecord | None = None) -> PoolFiles:
+        """Those of the bank's pool, or of one that is to replace it."""
+        return PoolFiles(self.path, record or self.manifest.pool)
+
     def refresh(self) -> None:
         """Reads what has changed. If the log has only grown, that is just its new lines."""
         with self._thread_lock:
@@ -80,10 +91,10 @@ class BankStore:
             # If reading fails half way, the next call starts afresh.
             self._signature_when_read = []
             only_log_changed = bool(before) and signature[1:] == before[1:]
-            grown = read_log(self.log, self._position) if only_log_changed else None
+            grown = read_log(self._log, self._position) if only_log_changed else None
             if grown and grown[0]:
                 entries, self._position = grown
-                apply_entries(self.state, entries)
+                self.state.apply_entries(entries)
             else:
                 self._read_everything()
             self._signature_when_read = signature
@@ -93,136 +104,148 @@ class BankStore:
     def locked(self, purpose: str = "write") -> Iterator[None]:
         """Takes the bank's lock for the block, and reads any files that have changed."""
         # These refuse a link that leads out of the bank.
-        for name in self.log.name, "rounds":
+        for name in folder.LOG, folder.ROUNDS:
             inside(self.path, name)
-        with folder_lock(self.path, purpose):
+        with folder.folder_lock(self.path, purpose):
             self.refresh()
             yield
 
-    def record(
-        self, answers: Sequence[Answer], changes: Sequence[ClassChange] = (), held_out: Collection[str] = ()
-    ) -> Recorded:
+    def record(self, answers: Sequence[Answer], changes: Sequence[ClassChange] = ()) -> Recorded:
         """Appends the changes to the classes, and the answers that change anything.
 
-        No two answers are for the same text by the same person. `held_out` has the keys of texts that join
-        the hold-out. The caller holds the lock.
+        No two answers are for the same text by the same person.
         """
-        holdout = self.state.holdout
         effects = list(map(self.state.effect, answers))
-        lines: list[LogLine] = list(map(ClassLine.of, changes))
+        events: list[Event] = list(changes)
         for answer, effect in zip(answers, effects, strict=True):
-            key = answer.example.key
-            joins_holdout = key in held_out and key not in holdout
-            if effect != "unchanged" or joins_holdout:
-                # A line with a name needs the newest format anyway.
-                pool = self.manifest.pool.digest if joins_holdout and answer.annotator else None
-                lines.append(
-                    AnswerLine.of(answer, holdout=key in holdout or joins_holdout, holdout_pool=pool)
-                )
-        self.append(timed(lines, self._position.latest_time))
+            is_held_out = answer.key in self.state.holdout
+            if answer.holdout and not is_held_out:
+                # People on the page get their hold-out from this pool. An export's may be from any.
+                pool = self.manifest.pool.digest if answer.annotator else None
+                events.append(answer.model_copy(update={"holdout_pool": pool}))
+            elif effect != "unchanged":
+                events.append(answer.model_copy(update={"holdout": is_held_out}))
+        self.append(timed(events, self._position.latest_time))
         return Recorded(**Counter(effects))
 
-    def append(self, lines: Sequence[LogLine]) -> None:
-        """The caller holds the lock."""
-        if not lines:
-            return
-        if any(line.needs_newest_format for line in lines):
-            self.require_newest_format()
-        write_git_files(self.path)
-        with self._thread_lock:
-            append_log(self.log, lines, self._position)
-            self.refresh()
+    def change_classes(self, changes_for: Callable[..., Sequence[ClassChange]], *arguments: str) -> None:
+        """Takes the lock itself, and records `changes_for(task, *arguments)`."""
+        with self.locked():
+            self.record([], changes_for(self.task, *arguments))
 
-    def require_newest_format(self) -> None:
-        """The whole migration, since each format only adds to the last. The caller holds the lock.
+    def reopen(self, example_id: str, annotator: str | None) -> Recorded:
+        """Takes the lock itself."""
+        with self.locked():
+            if (example := self.state.by_id.get(example_id)) is None:
+                raise IclError(f"The bank has no answer for the id {example_id!r}.")
+            return self.record([Answer.about(example, annotator=annotator)])
 
-        It comes before the first new kind of line, so that an older icl-kit says what is wrong.
-        """
-        if self.manifest.format < FORMAT:
-            self.update_manifest(format=FORMAT)
+    def append(self, events: Sequence[Event]) -> None:
+        if events:
+            self._prepare_to_write()
+            with self._thread_lock:
+                append_log(self._log, events, self._position)
+                self.refresh()
 
     def update_manifest(self, **parts: object) -> None:
-        """Replaces parts of bank.json. The caller holds the lock."""
-        write_manifest(self.path, self.manifest.model_copy(update=parts))
+        write_manifest(self._manifest_file, self.manifest.model_copy(update=parts))
         self.refresh()
 
-    def next_sheet(self) -> Path:
-        """The path for a new round's sheet. It is never one that exists, which someone may be filling in."""
-        numbers = (file.stem.partition("-")[0] for file in (self.path / "rounds").glob("*"))
+    def add_rounds(self, records: Iterable[RoundRecord]) -> None:
+        """Writes each under the next number, with its sheets."""
+        for record in records:
+            self._prepare_to_write()
+            examples = {item.id: item.example(self.task, "The round") for item in record.items}
+            # The sheets come first, since the round exists as soon as its record does.
+            sheet = self.add_sheet(examples.values())
+            for name, path in annotator_sheets(sheet, record.assigned).items():
+                own = [examples[key] for key in record.assigned[name] if key in examples]
+                write_sheet(path, self.task, self.manifest.pool.keep, own, name)
+            write_round(sheet.with_suffix(".json"), record)
+        self.refresh()
+
+    def add_sheet(self, examples: Iterable[Example]) -> Path:
+        """Writes it under a number that no sheet has, since someone may be filling that one in."""
+        numbers = (file.stem.partition("-")[0] for file in (self.path / folder.ROUNDS).glob("*"))
         taken = [int(number) for number in numbers if number.isdecimal()]
-        return self.path / "rounds" / f"{max(taken, default=0) + 1:03}.csv"
+        sheet = self.path / folder.ROUNDS / f"{max(taken, default=0) + 1:03}.csv"
+        write_sheet(sheet, self.task, self.manifest.pool.keep, examples)
+        return sheet
+
+    def shown(self) -> dict[str, Shown]:
+        """What is on the page, by the annotator's normalised name. A damaged file loses no answer."""
+        with suppress(OSError, ValueError):
+            return SHOWN_FILE.validate_json(stored_bytes(self.path / folder.SHOWN))
+        return {}
+
+    def show(self, annotator: str, text: Shown) -> None:
+        shown = self.shown() | {normalize_name(annotator): text}
+        latest = sorted(shown.items(), key=lambda entry: entry[1].since)[-limits.ANNOTATORS :]
+        write_atomic(self.path / folder.SHOWN, SHOWN_FILE.dump_json(dict(latest), exclude_defaults=True))
+
+    def refuse_overwriting(self, output: Path) -> None:
+        refuse_overwriting(self.path, output)
 
     def entries(self) -> list[LogEntry]:
-        return _whole_log(self.log)[0]
+        return _whole_log(self._log)[0]
 
     def round_records(self) -> list[tuple[Path, RoundRecord]]:
         """Each round with its file. One that merging has brought in twice comes once."""
         records: dict[object, tuple[Path, RoundRecord]] = {}
         for file in self._round_files():
             for position, record in enumerate(sorted(read_rounds(file), key=lambda record: record.time)):
-                records.setdefault(
-                    record.model_dump_json() if record.time else (file, position), (file, record)
-                )
+                records.setdefault(migrations.round_identity(record, file, position), (file, record))
         return list(records.values())
 
+    def _prepare_to_write(self) -> None:
+        # The manifest comes first, so that an icl-kit that cannot read what follows says why.
+        if self._needs_migration:
+            self.update_manifest()
+        folder.write_git_files(self.path)
+
     def _read_everything(self) -> None:
-        # First only to refuse a newer format. The manifest that counts is read after the log, because an
-        # older icl-kit writes a new class to the manifest before it writes that class's first label.
-        read_manifest(self.path)
-        entries, position = _whole_log(self.log)
-        manifest = read_manifest(self.path)
+        manifest, is_older = migrations.current_manifest(
+            read_document(self._manifest_file), self._manifest_file
+        )
+        entries, position = _whole_log(self._log)
         state, rounds = LabelState(manifest.task), []
         for file, record in self.round_records():
             rounds.append(_as_round(file, record, manifest.task))
-            assigned = {name: set(ids) for name, ids in record.assigned.items()}
-            for example in rounds[-1].examples:
-                state.apply(
-                    Offer(example, tuple(name for name, ids in assigned.items() if example.id in ids))
-                )
-                if record.holdout:
-                    state.apply(HoldOut(example))
-        apply_entries(state, entries)
+            state.offer(rounds[-1].examples, record.assigned, holdout=record.holdout)
+        state.apply_entries(entries)
         self.manifest, self.rounds, self.state, self._position = manifest, rounds, state, position
+        self._needs_migration = is_older
 
     def _round_files(self) -> list[Path]:
-        files = (file for file in (self.path / "rounds").glob("*.json") if file.stem.isdecimal())
+        files = (file for file in (self.path / folder.ROUNDS).glob("*.json") if file.stem.isdecimal())
         return sorted(files, key=lambda file: int(file.stem))
 
     def _files_signature(self) -> list[object]:
         """The log's size and time come first, and then all that appending to it leaves as it is."""
-        files = [file for file in (self.log, self.path / "bank.json", *self._round_files()) if file.exists()]
+        files = [file for file in (self._log, self._manifest_file, *self._round_files()) if file.exists()]
         log, *others = [
             (status.st_ino, status.st_size, status.st_mtime_ns) for status in map(Path.stat, files)
         ] or [(0, 0, 0)]
         return [log, log[0], *others]
 
 
-def apply_entries(state: LabelState, entries: Iterable[LogEntry]) -> None:
-    """Raises if a label that still counts for someone does not suit the task."""
-    places = {}
-    for _, place, line in entries:
-        for event in line.events(state.task, place):
-            with located(place):
-                state.apply(event)
-            if isinstance(event, Label):
-                places[event.example.key] = place
-    for key, place in places.items():
-        with located(place):
-            for label in state.labels.get(key), *state.answers[key].votes.values():
-                if label is not None:
-                    state.task.output_type.check_stored(label)
-
-
 @contextmanager
-def folder_lock(bank: Path, purpose: str = "write") -> Iterator[None]:
-    """Each `purpose` has a lock of its own, so that labelling can go on while another process selects."""
-    with writing(bank):
-        try:
-            lock = FileLock(inside(bank, f".{purpose}.lock")).acquire(timeout=LOCK_SECONDS)
-        except Timeout:
-            raise IclError(f"Another process is busy with {bank}. Try again when it ends.") from None
-    with lock:
-        yield
+def new_bank(path: Path, manifest: Manifest, answers: Sequence[Answer]) -> Iterator[PoolFiles]:
+    """The block writes the pool. bank.json comes last, so a folder that has one is complete."""
+    with folder.creating(path):
+        yield PoolFiles(path, manifest.pool)
+        append_log(path / folder.LOG, timed(answers), Position())
+        write_manifest(path / folder.MANIFEST, manifest)
+
+
+def refuse_overwriting(bank: Path, output: Path, *inputs: Path) -> None:
+    """Refuses an output file that would replace one of the bank's own files, or one of the `inputs`."""
+    for name in folder.ROUNDS, folder.MODELS:
+        if output.resolve().is_relative_to((bank / name).resolve()):
+            raise IclError(f"{bank / name} is for the bank's {name} alone. Use another folder.")
+    protected = [*inputs, *(file for pattern in folder.OWN_FILES for file in bank.glob(pattern))]
+    if output.exists() and any(file.exists() and output.samefile(file) for file in protected):
+        raise IclError(f"{output} is an input or belongs to the bank, and would be lost. Use another name.")
 
 
 def _whole_log(path: Path) -> tuple[list[LogEntry], Position]:
@@ -244,24 +267,3 @@ def _as_round(file: Path, stored: RoundRecord, task: Task) -> Round:
         sheets=annotator_sheets(sheet, stored.assigned),
         _answer_columns=answer_columns(task),
     )
-
-
-def refuse_overwriting(bank: Path, output: Path, *inputs: Path) -> None:
-    """Refuses an output file that would replace one of the bank's own files, or one of the `inputs`."""
-    patterns = (
-        "labels.jsonl",
-        "bank.json",
-        "spending.json",
-        "pool-*.gz",
-        "space-*",
-        "anchors-*",
-        "sample-*",
-        "inputs-*",
-        "index-*",
-        "rounds/*",
-    )
-    protected = [*inputs, *(file for pattern in patterns for file in bank.glob(pattern))]
-    if output.resolve().parent == (bank / "rounds").resolve():
-        raise IclError(f"{output.parent} is for the bank's rounds alone. Use another folder.")
-    if output.exists() and any(file.exists() and output.samefile(file) for file in protected):
-        raise IclError(f"{output} is an input or belongs to the bank, and would be lost. Use another name.")

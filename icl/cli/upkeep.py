@@ -40,7 +40,6 @@ def classes(
     as_json: Json = False,
 ) -> None:
     """List the classes, or add, rename, merge, describe or reopen one."""
-    from icl.bank.exchange.sheets import write_sheet
     from icl.bank.store import BankStore
     from icl.core.errors import notify
 
@@ -66,10 +65,8 @@ def classes(
         f"{row['labelled']:5} {row['class']}{row['description'] and ': '}{row['description']}" for row in rows
     ]
     if reopened:
-        sheet = BankStore(bank).next_sheet()
-        write_sheet(
-            sheet, task, opened.kept_columns, [one for one in opened.pending if one.id not in pending_before]
-        )
+        with (store := BankStore(bank)).locked():
+            sheet = store.add_sheet(one for one in opened.pending if one.id not in pending_before)
         lines.append(
             f"{reopened} examples are pending again. Fill in {sheet}, or run: "
             f"icl label {shlex.quote(str(bank))}"

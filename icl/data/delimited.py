@@ -8,8 +8,7 @@ from typing import Any, TextIO
 
 from icl.core import limits
 from icl.core.errors import IclError
-from icl.data.rows import HEADER_SEARCH_LINES, Columns, Row, cell_text
-from icl.data.surveys import without_survey_headers
+from icl.data.rows import HEADER_SEARCH_LINES, Columns, Row, cell_text, without_survey_headers
 
 SEPARATORS = ",;\t|"
 

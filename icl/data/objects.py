@@ -7,7 +7,7 @@ from typing import Any
 
 from icl.core import limits
 from icl.core.errors import IclError
-from icl.data.hub import read_dataset
+from icl.data.arrow import read_dataset
 from icl.data.rows import Columns, Row, cell_text, is_missing
 
 _EXPECTED = "Pass a file's path, a DataFrame, a datasets.Dataset, or a list of texts or of dicts."
@@ -24,13 +24,9 @@ def is_data_frame(value: object) -> bool:
     return any(is_instance(value, *kind) for kind in kinds)
 
 
-def object_name(table: object) -> str:
-    return type(table).__name__
-
-
 def read_object(table: Any, columns: Columns) -> Iterator[Row]:
     """Yields every row, empty ones too. Messages give a row's position from 0, as in `list[3]`."""
-    name = object_name(table)
+    name = type(table).__name__
     if is_instance(table, "datasets", "Dataset"):
         return read_dataset(table, name, columns)
     if is_instance(table, "datasets", "DatasetDict"):

@@ -1,20 +1,23 @@
-"""What every reader of tables shares: rows of text cells, and finding columns by name."""
+"""What every reader of tables shares: rows of text cells, and finding the header and its columns."""
 
 import json
 import math
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from icl.core.errors import IclError
+from icl.core.errors import IclError, notify
 from icl.core.records import normalize_name
 
 #: The header is looked for in this many lines, since a title may stand above it.
 HEADER_SEARCH_LINES = 30
 #: What the `datasets` library writes in a class column for a row without a label.
 NO_CLASS = -1
+
+Place = TypeVar("Place")
 
 
 class NoClass(str):
@@ -64,7 +67,7 @@ class Columns(NamedTuple):
         if width_above >= width > max(1, sum(self.names_found(header))):
             raise IclError(
                 f"{place}: the columns ({', '.join(self.required)}) are named only here, below a line that "
-                "looks like a header or a row. Mend the header's names, or delete what stands above it."
+                "looks like a header or a row. Repair the header's names, or delete what stands above it."
             )
 
     def names_found(self, cells: Iterable[str]) -> tuple[int, int]:
@@ -108,23 +111,24 @@ def _json_value(value: object) -> object:
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
 
 
-def typed_cells(
-    record: Mapping[str, Any], sources: Mapping[str, str], classes: Mapping[str, list[str]]
-) -> dict[str, str]:
-    """A record's wanted cells as text. `sources` maps each wanted column to the record's name for it.
+def without_survey_headers(
+    header: Sequence[str], rows: Iterable[tuple[Place, list[str]]], name: object
+) -> Iterator[tuple[Place, list[str]]]:
+    """Leaves out the extra header rows that survey tools put below the columns' names."""
+    rest = iter(rows)
+    first = list(islice(rest, 2))
+    if count := _extra_header_rows(header, [cells for _, cells in first]):
+        notify(f"{name} is a survey's export, so its first {count + 1} rows are read as the header.")
+    yield from first[count:]
+    yield from rest
 
-    A column in `classes` holds class numbers. They become names, since the task may number them otherwise.
-    """
-    cells: dict[str, str] = {}
-    for column, source in sources.items():
-        value = record[source]
-        names = classes.get(source, [])
-        if isinstance(value, int) and 0 <= value < len(names):
-            value = names[value]
-        elif names and isinstance(value, list):
-            value = [names[item] if item in range(len(names)) else item for item in value]
-        elif names and value == NO_CLASS:
-            cells[column] = NoClass()
-            continue
-        cells[column] = cell_text(value)
-    return cells
+
+def _extra_header_rows(header: Sequence[str], rows: Sequence[Sequence[str]]) -> int:
+    # Qualtrics writes the questions, and in CSV then its own ids of them.
+    for count, cells in enumerate(rows, 1):
+        if any(cell.startswith('{"ImportId"') for cell in cells):
+            return count
+    below = dict(zip(header, rows[0], strict=False)) if rows else {}
+    is_qualtrics = below.get("ResponseId") == "Response ID"
+    is_survey_monkey = below.get("Respondent ID") == "" and "Collector ID" in header
+    return int(is_qualtrics or is_survey_monkey)

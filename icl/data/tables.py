@@ -8,11 +8,10 @@ from typing import Any
 from icl.core import limits
 from icl.core.errors import IclError
 from icl.core.files import encoding_of, lines_of, reading, user_path
+from icl.data.arrow import local_csv_files, read_hub, read_parquet
 from icl.data.delimited import read_delimited
-from icl.data.hub import local_csv_files, read_hub
 from icl.data.json_tables import read_json
-from icl.data.objects import object_name, read_object
-from icl.data.parquet import read_parquet
+from icl.data.objects import read_object
 from icl.data.plain_text import read_folder, read_text_file
 from icl.data.rows import Columns, Row
 from icl.data.wilds import is_wilds_folder, read_wilds
@@ -71,7 +70,7 @@ def is_path(source: Source) -> bool:
 
 def source_name(source: Source) -> str:
     """What to call the source in a message."""
-    return os.fspath(source) if is_path(source) else object_name(source)
+    return os.fspath(source) if is_path(source) else type(source).__name__
 
 
 def is_spreadsheet(source: Source) -> bool:

@@ -11,8 +11,7 @@ from zipfile import ZipFile
 
 from icl.core import limits
 from icl.core.errors import IclError, first_line
-from icl.data.rows import HEADER_SEARCH_LINES, Columns, Row, cell_text
-from icl.data.surveys import without_survey_headers
+from icl.data.rows import HEADER_SEARCH_LINES, Columns, Row, cell_text, without_survey_headers
 
 #: Excel's own limit.
 MAX_SHEET_ROWS = 2**20

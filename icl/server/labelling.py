@@ -7,10 +7,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
 
+from icl.bank.exchange import importer
 from icl.bank.exchange.submission import Submission
-from icl.bank.formats import item_keys
-from icl.bank.log import recording
-from icl.bank.log.shown import Shown, read_shown, write_shown
+from icl.bank.formats import Shown, item_keys
 from icl.bank.log.state import Answers
 from icl.bank.quality.annotators import checked_name
 from icl.bank.store import BankStore
@@ -37,20 +36,16 @@ class Labelling:
     def next_text(self, annotator: str) -> Shown | None:
         """The text that they have on the screen, if it still awaits them, and else a new one."""
         with self.store() as store, store.locked():
-            name, shown = self._name(annotator), read_shown(store.path)
+            name, shown = self._name(annotator), store.shown()
             last = shown.pop(normalize_name(name), None)
-            taken = {self._example(one).key for one in shown.values() if one.is_reserved}
-            if (
-                last
-                and self._awaits(last, name)
-                and (last.is_reserved or self._example(last).key not in taken)
-            ):
+            taken = {one.key for one in shown.values() if one.is_reserved}
+            if last and self._awaits(last, name) and (last.is_reserved or last.key not in taken):
                 current = last.model_copy(update={"since": time.time()})
             elif found := self._find(name, taken, after_holdout=bool(last and last.holdout)):
                 current = self._as_shown(*found)
             else:
                 return None
-            write_shown(store.path, shown | {normalize_name(name): current})
+            store.show(name, current)
             return current
 
     def answer(
@@ -70,24 +65,18 @@ class Labelling:
         """
         with self.store() as store:
             name, picks = self._name(annotator), self.picker.picks or Picks()
-            shown = read_shown(store.path).get(normalize_name(name))
+            shown = self._on_screen(name)
             on_screen = shown and self._example(shown)
             # Otherwise it is sent again, or from another tab.
-            candidates = (
+            offered = [
                 on_screen,
                 store.state.by_id.get(example_id),
                 *picks.holdout,
                 *picks.chosen,
                 *picks.spares,
-            )
-            example = next(
-                (
-                    one
-                    for one in candidates
-                    if one and one.id == example_id and check in (None, digest(one.key))
-                ),
-                None,
-            )
+            ]
+            with_id = (one for one in offered if one and one.id == example_id)
+            example = next((one for one in with_id if check in (None, digest(one.key))), None)
             if example is None:
                 raise IclError("This text is no longer on offer. Load the page again.")
             submission = _submission("", label, form, name)._replace(
@@ -101,7 +90,7 @@ class Labelling:
                 )
             elif example.key not in store.state.by_text:
                 submission = submission._replace(holdout=example in picks.holdout)
-            recording.record_submissions(store, [submission])
+            importer.record(store, [submission])
             return store.state.by_text[example.key].id
 
     def correct(self, annotator: str, example_id: str, label: Output | None, form: Mapping[str, str]) -> None:
@@ -110,17 +99,17 @@ class Labelling:
             name, answers = self._name(annotator), self._answers_of(example_id)
             is_theirs = answers.votes.keys() <= {name} and answers.unnamed is None and answers.ruling is None
             submission = _submission(example_id, label, form, name)._replace(skipped=False)
-            recording.record_submissions(store, [submission._replace(is_ruling=not is_theirs)])
+            importer.record(store, [submission._replace(is_ruling=not is_theirs)])
 
     def undo(self, annotator: str, example_id: str) -> None:
         """Takes back their answer, and puts its text on their screen again."""
         with self.store() as store:
             name = self._name(annotator)
-            recording.reopen_example(store, example_id, name)
+            store.reopen(example_id, name)
             with store.locked():
                 example = store.state.by_id[example_id]
                 again = self._as_shown(example, example.key in store.state.holdout)
-                write_shown(store.path, read_shown(store.path) | {normalize_name(name): again})
+                store.show(name, again)
 
     def may_get_suggestion(self, annotator: str, example_id: str) -> Example | None:
         """The text on their screen, unless its label must owe the model nothing.
@@ -128,7 +117,7 @@ class Labelling:
         So it is with the hold-out, and with a text for two people, where the model knows the first's answer.
         """
         with self.store() as store:
-            shown = read_shown(store.path).get(normalize_name(self._name(annotator)))
+            shown = self._on_screen(annotator)
             if shown is None or shown.id != example_id or shown.holdout:
                 return None
             example = self._example(shown)
@@ -138,11 +127,9 @@ class Labelling:
 
     def remember_suggestion(self, annotator: str, example_id: str, suggestion: Output) -> None:
         with self.store() as store, store.locked():
-            shown, key = read_shown(store.path), normalize_name(self._name(annotator))
-            if key in shown and shown[key].id == example_id:
-                write_shown(
-                    store.path, shown | {key: shown[key].model_copy(update={"suggestion": suggestion})}
-                )
+            shown = self._on_screen(annotator)
+            if shown and shown.id == example_id:
+                store.show(self._name(annotator), shown.model_copy(update={"suggestion": suggestion}))
 
     def _find(self, name: str, taken: set[str], *, after_holdout: bool) -> tuple[Example, bool] | None:
         """A text, and whether it is of the hold-out. Rounds come first, then overlap, then new texts."""
@@ -171,14 +158,14 @@ class Labelling:
         return None
 
     def _awaits(self, shown: Shown, name: str) -> bool:
-        state, example = self._store.state, self._example(shown)
-        answers = state.answers.get(example.key) or Answers()
+        state = self._store.state
+        answers = state.answers.get(shown.key) or Answers()
         has_answered = name in answers.votes or name in answers.skipped_by
-        return not has_answered and (state.is_open(example) or shown.is_second_opinion)
+        return not has_answered and (state.is_open(shown.key) or shown.is_second_opinion)
 
     def _as_shown(self, example: Example, holdout: bool) -> Shown:
         picks = self.picker.picks or Picks()
-        is_second = not self._store.state.is_open(example)
+        is_second = not self._store.state.is_open(example.key)
         return Shown(
             **item_keys(example),
             since=time.time(),
@@ -196,6 +183,9 @@ class Labelling:
 
     def _name(self, annotator: str) -> str:
         return self._store.state.spelling(checked_name(annotator) or "")
+
+    def _on_screen(self, annotator: str) -> Shown | None:
+        return self._store.shown().get(normalize_name(self._name(annotator)))
 
     def _example(self, shown: Shown) -> Example:
         return shown.example(self._store.task, "shown.json")

@@ -1,6 +1,7 @@
 """The routes that the page calls. They are not public, and change with it."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException
@@ -8,8 +9,8 @@ from fastapi import Query as Parameter
 from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
-from icl.bank.log import recording
-from icl.bank.log.classes import present_class, similar_class
+from icl.bank.exchange import importer
+from icl.bank.log.classes import describing, present_class, renaming, similar_class
 from icl.bank.store import BankStore
 from icl.core import limits
 from icl.core.errors import IclError
@@ -66,7 +67,7 @@ def reading_routes(store: BankStore, model: ServedModel, service: Service, *, re
     @router.get("/bank")
     async def bank() -> Json:
         store.refresh()
-        return {"name": store.path.name, "read_only": read_only, "task": views.task_view(store.state)}
+        return {"name": Path(store.name).name, "read_only": read_only, "task": views.task_view(store.state)}
 
     @router.get("/status")
     def status() -> Json:
@@ -171,7 +172,7 @@ def labelling_routes(labelling: Labelling, service: Service) -> APIRouter:
             similar = is_new and not request.is_confirmed and similar_class(request.name, store.task.classes)
             if similar:
                 raise HTTPException(409, f"That resembles the class {similar}.")
-            recording.record_submissions(store, [], [request.name])
+            importer.record(store, [], [request.name])
             return {"name": present_class(store.task, request.name)}
 
     @router.post("/class")
@@ -187,9 +188,9 @@ def labelling_routes(labelling: Labelling, service: Service) -> APIRouter:
             if is_merge and not request.is_confirmed:
                 raise HTTPException(409, f"{existing} is a class already, and a merge cannot be undone.")
             if request.new_name != request.name:
-                recording.rename_class(store, request.name, request.new_name)
+                store.change_classes(renaming, request.name, request.new_name)
             if not is_merge:
-                recording.describe_class(store, request.new_name, request.description)
+                store.change_classes(describing, request.new_name, request.description)
             return {}
 
     return router

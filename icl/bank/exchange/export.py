@@ -11,7 +11,7 @@ from typing import Any
 from icl.bank.exchange.label_studio import write_tasks
 from icl.bank.exchange.sheets import HOLDOUT, extra_column
 from icl.bank.log.state import LabelState
-from icl.bank.store import BankStore, refuse_overwriting
+from icl.bank.store import BankStore
 from icl.bank.stored_pool import StoredPool
 from icl.core.errors import IclError, notify, suggest
 from icl.core.files import replacing
@@ -38,7 +38,7 @@ def check_export(store: BankStore, target: Path, format: str, *, only_holdout: b
         raise IclError(f"holdout goes with jsonl, csv or parquet, and not with {format}.")
     if k is not None and format != "graphml":
         raise IclError(f"k goes with graphml, and not with {format}.")
-    refuse_overwriting(store.path, target)
+    store.refuse_overwriting(target)
     ending = target.suffix.lower().removeprefix(".")
     if ending in _FORMAT_ENDINGS and ending != format:
         raise IclError(f"{target} would hold {format}, but its name says {ending}. Use another ending.")
@@ -91,19 +91,17 @@ def vote_graph(state: LabelState, pool: StoredPool, k: int | None) -> Any:
     k = _edges_per_node(k, len(pool))
     # Rows with the same text share one node, and the first of them stands for it.
     first_rows = sorted(pool.row_by_text.values())
-    bank_id_by_text = {example.key: example.id for example in state.known()}
+    # A text that the bank has offered or labelled keeps that id, which may be another copy's.
+    id_by_text = {pool.examples[row].key: pool.examples[row].id for row in first_rows}
+    id_by_text |= {example.key: example.id for example in state.known()}
+    node_of_row = [id_by_text[example.key] for example in pool.examples]
     graph = networkx.DiGraph()
-    node_by_first_row = {}
     for row in first_rows:
         example = pool.examples[row]
-        # A text that the bank has offered or labelled keeps that id, which may be another copy's.
-        node = node_by_first_row[row] = bank_id_by_text.get(example.key, example.id)
-        node_state = _node_state(state, example.key, is_in_bank=example.key in bank_id_by_text)
+        label = output_text(state.labels.get(example.key, ""))
         graph.add_node(
-            node, text=example.text, label=output_text(state.labels.get(example.key, "")), state=node_state
+            node_of_row[row], text=example.text, label=label, state=_node_state(state, example.key)
         )
-
-    node_of_row = [node_by_first_row[first_row] for first_row in pool.first_copy.tolist()]
     for row, neighbours in zip(first_rows, pool.graph(k).votes_for[first_rows], strict=True):
         cosines = pool.vectors[neighbours] @ pool.vectors[row]
         graph.add_weighted_edges_from(
@@ -142,11 +140,10 @@ def _edges_per_node(k: int | None, nodes: int) -> int:
     return int(k)
 
 
-def _node_state(state: LabelState, key: str, *, is_in_bank: bool) -> str:
-    """Names the state of the text with this `Example.key`. It is in the bank once offered or answered."""
-    if not is_in_bank:
+def _node_state(state: LabelState, key: str) -> str:
+    if key not in state.by_text:
         return "unlabelled"
-    if key not in state.labels and key not in state.skipped:
+    if state.is_open(key):
         return "pending"
     if key in state.holdout:
         return "holdout"

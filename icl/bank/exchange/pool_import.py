@@ -6,13 +6,12 @@ The pool is the texts that the bank picks from. `Example.key` is the same for co
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from pathlib import Path
 
 from icl.bank.exchange.sheets import ANNOTATOR, HOLDOUT, ICL_ID, answer_columns, extra_column
 from icl.bank.formats import PoolRecord
 from icl.bank.log.classes import addition, changed_task, unknown_classes
-from icl.bank.log.events import Label
+from icl.bank.log.events import Answer
 from icl.core.errors import IclError, notify
 from icl.core.hashing import digest
 from icl.core.records import Example, normalize_name
@@ -26,10 +25,8 @@ from icl.tasks.task import Task
 @dataclass(frozen=True)
 class ImportedPool:
     examples: list[Example]
-    labels: list[Label]
+    labels: list[Answer]
     record: PoolRecord
-    #: The `Example.key`s of the labels that are marked as held out.
-    held_out: set[str]
     #: With open classes, the names that the labels brought in, each with its count.
     new_classes: Counter[str]
 
@@ -75,7 +72,7 @@ def import_pool(
         ids_from = ""
     elif problem := _find_id_problem(rows, ids_from):
         if id_column and is_new_bank:
-            raise IclError(f"{problem}. Mend the ids, or start a bank without --id.")
+            raise IclError(f"{problem}. Repair the ids, or start a bank without --id.")
         notify(f"{problem}, so ids are made from the texts instead.")
         ids_from = ""
     rows = _with_ids(rows, ids_from, keep, known or ())
@@ -109,11 +106,8 @@ def import_pool(
         keep=list(keep),
     )
     new_classes = unknown_classes(task, (reader.unguarded(row.cells[labels_from]) for row in labelled))
-    reader.task = reduce(changed_task, addition(task, list(new_classes)), task)
-    held_out = {
-        row.example.key for row in labelled if parse_truth(row.cells.get(extra_column(HOLDOUT, task), ""))
-    }
-    return ImportedPool(examples, _read_labels(labelled, reader, labels_from), record, held_out, new_classes)
+    reader.task = changed_task(task, *addition(task, list(new_classes)))
+    return ImportedPool(examples, _read_labels(labelled, reader, labels_from), record, new_classes)
 
 
 def pool_digest(examples: Sequence[Example]) -> str:
@@ -124,17 +118,8 @@ def pool_digest(examples: Sequence[Example]) -> str:
 def checked_keep(keep: Iterable[str] | str | None, task: Task, others: Iterable[str | None]) -> list[str]:
     """The columns to keep. None may have a name that means something else in a sheet."""
     names = [keep] if isinstance(keep, str) else list(dict.fromkeys(map(str, () if keep is None else keep)))
-    taken = (
-        "id",
-        ICL_ID,
-        ANNOTATOR,
-        HOLDOUT,
-        task.output,
-        *task.inputs,
-        *answer_columns(task),
-        *filter(None, others),
-    )
-    spellings = set(map(normalize_name, taken))
+    taken = ["id", ICL_ID, ANNOTATOR, HOLDOUT, task.output, *task.inputs, *answer_columns(task), *others]
+    spellings = {normalize_name(name) for name in taken if name}
     for name in names:
         if normalize_name(name) in spellings:
             raise IclError(
@@ -180,16 +165,20 @@ def _with_ids(
     return result
 
 
-def _read_labels(rows: Sequence[ExampleRow], reader: LabelReader, column: str) -> list[Label]:
-    first_by_text: dict[str, Label] = {}
+def _read_labels(rows: Sequence[ExampleRow], reader: LabelReader, column: str) -> list[Answer]:
+    holdout_column = extra_column(HOLDOUT, reader.task)
+    held_out = {row.example.key for row in rows if parse_truth(row.cells.get(holdout_column, ""))}
+    first_by_text: dict[str, Answer] = {}
     for row in rows:
         try:
-            first_by_text.setdefault(row.example.key, Label(row.example, reader.read(row.cells[column], row)))
+            label = reader.read(row.cells[column], row)
         except IclError as error:
             raise IclError(
                 f"{error} Or add it to the classes, or read no label from the column {column!r}, "
                 'with `icl init --ignore-labels` (in Python, label_column="").'
             ) from None
+        key = row.example.key
+        first_by_text.setdefault(key, Answer.about(row.example, label, holdout=key in held_out))
     first_class = next(iter(reader.task.classes), None)
     if reader.numbered_classes and first_class not in reader.numbered_classes:
         raise IclError(

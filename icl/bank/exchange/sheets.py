@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from icl.bank.records import Conflict
@@ -11,18 +12,14 @@ from icl.data.tables import read_rows
 from icl.tasks.outputs.item_set import NOTHING
 from icl.tasks.task import Task
 
-#: Label Studio's flat exports put their own task numbers under `id`, so ours are exported under this name
-#: too.
+#: Label Studio's flat exports put their own task numbers under `id`, so ours also go under this name.
 ICL_ID = "icl_id"
 #: The columns that say who gave a row's label, and that the row belongs to the hold-out.
 ANNOTATOR, HOLDOUT = "annotator", "holdout"
 
 
 def form_columns(task: Task) -> dict[str, str]:
-    """The column of each field that is filled in on its own.
-
-    A field's name may be taken by another column.
-    """
+    """The column of each field that is filled in on its own. Its name may be taken by another column."""
     names = [
         normalize_name(name)
         for name in ("id", ICL_ID, "label", task.output, *task.inputs, *task.output_type.form_fields)
@@ -56,21 +53,16 @@ def how_to_fill_in(task: Task) -> str:
 def write_sheet(
     path: Path, task: Task, keep: Sequence[str], examples: Iterable[Example], annotator: str | None = None
 ) -> None:
-    blank = dict.fromkeys(["id", *task.inputs, *keep, *answer_columns(task)], "")
-    if annotator:
-        blank[extra_column(ANNOTATOR, task)] = annotator
+    signature = {extra_column(ANNOTATOR, task): annotator} if annotator else {}
+    blank = dict.fromkeys(["id", *task.inputs, *keep, *answer_columns(task)], "") | signature
     write_csv(path, list(blank), (blank | example.as_row() for example in examples), bom=True)
 
 
 def write_conflict_sheet(path: Path, task: Task, keep: Sequence[str], conflicts: Iterable[Conflict]) -> None:
-    answers = extra_column("answers", task, keep)
-    blank = dict.fromkeys(["id", *task.inputs, *keep, answers, *answer_columns(task)], "")
-    write_csv(
-        path,
-        list(blank),
-        (blank | one.example.as_row() | {answers: one.summary} for one in conflicts),
-        bom=True,
-    )
+    """People's answers are shown as one more kept column."""
+    column = extra_column("answers", task, keep)
+    examples = (replace(one.example, kept={**one.example.kept, column: one.summary}) for one in conflicts)
+    write_sheet(path, task, [*keep, column], examples)
 
 
 def has_answers(sheet: Path, task: Task) -> bool:

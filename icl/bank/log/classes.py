@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from typing import Any
 
-from icl.bank.log.events import AddClasses, ClassChange, DescribeClass, RenameClass
+from icl.bank.log.events import ClassChange
 from icl.core import limits
 from icl.core.errors import NAMES_LISTED, IclError, notify, suggest
 from icl.core.records import Output, normalize_name, normalize_text
@@ -20,18 +21,29 @@ MIN_RESEMBLANCE = 0.75
 MAX_COMPARED = 100
 
 
-def changed_task(task: Task, change: ClassChange) -> Task:
-    """The task after the change. Any change applies, also one that was made to another copy of the bank."""
-    if isinstance(change, AddClasses):
-        names = _without_existing(task, change.names)
-        return _with(task, classes=task.classes | {name: name for name in names}) if names else task
-    label = task.output_type.find_class(change.name)
-    if label is None:
-        raise IclError(f"the class {change.name!r:.60} is not in bank.json. Put it back.")
-    if isinstance(change, DescribeClass):
-        return _with(task, descriptions=task.descriptions | {label: change.description})
-    target = present_class(task, change.new_name)
-    new = target if target and target != label else change.new_name
+def changed_task(task: Task, *changes: ClassChange) -> Task:
+    """The task after the changes. Any change applies, also one that was made to another copy of the bank."""
+    for change in changes:
+        if change.rename_class:
+            name, new_name = change.rename_class
+            task = _with_renamed(task, _stored_class(task, name), new_name)
+        elif change.describe_class:
+            name, description = change.describe_class
+            task = _with(task, descriptions=task.descriptions | {_stored_class(task, name): description})
+        elif names := _without_existing(task, change.add_classes or ()):
+            task = _with(task, classes=task.classes | {name: name for name in names})
+    return task
+
+
+def _stored_class(task: Task, name: str) -> str:
+    if (label := task.output_type.find_class(name)) is None:
+        raise IclError(f"the class {name!r:.60} is not in bank.json. Put it back.")
+    return label
+
+
+def _with_renamed(task: Task, label: str, new_name: str) -> Task:
+    target = present_class(task, new_name)
+    new = target if target and target != label else new_name
 
     def renamed(name: str) -> str:
         return new if name == label else name
@@ -45,21 +57,17 @@ def changed_task(task: Task, change: ClassChange) -> Task:
     # After a merge, the description of the class that stays comes first.
     descriptions = {renamed(name): text for name, text in task.descriptions.items()}
     descriptions |= {name: text for name, text in task.descriptions.items() if name == new}
-    aliases = {alias: renamed(name) for alias, name in task.aliases.items()} | {
-        label: new,
-        task.classes[label]: new,
-    }
+    aliases = {alias: renamed(name) for alias, name in task.aliases.items()}
+    aliases |= {label: new, task.classes[label]: new}
     # Two copies may each have merged classes, and together have left only one.
     is_open = task.open_classes or (len(labels) < 2 and not task.multi_label)
     return _with(task, classes=labels, descriptions=descriptions, aliases=aliases, open_classes=is_open)
 
 
-def _with(task: Task, **changes: object) -> Task:
+def _with(task: Task, **changes: Any) -> Task:
     """A name that is a class's again is no alias."""
     keys = {"classes": task.classes, "aliases": task.aliases} | changes
     labels, aliases = keys["classes"], keys["aliases"]
-    assert isinstance(labels, dict)
-    assert isinstance(aliases, dict)
     taken = set(map(normalize_name, (*labels, *labels.values())))
     keys["aliases"] = {alias: name for alias, name in aliases.items() if normalize_name(alias) not in taken}
     return task.updated("The classes", **keys)
@@ -115,7 +123,7 @@ def addition(task: Task, names: Sequence[str]) -> list[ClassChange]:
         )
     for name in new:
         _notify_if_former(task, name)
-    return [AddClasses(tuple(new))] if new else []
+    return [ClassChange(add_classes=tuple(new))] if new else []
 
 
 def _notify_if_former(task: Task, name: str) -> None:
@@ -128,14 +136,24 @@ def _notify_if_former(task: Task, name: str) -> None:
 
 
 def renaming(task: Task, name: str, new_name: str) -> list[ClassChange]:
-    change = RenameClass(require_class(task, name), _checked_name(new_name))
+    name, new_name = require_class(task, name), _checked_name(new_name)
+    change = ClassChange(rename_class=(name, new_name))
     if changed_task(task, change).open_classes != task.open_classes:
         raise IclError("That would leave a single class. Add another first.")
-    if re.search(rf"(?<!\w){re.escape(change.name)}(?!\w)", task.instruction, re.IGNORECASE):
-        notify(f"The instruction in bank.json still names {change.name!r}. Change it there.")
-    if task.output_type.find_class(change.new_name) != change.name:
-        _notify_if_former(task, change.new_name)
-    return [] if change.name == change.new_name else [change]
+    if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", task.instruction, re.IGNORECASE):
+        notify(f"The instruction in bank.json still names {name!r}. Change it there.")
+    if task.output_type.find_class(new_name) != name:
+        _notify_if_former(task, new_name)
+    return [] if name == new_name else [change]
+
+
+def describing(task: Task, name: str, description: str) -> list[ClassChange]:
+    if not isinstance(description, str):
+        raise IclError(f"A description is a text. Got {description!r:.60}.")
+    limits.check_texts([description], "The description")
+    name, description = require_class(task, name), normalize_text(description)
+    is_new = task.descriptions.get(name, "") != description
+    return [ClassChange(describe_class=(name, description))] if is_new else []
 
 
 def unknown_classes(task: Task, cells: Iterable[str]) -> Counter[str]:
@@ -163,7 +181,7 @@ def report_new_classes(before: Task, after: Task, uses: Counter[str]) -> None:
             pairs.append(f"{names[position]!r} resembles {close!r}")
     if pairs:
         notify(
-            f"The new class {'; '.join(pairs[-NAMES_LISTED:])}. To mend a typo, merge the two: "
+            f"The new class {'; '.join(pairs[-NAMES_LISTED:])}. To repair a typo, merge the two: "
             "`icl classes BANK --rename TYPO CLASS` (in Python, rename_class)."
         )
 

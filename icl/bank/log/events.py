@@ -1,86 +1,47 @@
-"""What can happen to a bank's examples and classes. `LabelState` adds these events up.
+"""What can happen to a bank's examples and classes. Each event is one line of labels.jsonl."""
 
-Examples are offered for labelling in rounds. The hold-out is a random sample that is labelled only to
-estimate accuracy. The other labelled examples are the demonstrations.
-"""
+from typing import Any, Self
 
-from dataclasses import dataclass
-
+from icl.bank.formats import Item, Stored, StoredLabel, item_keys
 from icl.core.records import Example, Output
 
 
-@dataclass(frozen=True)
-class Offer:
-    """A round offered the example for labelling: to these annotators, or else to anyone."""
+class Answer(Item):
+    """What someone said about an example: a label, a skip, or with neither, that an answer is taken back.
 
-    example: Example
-    annotators: tuple[str, ...] = ()
+    It replaces that annotator's earlier answer, or without a name all answers so far.
+    """
 
-
-@dataclass(frozen=True)
-class HoldOut:
-    """The example is for estimating accuracy, and will never be a demonstration."""
-
-    example: Example
+    label: StoredLabel | None
+    #: The example is not to be offered again.
+    skipped: bool = False
+    #: The example is for estimating accuracy, and will never be a demonstration.
+    holdout: bool = False
     #: The digest of the pool that it was drawn from, unless a round says that.
-    pool: str | None = None
-
-
-@dataclass(frozen=True)
-class Label:
-    """The example got a label, which replaces that annotator's earlier answer.
-
-    Without a name it overrules the answers so far. A ruling overrules later ones too.
-    """
-
-    example: Example
-    label: Output
+    holdout_pool: str | None = None
     annotator: str | None = None
-    is_ruling: bool = False
+    #: The label overrules later answers too.
+    ruling: bool = False
+    #: The skip withdraws no label.
+    keeps_labels: bool = False
     #: What the model suggested, if the annotator was shown that.
-    suggestion: Output | None = None
+    suggestion: StoredLabel | None = None
+    time: str = ""
+
+    @classmethod
+    def about(cls, example: Example, label: Output | None = None, **details: Any) -> Self:
+        return cls(**item_keys(example), label=label, **details)
 
 
-@dataclass(frozen=True)
-class Skip:
-    """The example is not to be offered again.
+class ClassChange(Stored):
+    """One of three changes to the classes. In bank.json, two copies' changes could not merge."""
 
-    If it `withdraws`, that annotator's label is taken back, or without a name every label.
-    """
-
-    example: Example
-    annotator: str | None = None
-    withdraws: bool = True
-
-
-@dataclass(frozen=True)
-class Reopen:
-    """That annotator's answer was taken back, or without a name every answer."""
-
-    example: Example
-    annotator: str | None = None
+    add_classes: tuple[str, ...] | None = None
+    #: The name and the new name. If that is another class's, the two become one.
+    rename_class: tuple[str, str] | None = None
+    #: The name and the description.
+    describe_class: tuple[str, str] | None = None
+    time: str = ""
 
 
-@dataclass(frozen=True)
-class AddClasses:
-    names: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class RenameClass:
-    """If the new name is another class's, the two become one."""
-
-    name: str
-    new_name: str
-
-
-@dataclass(frozen=True)
-class DescribeClass:
-    name: str
-    description: str
-
-
-#: What a person says about an example, or does to the classes. Each is one line of the label log.
-Answer = Label | Skip | Reopen
-ClassChange = AddClasses | RenameClass | DescribeClass
-Event = Offer | HoldOut | Answer | ClassChange
+Event = Answer | ClassChange

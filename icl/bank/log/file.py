@@ -10,22 +10,22 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
-from icl.bank.formats import AnswerLine, ClassLine, LogLine, merge_advice
+from icl.bank.formats import merge_advice
+from icl.bank.log.events import Answer, ClassChange, Event
+from icl.bank.migrations import is_exact_time
 from icl.core.errors import IclError, notify, validating
 from icl.core.files import reading, writing
 
-#: These times sort as text. Older formats wrote whole seconds, which cannot order lines.
-_EXACT_TIME = re.compile(r"[2-8]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}\+00:00")
 #: So many bytes before a position show whether the file is still the one that was read.
 CHECKED_BYTES = 256
 
 
 class LogEntry(NamedTuple):
-    #: Its exact time, or else that of the line above it.
+    #: Its exact time, or else that of the line above it. Times sort as text.
     time: str
     #: The file and line number, for messages.
     place: str
-    line: LogLine
+    event: Event
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,12 @@ def read_log(path: Path, start: Position) -> tuple[list[LogEntry], Position] | N
     entries, time, seen = [], start.latest_time, set()
     for number, text in enumerate(lines, start.line_breaks + 1):
         if text.strip() and text not in seen:
-            line = _parse(text, place := f"{path}, line {number}")
-            if _EXACT_TIME.fullmatch(line.time):
-                time = line.time
+            event = _parse(text, place := f"{path}, line {number}")
+            if is_exact_time(event.time):
+                time = event.time
                 # Merging twice, by git and by command, repeats lines.
                 seen.add(text)
-            entries.append(LogEntry(time, place, line))
+            entries.append(LogEntry(time, place, event))
     entries.sort(key=lambda entry: entry.time)
     if entries and entries[0].time < start.latest_time:
         return None
@@ -73,28 +73,28 @@ def read_log(path: Path, start: Position) -> tuple[list[LogEntry], Position] | N
     return entries, Position(start.offset + end, start.line_breaks + len(lines) - 1, last_bytes, latest)
 
 
-def timed(lines: Sequence[LogLine], after: str = "") -> list[LogLine]:
-    """Gives each line a time that is later than all before it, even if this machine's clock is behind."""
+def timed(events: Sequence[Event], after: str = "") -> list[Event]:
+    """Gives each event a time that is later than all before it, even if this machine's clock is behind."""
     start = datetime.now(UTC)
     with suppress(ValueError):
         start = max(start, datetime.fromisoformat(after) + timedelta(microseconds=1))
-    times = (start + timedelta(microseconds=step) for step in range(len(lines)))
+    times = (start + timedelta(microseconds=step) for step in range(len(events)))
     return [
-        line.model_copy(update={"time": time.isoformat(timespec="microseconds")})
-        for line, time in zip(lines, times, strict=True)
+        event.model_copy(update={"time": time.isoformat(timespec="microseconds")})
+        for event, time in zip(events, times, strict=True)
     ]
 
 
-def as_json(line: LogLine) -> str:
-    return json.dumps(line.model_dump(exclude_defaults=True), ensure_ascii=False)
+def as_json(event: Event) -> str:
+    return json.dumps(event.model_dump(exclude_defaults=True), ensure_ascii=False)
 
 
-def append_log(path: Path, lines: Sequence[LogLine], end: Position) -> None:
-    """Appends the lines, or none of them if the write fails.
+def append_log(path: Path, events: Sequence[Event], end: Position) -> None:
+    """Appends the events, or none of them if the write fails.
 
     The caller holds the lock, and has read to `end`.
     """
-    addition = "".join(as_json(line) + "\n" for line in lines).encode()
+    addition = "".join(as_json(event) + "\n" for event in events).encode()
     if end.offset and not end.last_bytes.endswith(b"\n"):
         addition = b"\n" + addition
     with writing(path), path.open("r+b", buffering=0) as file:
@@ -112,12 +112,12 @@ def append_log(path: Path, lines: Sequence[LogLine], end: Position) -> None:
             raise
 
 
-def _parse(text: str, place: str) -> LogLine:
+def _parse(text: str, place: str) -> Event:
     if advice := merge_advice(text):
         raise IclError(f"{place} is damaged.{advice}")
-    is_class_line = re.match(r'\s*\{\s*"(add_classes|rename_class|describe_class)"', text)
+    is_change = re.match(r'\s*\{\s*"(add_classes|rename_class|describe_class)"', text)
     with validating(place):
-        return ClassLine.model_validate_json(text) if is_class_line else AnswerLine.model_validate_json(text)
+        return (ClassChange if is_change else Answer).model_validate_json(text)
 
 
 def _notify_dropped(path: Path, content: bytes) -> None:

@@ -3,14 +3,13 @@
 from collections import Counter
 from collections.abc import Mapping, Set
 
-from icl.bank.exchange.label_import import PROBLEMS_SHOWN
-from icl.bank.formats import ClassLine, LogLine, RoundRecord
+from icl.bank import migrations
 from icl.bank.log.classes import addition, current_label
+from icl.bank.log.events import Answer
 from icl.bank.log.file import LogEntry, as_json, timed
 from icl.bank.log.state import LabelState
-from icl.bank.rounds import save_round
-from icl.bank.store import BankStore, apply_entries
-from icl.core.errors import IclError, notify
+from icl.bank.store import BankStore
+from icl.core.errors import NAMES_LISTED, IclError, notify
 from icl.core.records import Output
 from icl.tasks.task import Task
 
@@ -21,33 +20,28 @@ def merge_banks(store: BankStore, other: BankStore) -> dict[str, int]:
         _require_copies(store, other)
         ours = store.entries()
         task, labels, holdout = store.task, store.state.labels.copy(), store.state.holdout.copy()
-        # Counted, since an older format can have the same line twice.
-        have = Counter(as_json(entry.line) for entry in ours)
+        # Counted, since a log can have the same line twice.
+        have = Counter(as_json(entry.event) for entry in ours)
         new = []
         for entry in other.entries():
-            have[text := as_json(entry.line)] -= 1
+            have[text := as_json(entry.event)] -= 1
             if have[text] < 0:
                 new.append(entry)
-        lines: list[LogLine] = [*_classes_in_manifest(store, other), *(entry.line for entry in new)]
+        changes = timed(addition(task, migrations.classes_outside_log(other.manifest, task)))
         # Tried first, so that a bank that could not be opened is never written.
-        added = [LogEntry("", str(other.path), line) for line in lines[: len(lines) - len(new)]]
-        apply_entries(
-            LabelState(store.manifest.task), sorted([*added, *ours, *new], key=lambda entry: entry.time)
-        )
+        added = [LogEntry("", other.name, change) for change in changes]
+        together = sorted([*added, *ours, *new], key=lambda entry: entry.time)
+        LabelState(store.manifest.task).apply_entries(together)
 
         known = [record for _, record in store.round_records()]
-        rounds: list[RoundRecord] = [record for _, record in other.round_records() if record not in known]
-        if any(record.time for record in rounds):
-            store.require_newest_format()
+        rounds = [record for _, record in other.round_records() if record not in known]
         # The rounds come first, since they say which examples are held out.
-        for record in rounds:
-            save_round(store, record)
-        store.refresh()
-        store.append(lines)
+        store.add_rounds(rounds)
+        store.append([entry.event for entry in (*added, *new)])
         _report_changes(task, labels, holdout, store.state)
     if other.manifest.pool.digest != store.manifest.pool.digest:
-        notify(f"{other.path} has another pool. This bank keeps its own, and has the other's labelled rows.")
-    return {"answers": sum(not isinstance(line, ClassLine) for line in lines), "rounds": len(rounds)}
+        notify(f"{other.name} has another pool. This bank keeps its own, and has the other's labelled rows.")
+    return {"answers": sum(isinstance(entry.event, Answer) for entry in new), "rounds": len(rounds)}
 
 
 def _report_changes(task: Task, labels: Mapping[str, Output], holdout: Set[str], after: LabelState) -> None:
@@ -77,34 +71,23 @@ def _report_changes(task: Task, labels: Mapping[str, Output], holdout: Set[str],
         if keys:
             notify(
                 f"{len(keys)} examples {what}: "
-                f"{', '.join(after.by_text[key].id for key in keys[:PROBLEMS_SHOWN])}."
+                f"{', '.join(after.by_text[key].id for key in keys[:NAMES_LISTED])}."
             )
 
 
-def _classes_in_manifest(store: BankStore, other: BankStore) -> list[LogLine]:
-    """An older icl-kit wrote new classes to bank.json."""
-    task = store.task
-    missing = [name for name in other.manifest.task.classes if not task.output_type.find_class(name)]
-    return timed(list(map(ClassLine.of, addition(task, missing))))
-
-
 def _require_copies(store: BankStore, other: BankStore) -> None:
-    ours, theirs = store.task, other.task
-    if (ours.inputs, type(ours.output_type), ours.schema) != (
-        theirs.inputs,
-        type(theirs.output_type),
-        theirs.schema,
-    ):
+    ours, theirs = ((task.inputs, type(task.output_type), task.schema) for task in (store.task, other.task))
+    if ours != theirs:
         raise IclError(
-            f"{other.path} has other inputs or another kind of output, so it is no copy of this bank."
+            f"{other.name} has other inputs or another kind of output, so it is no copy of this bank."
         )
     first_classes = store.manifest.task.classes, other.manifest.task.classes
     if all(first_classes) and set(first_classes[0]).isdisjoint(first_classes[1]):
-        raise IclError(f"{other.path} was made with other classes, so it is no copy of this bank.")
+        raise IclError(f"{other.name} was made with other classes, so it is no copy of this bank.")
     for example in other.state.known():
         if store.state.by_id.get(example.id, example).key != example.key:
             raise IclError(
-                f"The id {example.id!r} stands for another text in {other.path}, "
+                f"The id {example.id!r} stands for another text in {other.name}, "
                 "so it is no copy of this bank. "
                 "Export its labels, and read them with `icl label --add-rows`."
             )

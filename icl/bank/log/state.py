@@ -1,11 +1,14 @@
 """The labels and classes that a bank's events add up to."""
 
 from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 
 from icl.bank.log.classes import changed_task, current_label
-from icl.bank.log.events import Answer, Event, HoldOut, Label, Offer, RenameClass, Reopen, Skip
+from icl.bank.log.events import Answer, ClassChange, Event
+from icl.bank.log.file import LogEntry
+from icl.core.errors import located
 from icl.core.records import Demonstration, Example, Output, normalize_name, output_text
 from icl.tasks.task import Task
 
@@ -39,41 +42,34 @@ class Answers:
         return not self.is_settled and any(vote != label for vote in self.votes.values())
 
     def apply(self, answer: Answer) -> None:
-        name = answer.annotator
-        match answer:
-            case Label(label=label, is_ruling=False) if name:
-                self.votes.pop(name, None)
-                self.votes[name] = label
-                self.is_settled &= label == self.label
-                self.skipped_by -= {name, None}
-            case Label(label=label):
-                if answer.is_ruling or self.ruling is not None:
-                    self.ruling = label
-                else:
-                    self.unnamed = label
-                self.is_settled = True
-                self.skipped_by.discard(None)
-            case Skip(withdraws=False):
-                if name not in self.votes and (name or self.label is None):
-                    self.skipped_by.add(name)
-            case Skip():
-                self._withdraw(name)
+        name, label = answer.annotator, answer.label
+        if label is not None and name and not answer.ruling:
+            self.votes.pop(name, None)
+            self.votes[name] = label
+            self.is_settled &= label == self.label
+            self.skipped_by -= {name, None}
+        elif label is not None:
+            if answer.ruling or self.ruling is not None:
+                self.ruling = label
+            else:
+                self.unnamed = label
+            self.is_settled = True
+            self.skipped_by.discard(None)
+        elif answer.skipped and answer.keeps_labels:
+            if name not in self.votes and (name or self.label is None):
                 self.skipped_by.add(name)
-            case Reopen():
-                self._withdraw(name)
+        else:
+            self._withdraw(name)
+            if answer.skipped:
+                self.skipped_by.add(name)
 
     def _withdraw(self, name: str | None) -> None:
         if name:
             self.votes.pop(name, None)
             self.skipped_by.discard(name)
         else:
-            self.votes, self.unnamed, self.ruling, self.is_settled, self.skipped_by = (
-                {},
-                None,
-                None,
-                False,
-                set(),
-            )
+            self.votes, self.skipped_by = {}, set()
+            self.unnamed, self.ruling, self.is_settled = None, None, False
 
 
 class LabelState:
@@ -105,52 +101,71 @@ class LabelState:
         self._spellings: dict[str, str] = {}
         self._suggestions: dict[tuple[str, str | None], Output] = {}
 
-    def apply(self, event: Event) -> None:
-        match event:
-            case Offer(example, annotators):
-                self._offered.append(example)
-                self._remember(example)
-                if annotators:
-                    self._assigned.setdefault(example.key, set()).update(map(self._register, annotators))
-            case HoldOut(example, pool):
-                if pool:
-                    self.holdout_pools.add(pool)
+    def offer(
+        self, examples: Sequence[Example], assigned: Mapping[str, Iterable[str]], *, holdout: bool
+    ) -> None:
+        """Adds a round. `assigned` has the ids for each annotator, and the others are for anyone."""
+        ids_by_name = {name: set(ids) for name, ids in assigned.items()}
+        for example in examples:
+            self._offered.append(example)
+            self._remember(example)
+            if names := {self._register(name) for name, ids in ids_by_name.items() if example.id in ids}:
+                self._assigned.setdefault(example.key, set()).update(names)
+            if holdout:
                 self.holdout.add(example.key)
-            case Label() | Skip() | Reopen():
-                key = event.example.key
-                self._answered[key] = event.example
-                self._remember(event.example)
-                if event.annotator:
-                    self._register(event.annotator)
-                if isinstance(event, Reopen) and not event.annotator and key in self.labels:
-                    self.reopened[key] = self.labels[key]
-                if isinstance(event, Label):
-                    self._note_suggestion(event)
-                self.answers.setdefault(key, Answers()).apply(self._in_current_names(event))
-                self._recount(key)
-            case _:
+
+    def apply_entries(self, entries: Iterable[LogEntry]) -> None:
+        """Raises if a label that still counts for someone does not suit the task."""
+        places = {}
+        for _, place, event in entries:
+            if key := self.apply(event, place):
+                places[key] = place
+        for key, place in places.items():
+            with located(place):
+                for label in self.labels.get(key), *self.answers[key].votes.values():
+                    if label is not None:
+                        self.task.output_type.check_stored(label)
+
+    def apply(self, event: Event, place: str) -> str | None:
+        """Returns the key of the text, if the event gives it a label."""
+        if isinstance(event, ClassChange):
+            with located(place):
                 self.task = changed_task(self.task, event)
-                if isinstance(event, RenameClass):
-                    self._follow_renaming()
+            if event.rename_class:
+                self._follow_renaming()
+            return None
+        example = event.example(self.task, place)
+        key = example.key
+        self._answered[key] = example
+        self._remember(example)
+        if event.holdout:
+            self.holdout.add(key)
+            if event.holdout_pool:
+                self.holdout_pools.add(event.holdout_pool)
+        if event.annotator:
+            self._register(event.annotator)
+        if event.label is not None:
+            self._note_suggestion(key, event)
+        elif not (event.skipped or event.annotator) and key in self.labels:
+            self.reopened[key] = self.labels[key]
+        self.answers.setdefault(key, Answers()).apply(self._in_current_names(event))
+        self._recount(key)
+        return None if event.label is None else key
 
     def effect(self, answer: Answer) -> str:
         """What the answer would change: the name of the field of `Recorded` that counts it."""
         answer = self._in_current_names(answer)
-        before = self.answers.get(answer.example.key, Answers())
-        after = deepcopy(before)
-        after.apply(answer)
-        if isinstance(answer, Label):
-            is_vote = answer.annotator and not answer.is_ruling
-            earlier = before.votes.get(answer.annotator or "") if is_vote else before.label
-            settles = not is_vote and (before.is_conflict or (answer.is_ruling and before.ruling is None))
-            return (
-                "added"
-                if earlier is None
-                else "corrected"
-                if earlier != answer.label or settles
-                else "unchanged"
-            )
-        return "unchanged" if after == before else "skipped" if isinstance(answer, Skip) else "corrected"
+        before = self.answers.get(answer.key, Answers())
+        if answer.label is None:
+            after = deepcopy(before)
+            after.apply(answer)
+            return "unchanged" if after == before else "skipped" if answer.skipped else "corrected"
+        is_vote = answer.annotator and not answer.ruling
+        earlier = before.votes.get(answer.annotator or "") if is_vote else before.label
+        if earlier is None:
+            return "added"
+        settles = not is_vote and (before.is_conflict or (answer.ruling and before.ruling is None))
+        return "corrected" if earlier != answer.label or settles else "unchanged"
 
     @property
     def annotators(self) -> list[str]:
@@ -170,9 +185,9 @@ class LabelState:
         """Ann and ann are one person, who keeps the name that came first."""
         return self._spellings.get(normalize_name(annotator), annotator)
 
-    def is_open(self, example: Example) -> bool:
-        """Whether it is neither labelled nor skipped."""
-        return example.key not in self.labels and example.key not in self.skipped
+    def is_open(self, key: str) -> bool:
+        """Whether the text is neither labelled nor skipped."""
+        return key not in self.labels and key not in self.skipped
 
     def assigned_to(self, example: Example) -> set[str]:
         """The annotators to whom a round gave it."""
@@ -199,7 +214,7 @@ class LabelState:
 
     def pending(self, *, with_holdout: bool = True) -> list[Example]:
         """Returns the `known` examples that are neither labelled nor skipped. Each text comes once."""
-        by_text = {example.key: example for example in self.known() if self.is_open(example)}
+        by_text = {example.key: example for example in self.known() if self.is_open(example.key)}
         return [example for key, example in by_text.items() if with_holdout or key not in self.holdout]
 
     def pending_for(self, annotator: str) -> list[Example]:
@@ -211,16 +226,16 @@ class LabelState:
         answers, assigned = self.answers.get(example.key) or Answers(), self._assigned.get(example.key)
         if name in answers.votes or answers.skipped_by & {name, None} or answers.is_settled:
             return False
-        return name in assigned if assigned else self.is_open(example)
+        return name in assigned if assigned else self.is_open(example.key)
 
-    def _note_suggestion(self, label: Label) -> None:
+    def _note_suggestion(self, key: str, answer: Answer) -> None:
         """A suggestion that was seen still counts when the answer is changed."""
-        answer = label.example.key, label.annotator
-        if label.suggestion is not None:
-            self._suggestions[answer] = label.suggestion
-        if answer in self._suggestions:
-            suggestion = current_label(self.task, self._suggestions[answer])
-            self.took_suggestion[answer] = suggestion == current_label(self.task, label.label)
+        seen_by = key, answer.annotator
+        if answer.suggestion is not None:
+            self._suggestions[seen_by] = answer.suggestion
+        if seen_by in self._suggestions:
+            suggestion = current_label(self.task, self._suggestions[seen_by])
+            self.took_suggestion[seen_by] = suggestion == current_label(self.task, answer.label)
 
     def _remember(self, example: Example) -> None:
         self.by_id[example.id] = example
@@ -232,13 +247,7 @@ class LabelState:
     def _in_current_names(self, answer: Answer) -> Answer:
         """Another copy of the bank may have spelt a name otherwise, or not have known of a renaming."""
         name = answer.annotator and self.spelling(answer.annotator)
-        if isinstance(answer, Label):
-            return Label(answer.example, current_label(self.task, answer.label), name, answer.is_ruling)
-        return (
-            Skip(answer.example, name, answer.withdraws)
-            if isinstance(answer, Skip)
-            else Reopen(answer.example, name)
-        )
+        return answer.model_copy(update={"annotator": name, "label": current_label(self.task, answer.label)})
 
     def _recount(self, key: str) -> None:
         answers = self.answers[key]
@@ -247,11 +256,8 @@ class LabelState:
         else:
             self.labels[key] = label
         skipped_by = answers.skipped_by
-        if (
-            label is None
-            and skipped_by
-            and (None in skipped_by or self._assigned.get(key, set()) <= skipped_by)
-        ):
+        all_skipped = None in skipped_by or self._assigned.get(key, set()) <= skipped_by
+        if label is None and skipped_by and all_skipped:
             self.skipped.add(key)
         else:
             self.skipped.discard(key)

@@ -1,16 +1,16 @@
 """Reads answers from a table: our sheet, a DataFrame, or the flat export of an annotation tool."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 from icl.bank.exchange.sheets import ANNOTATOR, HOLDOUT, ICL_ID, extra_column, form_columns
-from icl.bank.exchange.submission import Submission
-from icl.bank.formats import PoolRecord
+from icl.bank.exchange.submission import ReadOptions, Submission
 from icl.core.errors import IclError, notify
 from icl.core.records import normalize_name
 from icl.data.annotation_tools import OWN_ID_MARKERS, TICKED, VERDICT, is_rejected
 from icl.data.numbers import parse_truth, without_decimals
-from icl.data.objects import is_data_frame
+from icl.data.objects import is_data_frame, is_instance
 from icl.data.rows import Row
 from icl.data.spreadsheet import from_spreadsheet_text
 from icl.data.tables import Source, is_path, is_spreadsheet, read_rows, source_name
@@ -20,10 +20,13 @@ from icl.tasks.task import Task
 _PRODIGY_ANNOTATOR = "_annotator_id"
 
 
-def read_label_table(
-    source: Source, task: Task, pool: PoolRecord, label_column: str | None = None, *, add_rows: bool = False
-) -> list[Submission]:
+def read_table(source: Source, options: ReadOptions) -> list[Submission]:
     """Reads an answer from each row that has a label."""
+    task, pool, label_column, add_rows = options
+    if is_instance(source, "pandas", "Series"):
+        source = _series_as_frame(source, pool.id_column)
+    elif is_instance(source, "pandas", "DataFrame"):
+        _require_texts_kept(source, task)
     name = source_name(source) if is_path(source) else f"The {source_name(source)}"
     id_columns = [ICL_ID, *(["id", pool.id_column] if is_path(source) else [pool.id_column, "id"])]
     label_columns = [label_column] if label_column else ["label", pool.label_column, task.output, TICKED]
@@ -54,13 +57,10 @@ def read_label_table(
             "--label-column names another column of labels."
         )
 
-    reader = _RowReader(source, task, pool, id_column, labels_from)
-    submissions = [submission for row in rows if (submission := reader.read(row))]
+    submissions = _read_answers(rows, source, options, id_column or "", labels_from or "")
     if {"output", "status", "probability"} <= set(present) - {task.output}:
         submissions = _from_predictions(submissions, rows, name, is_output=labels_from == "output")
     _refuse_unclear_numbers(submissions, task)
-    if reader.rejected:
-        notify(f"{reader.rejected} rows have reject or ignore in the column {VERDICT!r}, and so no label.")
     if not submissions:
         advice = f" It has nothing under the name `{labels_from or 'label'}`. Was it filled in, and saved?"
         notify(f"{name} has no label in any row.{advice if is_path(source) else ''}")
@@ -73,6 +73,70 @@ def read_label_table(
             if column not in present:
                 raise IclError(f"{name} has no column {column!r}. Each field needs one, even if it is empty.")
     return submissions
+
+
+def _read_answers(
+    rows: Sequence[Row], source: Source, options: ReadOptions, id_column: str, label_column: str
+) -> list[Submission]:
+    task, keep, columns = options.task, options.pool.keep, form_columns(options.task)
+    annotator_column, holdout_column = extra_column(ANNOTATOR, task), extra_column(HOLDOUT, task)
+    is_file, has_guards = is_path(source), is_spreadsheet(source)
+    text = from_spreadsheet_text if has_guards else str
+    submissions, rejected = [], 0
+    for _, place, cells, _ in rows:
+        cell = cells.get(label_column, "")
+        form = {field: text(cells[column]) for field, column in columns.items() if cells.get(column)}
+        if not (cell or form) or task.output_type.is_unlabelled(cell):
+            continue
+        if VERDICT not in (*task.inputs, *columns.values()) and is_rejected(cells, label_column):
+            rejected += 1
+            continue
+        fields = {name: cells[name] for name in task.inputs} if cells.keys() >= set(task.inputs) else {}
+        # doccano writes a class as a list.
+        is_listed = task.output_type.has_classes and cell.startswith('["')
+        is_export = is_listed or any(name in cells and name not in keep for name in OWN_ID_MARKERS)
+        annotator = text(cells.get(annotator_column) or cells.get(_PRODIGY_ANNOTATOR, ""))
+        submissions.append(
+            Submission(
+                place,
+                cells.get(id_column, ""),
+                task.normalize_inputs(fields, place) if fields and not has_guards else fields,
+                cell if task.output_type.find_class(cell) else text(cell),
+                skipped=task.output_type.is_skip(cell),
+                # With ids, a DataFrame may well be a sheet that pandas has read, and turned 007 into 7.
+                exact=not (is_file or id_column),
+                form=form,
+                goes_by_text=is_file and (not id_column or (is_export and id_column != ICL_ID)),
+                # pandas writes a column of numbers with decimals if it has gaps.
+                annotator=without_decimals(annotator) or None,
+                holdout=bool(parse_truth(cells.get(holdout_column, ""))),
+                kept={name: text(cells[name]) for name in keep if name in cells},
+            )
+        )
+    if rejected:
+        notify(f"{rejected} rows have reject or ignore in the column {VERDICT!r}, and so no label.")
+    return submissions
+
+
+def _series_as_frame(labels: Any, id_column: str | None) -> Any:
+    # An index of row numbers could be taken for ids, and would put each label on the wrong text.
+    if labels.index.name not in ("id", id_column):
+        raise IclError(
+            "A Series does not say which example each label is for, unless its index is named `id`. "
+            "Pass the whole DataFrame, with its ids or texts."
+        )
+    return labels.rename("label").to_frame()
+
+
+def _require_texts_kept(frame: Any, task: Task) -> None:
+    """pandas reads 01234 as 1234.0, which would be stored as the text of a field."""
+    for field, column in form_columns(task).items():
+        if column in frame and frame[column].dtype.kind in "iuf" and frame[column].notna().any():
+            is_text = task.output_type.read_form({field: "0.5"})[field] == "0.5"
+            if is_text and not task.output_type.form_fields[field]:
+                raise IclError(
+                    f"The column {column!r} holds numbers, and its field is text. Read it with dtype=str."
+                )
 
 
 def _is_header(row: Row) -> bool:
@@ -147,60 +211,3 @@ def _names_class(cell: str, task: Task) -> bool:
         return bool(cell and task.output_type.read_annotation(cell, task.placeholder))
     except IclError:
         return False
-
-
-class _RowReader:
-    def __init__(
-        self, source: Source, task: Task, pool: PoolRecord, id_column: str | None, label_column: str | None
-    ) -> None:
-        self._task, self._keep = task, pool.keep
-        self._id_column, self._label_column = id_column or "", label_column or ""
-        self._is_file, self._has_guards = is_path(source), is_spreadsheet(source)
-        self._form_columns = form_columns(task)
-        self._annotator_column = extra_column(ANNOTATOR, task)
-        self._holdout_column = extra_column(HOLDOUT, task)
-        self.rejected = 0
-
-    def read(self, row: Row) -> Submission | None:
-        task, cells = self._task, row.cells
-        cell = cells.get(self._label_column, "")
-        form = {
-            field: self._text(cells[column])
-            for field, column in self._form_columns.items()
-            if cells.get(column)
-        }
-        if not (cell or form) or task.output_type.is_unlabelled(cell):
-            return None
-        if VERDICT not in (*task.inputs, *self._form_columns.values()) and is_rejected(
-            cells, self._label_column
-        ):
-            self.rejected += 1
-            return None
-        fields = {name: cells[name] for name in task.inputs} if cells.keys() >= set(task.inputs) else {}
-        return Submission(
-            row.place,
-            cells.get(self._id_column, ""),
-            task.normalize_inputs(fields, row.place) if fields and not self._has_guards else fields,
-            cell if task.output_type.find_class(cell) else self._text(cell),
-            skipped=task.output_type.is_skip(cell),
-            # With ids, a DataFrame may well be a sheet that pandas has read, and turned 007 into 7.
-            exact=not (self._is_file or self._id_column),
-            form=form,
-            goes_by_text=self._is_file and self._has_no_id_of_ours(cells, cell),
-            # pandas writes a column of numbers with decimals if it has gaps.
-            annotator=without_decimals(
-                self._text(cells.get(self._annotator_column) or cells.get(_PRODIGY_ANNOTATOR, ""))
-            )
-            or None,
-            holdout=bool(parse_truth(cells.get(self._holdout_column, ""))),
-            kept={name: self._text(cells[name]) for name in self._keep if name in cells},
-        )
-
-    def _has_no_id_of_ours(self, cells: Mapping[str, str], label: str) -> bool:
-        # doccano writes a class as a list.
-        is_listed = self._task.output_type.has_classes and label.startswith('["')
-        is_export = is_listed or any(name in cells and name not in self._keep for name in OWN_ID_MARKERS)
-        return not self._id_column or (is_export and self._id_column != ICL_ID)
-
-    def _text(self, cell: str) -> str:
-        return from_spreadsheet_text(cell) if self._has_guards else cell

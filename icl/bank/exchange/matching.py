@@ -4,11 +4,12 @@ An answer goes by its id, and the text beside it is the check that the id still 
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from difflib import SequenceMatcher
 
 from icl.bank.exchange.pool_import import content_id
 from icl.bank.exchange.submission import Submission
+from icl.bank.store import BankStore
 from icl.core.errors import IclError, notify
 from icl.core.records import Example, normalize_text
 from icl.data.numbers import is_same_number, parse_number
@@ -25,14 +26,13 @@ _TO_ADD_ROWS = "To add such rows, use --add-rows (in Python, add_rows=True)."
 class ExampleMatcher:
     """Matches submitted answers to examples, and notes each repair that this took.
 
-    `known` are the examples that the bank has offered or has answers for. They take priority over the `pool`,
-    which is the texts that it picks from. With `add_rows`, any other text becomes a new example.
+    The examples that the bank has offered or has answers for take priority over its pool. With `add_rows`,
+    any other text becomes a new example.
     """
 
-    def __init__(
-        self, known: Sequence[Example], pool: Sequence[Example], ids: Iterable[str], *, add_rows: bool
-    ) -> None:
-        """`ids` are those of all the answers."""
+    def __init__(self, store: BankStore, submissions: Sequence[Submission], *, add_rows: bool) -> None:
+        ids = {spelling for one in submissions for spelling in (one.id, from_spreadsheet_text(one.id))}
+        known, pool = _candidates(store, submissions, ids)
         self._by_id = {example.id: example for example in (*pool, *known)}
         self._add_rows = add_rows
         self._knows_no_id = self._by_id.keys().isdisjoint(ids)
@@ -56,10 +56,7 @@ class ExampleMatcher:
         if submission.exact and not submission.id and as_written.text.strip():
             return self.by_text.get(as_written.key) or self._new_example(as_written, submission)
 
-        # Our sheets guard cells against formulas with an apostrophe, which may or may not have survived.
-        unguarded = Example(
-            "", {name: from_spreadsheet_text(text) for name, text in as_written.fields.items()}
-        )
+        unguarded = _unguarded(as_written.fields)
         text_keys = [as_written.key, unguarded.key] if as_written.fields else []
         with_id = self._by_id.get(submission.id) or self._by_id.get(from_spreadsheet_text(submission.id))
         with_text = next((self.by_text[key] for key in text_keys if key in self.by_text), None)
@@ -151,6 +148,34 @@ class ExampleMatcher:
 
     def _note(self, repair: str, place: str) -> None:
         self._repairs.setdefault(repair, []).append(place)
+
+
+def _candidates(
+    store: BankStore, submissions: Sequence[Submission], ids: set[str]
+) -> tuple[list[Example], list[Example]]:
+    """The bank's examples, and those of the pool, that the answers could be for."""
+    state = store.state
+    texts = {form.key for one in submissions for form in (Example("", one.fields), _unguarded(one.fields))}
+    # A single answer from a call takes no longer in a large bank.
+    if len(submissions) <= 1 and all(one.exact for one in submissions):
+        found = (*map(state.by_id.get, ids), *map(state.by_text.get, texts))
+        known = [example for example in found if example]
+    else:
+        known = state.known()
+    if at_hand := [one.example for one in submissions if one.example]:
+        return known, at_hand
+    all_are_known = all(
+        one.id in state.by_id
+        and not one.goes_by_text
+        and (one.exact or state.by_id[one.id].key == Example("", one.fields).key or not one.fields)
+        for one in submissions
+    )
+    return known, [] if all_are_known else store.pool_files().find_examples(store.task, ids, texts)
+
+
+def _unguarded(fields: Mapping[str, str]) -> Example:
+    """Our sheets guard cells against formulas with an apostrophe, which may or may not have survived."""
+    return Example("", {name: from_spreadsheet_text(text) for name, text in fields.items()})
 
 
 def _spreadsheet_could_turn(original: str, saved: str) -> bool:
