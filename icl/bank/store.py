@@ -11,6 +11,7 @@ from pathlib import Path
 
 from icl.bank import folder, migrations
 from icl.bank.exchange.sheets import annotator_sheets, answer_columns, write_sheet
+from icl.bank.exchange.submission import as_text
 from icl.bank.formats import (
     SHOWN_FILE,
     Manifest,
@@ -136,7 +137,7 @@ class BankStore:
     def reopen(self, example_id: str, annotator: str | None) -> Recorded:
         """Takes the lock itself."""
         with self.locked():
-            if (example := self.state.by_id.get(example_id)) is None:
+            if (example := self.state.by_id.get(as_text(example_id))) is None:
                 raise IclError(f"The bank has no answer for the id {example_id!r}.")
             return self.record([Answer.about(example, annotator=annotator)])
 
