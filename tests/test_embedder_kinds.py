@@ -1,5 +1,6 @@
 """The embedders `onnx:` and `openai:`, and a user's own vectors."""
 
+import hashlib
 import json
 import shutil
 import subprocess
@@ -13,12 +14,13 @@ import pandas as pd
 import pytest
 from bank_helpers import GOLD, label_pending, make_bank
 from helpers import MINILM, ONNX_MINILM, support_rows
-from huggingface_hub import hf_hub_download
+from huggingface_hub import constants, hf_hub_download
 from toy_parts import WordHash
 
 import icl
 from icl.embedding.embedder import Embedder
 from icl.embedding.encoders import find_encoder
+from icl.embedding.saving import load_embedder, save_embedder
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 TEXTS = list(GOLD)[:120]
@@ -87,6 +89,67 @@ def test_a_bank_moves_to_onnx_and_then_predicts_the_same_without_torch(tmp_path)
     assert {"torch", "transformers", "sklearn", "onnxruntime"} & set(loaded) == {"onnxruntime"}
 
 
+class Hub(BaseHTTPRequestHandler):
+    """Has one model. A number in place of a file's content is its status. Like a mirror's, a 404 is plain."""
+
+    def log_message(self, *_):
+        pass
+
+    def do_HEAD(self):
+        self.server.requests += 1
+        content = self.server.files.get(self.path.split("/", 5)[-1], 404)
+        body = json.dumps(content).encode()
+        self.send_response(content if isinstance(content, int) else 200)
+        if not isinstance(content, int):
+            self.send_header("X-Repo-Commit", "a" * 40)
+            self.send_header("ETag", hashlib.sha1(body).hexdigest())
+            self.send_header("Content-Length", len(body))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    do_GET = do_HEAD
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch, empty_cache):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.requests = 0
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setattr(
+            constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}"
+        )
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+        yield server
+        server.shutdown()
+
+
+def test_a_request_that_the_hub_refuses_is_not_an_absent_file(hub):
+    hub.files = {
+        "config.json": {},
+        "sentence_bert_config.json": 403,
+        "config_sentence_transformers.json": 403,
+    }
+    with pytest.raises(icl.IclError, match=r"sentence_bert_config\.json of a/b cannot be fetched: .*403"):
+        _ = find_encoder("a/b").window
+    with pytest.raises(icl.IclError, match="HF_HUB_OFFLINE"):
+        find_encoder("a/b").usual_prompt()
+    hub.files = {"config.json": {}, "sentence_bert_config.json": {"max_seq_length": 256}}
+    source = find_encoder("a/b")
+    assert (source.window, source.usual_prompt()) == (256, "")
+    # What it has and lacks is now known without it.
+    hub.requests = 0
+    source = find_encoder("a/b", source.revision)
+    assert (source.window, source.usual_prompt(), hub.requests) == (256, "", 0)
+
+
+def test_a_static_embedder_is_found_by_its_id(hub):
+    hub.files = {"modules.json": [{"type": "sentence_transformers.models.StaticEmbedding", "path": "0"}]}
+    source = find_encoder("a/b")
+    assert (source.revision, source.window) == ("a" * 40, None)
+
+
 class Embeddings(BaseHTTPRequestHandler):
     """Gives its vectors in reverse. Its second request is refused, and its third reply lacks a vector."""
 
@@ -139,6 +202,16 @@ def test_a_server_that_swaps_its_model_is_noticed_with_or_without_the_cache(tmp_
         patch.setenv("ICL_CACHE", str(tmp_path / "empty"))
         with pytest.raises(icl.IclError, match="does not give the vectors"):
             icl.Bank.open(bank.path).predictor()
+
+
+def test_a_saved_model_asks_the_server_again_and_notices_another_model(tmp_path, embedding_server):
+    record = save_embedder(Embedder("openai:mock"), folder := tmp_path / "saved")
+    assert load_embedder(record, folder).embed(TEXTS[:3]) == pytest.approx(WordHash().encode(TEXTS[:3]))
+    embedding_server.sign = -1
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ICL_CACHE", str(tmp_path / "empty"))
+        with pytest.raises(icl.IclError, match="does not give the vectors"):
+            load_embedder(record, folder)
 
 
 @pytest.mark.slow

@@ -126,9 +126,12 @@ def test_an_onnx_model_is_cut_lowered_and_copied_with_its_weights(build, tmp_pat
     (tmp_path / "model" / "sentence_bert_config.json").write_text('{"do_lower_case": true}')
     texts = [text for text in TEXTS if "<mask>" not in text]
     wanted = pytest.approx(model.encode([text.lower() for text in texts]), abs=1e-5)
+    # As in the hub's cache, the weights are a link into another folder.
+    weights = tmp_path / "model" / "onnx" / "model.onnx.data"
+    weights.symlink_to(weights.rename(tmp_path / "blob"))
     assert Embedder(spec).embed(texts) == wanted
     loaded = moved(Embedder(spec), tmp_path / "first")
-    (tmp_path / "model" / "onnx" / "model.onnx.data").unlink()
+    weights.unlink()
     with pytest.raises(icl.IclError, match=r"needs its weights, model\.onnx\.data"):
         Embedder(spec).embed(["a"])
     again = moved(pickle.loads(pickle.dumps(loaded)), tmp_path / "second")

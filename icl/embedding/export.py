@@ -10,7 +10,7 @@ from sentence_transformers.sentence_transformer.modules import StaticEmbedding
 
 from icl.core.errors import IclError
 from icl.core.onnx_export import export_onnx
-from icl.embedding.onnx_encoder import TOKENIZER_FILE, Recipe
+from icl.embedding.onnx_encoder import MODEL_FILE, TOKENIZER_FILE, Recipe
 
 
 class _Layers(torch.nn.Module):
@@ -49,7 +49,7 @@ def export_model(model: Any, prompt: str, pools_prompt: bool, folder: Path) -> R
     mask[0, -1] = 0
     example = {"input_ids": torch.zeros_like(mask), "attention_mask": mask}
     axes = {name: {0: "texts", 1: "tokens"} for name in example}
-    export_onnx(_Layers(model, prompt_length), example, axes, folder / "model.onnx")
+    export_onnx(_Layers(model, prompt_length), example, axes, folder / MODEL_FILE)
     return Recipe(
         pooling="built-in", normalize=False, window=window, truncate_dim=model.truncate_dim, prefix=prefix
     )

@@ -3,10 +3,12 @@
 import mmap
 import os
 import re
+import shutil
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 import numpy as np
@@ -14,7 +16,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from icl.core.checkpoints import checkpoint_revision, require_unchanged
 from icl.core.errors import IclError, first_line, located, validating
-from icl.core.files import reading
+from icl.core.files import reading, writing
 from icl.core.hashing import digest
 from icl.core.onnx_export import onnx_session
 from icl.core.tokenization import FastTokenizer
@@ -22,9 +24,9 @@ from icl.embedding.encoder_source import Encoder, EncoderSource
 from icl.embedding.geometry import Vectors, l2_normalize
 from icl.embedding.model_files import MAX_TOKEN_CHARACTERS, ModelFiles
 
+MODEL_FILE, TOKENIZER_FILE = "model.onnx", "tokenizer.json"
 #: Never a quantised one, whose vector for a text depends on the rest of the batch.
-MODEL_FILES = "onnx/model.onnx", "model.onnx"
-TOKENIZER_FILE = "tokenizer.json"
+MODEL_FILES = f"onnx/{MODEL_FILE}", MODEL_FILE
 #: A batch has at most so many tokens, and this share of them is at most padding.
 BATCH_TOKENS = 512
 PADDING_SHARE = 0.05
@@ -82,7 +84,7 @@ class OnnxSource(EncoderSource):
             raise IclError(
                 f"The embedder {self.name} needs {TOKENIZER_FILE}, and {' or '.join(MODEL_FILES)}."
             )
-        files = {model.name: model, TOKENIZER_FILE: tokenizer}
+        files = {MODEL_FILE: model, TOKENIZER_FILE: tokenizer}
         for name in _weights_files(model):
             is_beside = not (Path(name).anchor or ".." in Path(name).parts)
             path = is_beside and self.find_file(str(PurePosixPath(filename).parent / name))
@@ -91,10 +93,21 @@ class OnnxSource(EncoderSource):
             files[name] = path
         return files
 
+    def copy_to(self, folder: Path) -> None:
+        for name, path in self.files().items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, folder / name)
+
     def load(self) -> Encoder:
         files = self.files()
+        model, tokenizer = files.pop(MODEL_FILE), files.pop(TOKENIZER_FILE)
         with located(f"The embedder {self.name} cannot be used"):
-            return _OnnxEncoder(files["model.onnx"], files[TOKENIZER_FILE], self.recipe)
+            if all(path.resolve().is_relative_to(model.resolve().parent) for path in files.values()):
+                return _OnnxEncoder(model, tokenizer, self.recipe)
+            # onnxruntime follows no link out of the model's folder, and the hub's cache has such links.
+            with TemporaryDirectory(ignore_cleanup_errors=True) as folder, writing(Path(folder)):
+                self.copy_to(Path(folder))
+                return _OnnxEncoder(Path(folder, MODEL_FILE), tokenizer, self.recipe)
 
 
 class OnnxModel(OnnxSource):

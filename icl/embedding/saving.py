@@ -76,9 +76,7 @@ def save_embedder(embedder: Embedder, folder: Path) -> EmbedderRecord:
     record = source.record if isinstance(source, _StoredModel) else _without_paths(record_of(embedder))
     with _filling(folder), located(f"The embedder {record.name} cannot be saved"):
         if isinstance(source, OnnxSource):
-            for name, path in source.files().items():
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, folder / name)
+            source.copy_to(folder)
             _describe_stored(embedder, record, folder, source.recipe, EXPORT_TOLERANCE)
         elif source.is_sentence_transformer:
             _export_or_reuse(embedder, record, folder)
