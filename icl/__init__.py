@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from icl.eval.report.results import Results as Results
     from icl.eval.report.writing import report as report
     from icl.eval.runner import run as run
+    from icl.integrations.sklearn import Classifier as Classifier
     from icl.learners.fewshot import FewShot as FewShot
     from icl.learners.learner import Learner as Learner
     from icl.learners.predictor import Predictor as Predictor
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "Bank": "bank.bank",
     "ChoiceScore": "core.records",
+    "Classifier": "integrations.sklearn",
     "Conflict": "bank.records",
     "Demonstration": "core.records",
     "Engine": "engines.engine",

@@ -12,13 +12,13 @@ from bank_helpers import CLASSES, GOLD, label_pending, make_bank, write_table
 from helpers import all_rows, labelled_set, support_rows
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from icl.learners.wrappers import adjusted, matching_weights
 from sklearn.metrics.pairwise import cosine_similarity
 
 import icl
 from icl.learners.embedding import NearestNeighbours
 from icl.learners.inference_options import ALL_OFF, InferenceOptions
 from icl.learners.predictor import predict_argmax
-from icl.learners.wrappers import adjusted, matching_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 

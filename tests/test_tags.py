@@ -7,13 +7,13 @@ import pandas as pd
 import pytest
 from bank_helpers import write_table
 from helpers import all_rows, read_csv
+from icl.learners.tags.predictor import best_threshold
 from sklearn.metrics import f1_score, precision_recall_fscore_support
 from toy_parts import WordHash
 from typer.testing import CliRunner
 
 import icl
 from icl.cli.main import app
-from icl.learners.tags.predictor import best_threshold
 from icl.prompts.parsing import parse_reply
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")

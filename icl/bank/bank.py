@@ -2,30 +2,28 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Self
 
 from icl.bank.creation import bank_task, create_bank, extend_pool, replace_pool
-from icl.bank.defaults import default_method, default_model
+from icl.bank.defaults import default_method
 from icl.bank.exchange import export, importer
 from icl.bank.exchange.pool_import import checked_keep, import_pool
 from icl.bank.exchange.submission import Submission, as_text, by_id
+from icl.bank.fitting import fit_to_bank, forecast_predictions, recorded_spending
 from icl.bank.folder import require_unused
 from icl.bank.loaded import LoadedBank
 from icl.bank.log.classes import describing, renaming, require_class
 from icl.bank.log.events import Answer
 from icl.bank.log.merging import merge_banks
-from icl.bank.predicting import noting_holdout, prediction_rows, read_queries
+from icl.bank.predicting import prediction_rows, read_queries
 from icl.bank.prompter import Prompter
 from icl.bank.quality.annotators import checked_name, checked_team, conflicts
 from icl.bank.quality.plot_pool import plot_pool
 from icl.bank.quality.status import Status, bank_status
-from icl.bank.query_checks import QueryMonitor
 from icl.bank.records import Conflict, Recorded, Round
 from icl.bank.rounds import HOLDOUT, HoldoutSelector, RoundRequest, load_selecting_learner, run_round
-from icl.bank.spending import billed_predictor, forecast_predictions, recorded_spending, require_cap_holds
 from icl.bank.store import BankStore
 from icl.bank.stored_pool import StoredPool
 from icl.core.errors import IclError, notify
@@ -33,16 +31,18 @@ from icl.core.files import user_path, with_encoding
 from icl.core.notebook import RecordList, html_table
 from icl.core.records import Demonstration, Example, Output
 from icl.core.registry import name_of
+from icl.core.spending import billed_to
 from icl.core.values import is_integer, plain_numbers
 from icl.data.tables import Source, is_path
 from icl.embedding.embedder import Embedder
 from icl.embedding.encoders import DEFAULT_EMBEDDER, EncoderSpec
 from icl.learners.abstention import precision_target
+from icl.learners.billing import require_cap_holds
 from icl.learners.inference_options import InferenceOptions
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.learner import has_enough_classes
-from icl.learners.model_loading import ModelSource, load_learner
-from icl.learners.predictor import Predictor
+from icl.learners.model_loading import ModelSource, default_model
+from icl.learners.validated import ValidatedPredictor
 from icl.retrieval.registry import DEFAULT_RETRIEVER, RetrieverSpec
 from icl.selection.registry import load_selector
 from icl.selection.selector import Selector
@@ -283,7 +283,7 @@ class Bank:
             annotators=checked_team(annotators, share),
             overlap=share,
         )
-        with (store := self._store).locked("select"), recorded_spending(store, max_cost):
+        with (store := self._store).locked("select"), billed_to(recorded_spending(store, max_cost)):
             learner = load_selecting_learner(store, request)
             require_cap_holds(learner)
             embedder = self._loaded.embedder.on_ray(ray)
@@ -575,10 +575,8 @@ class Bank:
             notify("There is no estimate without a labelled hold-out. Draw one with `icl select --holdout`.")
         if not model and self.task.output_type.has_labels and has_enough_classes(self.task):
             model = default_model(self.task)
-        with recorded_spending(self._store, max_cost):
-            learner = load_learner(model, **settings) if model and has_holdout else None
-            require_cap_holds(learner)
-            return bank_status(self._store, self._loaded.stored_pool(), name_of(model), learner)
+        scored = model if has_holdout else None
+        return bank_status(self._store, self._loaded.stored_pool(), scored, settings, max_cost)
 
     def picture(self, path: str | Path | None = None) -> Path | None:
         """Plots the pool on its first two principal components, with the picks marked.
@@ -610,7 +608,7 @@ class Bank:
         confidence: float | None = None,
         max_cost: float | None = None,
         **settings: Any,
-    ) -> Predictor:
+    ) -> ValidatedPredictor:
         """Fits a model to the labels as they are now.
 
         Args:
@@ -623,7 +621,7 @@ class Bank:
             **settings: The settings of that spec.
 
         Returns:
-            An `icl.Predictor`. Later labels do not change it.
+            An `icl.Predictor`. Later labels do not change it. Its `save` writes it to a folder.
 
         Raises:
             IclError: If the model cannot be loaded, or cannot do the task.
@@ -633,14 +631,9 @@ class Bank:
             >>> predictor.predict(["I cannot log in"])[0].output
             'login'
         """
-        model = default_model(self.task) if model is None else model
         target = precision_target(precision, confidence)
         labelled = self._loaded.labelled_set()
-        predictor = billed_predictor(self._store, labelled, model, settings, max_cost, target)
-        # A user's learner may give any object.
-        with suppress(AttributeError):
-            predictor.query_monitor = QueryMonitor(self._loaded.serving_pool())
-        return predictor
+        return fit_to_bank(self._store, labelled, model, settings, max_cost).with_precision(target)
 
     def predict_rows(
         self,
@@ -683,9 +676,7 @@ class Bank:
         predictor = self.predictor(
             model, precision=precision, confidence=confidence, max_cost=max_cost, **settings
         )
-        with_guess = precision is not None
-        queries = noting_holdout(queries, self._store.state.labelled(holdout=True))
-        return prediction_rows(predictor, queries, with_prompt=show_prompt, with_guess=with_guess)
+        return prediction_rows(predictor, queries, with_prompt=show_prompt)
 
     def forecast(
         self,
@@ -724,7 +715,6 @@ class Bank:
             1
         """
         queries = self._read_queries(source, encoding)
-        model = default_model(self.task) if model is None else model
         if precision_target(precision, confidence):
             queries = chain((example for example, _ in self._store.state.answered_holdout()), queries)
         return forecast_predictions(self._loaded.labelled_set(), model, settings, queries)
@@ -789,17 +779,18 @@ class Bank:
         return [retriever.prompt_order(list(islice(ranking, k))) for ranking in rankings]
 
     def export(self, path: str | Path, format: str, *, holdout: bool = False, k: int | None = None) -> int:
-        """Writes the labels or the pool's graph to a file. This is `icl export`.
+        """Writes the model, the labels or the pool's graph. This is `icl export`.
 
         Args:
-            path: The file to write.
-            format: "jsonl", "csv" or "parquet" for the demonstrations; "label-studio" for the pending and
-                labelled examples as tasks; "graphml" for the vote graph.
+            path: The file to write, or for "model" the folder.
+            format: "model" for what `predictor().save(path)` writes; "jsonl", "csv" or "parquet" for the
+                demonstrations; "label-studio" for the pending and labelled examples as tasks; "graphml" for
+                the vote graph.
             holdout: Whether to write the hold-out in place of the demonstrations.
             k: For "graphml", the number of edges from each text.
 
         Returns:
-            The number of rows, tasks or nodes.
+            The number of rows, tasks or nodes, or of the labels that the model was fitted to.
 
         Raises:
             IclError: If the arguments do not go together, or the file is one that the bank needs.
@@ -811,6 +802,9 @@ class Bank:
         """
         target = user_path(path)
         export.check_export(self._store, target, format, only_holdout=holdout, k=k)
+        if format == "model":
+            (predictor := self.predictor()).save(target)
+            return predictor.provenance.labels
         if format == "graphml":
             return export.write_graphml(self._store.state, self._loaded.stored_pool(), k, target)
         return export.write_labels(self._store, target, format, only_holdout=holdout)
@@ -868,7 +862,8 @@ class Bank:
 
     def _read_queries(self, source: Source, encoding: str | None) -> Iterator[Example]:
         source = with_encoding(source, encoding)
-        return read_queries(source, self.task, self._store.manifest.pool)
+        pool = self._store.manifest.pool
+        return read_queries(source, self.task, pool.id_column, pool.keep)
 
     def labelled_set(self) -> LabelledSet:
         """Gives the task, pool and demonstrations that a learner's `fit` needs. It is not public."""

@@ -18,16 +18,9 @@ from icl.data.tables import Source
 from icl.embedding.embedder import Embedder
 from icl.embedding.embedder_checks import notify_if_unsuited
 from icl.embedding.pool import TextPool
-from icl.learners.inference_options import ALL_OFF, DEFAULT_BLEND, InferenceOptions
+from icl.learners.inference_options import default_options
 from icl.tasks.loading import TaskSource, load_task, read_schema
 from icl.tasks.task import Task
-
-#: The defaults of a new bank with classes. They have not been measured on other tasks, which go without.
-OPTIONS_FOR_CLASSES = InferenceOptions(smooth=True, calibrate=True, blend=DEFAULT_BLEND)
-
-
-def default_pipeline(task: Task) -> InferenceOptions:
-    return OPTIONS_FOR_CLASSES if task.output_type.has_classes else ALL_OFF
 
 
 def bank_task(
@@ -89,7 +82,7 @@ def create_bank(path: Path, task: Task, imported: ImportedPool, embedder: Embedd
         task=task,
         embedder=describe_embedder(embedder, imported.examples),
         pool=imported.record,
-        pipeline=default_pipeline(task),
+        pipeline=default_options(task),
     )
     with new_bank(path, manifest, imported.labels) as files:
         _write_pool(files, pool, task)

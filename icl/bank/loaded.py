@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from icl.bank.checkpoint_store import BankCheckpoints
+from icl.bank.fitting import labelled_set
 from icl.bank.store import BankStore
 from icl.bank.stored_embedder import change_embedder, open_embedder
 from icl.bank.stored_pool import ServingPool, StoredPool
 from icl.core.errors import notify
-from icl.core.notebook import RecordList
 from icl.embedding.embedder import Embedder
 from icl.embedding.encoders import EncoderSpec, find_encoder, names_class
 from icl.learners.labelled_set import LabelledSet
@@ -69,17 +68,10 @@ class LoadedBank:
         return pool
 
     def labelled_set(self, *, notify_if_empty: bool = True) -> LabelledSet:
-        pool, store = self.serving_pool(), self.store
-        demonstrations = RecordList(store.state.labelled())
-        if notify_if_empty and not demonstrations:
+        labelled = labelled_set(self.store, self.serving_pool())
+        if notify_if_empty and not labelled.demonstrations:
             notify("The bank has no labels yet.")
-        return LabelledSet(
-            store.task,
-            pool,
-            demonstrations,
-            checkpoints=BankCheckpoints(self._path),
-            default_options=store.manifest.pipeline,
-        )
+        return labelled
 
     def prepared_retriever(self, retrieval: RetrieverSpec, k: int) -> PreparedRetriever:
         """Binds a retriever to the demonstrations.
@@ -92,8 +84,9 @@ class LoadedBank:
         self.serving_pool()
         if key in self._retrievers:
             return self._retrievers[key]
-        labelled, smooth = self.labelled_set(), self.store.manifest.pipeline.smooth
-        prepared = prepare_retriever(load_retriever(retrieval), labelled, smooth=smooth, room=k)
+        labelled = self.labelled_set()
+        space = labelled.retrieval_space(smooth=labelled.options.smooth)
+        prepared = prepare_retriever(load_retriever(retrieval), labelled, space, room=k)
         if isinstance(name, str):
             self._retrievers[key] = prepared
         return prepared

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from icl.bank.formats import FORMAT, Manifest, RoundRecord
 from icl.core.errors import IclError, validating
+from icl.learners.inference_options import default_options
 from icl.tasks.task import Task
 
 _EXACT_TIME = re.compile(r"[2-8]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}\+00:00")
@@ -29,9 +30,7 @@ def current_manifest(content: object, path: Path) -> tuple[Manifest, bool]:
     manifest = stored.model_copy(update={"format": FORMAT})
     if "pipeline" not in stored.model_fields_set:
         # Imported here, since that module builds on the store, which builds on this one.
-        from icl.bank.creation import default_pipeline
-
-        manifest = manifest.model_copy(update={"pipeline": default_pipeline(stored.task)})
+        manifest = manifest.model_copy(update={"pipeline": default_options(stored.task)})
     return manifest, stored.format < FORMAT
 
 

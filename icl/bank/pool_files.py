@@ -108,7 +108,7 @@ class PoolFiles:
         return arrays
 
     def write_smoother(self, smoother: Smoother) -> None:
-        write_atomic(self.smoother, save(smoother.arrays))
+        write_atomic(self.smoother, save(vars(smoother)))
 
     def read_smoother(self, dimensions: int) -> Smoother | None:
         """Returns the stored smoother, or None if its file is missing or damaged."""

@@ -1,19 +1,18 @@
 """Predicts for a table of queries of any length, and gives each prediction as a row."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
-from icl.bank.formats import PoolRecord
 from icl.core import progress
 from icl.core.errors import IclError, notify
-from icl.core.records import Demonstration, Example, Prediction
+from icl.core.records import Example, Prediction
 from icl.core.spending import CostTracker, billed_to, describe_spending
 from icl.data.tables import Source
-from icl.learners.billing import Billed
 from icl.learners.evaluation import report_failed_rows
 from icl.learners.predictor import Predictor
+from icl.learners.validated import ValidatedPredictor
 from icl.prompts.render import as_text
 from icl.tasks.reading import read_examples
 from icl.tasks.task import Task
@@ -32,13 +31,13 @@ MAX_LEADING_BAD_ROWS = 100
 BAD_ROWS_NAMED = 10
 
 
-def read_queries(source: Source, task: Task, pool: PoolRecord) -> Iterator[Example]:
+def read_queries(source: Source, task: Task, id_column: str | None, keep: Sequence[str]) -> Iterator[Example]:
     """Yields each row of the table as a query. A row without an id gets its number, from 1.
 
     A row that cannot be read is named in a notice, and is an empty query.
     """
-    id_column = pool.id_column or "id"
-    rows = read_examples(source, task, optional=[id_column, *pool.keep], split="test", keep_bad_rows=True)
+    id_column = id_column or "id"
+    rows = read_examples(source, task, optional=[id_column, *keep], split="test", keep_bad_rows=True)
     start = []
     for row in rows:
         start.append(row)
@@ -50,7 +49,7 @@ def read_queries(source: Source, task: Task, pool: PoolRecord) -> Iterator[Examp
     for example, _, cells, problem in chain(start, rows):
         if problem and (bad_rows := bad_rows + 1) <= BAD_ROWS_NAMED:
             notify(f"{problem} That row's status is invalid.")
-        kept = {name: cells.get(name, "") for name in pool.keep}
+        kept = {name: cells.get(name, "") for name in keep}
         yield Example(cells.get(id_column) or example.id, example.fields, kept=kept)
     if bad_rows > BAD_ROWS_NAMED:
         notify(f"In all, {bad_rows:,} rows could not be read.")
@@ -76,12 +75,12 @@ def prediction_columns(
 
 
 def prediction_rows(
-    predictor: Predictor, queries: Iterable[Example], *, with_prompt: bool, with_guess: bool = False
+    predictor: ValidatedPredictor, queries: Iterable[Example], *, with_prompt: bool
 ) -> Iterator[dict[str, Any]]:
     """Predicts in batches, and yields one row for each query, in order."""
     if with_prompt and not predictor.gives_prompts:
         raise IclError("Only a language model has a prompt to show.")
-    stream = iter(queries)
+    stream, with_guess = _noting_holdout(queries, predictor.holdout_keys), predictor.target is not None
     unsent_notices = dict(_NOTICES)
     try:
         while batch := list(islice(stream, ROWS_AT_ONCE)):
@@ -90,16 +89,16 @@ def prediction_rows(
                     notify(unsent_notices.pop(flag).format(query.id))
                 yield _as_row(query, prediction, predictor.task, with_prompt, with_guess)
     finally:
-        if isinstance(predictor, Billed) and any((spent := predictor.cost_tracker.summary()).values()):
+        if any((spent := predictor.cost_tracker.summary()).values()):
             progress.log(describe_spending(spent))
 
 
-def _predict_batch(predictor: Predictor, batch: list[Example]) -> Iterator[Prediction]:
+def _predict_batch(predictor: ValidatedPredictor, batch: list[Example]) -> Iterator[Prediction]:
     """If the cost limit or a server stops it, what was paid for is still yielded, and then it raises."""
     try:
         predictions = predictor.predict(batch)
     except IclError:
-        if not isinstance(predictor, Billed):
+        if not predictor.gives_prompts:
             raise
         cached = [_from_cache(predictor, query) for query in batch]
         if any(prediction.status in ("ok", "abstained") for prediction in cached):
@@ -146,9 +145,9 @@ def _input_column(name: str, task: Task, with_guess: bool) -> str:
     return f"input_{name}" if is_taken else name
 
 
-def noting_holdout(queries: Iterable[Example], holdout: Iterable[Demonstration]) -> Iterator[Example]:
+def _noting_holdout(queries: Iterable[Example], held_out: Container[str]) -> Iterator[Example]:
     """Passes the queries on. Someone who predicts for their own pool may expect to get their labels back."""
-    held_out, count = {demo.example.key for demo in holdout}, 0
+    count = 0
     for query in queries:
         count += query.key in held_out
         yield query

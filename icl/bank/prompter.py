@@ -132,8 +132,8 @@ class Prompter:
         learner = self._learners[chat]
         if chat not in self._builders:
             packer = learner.prompting(labelled.task).packer
-            smooth = labelled.default_options.smooth
-            self._builders[chat] = PromptBuilder(learner.retriever, labelled, packer, smooth=smooth)
+            space = labelled.retrieval_space(smooth=labelled.options.smooth)
+            self._builders[chat] = PromptBuilder(learner.retriever, labelled, space, packer)
         (packed,) = self._builders[chat].build([labelled.task.example(query)], [None])
         context = f"the context of {learner.max_context} tokens"
         if packed is None:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from icl.bank.checkpoint_store import BankCheckpoints
 from icl.bank.formats import Item, RoundRecord, item_keys
 from icl.bank.quality.annotators import assign
 from icl.bank.records import Round
@@ -17,6 +16,7 @@ from icl.bank.stored_pool import StoredPool
 from icl.core.errors import IclError, notify
 from icl.core.hashing import generator
 from icl.core.registry import name_of
+from icl.learners.checkpoint_store import CheckpointStore
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.learner import Learner, require_classes
 from icl.learners.model_loading import ModelSource, load_learner
@@ -121,6 +121,7 @@ def selection_state(
     ]
     last = next((earlier for earlier in reversed(store.rounds) if not earlier.holdout), None)
     resumed = bool(labels and last and last.method == request.method and last.remaining)
-    template = LabelledSet(store.task, pool, (), request.seed, BankCheckpoints(store.path, selecting=True))
+    checkpoints = CheckpointStore(store.path, selecting=True)
+    template = LabelledSet(store.task, pool, (), request.seed, checkpoints, store.manifest.pipeline)
     state = initial_state(template, request.selector, learner)
     return replace(state, labelled=list(covered), labels=labels, excluded=excluded, resumed=resumed)

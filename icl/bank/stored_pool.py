@@ -1,16 +1,16 @@
 """Serves a bank's pool, the texts that it picks from, out of the bank's files instead of computing it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
+from typing import TypeVar
 
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from icl.bank.pool_files import PoolFiles
 from icl.bank.store import BankStore
-from icl.core.errors import IclError
+from icl.core.errors import IclError, notify
 from icl.core.files import write_atomic
 from icl.core.records import Example
 from icl.embedding.embedder import Embedder
@@ -18,14 +18,16 @@ from icl.embedding.pool import MAX_CALIBRATION_INPUTS, TextPool, sample_by_hash
 from icl.embedding.sample import PoolSample
 from icl.embedding.smoothing import Smoother
 from icl.embedding.space import EmbeddingSpace
-from icl.learners.hybrid.learner import Hybrid
+from icl.learners.hybrid.names import texts_to_embed
+
+Part = TypeVar("Part")
 
 
 class StoredPool(TextPool):
     """A pool whose parts are read from the bank's files.
 
-    Prediction reads only small files, so the pool's own rows can be deleted before a bank is shipped. If one
-    of those files is missing or damaged, it is made again from the rows.
+    Fitting reads only small files, so it works without the pool's own rows. If one of those files is missing
+    or damaged, it is made again from the rows, or without them from the texts that the bank has offered.
     """
 
     def __init__(self, store: BankStore, embedder: Embedder) -> None:
@@ -42,7 +44,7 @@ class StoredPool(TextPool):
     @property
     def has_sample(self) -> bool:
         """Whether it is at hand without embedding anything."""
-        return "sample" in self.__dict__ or self._files.sample.exists()
+        return self._files.sample.exists()
 
     @cached_property
     def imported_examples(self) -> list[Example]:
@@ -62,48 +64,44 @@ class StoredPool(TextPool):
 
     @cached_property
     def smoother(self) -> Smoother:
-        if stored := self._files.read_smoother(len(self.mean)):
-            return stored
-        self._require_rows("smooth", self._files.smoother, "--set smooth=false")
-        smoother = self._fit_smoother()
-        # The bank may be read-only.
-        with suppress(IclError):
-            self._files.write_smoother(smoother)
-        return smoother
+        stored = self._files.read_smoother(len(self.mean))
+        return stored or self._rebuild("smooth", self._fit_smoother, self._files.write_smoother)
 
     @cached_property
     def sample(self) -> PoolSample:
-        if stored := self._files.read_sample(len(self.mean)):
-            return stored
-        self._require_rows("hybrid", self._files.sample, "--model knn")
-        sample = self._make_sample()
-        with suppress(IclError):
-            self._files.write_sample(sample)
-        return sample
+        stored = self._files.read_sample(len(self.mean))
+        return stored or self._rebuild("hybrid", self._make_sample, self._files.write_sample)
 
     @cached_property
     def calibration_inputs(self) -> Sequence[Example]:
-        if stored := self._files.read_calibration_inputs(self._store.task):
-            return stored
-        self._require_rows("calibrate", self._files.calibration_inputs, "--set calibrate=false")
-        inputs = self._sampled_examples[:MAX_CALIBRATION_INPUTS]
-        with suppress(IclError):
-            self._files.write_calibration_inputs(inputs)
-        return inputs
+        return self._files.read_calibration_inputs(self._store.task) or self._rebuild(
+            "calibrate",
+            lambda: self._sampled_examples[:MAX_CALIBRATION_INPUTS],
+            self._files.write_calibration_inputs,
+        )
 
     @cached_property
     def _sampled_examples(self) -> list[Example]:
-        return sample_by_hash(self.imported_examples)
+        return sample_by_hash(self.imported_examples if self.has_rows else list(self._store.state.known()))
 
-    def _require_rows(self, needed_by: str, missing: Path, alternative: str) -> None:
+    def _rebuild(self, needed_by: str, make: Callable[[], Part], write: Callable[[Part], None]) -> Part:
         self._store.refresh()
         if self._store.manifest.pool.digest != self._record.digest:
             raise IclError("The bank's pool was replaced while it was open. Open the bank again.")
         if not self.has_rows:
-            raise IclError(
-                f"{needed_by} needs {missing}, which is missing or damaged. "
-                f"`icl select --pool FILE` makes it, and {alternative} does without."
+            remedy = "Give it one with `icl select --pool FILE`."
+            if not self._sampled_examples:
+                raise IclError(f"{needed_by} learns from the pool, and the bank has no copy of it. {remedy}")
+            notify(
+                f"The bank has no copy of its pool, so {needed_by} learns from only the "
+                f"{len(self._sampled_examples)} texts that it has offered. {remedy}"
             )
+            return make()
+        part = make()
+        # The bank may be read-only.
+        with suppress(IclError):
+            write(part)
+        return part
 
 
 class ServingPool(StoredPool):
@@ -113,17 +111,15 @@ class ServingPool(StoredPool):
         super().__init__(store, embedder)
         #: That of the store when it was made.
         self.version = store.version
-        # Nothing says what is inside an embedder without an identity.
-        self.hybrid_file = store.path / "hybrid.safetensors" if embedder.identity else None
         self.space = EmbeddingSpace(self._embedder_with_stored_vectors(), self.mean)
         # Read now, since another process may replace the pool before the first query comes.
+        pipeline, files = store.manifest.pipeline, self._files
         with suppress(IclError):
-            if store.manifest.pipeline.smooth:
+            if pipeline.smooth and files.smoother.exists():
                 _ = self.smoother
-            if store.manifest.pipeline.calibrate:
+            if pipeline.calibrate and files.calibration_inputs.exists():
                 _ = self.calibration_inputs
-        with suppress(IclError):
-            if store.task.output_type.has_labels:
+            if self.has_sample:
                 _ = self.sample
 
     def _embedder_with_stored_vectors(self) -> Embedder:
@@ -132,7 +128,7 @@ class ServingPool(StoredPool):
         examples = [demo.example for demo in self._store.state.labelled()]
         texts = [example.text for example in examples]
         if self._store.task.output_type.has_labels and self.embedder.source.embeds_any_text:
-            texts += Hybrid().other_texts_to_embed(self._store.task, examples)
+            texts += texts_to_embed(self._store.task, examples)
         keys = {text: self.embedder.key(text) for text in texts}
         stored = {}
         with suppress(OSError, SafetensorError):

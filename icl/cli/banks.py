@@ -1,6 +1,7 @@
 """The commands on banks."""
 
 import shlex
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +11,7 @@ import typer
 import icl
 from icl.cli.options import (
     BankFolder,
+    BankOrModel,
     BaseUrl,
     Confidence,
     EmbedOnRay,
@@ -23,6 +25,7 @@ from icl.cli.options import (
     OwnEmbedder,
     Precision,
     names,
+    open_bank_or_model,
     print_result,
     settings,
 )
@@ -272,7 +275,7 @@ def status(
 
 
 def predict(
-    bank: BankFolder,
+    bank: BankOrModel,
     file: Annotated[str | None, typer.Argument(help="A table of queries.", show_default=False)] = None,
     model: Model = None,
     query: Annotated[
@@ -300,7 +303,7 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Predict for one query or for a file of them."""
-    from icl.bank.predicting import prediction_columns, prediction_rows
+    from icl.bank.predicting import prediction_columns, prediction_rows, read_queries
     from icl.bank.store import refuse_overwriting
     from icl.cli.bank_printing import (
         partial_file,
@@ -308,45 +311,52 @@ def predict(
         print_prediction_forecast,
         print_predictions,
     )
+    from icl.core.files import with_encoding
     from icl.core.records import Example
     from icl.data.writers import table_format
 
     if (file is None) == (query is None):
         raise typer.BadParameter("Give either a FILE or --query.")
-    opened = icl.Bank.open(bank, embedder=embedder)
-    inputs = opened.task.inputs
-    if query and len(query) != len(inputs):
-        raise typer.BadParameter(f"Give --query once for each input, in this order: {', '.join(inputs)}.")
     if out:
         table_format(out)
         for target in out, partial_file(out):
             refuse_overwriting(bank, target, Path(file or bank))
     options = settings(model_setting, max_context=max_context, max_shots=max_shots, base_url=base_url)
     options |= settings(None, precision=precision, confidence=confidence)
-    with_guess = "precision" in options
-    if file:
-        options |= settings(None, encoding=encoding)
-    fields = dict(zip(inputs, query, strict=True)) if query else {}
     with progress.displayed():
-        if dry_run:
-            print_prediction_forecast(opened.forecast(file or [fields], model, **options), as_json)
-            return
-        if file:
-            rows = opened.predict_rows(file, model, show_prompt=show_prompt, max_cost=max_cost, **options)
-        else:
-            example = Example("1", opened.task.normalize_inputs(fields, "The query"))
-            rows = prediction_rows(
-                opened.predictor(model, max_cost=max_cost, **options),
-                [example],
-                with_prompt=show_prompt,
-                with_guess=with_guess,
+        opened = open_bank_or_model(bank, embedder, model, options | {"max_cost": max_cost})
+        task = opened.task
+        if query and len(query) != len(task.inputs):
+            raise typer.BadParameter(
+                f"Give --query once for each input, in this order: {', '.join(task.inputs)}."
             )
+        fields = dict(zip(task.inputs, query, strict=True)) if query else {}
+        if isinstance(opened, icl.Bank):
+            if dry_run:
+                forecast = opened.forecast(file or [fields], model, encoding=file and encoding, **options)
+                print_prediction_forecast(forecast, as_json)
+                return
+            predictor = opened.predictor(model, max_cost=max_cost, **options)
+        elif dry_run:
+            raise typer.BadParameter(
+                "--dry-run needs the bank. For a saved model, cap the cost with --max-cost."
+            )
+        else:
+            predictor = opened
+        keep = predictor.provenance.kept_columns if file else ()
+        queries: Iterable[Example]
+        if file:
+            queries = read_queries(with_encoding(file, encoding), task, predictor.provenance.id_column, keep)
+        else:
+            queries = [Example("1", task.normalize_inputs(fields, "The query"))]
+        rows = prediction_rows(predictor, queries, with_prompt=show_prompt)
         if query and not out:
             (row,) = rows
             print_prediction(row, as_json)
         else:
-            keep = opened.kept_columns if file else ()
-            columns = prediction_columns(opened.task, keep, with_prompt=show_prompt, with_guess=with_guess)
+            columns = prediction_columns(
+                task, keep, with_prompt=show_prompt, with_guess=bool(predictor.target)
+            )
             print_predictions(rows, columns, out, as_json)
 
 
@@ -357,25 +367,60 @@ def export(
         typer.Option(
             "--format",
             metavar="NAME",
-            help="One of jsonl, csv, parquet, label-studio or graphml.",
+            help="One of model, jsonl, csv, parquet, label-studio or graphml.",
             show_default=False,
         ),
     ],
     out: Annotated[
-        Path, typer.Option("-o", "--out", metavar="FILE", help="The file to write.", show_default=False)
+        Path,
+        typer.Option(
+            "-o",
+            "--out",
+            metavar="FILE",
+            help="The file to write, or the model's folder.",
+            show_default=False,
+        ),
     ],
     holdout: Annotated[
         bool, typer.Option("--holdout", help="Write the hold-out, and not the demonstrations.")
     ] = False,
     k: Annotated[int | None, typer.Option(metavar="N", help="For graphml: the edges from each text.")] = None,
+    model: Model = None,
+    with_demonstrations: Annotated[
+        bool,
+        typer.Option(
+            "--with-demonstrations", help="Allow saving a model that prompts, with its labelled texts."
+        ),
+    ] = False,
+    precision: Precision = None,
+    confidence: Confidence = None,
+    max_context: MaxContext = None,
+    max_shots: MaxShots = None,
+    max_cost: MaxCost = None,
+    base_url: BaseUrl = None,
+    model_setting: ModelSettings = None,
     embedder: OwnEmbedder = None,
     as_json: Json = False,
 ) -> None:
-    """Write the labels, tasks for Label Studio, or the vote graph."""
+    """Write the model, the labels, tasks for Label Studio, or the vote graph."""
+    from icl.bank.bank import store_of
+    from icl.bank.exchange.export import check_export
     from icl.bank.exchange.label_studio import config_file
+    from icl.cli.bank_printing import print_saved_model
 
+    opened = icl.Bank.open(bank, embedder=embedder)
+    options = settings(model_setting, max_context=max_context, max_shots=max_shots, base_url=base_url)
+    options |= settings(None, model=model, precision=precision, confidence=confidence, max_cost=max_cost)
+    if kind == "model":
+        check_export(store_of(opened), out, kind, only_holdout=holdout, k=k)
+        with progress.displayed():
+            opened.predictor(**options).save(out, with_demonstrations=with_demonstrations)
+        print_saved_model(out, as_json)
+        return
+    if options or with_demonstrations:
+        raise typer.BadParameter(f"{min(options, default='with_demonstrations')} goes with --format model.")
     with progress.displayed():
-        count = icl.Bank.open(bank, embedder=embedder).export(out, kind, holdout=holdout, k=k)
+        count = opened.export(out, kind, holdout=holdout, k=k)
     content: dict[str, object] = {"file": out, "rows": count}
     text = f"Wrote {count:,} {'nodes' if kind == 'graphml' else 'rows'} to {out}"
     if kind == "label-studio":

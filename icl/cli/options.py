@@ -2,14 +2,21 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from icl.cli.terminal import printable
 
+if TYPE_CHECKING:
+    from icl.bank.bank import Bank
+    from icl.learners.validated import ValidatedPredictor
+
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 BankFolder = Annotated[Path, typer.Argument(metavar="BANK", help="The bank's folder.", show_default=False)]
+BankOrModel = Annotated[
+    Path, typer.Argument(metavar="BANK", help="The folder of a bank or of a saved model.", show_default=False)
+]
 OwnEmbedder = Annotated[
     str | None,
     typer.Option(
@@ -36,7 +43,7 @@ Model = Annotated[
     typer.Option(
         metavar="SPEC",
         help="The model, such as hybrid, knn, hf:ID or openai:NAME.",
-        show_default="hybrid; in an older bank knn",
+        show_default="hybrid",
     ),
 ]
 Precision = Annotated[
@@ -78,6 +85,18 @@ def settings(pairs: list[str] | None, **named: object) -> dict[str, Any]:
         except ValueError:
             parsed[key] = value
     return parsed
+
+
+def open_bank_or_model(
+    folder: Path, embedder: str | None, model: str | None, options: dict[str, Any]
+) -> "Bank | ValidatedPredictor":
+    """A saved model takes the `model` and the `options` at once. A bank takes them when it is fitted."""
+    from icl.bank.bank import Bank
+    from icl.learners.saving import is_saved_model, load_model_folder
+
+    if not is_saved_model(folder):
+        return Bank.open(folder, embedder=embedder)
+    return load_model_folder(folder, **options | settings(None, model=model, embedder=embedder))
 
 
 def names(listed: str | None) -> list[str] | None:

@@ -8,7 +8,7 @@ import typer
 
 import icl
 from icl.cli.options import (
-    BankFolder,
+    BankOrModel,
     BaseUrl,
     Confidence,
     MaxContext,
@@ -18,12 +18,13 @@ from icl.cli.options import (
     ModelSettings,
     OwnEmbedder,
     Precision,
+    open_bank_or_model,
     settings,
 )
 
 
 def serve(
-    bank: BankFolder,
+    bank: BankOrModel,
     host: Annotated[
         str,
         typer.Option(metavar="ADDRESS", help="Where to listen. Beyond this machine, clients need a token."),
@@ -57,7 +58,8 @@ def serve(
 ) -> None:
     """Serve a page to label in, and predictions at POST /predict.
 
-    A request may name its own precision. --max-cost counts over the server's whole life.
+    A saved model only predicts. A request may name its own precision.
+    --max-cost counts over the server's whole life.
     """
     # A container is stopped with this signal.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -76,4 +78,8 @@ def serve(
     options = settings(model_setting, max_context=max_context, max_shots=max_shots, base_url=base_url)
     if taken := options.keys() & {*own, "bank"}:
         raise typer.BadParameter(f"{min(taken)} is not a setting. See --help for its option.")
-    icl.serve(icl.Bank.open(bank, embedder=embedder), model, **(options | own))
+    opened = open_bank_or_model(bank, embedder, model, options)
+    if isinstance(opened, icl.Bank):
+        icl.serve(opened, model, **(options | own))
+    else:
+        icl.serve(opened, **own)

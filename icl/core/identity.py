@@ -18,6 +18,8 @@ from icl.core.errors import notify
 from icl.core.hashing import digest
 from icl.core.registry import RegistryEntry, name_of
 
+#: The last release that changed every result. A part whose results change raises its own version.
+RESULTS_VERSION = "0.1.0"
 #: The first release keyed results by these strings. They stay, so that its runs are not run again.
 _FIRST_KEYS = {
     "method": {
@@ -43,8 +45,6 @@ _FIRST_KEYS = {
     },
     "learner": {
         "finetune:": "icl.learners.masked.learner:FineTune",
-        "knn": "icl.learners.embedding:NearestNeighbours",
-        "linear": "icl.learners.embedding:LinearProbe",
         "promptal:": "icl.learners.masked.learner:SoftPromptTune",
     },
     "retriever": {"fixed": "fixed", "random": "random", "similar": "similar"},

@@ -95,6 +95,11 @@ class CostTracker:
         self._changed = threading.Condition()
         self._save: Callable[[dict[str, float]], None] | None = None
 
+    def __reduce__(self) -> tuple[type, tuple[float | None]]:
+        """A lock cannot be copied or pickled. A copy may spend what is left of the limit."""
+        left = None if self.limit is None else max(0.0, self.limit - self.cost - self.unconfirmed)
+        return CostTracker, (left,)
+
     def summary(self) -> dict[str, float]:
         """The totals. A request in flight may be billed, so it counts as unconfirmed."""
         unconfirmed = self.unconfirmed + sum(self._reserved)

@@ -1,12 +1,13 @@
 """Several views of the same texts, and a kernel on each. `hybrid` learns with them, and `adaptive` picks."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from scipy.sparse import vstack
 
+from icl.core.serialization import Array, SparseArray
 from icl.embedding.geometry import Vectors
 from icl.embedding.graph import Indices
 
@@ -19,14 +20,14 @@ class Features:
     """Each attribute has a row for each text. A view that the texts lack has no columns."""
 
     #: Centred on the pool's mean, and of unit length.
-    vectors: Vectors
+    vectors: Array
     #: The vectors, moved towards their neighbours in the pool.
-    smoothed: Vectors
-    words: csr_array
+    smoothed: Array
+    words: SparseArray
     #: How the two texts of a pair relate, in standard units.
-    relation: Vectors
+    relation: Array
     #: Each text's row in the pool's sample, or -1 if it is not in it.
-    sample_rows: Indices
+    sample_rows: Array
 
     def __len__(self) -> int:
         return len(self.vectors)
@@ -40,17 +41,31 @@ class Features:
             self.sample_rows[rows],
         )
 
+    def concatenate(self, other: "Features") -> "Features":
+        return Features(
+            np.concatenate([self.vectors, other.vectors]),
+            np.concatenate([self.smoothed, other.smoothed]),
+            vstack([self.words, other.words], format="csr"),
+            np.concatenate([self.relation, other.relation]),
+            np.concatenate([self.sample_rows, other.sample_rows]),
+        )
+
     @property
     def kernels(self) -> list[str]:
         """The names of the kernels whose views these texts have."""
-        lacking = {"words": not self.words.shape[1], "relation": not self.relation.shape[1]}
-        return [name for name in _KERNELS if not lacking.get(name)]
+        return [name for name in _KERNELS if getattr(self, name).shape[1]]
+
+    def without(self, *views: str) -> "Features":
+        return replace(self, **{name: getattr(self, name)[:, :0] for name in views})
 
 
 def kernel(left: Features, right: Features, weights: Mapping[str, float]) -> Matrix:
-    """The weighted sum of the named kernels, between each text on the left and each on the right."""
+    """The weighted sum of the named kernels, between each text on the left and each on the right.
+
+    A view that the texts on the right lack is left out.
+    """
     total = np.zeros((len(left), len(right)), np.float32)
-    for name in left.kernels:
+    for name in right.kernels:
         if weight := weights.get(name):
             similarities = _KERNELS[name](left, right)
             similarities *= weight

@@ -2,9 +2,7 @@
 
 import heapq
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -85,12 +83,9 @@ class Pool:
 class TextPool(Pool):
     """A pool of examples. Each part is computed when it is first used.
 
-    Prediction needs only `space`, `smoother`, `sample` and `calibration_inputs`. A bank stores those, so that
+    Fitting needs only `space`, `smoother`, `sample` and `calibration_inputs`. A bank stores those, so that
     it can be shipped without its pool.
     """
-
-    #: Where `hybrid` may keep its fit to a bank's labels.
-    hybrid_file: Path | None = None
 
     def __init__(self, examples: Sequence[Example], embedder: Embedder) -> None:
         self._examples = examples
@@ -112,10 +107,6 @@ class TextPool(Pool):
     def space(self) -> EmbeddingSpace:
         """Embeds any example in the way that `vectors` were made."""
         return EmbeddingSpace(self.embedder, self.mean)
-
-    def smoothed_space(self, label_count: int) -> EmbeddingSpace:
-        """The space with as much smoothing as suits a learner that has this many labels."""
-        return replace(self.space, smoother=self.smoother, smoothing=self.smoother.strength(label_count))
 
     @cached_property
     def smoother(self) -> Smoother:

@@ -2,7 +2,9 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -12,12 +14,22 @@ from scipy.sparse import csr_array
 from icl.core.arrays import blocks
 from icl.core.hashing import digest
 from icl.core.records import Example
+from icl.core.serialization import Array
 from icl.embedding.features import Features
 from icl.embedding.geometry import Vectors, centre
+from icl.embedding.graph import Indices
 from icl.embedding.pairs import RELATION_FEATURES, are_pairs, new_words, relation_features
-from icl.embedding.smoothing import Smoother, neighbour_count
+from icl.embedding.smoothing import Smoother
 from icl.embedding.space import EmbeddingSpace
-from icl.embedding.words import Terms, hash_term, shared_vocabulary, term_matrix, weighted_terms
+from icl.embedding.words import (
+    Buckets,
+    Terms,
+    common_terms,
+    hash_term,
+    shared_vocabulary,
+    term_matrix,
+    weighted_terms,
+)
 
 #: `hybrid` inverts a matrix of all pairs of these rows.
 MAX_SAMPLE_ROWS = 3000
@@ -27,22 +39,82 @@ MIN_RELATION_STD = 0.01
 Arrays = Mapping[str, NDArray[Any]]
 
 
+@dataclass(frozen=True, eq=False)
+class KnownTexts:
+    """Some texts by their vectors, and by hashes that recognise a copy of one."""
+
+    vectors: Array
+    hashes: Array
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+    def rows_of(self, examples: Sequence[Example]) -> Indices:
+        """Each text's row, or -1 if it is not among these."""
+        return np.array([self._row_by_hash.get(key, -1) for key in text_hashes(examples).tolist()], np.intp)
+
+    def cosines_to_others(self, vectors: Vectors, rows: Indices) -> Vectors:
+        """Each vector's cosines to these texts. That to its own row is -1, as if it were a new text."""
+        cosines: Vectors = vectors @ self.vectors.T
+        cosines[rows >= 0, rows[rows >= 0]] = -1
+        return cosines
+
+    def nearest_cosines(self, vectors: Vectors, rows: Indices) -> Vectors:
+        """The largest of those, which is low for a text that is unlike these."""
+        parts = [
+            self.cosines_to_others(vectors[part], rows[part]).max(axis=1)
+            for part in blocks(len(rows), len(self))
+        ]
+        return np.concatenate(parts)
+
+    @cached_property
+    def _row_by_hash(self) -> dict[int, int]:
+        return {text_hash: row for row, text_hash in enumerate(self.hashes.tolist())}
+
+
+@dataclass(frozen=True, eq=False)
+class Featurizer:
+    """Computes the features of texts that are not in the sample. It holds none of the sample's words."""
+
+    sample: KnownTexts
+    smoother: Smoother
+    buckets: Buckets
+    #: Those of the sample's `relation_features`. They are empty unless its texts are pairs.
+    relation_mean: Array
+    relation_std: Array
+
+    def __call__(self, examples: Sequence[Example], space: EmbeddingSpace) -> Features:
+        vectors, has_pairs = space.embed(examples), bool(len(self.relation_mean))
+        relation = relation_features(examples, space) if has_pairs else _no_columns(len(examples))
+        return Features(
+            vectors,
+            self.smoother(vectors),
+            self.buckets.matrix(_terms(examples, has_pairs)),
+            self.standardize(relation),
+            np.full(len(examples), -1),
+        )
+
+    def standardize(self, relation: Array) -> Array:
+        standardized: Array = (relation - self.relation_mean) / self.relation_std
+        return standardized
+
+
 class PoolSample:
     """The features of the sampled texts. It gives the same features for any other text.
 
-    `arrays` is its stored form. It has no text, but the hashes of words that texts share are easily guessed.
+    `arrays` is its stored form. It has no text, but much of the texts' wording can be guessed from it, so it
+    stays in the bank. A fitted model takes only the `featurizer`.
     """
 
     def __init__(self, arrays: Arrays) -> None:
         self.arrays = arrays
-        self._vectors: Vectors = arrays["vectors"]
+        self.texts = KnownTexts(arrays["vectors"], arrays["text_hashes"])
         self._vocabulary = arrays["vocabulary"]
         self._words = csr_array(
             (arrays["word_weights"], arrays["word_columns"], arrays["word_starts"]),
-            shape=(len(self._vectors), len(self._vocabulary)),
+            shape=(len(self.texts), len(self._vocabulary)),
         )
         self._relation: Vectors = arrays["relation"]
-        self._row_by_hash = {text_hash: row for row, text_hash in enumerate(arrays["text_hashes"].tolist())}
 
     @classmethod
     def of(cls, examples: Sequence[Example], space: EmbeddingSpace) -> Self:
@@ -59,7 +131,7 @@ class PoolSample:
             "word_columns": words.indices,
             "word_starts": words.indptr,
             "relation": relation_features(examples, space) if has_pairs else _no_columns(len(examples)),
-            "text_hashes": np.array(list(map(_text_hash, examples)), dtype=np.int64),
+            "text_hashes": text_hashes(examples),
         }
         return cls(arrays)
 
@@ -72,7 +144,7 @@ class PoolSample:
             rows = len(sample)
             is_valid = (
                 0 < rows <= MAX_SAMPLE_ROWS
-                and sample._vectors.shape == (rows, width)
+                and sample.texts.vectors.shape == (rows, width)
                 and sample._relation.shape in ((rows, 0), (rows, RELATION_FEATURES))
                 and (arrays["text_hashes"].shape, arrays["radius"].shape) == ((rows,), (1,))
                 and all(np.isfinite(array).all() for array in arrays.values())
@@ -84,20 +156,11 @@ class PoolSample:
         return sample
 
     def __len__(self) -> int:
-        return len(self._vectors)
-
-    @property
-    def vectors(self) -> Vectors:
-        return self._vectors
+        return len(self.texts)
 
     def texts_with(self, word: str) -> int:
         """How many of the texts have the word. One that only a single text has counts as in none."""
-        columns = np.flatnonzero(self._vocabulary == hash_term(word))
-        return int((self._words.indices == columns[0]).sum()) if len(columns) else 0
-
-    @property
-    def has_pairs(self) -> bool:
-        return bool(self._relation.shape[1])
+        return self._text_counts.get(hash_term(word), 0)
 
     @property
     def radius(self) -> float:
@@ -111,88 +174,57 @@ class PoolSample:
         )
 
     @cached_property
+    def featurizer(self) -> Featurizer:
+        return Featurizer(
+            self.texts,
+            Smoother.over(self.texts.vectors),
+            self._common_terms[0],
+            self._relation.mean(axis=0),
+            np.maximum(self._relation.std(axis=0), MIN_RELATION_STD),
+        )
+
+    @cached_property
     def features(self) -> Features:
         """Those of the sample's own texts."""
-        smoothed = self._smoothed
+        vectors, featurizer = self.texts.vectors, self.featurizer
+        relation = featurizer.standardize(self._relation)
         return Features(
-            self._vectors, smoothed, self._words, self._standardize(self._relation), np.arange(len(self))
+            vectors, featurizer.smoother(vectors), self._common_terms[1], relation, np.arange(len(self))
         )
-
-    def rows_of(self, examples: Sequence[Example]) -> NDArray[np.intp]:
-        """Each text's row in the sample, or -1 if it is not in it."""
-        return np.array(
-            [self._row_by_hash.get(_text_hash(example), -1) for example in examples], dtype=np.intp
-        )
-
-    def cosines_to_others(self, vectors: Vectors, rows: NDArray[np.intp]) -> Vectors:
-        """Each vector's cosines to the sample. That to its own row is -1, as if it were a new text."""
-        cosines: Vectors = vectors @ self._vectors.T
-        cosines[rows >= 0, rows[rows >= 0]] = -1
-        return cosines
-
-    def nearest_cosines(self, vectors: Vectors, rows: NDArray[np.intp]) -> Vectors:
-        """The largest of those, which is low for a text that is unlike the pool."""
-        parts = [
-            self.cosines_to_others(vectors[part], rows[part]).max(axis=1)
-            for part in blocks(len(rows), len(self))
-        ]
-        return np.concatenate(parts)
 
     def features_of(self, examples: Sequence[Example], space: EmbeddingSpace) -> Features:
-        rows = self.rows_of(examples)
-        # A text of the sample needs no embedder. The rows of the others are then overwritten.
-        known = self.features[rows]
-        new = np.flatnonzero(rows < 0)
-        if not len(new):
-            return known
-        new_examples = [examples[position] for position in new.tolist()]
-        known.vectors[new] = space.embed(new_examples)
-        known.smoothed[new] = self._smooth(known.vectors[new])
-        if self.has_pairs:
-            known.relation[new] = self._standardize(relation_features(new_examples, space))
-        words = term_matrix(_terms(examples, self.has_pairs), self._vocabulary)
-        return Features(known.vectors, known.smoothed, words, known.relation, rows)
-
-    @property
-    def smoothing_arrays(self) -> Arrays:
-        """What takes it longest to compute, for `use_smoothing_arrays` in another process."""
-        pulls = self._smoother.arrays["pulls"] if neighbour_count(len(self)) else self._vectors
-        return {"smoothed": self._smoothed, "pulls": pulls}
-
-    def use_smoothing_arrays(self, arrays: Arrays) -> None:
-        self._smoothed, self._smoother = arrays["smoothed"], Smoother(self._vectors, arrays["pulls"])
+        """A text of the sample needs no embedder."""
+        rows = self.texts.rows_of(examples)
+        is_new = rows < 0
+        if not is_new.any():
+            return self.features[rows]
+        known = self.features[rows[~is_new]]
+        new = self.featurizer(list(compress(examples, is_new)), space)
+        return known.concatenate(new)[np.argsort(np.argsort(is_new, kind="stable"))]
 
     @cached_property
-    def _smoothed(self) -> Vectors:
-        return self._smooth(self._vectors)
+    def _common_terms(self) -> tuple[Buckets, csr_array]:
+        return common_terms(self._words, self._vocabulary)
 
     @cached_property
-    def _smoother(self) -> Smoother:
-        return Smoother.over(self._vectors)
-
-    def _smooth(self, vectors: Vectors) -> Vectors:
-        return self._smoother(vectors) if neighbour_count(len(self)) else vectors
-
-    def _standardize(self, relation: Vectors) -> Vectors:
-        spread = np.maximum(self._relation.std(axis=0), MIN_RELATION_STD)
-        standardized: Vectors = (relation - self._relation.mean(axis=0)) / spread
-        return standardized
+    def _text_counts(self) -> dict[int, int]:
+        counts = np.bincount(self._words.indices, minlength=len(self._vocabulary))
+        return dict(zip(self._vocabulary.tolist(), counts.tolist(), strict=True))
 
 
 def vector_features(vectors: Vectors) -> Features:
     """The features of centred vectors that have no texts. The first of them serve as the sample."""
-    anchors = vectors[:MAX_SAMPLE_ROWS]
-    smoothed = Smoother.over(anchors)(vectors) if neighbour_count(len(anchors)) else vectors
+    smoothed = Smoother.over(vectors[:MAX_SAMPLE_ROWS])(vectors)
     nothing = _no_columns(len(vectors))
     return Features(vectors, smoothed, csr_array(nothing), nothing, np.full(len(vectors), -1))
 
 
+def text_hashes(examples: Sequence[Example]) -> NDArray[np.int64]:
+    return np.array([int(digest(example.key)[:15], 16) for example in examples], np.int64)
+
+
 def _terms(examples: Sequence[Example], has_pairs: bool) -> list[Terms]:
     return [weighted_terms(example.text) | (new_words(example) if has_pairs else {}) for example in examples]
-
-
-def _text_hash(example: Example) -> int:
-    return int(digest(example.key)[:15], 16)
 
 
 def _no_columns(rows: int) -> Vectors:

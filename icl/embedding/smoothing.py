@@ -1,6 +1,7 @@
 """Smooths vectors by moving them towards their neighbours in the pool, which sharpens its clusters."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from icl.core.arrays import allocate, blocks
+from icl.core.serialization import Array
 from icl.embedding.geometry import Vectors, l2_normalize
 
 #: The weight of a vector itself. The rest goes to its neighbours.
@@ -44,6 +46,7 @@ def smooth_over_graph(vectors: Vectors, neighbours: NDArray[np.int32]) -> Vector
     return current
 
 
+@dataclass(frozen=True, eq=False)
 class Smoother:
     """Applies the smoothing of `smooth_over_graph` to any vector, including one outside the pool.
 
@@ -51,10 +54,8 @@ class Smoother:
     smoothing, so averaging them gives the second round.
     """
 
-    def __init__(self, anchors: Vectors, pulls: Vectors) -> None:
-        self.arrays = {"anchors": anchors, "pulls": pulls}
-        self._anchors = anchors
-        self._pulls = pulls
+    anchors: Array
+    pulls: Array
 
     @classmethod
     def over(cls, anchors: Vectors) -> Self:
@@ -63,7 +64,7 @@ class Smoother:
 
     @classmethod
     def stored(cls, arrays: Mapping[str, Vectors], width: int) -> Self:
-        """Rebuild a smoother from its saved `arrays`. Raise ValueError if they are not valid."""
+        """Rebuild a smoother from its saved arrays. Raise ValueError if they are not valid."""
         if arrays.keys() != {"anchors", "pulls"} or not all(
             array.shape[1:] == (width,) and len(array) == len(arrays["anchors"]) and np.isfinite(array).all()
             for array in arrays.values()
@@ -76,22 +77,35 @@ class Smoother:
 
         It fades to 0, since smoothing only blurs once every neighbourhood can have its own label.
         """
-        k = neighbour_count(len(self._anchors))
-        return max(0.0, 1 - labels * k / len(self._anchors)) if k else 0.0
+        k = neighbour_count(len(self.anchors))
+        return max(0.0, 1 - labels * k / len(self.anchors)) if k else 0.0
 
     def __call__(self, vectors: Vectors) -> Vectors:
-        k = neighbour_count(len(self._anchors))
+        k = neighbour_count(len(self.anchors))
+        if not k:
+            return vectors
         smoothed = np.empty_like(vectors)
-        for rows in blocks(len(vectors), len(self._anchors)):
-            cosines = vectors[rows] @ self._anchors.T
+        for rows in blocks(len(vectors), len(self.anchors)):
+            cosines = vectors[rows] @ self.anchors.T
             # The k + 1 nearest, with the farthest in column 0. Its cosine is where the ramp starts.
             nearest = np.argpartition(cosines, -k - 1, axis=1)[:, -k - 1 :]
             top_cosines = np.take_along_axis(cosines, nearest, axis=1)
             weights = np.minimum((top_cosines - top_cosines[:, :1]) / RAMP, 1)
-            means = l2_normalize(np.einsum("ik,ikj->ij", weights, self._pulls[nearest]))
+            means = l2_normalize(np.einsum("ik,ikj->ij", weights, self.pulls[nearest]))
             # If all neighbours tie, their weights are only rounding noise, so their effect is scaled down.
             smoothed[rows] = _mix(vectors[rows], means * np.minimum(weights.sum(axis=1, keepdims=True), 1))
         return smoothed
+
+
+@dataclass(frozen=True, eq=False)
+class Smoothing:
+    """Moves vectors part of the way to their smoothed form. `strength` is from 0 to 1."""
+
+    smoother: Smoother
+    strength: float
+
+    def __call__(self, vectors: Vectors) -> Vectors:
+        return l2_normalize((1 - self.strength) * vectors + self.strength * self.smoother(vectors))
 
 
 def _mix(vectors: Vectors, neighbour_means: Vectors) -> Vectors:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from icl.core.records import Example
 from icl.embedding.embedder import Embedder
-from icl.embedding.geometry import Vectors, centre, l2_normalize
-from icl.embedding.smoothing import Smoother
+from icl.embedding.geometry import Vectors, centre
+from icl.embedding.smoothing import Smoothing
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,15 +18,11 @@ class EmbeddingSpace:
 
     embedder: Embedder
     mean: Vectors
-    smoother: Smoother | None = None
-    #: The smoothed vector's share in each result, from 0 to 1.
-    smoothing: float = 0.0
+    smoothing: Smoothing | None = None
 
     def embed(self, examples: Sequence[Example]) -> Vectors:
         return self.embed_texts([example.text for example in examples])
 
     def embed_texts(self, texts: Sequence[str]) -> Vectors:
         vectors = centre(self.embedder.embed(texts).reshape(len(texts), len(self.mean)), self.mean)
-        if not (self.smoother and self.smoothing):
-            return vectors
-        return l2_normalize((1 - self.smoothing) * vectors + self.smoothing * self.smoother(vectors))
+        return self.smoothing(vectors) if self.smoothing else vectors

@@ -3,13 +3,16 @@
 import re
 import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import islice, pairwise
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array, diags_array
 
 from icl.core.records import normalize_name
+from icl.core.serialization import Array
 
 #: Thai, Lao, Burmese, Khmer, kana and Chinese characters. These scripts have no spaces, so each is a token.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
@@ -17,6 +20,13 @@ _TOKEN = re.compile(rf"[^\W{UNSPACED}]+|\S")
 #: About what an embedder reads of a text.
 MAX_TOKENS = 300
 MAX_CHARACTERS = 10 * MAX_TOKENS
+#: A model learns only from terms that are in this many texts, so a name or a number leaves no trace in it.
+MIN_TEXTS = 3
+#: Of those, it keeps the commonest, up to this many.
+MAX_TERMS = 2**14
+#: So about one in this many of all possible terms falls into a bucket that is in use.
+BUCKETS_PER_TERM = 6
+_HASHES = 2**32
 
 #: A term is a word or a pair of words. This maps the hash of each of a text's terms to its weight.
 Terms = dict[int, float]
@@ -50,12 +60,60 @@ def shared_vocabulary(texts: Sequence[Terms]) -> Vocabulary:
 
 def term_matrix(texts: Sequence[Terms], vocabulary: Vocabulary) -> csr_array:
     """A row of unit length for each text, and a column for each term of the vocabulary."""
-    hashes = _all_hashes(texts)
+    return _unit_rows(_in_columns(_by_hash(texts), vocabulary))
+
+
+@dataclass(frozen=True)
+class Buckets:
+    """The hashing trick: a term's column is its hash modulo `count`. Only the `used` columns are kept.
+
+    A saved model has this in place of a vocabulary. A good share of all words and pairs of words fall into a
+    used bucket, so it does not tell which of them the texts had.
+    """
+
+    count: int
+    used: Array
+
+    @classmethod
+    def of(cls, terms: Vocabulary) -> Self:
+        count = BUCKETS_PER_TERM * len(terms) + 1
+        return cls(count, np.unique(terms % count))
+
+    def fold(self, by_hash: csr_array) -> csr_array:
+        """Turns a matrix whose column numbers are hashes into one with a column for each used bucket."""
+        folded = by_hash.data, by_hash.indices % self.count, by_hash.indptr
+        return _in_columns(csr_array(folded, shape=(by_hash.shape[0], self.count)), self.used)
+
+    def matrix(self, texts: Sequence[Terms]) -> csr_array:
+        """A row of unit length for each text."""
+        return _unit_rows(self.fold(_by_hash(texts)))
+
+
+def common_terms(words: csr_array, vocabulary: Vocabulary) -> tuple[Buckets, csr_array]:
+    """The buckets of the common terms of a `term_matrix`, and that matrix in those buckets."""
+    counts = np.bincount(words.indices, minlength=len(vocabulary))
+    commonest = np.argsort(-counts, kind="stable")[:MAX_TERMS]
+    buckets = Buckets.of(vocabulary[commonest[counts[commonest] >= MIN_TEXTS]])
+    hashes = vocabulary[words.indices].astype(np.int64)
+    by_hash = csr_array((words.data, hashes, words.indptr), shape=(words.shape[0], _HASHES))
+    return buckets, _unit_rows(buckets.fold(by_hash))
+
+
+def _by_hash(texts: Sequence[Terms]) -> csr_array:
     weights = np.fromiter((weight for terms in texts for weight in terms.values()), np.float32)
-    rows = np.repeat(np.arange(len(texts)), [len(terms) for terms in texts])
-    known = np.isin(hashes, vocabulary)
-    columns = np.searchsorted(vocabulary, hashes[known])
-    matrix = csr_array((weights[known], (rows[known], columns)), shape=(len(texts), len(vocabulary)))
+    starts = np.cumsum([0, *map(len, texts)])
+    return csr_array((weights, _all_hashes(texts).astype(np.int64), starts), shape=(len(texts), _HASHES))
+
+
+def _in_columns(matrix: csr_array, columns: Array) -> csr_array:
+    """`matrix[:, columns]` for ascending columns, without an index as wide as the matrix."""
+    entries = matrix.tocoo()
+    kept = np.isin(entries.col, columns)
+    positions = entries.row[kept], np.searchsorted(columns, entries.col[kept])
+    return csr_array((entries.data[kept], positions), shape=(matrix.shape[0], len(columns)))
+
+
+def _unit_rows(matrix: csr_array) -> csr_array:
     lengths = np.sqrt(matrix.multiply(matrix).sum(axis=1))
     return csr_array(diags_array(1 / np.where(lengths > 0, lengths, 1)) @ matrix)
 

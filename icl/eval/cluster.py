@@ -14,7 +14,7 @@ from icl.core.installation import release
 from icl.eval.plan import Plan
 from icl.eval.stages.store import Failed, Outcome
 from icl.eval.worker import Job, TaskData, Worker
-from icl.learners.hybrid.learner import Hybrid
+from icl.learners.hybrid.names import texts_to_embed
 from icl.retrieval.arrangement import unarranged
 
 
@@ -58,12 +58,11 @@ class _Cluster:
             examples = [row.example for rows in parts for row in rows]
             texts = [example.text for example in examples]
             plan = self._plan.tasks[name]
-            learners = [model.learner for model in plan.models.values() if model.is_heavy]
             # Whichever model `adaptive` asks, its kernel has the views of `hybrid`.
-            if any(method.model and method.selector.accepts_model for method in plan.methods):
-                learners.append(Hybrid())
-            for learner in learners:
-                texts += learner.other_texts_to_embed(data.dataset.task, examples)
+            if any(model.is_heavy and model.traits.learns_from_pool for model in plan.models.values()) or any(
+                method.model and method.selector.accepts_model for method in plan.methods
+            ):
+                texts += texts_to_embed(data.dataset.task, examples)
             tasks[name] = TaskData(data.dataset, data.embedder.frozen(list(dict.fromkeys(texts))))
         return ray.put(Worker(tasks, is_suite=self._plan.is_suite))
 
@@ -74,7 +73,7 @@ class _Cluster:
         model = job.models[0]
         gpus = model.gpus
         if gpus is None:
-            gpus = (model.learner.gpus or 0) if largest_node else 0
+            gpus = (model.traits.gpus or 0) if largest_node else 0
         if gpus > largest_node:
             notify(
                 f"{model.label} waits for a node with {gpus:g} GPUs. The largest now has {largest_node:g}."
@@ -129,7 +128,7 @@ def _split_by_seed(job: Job, max_parts: int) -> list[Job]:
 
 def _send_users_classes(job: Job) -> None:
     learners = [model.learner for model in job.models]
-    engines = [engine for learner in learners for engine in learner.prompted_engines()]
+    engines = [learner.few_shot.engine for learner in learners if learner.few_shot]
     retrievers = [unarranged(cell.retrieval.retriever) for cell in job.cells if cell.retrieval]
     selections = [*job.selections, *(cell.selection for cell in job.cells if cell.selection)]
     for part in *learners, *engines, *retrievers, *(selection.selector for selection in selections):

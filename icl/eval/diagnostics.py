@@ -99,7 +99,7 @@ class Diagnostics:
         return self._probe(self._rows if is_small else sample(self._rows, MAX_PROBE_ROWS, 0, "probe"))
 
     def _probe(self, rows: Sequence[Demonstration]) -> Predictor:
-        return LinearProbe().fit(LabelledSet(self._task, self._pool, rows))
+        return LinearProbe(smooth=False).fit(LabelledSet(self._task, self._pool, rows))
 
     def _words(self, rows: Sequence[int]) -> set[str]:
         texts = (self._pool.examples[row].text.casefold() for row in rows)

@@ -144,8 +144,8 @@ class _Forecaster:
         by_label: dict[str, list[tuple[Model, dict[str, Any]]]] = defaultdict(list)
         for task in self._plan.tasks.values():
             for model in task.models.values():
-                if model.learner.prompted_engines():
-                    by_label[model.label].append((model, model.learner.prompting_details(task.dataset.task)))
+                if few_shot := model.learner.few_shot:
+                    by_label[model.label].append((model, few_shot.prompting_details(task.dataset.task)))
         rows = []
         for label, entries in by_label.items():
             models = [model for model, _ in entries]
@@ -203,7 +203,7 @@ class _Forecaster:
         cost = self._selection_costs[selection.method, model.label if model else ""]
         cost.selections += 1
         picked: Picked
-        if not (model and (model.is_heavy or model.learner.prompted_engines())):
+        if not (model and (model.is_heavy or model.learner.few_shot)):
             try:
                 *_, picked = select(selection, pool, [])
             except DryRunError:
@@ -225,7 +225,7 @@ class _Forecaster:
         self._count_training(
             cell.model, cell.selection or cell, label_count, is_selecting_model=cell.model_selected
         )
-        if not cell.model.learner.prompted_engines():
+        if not cell.model.learner.few_shot:
             return
         queries = self._plan.tasks[cell.task].dataset.tests[cell.test_set].scored_by(cell.seed).queries
         if picks is None or cell.feeds_back or (cell.retrieval and runs_model(cell.retrieval.retriever)):
@@ -242,7 +242,7 @@ class _Forecaster:
         self, model: Model, source: Selection | Cell, label_count: int, *, is_selecting_model: bool
     ) -> None:
         """`source` is the selection that the labels come from, or the cell if it has all of the pool's."""
-        if steps := model.learner.training_steps(label_count):
+        if steps := model.traits.training_steps(label_count):
             labels_key = source.key if isinstance(source, Selection) else (source.task, source.seed)
             self._trainings[model.identity, labels_key, label_count, is_selecting_model] = model.label, steps
 
@@ -254,7 +254,7 @@ class _Forecaster:
         labelled: LabelledSet,
         queries: Sequence[Example],
     ) -> None:
-        if not model.learner.prompted_engines():
+        if not model.learner.few_shot:
             return
         # The true picks will differ from the stand-in's, so the rows that are labelled here may be read too.
         examples = {
@@ -270,7 +270,7 @@ class _Forecaster:
         self, model: Model, pool: EmbeddedPool, queries: Sequence[Example], label_count: int
     ) -> Usage:
         """Adds the most that the queries could take, whichever rows of the pool are labelled."""
-        predictor = model.learner.fit(LabelledSet(pool.unlabelled.task, pool.unlabelled.pool, pool.rows))
+        predictor = model.learner.fit(replace(pool.unlabelled, demonstrations=pool.rows))
         usage = predictor.forecast_max_usage(queries, label_count)
         self._usage[model] += usage
         self._bounded_models.add(model)
@@ -278,7 +278,7 @@ class _Forecaster:
 
 
 def _price(model: Model) -> Price | None:
-    return model.learner.prompted_engines()[0].price
+    return model.learner.few_shot.engine.price if model.learner.few_shot else None
 
 
 def _cost(model: Model, usage: Usage) -> float | None:

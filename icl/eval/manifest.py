@@ -41,8 +41,12 @@ def _describe_task(plan: TaskPlan) -> dict[str, Any]:
         "models": {
             label: {
                 "identity": model.identity,
-                "pipeline": model.learner.inference_options.turned_on,
-                **model.learner.prompting_details(task),
+                "pipeline": model.traits.options.turned_on,
+                **(
+                    few_shot.prompting_details(task)
+                    if (few_shot := model.learner.few_shot)
+                    else {"scoring": ""}
+                ),
             }
             for label, model in plan.models.items()
         },

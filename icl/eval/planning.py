@@ -13,8 +13,7 @@ from pathlib import Path
 
 from icl.core.errors import IclError, notify
 from icl.core.hashing import digest
-from icl.core.identity import part_identity
-from icl.core.installation import release
+from icl.core.identity import RESULTS_VERSION, part_identity
 from icl.core.records import output_text
 from icl.embedding.embedder import Embedder
 from icl.embedding.embedder_checks import notify_if_unsuited
@@ -75,11 +74,9 @@ def _plan_task(
     embedder_key = study.embedder if isinstance(study.embedder, str) else id(study.embedder)
     if embedder_key not in embedders:
         embedders[embedder_key] = Embedder(study.embedder, folder=folder)
-    embedder = embedders[embedder_key].with_prompt(study.embedder_prompt or "")
-    if study.embedder_prompt is None and (prompt := embedder.source.usual_prompt()):
-        notify(
-            f"A new bank gives {embedder.name} its prompt. To do so here, set embedder_prompt: {prompt!r}."
-        )
+    prompt = study.embedder_prompt
+    embedder = embedders[embedder_key]
+    embedder = embedder.with_prompt(embedder.source.usual_prompt() if prompt is None else prompt)
     notify_if_unsuited(embedder, [row.example for row in next(iter(dataset.pools.values()))])
     models = load_models(study, methods, dataset.task, loader)
 
@@ -114,7 +111,7 @@ class _Planner:
         task = self.dataset.task
         self._feeds_back = bool(task.output_type.feedback_input) and self.study.state == "predicted"
         self._shared_key = digest(
-            release(),
+            RESULTS_VERSION,
             _task_key(task),
             list(task.classes),
             self.embedder.identity,
@@ -133,13 +130,13 @@ class _Planner:
 
     def cells(self, model: Model) -> Iterator[Cell]:
         seeds = self.study.trial_seeds
-        retrievals: list[Retrieval | None] = [*self.retrievals] if model.learner.uses_retriever else [None]
+        retrievals: list[Retrieval | None] = [*self.retrievals] if model.learner.few_shot else [None]
         methods = [method for method in self.methods if self.study.runs_method(model.label, method.label)]
         for budget in self.study.budgets_of(model.label):
             if budget == 0:
-                if model.learner.predicts_zero_shot:
+                if model.traits.predicts_zero_shot:
                     # No seed changes a zero-shot prompt, but each has a pool, and each replicate test rows.
-                    varies = self.study.replicates or model.learner.learns_from_pool
+                    varies = self.study.replicates or model.traits.learns_from_pool
                     for seed in seeds if varies else seeds[:1]:
                         yield from self._cell_per_test_set(model, ZERO_SHOT, budget, None, seed, None)
             elif budget == "all":
@@ -164,8 +161,10 @@ class _Planner:
         if selection:
             labels_key = selection.source_key
         else:
-            learner = model.learner
-            uses_pool = budget == "all" or learner.learns_from_pool or learner.inference_options.calibrate
+            few_shot = model.learner.few_shot
+            uses_pool = (
+                budget == "all" or model.traits.learns_from_pool or (few_shot and few_shot.options.calibrate)
+            )
             labels_key = self.pool_digests[seed] if uses_pool else ""
         retriever_key = retrieval.identity if retrieval else None
         for test_set in self.dataset.tests:

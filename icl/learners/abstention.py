@@ -1,20 +1,24 @@
-"""Wraps a predictor so that it answers only where the hold-out shows that it reaches a precision."""
+"""Decides which answers to keep, so that the hold-out shows that they reach a precision."""
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from icl.core.errors import IclError
 from icl.core.records import Example, Output, Prediction
+from icl.core.serialization import Array
 from icl.core.values import plain_numbers
 from icl.embedding.graph import nearest_cosines
-from icl.embedding.sample import PoolSample
+from icl.embedding.sample import KnownTexts
+from icl.learners.embedding_predictor import batches
+from icl.learners.hybrid.learner import Hybrid
+from icl.learners.hybrid.model import HybridModel
+from icl.learners.hybrid.reliability import Reliability
 from icl.learners.labelled_set import LabelledSet
-from icl.learners.predictor import LeftOut, Predictor, Probabilities
-from icl.learners.wrappers import PredictorWrapper
 from icl.metrics.thresholds import PrecisionTarget, learn_threshold, rows_needed
 
 DEFAULT_CONFIDENCE = 0.9
@@ -22,7 +26,13 @@ DEFAULT_CONFIDENCE = 0.9
 OUT_OF_SCOPE_SHARE = 0.1
 
 
-def precision_target(precision: object, confidence: object) -> PrecisionTarget | None:
+def precision_target(
+    precision: object, confidence: object, usual: PrecisionTarget | None = None
+) -> PrecisionTarget | None:
+    """What is not given is taken from the `usual` target, if there is one."""
+    if usual:
+        precision = usual.precision if precision is None else precision
+        confidence = usual.confidence if confidence is None else confidence
     if precision is None:
         if confidence is not None:
             raise IclError("confidence says how sure a precision is. Give the precision too.")
@@ -56,10 +66,14 @@ class Rule:
 class Evidence:
     """For each row: whether it has an output with a probability, and if so its two scores."""
 
-    is_scored: np.typing.NDArray[np.bool_]
-    #: The probability times the cosine to the nearest known text. It is low for a text that fits no class.
-    fit: Probabilities
-    reliability: Probabilities
+    is_scored: Array
+    #: It is low for a text that fits no class.
+    fit: Array
+    reliability: Array
+
+    @classmethod
+    def empty(cls, rows: int) -> Self:
+        return cls(np.zeros(rows, bool), np.zeros(rows), np.zeros(rows))
 
     def is_answered(self, rule: Rule) -> np.typing.NDArray[np.bool_]:
         if rule.min_reliability is None:
@@ -67,33 +81,58 @@ class Evidence:
         return self.is_scored & (self.fit >= rule.min_fit) & (self.reliability >= rule.min_reliability)
 
 
+@dataclass(frozen=True, eq=False)
 class AnswerScorer:
-    def __init__(self, predictor: Predictor, labelled: LabelledSet) -> None:
-        self._predictor, self._space = predictor, labelled.space
-        self._labelled_vectors = self._space.embed([demo.example for demo in labelled.demonstrations])
-        self._sample: PoolSample | None = None
-        # An older bank that was shipped without its pool has only its labelled texts.
-        with suppress(IclError):
-            self._sample = labelled.pool.sample
+    """A text's fit is its cosine to the nearest known text, times the probability of its likeliest output.
 
-    def evidence(self, queries: Sequence[Example], predictions: Sequence[Prediction]) -> Evidence:
-        is_scored = np.array(
-            [one.status == "ok" and one.probability is not None for one in predictions], bool
-        )
-        fit, reliability = np.zeros((2, len(queries)))
-        if rows := np.flatnonzero(is_scored).tolist():
+    For classes, `hybrid` gives that probability and a second opinion on any model's answer. Other models are
+    often sure of a text that is far from all of their labels.
+    """
+
+    sample: KnownTexts
+    labelled_vectors: Array
+    hybrid: HybridModel | None
+
+    @classmethod
+    def of(cls, labelled: LabelledSet) -> Self:
+        vectors = labelled.space.embed([demo.example for demo in labelled.demonstrations])
+        model = Hybrid().fit(labelled).model if labelled.task.output_type.has_classes else None
+        return cls(labelled.pool.sample.texts, vectors, model if isinstance(model, HybridModel) else None)
+
+    def evidence(
+        self, labelled: LabelledSet, queries: Sequence[Example], predictions: Sequence[Prediction]
+    ) -> Evidence:
+        evidence = Evidence.empty(len(queries))
+        evidence.is_scored[:] = [one.status == "ok" and one.probability is not None for one in predictions]
+        for rows in batches(np.flatnonzero(evidence.is_scored).tolist()):
             texts, answers = [queries[row] for row in rows], [predictions[row] for row in rows]
-            fit[rows] = self._nearest_cosines(texts) * np.array([one.probability for one in answers])
-            reliability[rows] = self._predictor.reliability(texts, answers)
-        return Evidence(is_scored, fit, reliability)
+            evidence.fit[rows], evidence.reliability[rows] = self._scores(labelled, texts, answers)
+        return evidence
 
-    def _nearest_cosines(self, texts: Sequence[Example]) -> Probabilities:
-        vectors, cosines = self._space.embed(texts), [np.zeros(len(texts), np.float32)]
-        if len(self._labelled_vectors):
-            cosines.append(nearest_cosines(vectors, self._labelled_vectors))
-        if self._sample:
-            cosines.append(self._sample.nearest_cosines(vectors, self._sample.rows_of(texts)))
-        return np.asarray(np.max(cosines, axis=0), np.float64)
+    def _scores(
+        self, labelled: LabelledSet, texts: Sequence[Example], answers: Sequence[Prediction]
+    ) -> tuple[Array, Array]:
+        vectors, sample_rows = labelled.space.embed(texts), self.sample.rows_of(texts)
+        cosines = np.maximum(self.sample.nearest_cosines(vectors, sample_rows), 0)
+        if len(self.labelled_vectors):
+            cosines = np.maximum(cosines, nearest_cosines(vectors, self.labelled_vectors))
+        own = np.array([one.probability for one in answers], np.float64)
+        if not (self.hybrid and self.hybrid.copies):
+            return cosines * own, own
+        numbers = {name: number for number, name in enumerate(labelled.task.classes)}
+        classes = np.array([numbers[str(one.output)] for one in answers], np.intp)
+        second = self.hybrid.probabilities(texts, labelled.space)
+        self.hybrid.copies.apply(texts, second)
+        both = np.array([own, second[np.arange(len(texts)), classes]])
+        reliability = self._reliability.scores(vectors, sample_rows, classes, both)
+        # A text that a person has labelled is answered, whatever its neighbours say.
+        reliability[(self.hybrid.copies.rows_of(texts) >= 0) & (second.argmax(axis=1) == classes)] = np.inf
+        return cosines * second.max(axis=1), reliability
+
+    @cached_property
+    def _reliability(self) -> Reliability:
+        assert self.hybrid
+        return Reliability(self.hybrid)
 
 
 def are_right(
@@ -135,31 +174,3 @@ def explain_no_promise(rule: Rule, target: PrecisionTarget, rows: int) -> str:
         f"{start}. It needs {amount} {needed} more: `icl select BANK -n {needed} --holdout`. "
         "A better model needs fewer."
     )
-
-
-class Abstaining(PredictorWrapper):
-    def __init__(
-        self,
-        inner: Predictor,
-        labelled: LabelledSet,
-        holdout: Sequence[tuple[Example, Output | None]],
-        target: PrecisionTarget,
-    ) -> None:
-        super().__init__(inner, labelled)
-        self._scorer = AnswerScorer(inner, labelled)
-        texts = [example for example, _ in holdout]
-        predictions = inner.predict(texts, leave_out_same=True) if texts else []
-        evidence = self._scorer.evidence(texts, predictions)
-        if any(one.status == "ok" for one in predictions) and not evidence.is_scored.any():
-            raise IclError("precision needs a model that gives probabilities, and this one gives none.")
-        self.rule = learn_rule(evidence, are_right(predictions, [gold for _, gold in holdout]), target)
-
-    def answer(self, queries: Sequence[Example], left_out: LeftOut) -> list[Prediction]:
-        predictions = self.inner.answer(queries, left_out)
-        is_answered = self._scorer.evidence(queries, predictions).is_answered(self.rule)
-        return [
-            one
-            if answered or one.status != "ok"
-            else replace(one, output=None, status="abstained", best_guess=one.output)
-            for one, answered in zip(predictions, is_answered, strict=True)
-        ]

@@ -1,20 +1,16 @@
-"""Says what a cost limit or a dry run cannot cover, and keeps a predictor's requests under one limit."""
+"""Says what a cost limit or a dry run cannot cover."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
-from icl.core.errors import notify
-from icl.core.records import Example, Prediction
-from icl.core.spending import CostTracker, billed_to, has_cost_limit, is_dry_run
-from icl.learners.labelled_set import LabelledSet
+from icl.core.errors import IclError, notify
+from icl.core.spending import has_cost_limit, is_dry_run
 from icl.learners.learner import Learner
-from icl.learners.predictor import LeftOut, Predictor
-from icl.learners.wrappers import PredictorWrapper
 
 
 def notify_if_uncovered(parts: Iterable[object]) -> None:
     """Names the users' own classes among these learners and methods, since they may hold a paid model."""
     inner = [getattr(part, "llm", part) for part in parts]
-    engines = [engine for part in inner if isinstance(part, Learner) for engine in part.prompted_engines()]
+    engines = [part.few_shot.engine for part in inner if isinstance(part, Learner) and part.few_shot]
     own = dict.fromkeys(
         type(part).__name__ for part in (*inner, *engines) if not type(part).__module__.startswith("icl.")
     )
@@ -30,24 +26,19 @@ def notify_if_uncovered(parts: Iterable[object]) -> None:
 
 
 def asks_server(learner: Learner) -> bool:
-    return any(engine.remote for engine in learner.prompted_engines())
+    return bool(learner.few_shot and learner.few_shot.engine.remote)
 
 
 def limit_would_lose_replies(learner: Learner) -> bool:
     """Whether a stop at the present cost limit would lose replies that were paid for."""
-    return has_cost_limit() and asks_server(learner) and not learner.caches_replies
+    few_shot = learner.few_shot
+    return bool(has_cost_limit() and few_shot and few_shot.engine.remote and not few_shot.caches_replies)
 
 
-class Billed(PredictorWrapper):
-    """All of its requests count against one tracker, from whichever thread they come."""
-
-    def __init__(self, inner: Predictor, labelled: LabelledSet, cost_tracker: CostTracker) -> None:
-        super().__init__(inner, labelled)
-        self.cost_tracker = cost_tracker
-
-    def __repr__(self) -> str:
-        return repr(self.inner)
-
-    def answer(self, queries: Sequence[Example], left_out: LeftOut) -> list[Prediction]:
-        with billed_to(self.cost_tracker):
-            return self.inner.answer(queries, left_out)
+def require_cap_holds(learner: Learner | None) -> None:
+    """Under a cost limit, says what the limit cannot cover, and refuses what a stop would lose."""
+    if learner is None:
+        return
+    notify_if_uncovered([learner])
+    if limit_would_lose_replies(learner):
+        raise IclError("With `cache: false`, a stop at the cost limit would lose paid replies.")

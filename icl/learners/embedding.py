@@ -1,143 +1,200 @@
 """Learners that use only the embeddings: nearest neighbours and a linear probe."""
 
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Annotated, Any
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field, validate_call
+from scipy.sparse import csr_array
+from scipy.special import expit, softmax
 
 from icl.core.errors import IclError
-from icl.core.records import Example, Prediction
-from icl.learners.inference_options import InferenceOptions
-from icl.learners.labelled_set import Labelled, LabelledSet, as_labelled_set
-from icl.learners.learner import Capability, Learner, require_labels
-from icl.learners.predictor import LISTED_NEIGHBOURS, LeftOut, ModelOutputs, Predictor, predict_argmax
-from icl.learners.tags.embedding import EmbeddingTags, Trainer, logistic, voting
+from icl.core.records import Demonstration, Example
+from icl.core.serialization import Array, SparseArray
+from icl.embedding.geometry import Vectors
+from icl.embedding.smoothing import Smoothing
+from icl.embedding.space import EmbeddingSpace
+from icl.learners.embedding_predictor import (
+    MAX_VALIDATION_LABELS,
+    EmbeddingModel,
+    EmbeddingPredictor,
+    best_threshold,
+    target_matrix,
+)
+from icl.learners.inference_options import InferenceOptions, default_options
+from icl.learners.labelled_set import VOTE_TEMPERATURE, Labelled, as_labelled_set
+from icl.learners.learner import Capability, Learner, Traits, require_labels
+from icl.learners.predictor import Probabilities
 from icl.tasks.task import Task
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+#: The threshold for tags is cross-validated in so many folds.
+FOLDS = 5
 
 
-class _EmbeddingLearner(Learner):
-    is_quick_to_fit = True
+@dataclass(frozen=True, eq=False, kw_only=True)
+class VectorModel(EmbeddingModel):
+    """A model that sees only a text's vector."""
+
+    smoothing: Smoothing | None = None
+
+    @abstractmethod
+    def score(self, vector: Vectors) -> Probabilities:
+        """One text at a time, so that even its last digits are the same in any batch."""
+
+    def probabilities(self, queries: Sequence[Example], space: EmbeddingSpace) -> Probabilities:
+        return np.array(list(map(self.score, self.vectors(queries, space))))
+
+    def vectors(self, examples: Sequence[Example], space: EmbeddingSpace) -> Vectors:
+        return replace(space, smoothing=self.smoothing).embed(examples)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class NeighboursModel(VectorModel):
+    labelled_vectors: Array
+    targets: SparseArray
+    temperature: float
+    memorizes = True
+
+    def score(self, vector: Vectors) -> Probabilities:
+        cosines = self.labelled_vectors @ vector
+        weights = np.exp((cosines - cosines.max(initial=-1)) / self.temperature)
+        shares: Probabilities = np.minimum(weights / weights.sum() @ self.targets, 1)
+        return shares
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LinearModel(VectorModel):
+    #: A row for each class or tag. The intercept is infinite for one that no label has, or that all have.
+    weights: Array
+    intercepts: Array
+    is_multi_label: bool
+
+    def score(self, vector: Vectors) -> Probabilities:
+        logits = self.weights @ vector + self.intercepts
+        is_independent = self.is_multi_label or np.isneginf(logits).all()
+        probabilities: Probabilities = expit(logits) if is_independent else softmax(logits)
+        return probabilities
+
+
+class _VectorLearner(Learner):
+    def __init__(self, smooth: bool | None) -> None:
+        self._options = InferenceOptions.from_settings(smooth=smooth)
+
+    def fit(self, labelled: Labelled) -> EmbeddingPredictor:
+        labelled = as_labelled_set(labelled)
+        task = labelled.task
+        self.check(task)
+        if not labelled.demonstrations:
+            raise IclError("This learner needs at least one labelled example.")
+        space = labelled.retrieval_space(smooth=labelled.options.overridden_by(self._options).smooth)
+        vectors = space.embed([demo.example for demo in labelled.demonstrations]).astype(np.float64)
+        by_text = {
+            demo.example.key: vector for demo, vector in zip(labelled.demonstrations, vectors, strict=True)
+        }
+        fit = partial(self._fit, task, by_text, space.smoothing)
+        return EmbeddingPredictor(labelled, fit, refits_singly=not task.multi_label)
 
     def check(self, task: Task) -> None:
         require_labels(task)
 
-    def gives(self, task: Task) -> set[Capability]:
-        return set() if task.output_type.has_tags else {"probabilities", "features"}
+    def traits(self, task: Task) -> Traits:
+        options = InferenceOptions(smooth=default_options(task).overridden_by(self._options).smooth)
+        return Traits(embedding_capabilities(task), is_cheap=True, options=options)
 
-    def _fit_tags(self, labelled: LabelledSet, trainer_for: Callable[[float], Trainer]) -> Predictor:
-        return EmbeddingTags(
-            labelled, smooth=labelled.options(self.inference_options).smooth, trainer_for=trainer_for
+    def _fit(
+        self,
+        task: Task,
+        vector_by_text: Mapping[str, Array],
+        smoothing: Smoothing | None,
+        demonstrations: Sequence[Demonstration],
+    ) -> VectorModel:
+        width = len(next(iter(vector_by_text.values())))
+        vectors = np.array([vector_by_text[demo.example.key] for demo in demonstrations]).reshape(-1, width)
+        targets = target_matrix(task, demonstrations)
+        model = self._train(vectors, targets, smoothing, multi_label=task.multi_label)
+        return (
+            replace(model, threshold=self._threshold(vectors, targets, smoothing))
+            if task.multi_label
+            else model
         )
 
+    @abstractmethod
+    def _train(
+        self, vectors: Array, targets: csr_array, smoothing: Smoothing | None, *, multi_label: bool
+    ) -> VectorModel: ...
 
-class NearestNeighbours(_EmbeddingLearner):
+    def _threshold(self, vectors: Array, targets: csr_array, smoothing: Smoothing | None) -> float:
+        """The threshold for tags that does best on labels that the model has not seen."""
+        right = targets[:MAX_VALIDATION_LABELS].toarray()
+        validated = np.zeros(right.shape)
+        for start in range(min(FOLDS, len(right))):
+            fold = np.arange(start, len(right), FOLDS)
+            rest = np.delete(np.arange(len(vectors)), fold)
+            model = self._train(vectors[rest], targets[rest], smoothing, multi_label=True)
+            validated[fold] = list(map(model.score, vectors[fold]))
+        return best_threshold(validated, right)
+
+
+class NearestNeighbours(_VectorLearner):
     """`knn`: every demonstration votes for its label, with the weight exp(cosine / temperature)."""
 
     @validate_call
-    def __init__(self, *, temperature: Positive = 0.07, smooth: bool | None = None) -> None:
-        self.inference_options = InferenceOptions.from_settings(smooth=smooth)
+    def __init__(self, *, temperature: Positive = VOTE_TEMPERATURE, smooth: bool | None = None) -> None:
+        super().__init__(smooth)
         self.temperature = temperature
 
-    def fit(self, labelled: Labelled) -> Predictor:
-        labelled = as_labelled_set(labelled)
-        if labelled.task.output_type.has_tags:
-            return self._fit_tags(labelled, lambda smoothing: voting(self.temperature * (1 + smoothing)))
-        return NeighboursPredictor(labelled, self)
+    def _train(
+        self, vectors: Array, targets: csr_array, smoothing: Smoothing | None, *, multi_label: bool
+    ) -> VectorModel:
+        # Smoothing spreads the cosines out.
+        temperature = self.temperature * (1 + (smoothing.strength if smoothing else 0))
+        return NeighboursModel(
+            smoothing=smoothing, labelled_vectors=vectors, targets=targets, temperature=temperature
+        )
 
 
-class LinearProbe(_EmbeddingLearner):
-    """`linear`: multinomial logistic regression. `c` is the inverse strength of its L2 penalty."""
+class LinearProbe(_VectorLearner):
+    """`linear`: logistic regression. `c` is the inverse strength of its L2 penalty."""
 
     @validate_call
     def __init__(self, *, c: Positive = 10.0, smooth: bool | None = None) -> None:
-        self.inference_options = InferenceOptions.from_settings(smooth=smooth)
+        super().__init__(smooth)
         self.c = c
 
-    def fit(self, labelled: Labelled) -> Predictor:
-        labelled = as_labelled_set(labelled)
-        if labelled.task.output_type.has_tags:
-            return self._fit_tags(labelled, lambda _: logistic(self.c))
-        return LinearPredictor(labelled, self)
-
-
-class _EmbeddingPredictor(Predictor):
-    def __init__(self, labelled: Labelled, learner: Learner) -> None:
-        labelled = as_labelled_set(labelled)
-        learner.check(labelled.task)
-        super().__init__(labelled)
-        if not self.demonstrations:
-            raise IclError("This learner needs at least one labelled example.")
-        if labelled.options(learner.inference_options).smooth:
-            self.space = labelled.pool.smoothed_space(len(self.demonstrations))
-        class_numbers = {label: number for number, label in enumerate(self.task.classes)}
-        self._classes = np.array([class_numbers[demo.output] for demo in self.demonstrations])
-        self._vectors = self.space.embed([demo.example for demo in self.demonstrations]).astype(np.float64)
-
-
-class NeighboursPredictor(_EmbeddingPredictor):
-    def __init__(self, labelled: Labelled, learner: NearestNeighbours) -> None:
-        super().__init__(labelled, learner)
-        # Smoothing spreads the cosines out.
-        self._temperature = learner.temperature * (1 + self.space.smoothing)
-
-    def answer(self, queries: Sequence[Example], left_out: LeftOut) -> list[Prediction]:
-        predictions = []
-        for vector, excluded in zip(self.space.embed(queries), left_out, strict=True):
-            cosines = self._vectors @ vector
-            if excluded is not None:
-                cosines[excluded] = -np.inf
-            weights = np.exp((cosines - cosines.max(initial=-1)) / self._temperature)
-            votes = np.bincount(self._classes, weights, len(self.task.classes)).astype(np.float64)
-            nearest = np.argsort(-cosines, kind="stable")[:LISTED_NEIGHBOURS][::-1]
-            ids = tuple(self.demonstrations[row].example.id for row in nearest if row != excluded)
-            predictions.append(replace(predict_argmax(self.task.classes, votes), demonstration_ids=ids))
-        return predictions
-
-    def model_outputs(self, queries: Sequence[Example]) -> ModelOutputs:
-        return replace(super().model_outputs(queries), features=self.space.embed(queries))
-
-
-class LinearPredictor(_EmbeddingPredictor):
-    def __init__(self, labelled: Labelled, learner: LinearProbe) -> None:
-        super().__init__(labelled, learner)
-        self._c = learner.c
-        self._fitted_to_all = self._train(left_out=None)
-
-    def answer(self, queries: Sequence[Example], left_out: LeftOut) -> list[Prediction]:
-        predictions = []
-        for vector, excluded in zip(self.space.embed(queries), left_out, strict=True):
-            classes, model = self._fitted_to_all if excluded is None else self._train(excluded)
-            weights = np.zeros(len(self.task.classes))
-            weights[classes] = 1 if model is None else model.predict_proba(vector[None].astype(np.float64))[0]
-            predictions.append(predict_argmax(self.task.classes, weights))
-        return predictions
-
-    def model_outputs(self, queries: Sequence[Example]) -> ModelOutputs:
-        """Returns the probabilities and embeddings, with no demonstration left out.
-
-        As with other trained models, a labelled row is predicted by the model that was trained on it.
-        """
-        return ModelOutputs(
-            self._probability_matrix(queries, self.predict(queries)), self.space.embed(queries)
+    def _train(
+        self, vectors: Array, targets: csr_array, smoothing: Smoothing | None, *, multi_label: bool
+    ) -> VectorModel:
+        counts = targets.sum(axis=0)
+        weights, intercepts = np.zeros((len(counts), vectors.shape[1])), np.where(counts, 0.0, -np.inf)
+        if multi_label:
+            intercepts[(counts > 0) & (counts == len(vectors))] = np.inf
+            for tag in np.flatnonzero(np.isfinite(intercepts)):
+                has_tag = targets[:, [tag]].toarray()[:, 0]
+                weights[[tag]], intercepts[[tag]] = self._regress(vectors, has_tag)
+        elif len(present := np.flatnonzero(counts)) > 1:
+            # Of two classes, only the second gets weights.
+            fitted = present[1:] if len(present) == 2 else present
+            weights[fitted], intercepts[fitted] = self._regress(vectors, targets.indices)
+        return LinearModel(
+            smoothing=smoothing, weights=weights, intercepts=intercepts, is_multi_label=multi_label
         )
 
-    def _train(self, left_out: int | None) -> tuple[Any, Any]:
-        """Returns the classes that have labels, and their model, which is None for under two classes."""
+    def _regress(self, vectors: Array, classes: Array) -> tuple[Array, Array]:
         from sklearn.linear_model import LogisticRegression
 
-        kept = np.arange(len(self._classes)) != left_out
-        classes = np.unique(self._classes[kept])
-        if len(classes) < 2:
-            return classes, None
-        # Weighing the rows by c is the same as the setting C, which scikit-learn 1.10 replaces.
-        weights = np.full(kept.sum(), self._c)
         with warnings.catch_warnings():
             # It warns of few labels in many classes, which is what this is for.
             warnings.filterwarnings("ignore", "The number of unique classes")
-            model = LogisticRegression(max_iter=1000).fit(self._vectors[kept], self._classes[kept], weights)
-        return classes, model
+            # Weighing the rows by c is the same as the setting C, which scikit-learn 1.10 replaces.
+            model = LogisticRegression(max_iter=1000).fit(vectors, classes, np.full(len(vectors), self.c))
+        return model.coef_, model.intercept_
+
+
+def embedding_capabilities(task: Task) -> frozenset[Capability]:
+    """A selection method cannot use the probabilities of tags, which do not add up to 1."""
+    return frozenset({"confidence"} if task.multi_label else {"confidence", "probabilities", "features"})

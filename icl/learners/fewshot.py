@@ -1,7 +1,5 @@
 """`icl.FewShot`, the learner that prompts a language model with retrieved demonstrations."""
 
-import copy
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, Self
 
@@ -11,23 +9,25 @@ from icl.core.errors import IclError, validating
 from icl.core.hashing import digest
 from icl.core.registry import name_of
 from icl.core.values import plain_numbers
+from icl.embedding.space import EmbeddingSpace
 from icl.engines.engine import Engine, Scoring
 from icl.engines.registry import load_model
 from icl.engines.response_cache import ResponseCache
-from icl.learners.fewshot_predictor import FewShotPredictor
-from icl.learners.inference_options import InferenceOptions
-from icl.learners.labelled_set import Labelled, as_labelled_set
-from icl.learners.learner import Capability, Learner, require_classes
+from icl.learners.fewshot_predictor import FewShotPredictor, Recipe
+from icl.learners.inference_options import InferenceOptions, default_options
+from icl.learners.labelled_set import Labelled, LabelledSet, as_labelled_set
+from icl.learners.learner import Capability, Learner, Traits, require_classes
+from icl.learners.post_processing import post_processed
 from icl.learners.predictor import Predictor
 from icl.learners.prompting import Prompting
 from icl.learners.registry import learner_name
-from icl.learners.wrappers import adjusted
 from icl.retrieval.registry import DEFAULT_RETRIEVER, RetrieverSpec, load_retriever
-from icl.retrieval.retriever import Retriever
 from icl.tasks.task import Task
 
 #: Raise it when the same replies would give other outputs.
 READING_VERSION = 2
+#: The same for `smooth`, `calibrate` and `blend`.
+POST_PROCESSING_VERSION = 2
 
 
 class _Settings(BaseModel):
@@ -57,9 +57,10 @@ class FewShot(Learner):
         constrain: Whether a generated class, list of tags or JSON object is held to its form, where the model
             allows that. Otherwise its reply is only checked.
         smooth: Whether to move vectors towards their neighbours in the pool before retrieving.
-        calibrate: Whether to correct the model's bias towards some classes, which costs 64 more prompts.
-        blend: The share of `knn` in the probabilities. True is 0.25. Like `smooth` and `calibrate`, it
-            defaults to what the bank says, and in a study to off.
+        calibrate: Whether to correct the model's bias towards some classes.
+        blend: The largest share of `knn` in the probabilities. True is 0.25. These three are on for classes,
+            unless a bank says otherwise. Each counts only as far as the labels show that it helps. To find
+            that out, the model is asked about up to 100 labelled texts, and for `calibrate` 64 others.
         seed: The seed of random retrieval.
         cache: Whether to keep replies, so that no prompt is sent twice.
         **engine_settings: The settings of the engine that `model` names, such as `base_url` or `dtype`.
@@ -75,9 +76,6 @@ class FewShot(Learner):
         Text: Where is my parcel?
         Label:
     """
-
-    predicts_zero_shot = True
-    uses_retriever = True
 
     def __init__(
         self,
@@ -105,7 +103,7 @@ class FewShot(Learner):
                     limits | {"scoring": scoring, "seed": seed, "cache": cache, "constrain": constrain}
                 )
             )
-            self.inference_options = InferenceOptions.from_settings(**plain_numbers(options))
+            self.options = InferenceOptions.from_settings(**plain_numbers(options))
         self.retriever = load_retriever(retrieval)
         self.has_own_retrieval = retrieval != DEFAULT_RETRIEVER or settings.seed != 0
         engine = _as_engine(model, settings.max_context, engine_settings)
@@ -113,8 +111,6 @@ class FewShot(Learner):
             raise IclError(f"The model cannot score by {scoring}. It offers: {', '.join(engine.scorings)}.")
         self._scoring = engine.scorings[0] if scoring == "auto" else scoring
         self.engine = engine.without_logprobs() if scoring == "generate" else engine
-        self.gives_confidence = self.engine.gives_logprobs or self._scoring == "prompt-logprobs"
-        self.gpus = None if engine.remote else engine.gpus
         self.max_context = settings.max_context or engine.max_context
         self.max_shots = settings.max_shots
         self.max_new_tokens = settings.max_new_tokens
@@ -122,6 +118,12 @@ class FewShot(Learner):
         self.seed = settings.seed
         self.caches_replies = settings.cache
         self._responses = ResponseCache(self.engine, cache=settings.cache)
+        #: What a saved model makes it again from.
+        self.recipe = Recipe(
+            model if isinstance(model, str) else None,
+            settings.model_dump() | {"retrieval": retrieval},
+            engine_settings,
+        )
 
     def __repr__(self) -> str:
         return f"FewShot({self.display_name!r}, max_context={self.max_context}, scoring={self._scoring!r})"
@@ -129,19 +131,22 @@ class FewShot(Learner):
     def fit(self, labelled: Labelled) -> Predictor:
         labelled = as_labelled_set(labelled)
         self.check(labelled.task)
-        options = labelled.options(self.inference_options)
+        options = self._options_for(labelled.task, labelled.options)
+        if not labelled.demonstrations:
+            # No label speaks for a correction, so only the model's own setting turns it on.
+            options = options.model_copy(update={"calibrate": self.options.calibrate})
+        predictor = self.prompted(labelled, labelled.retrieval_space(smooth=options.smooth))
+        return post_processed(predictor, labelled, options)
+
+    def prompted(self, labelled: LabelledSet, space: EmbeddingSpace) -> FewShotPredictor:
+        """The predictor without post-processing. It retrieves in this `space`."""
         seeded = replace(labelled, seed=labelled.seed + self.seed)
-        predictor = FewShotPredictor(
-            seeded, self.prompting(labelled.task), self.retriever, smooth=options.smooth
-        )
-        # A bank's defaults apply only where they can. `check` has refused the learner's own that cannot.
-        return (
-            predictor if self._why_not_adjustable(labelled.task) else adjusted(predictor, labelled, options)
-        )
+        retriever = labelled.retriever or self.retriever
+        return FewShotPredictor(seeded, self.prompting(labelled.task), retriever, space, self.recipe)
 
     def check(self, task: Task) -> None:
         require_classes(task)
-        adjustments = sorted(self.inference_options.turned_on.keys() - {"smooth"})
+        adjustments = sorted(self.options.turned_on.keys() - {"smooth"})
         reason = self._why_not_adjustable(task)
         if adjustments and reason:
             raise IclError(
@@ -172,18 +177,23 @@ class FewShot(Learner):
     def scoring(self, task: Task) -> Scoring:
         return self._scoring if task.output_type.is_closed else "generate"
 
-    def gives(self, task: Task) -> set[Capability]:
-        return set() if self.scoring(task) == "generate" else {"probabilities"}
+    def traits(self, task: Task) -> Traits:
+        gives: set[Capability] = set()
+        if self.engine.gives_logprobs or self._scoring == "prompt-logprobs":
+            gives = {"confidence"} if self.scoring(task) == "generate" else {"confidence", "probabilities"}
+        return Traits(
+            frozenset(gives),
+            predicts_zero_shot=True,
+            gpus=None if self.engine.remote else self.engine.gpus,
+            options=self._options_for(task, default_options(task)),
+        )
 
-    def with_retriever(self, retriever: Retriever) -> Self:
-        other = copy.copy(self)
-        other.retriever = retriever
-        return other
-
-    def prompted_engines(self) -> Sequence[Engine]:
-        return [self.engine]
+    @property
+    def few_shot(self) -> Self:
+        return self
 
     def prompting_details(self, task: Task) -> dict[str, Any]:
+        """How it prompts, for a run folder's record."""
         return {
             "scoring": self.scoring(task),
             "chat": self.engine.chat,
@@ -193,7 +203,8 @@ class FewShot(Learner):
             **({"constrained": True} if self.constrains(task) else {}),
         }
 
-    def prediction_key(self, task: Task) -> str:
+    def prediction_key(self, task: Task, options: InferenceOptions) -> str:
+        """A hash of all that its predictions depend on, apart from the labels."""
         limits = self.max_context, self.max_shots, self.max_new_tokens
         parts = self.engine.identity, self.engine.chat, self.engine.counting, self.scoring(task), limits
         # What was stored before replies were read strictly may hold wrong labels.
@@ -202,10 +213,16 @@ class FewShot(Learner):
             if self.scoring(task) == "prompt-logprobs"
             else [READING_VERSION, self.constrain, self.constrains(task), self.engine.reasoning_room]
         )
-        return digest(*parts, *reading, *self.inference_options.turned_on.items())
+        post_processing = [POST_PROCESSING_VERSION, options.turned_on] if options.turned_on else []
+        return digest(*parts, *reading, *post_processing)
 
     def close(self) -> None:
         self.engine.close()
+
+    def _options_for(self, task: Task, defaults: InferenceOptions) -> InferenceOptions:
+        """Defaults apply only where they can. `check` refuses the model's own settings that cannot."""
+        options = defaults.overridden_by(self.options)
+        return InferenceOptions(smooth=options.smooth) if self._why_not_adjustable(task) else options
 
     def _why_not_adjustable(self, task: Task) -> str | None:
         """Why `calibrate` and `blend` cannot work here, or None if they can."""

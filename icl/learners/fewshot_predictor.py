@@ -1,34 +1,95 @@
 """The predictor of `icl.FewShot`: builds a prompt for each query, and asks the language model."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
 
-from icl.core.errors import RequestError, notify
+from icl.core.errors import IclError, RequestError, notify
 from icl.core.records import Example, Prediction
 from icl.core.spending import Usage
+from icl.core.user_code import is_import_path
+from icl.embedding.smoothing import Smoothing
+from icl.embedding.space import EmbeddingSpace
+from icl.engines.registry import names_engine
 from icl.engines.response_cache import with_cached_tokens
 from icl.learners.answers import from_error, from_scores
 from icl.learners.asking import Asker
 from icl.learners.labelled_set import LabelledSet
-from icl.learners.predictor import LeftOut, Predictor
+from icl.learners.predictor import LeftOut, Predictor, PredictorState, Restoring
 from icl.learners.prompt_builder import PromptBuilder
 from icl.learners.prompting import Prompting, with_prompt
 from icl.prompts.packer import Packed
 from icl.retrieval.retriever import Retriever
+
+#: A saved model could use these to run code, or to send a key to any server. So they are never stored, and
+#: the user gives them again.
+UNSAVED_SETTINGS = ("base_url", "api_key_env", "extra_body", "trust_remote_code", "engine_args")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The arguments of an `icl.FewShot`. The `model` is None if it was an object."""
+
+    model: str | None
+    settings: dict[str, Any]
+    engine_settings: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class FewShotState(PredictorState):
+    recipe: Recipe
+    #: The settings that the user must give again.
+    unsaved: list[str]
+    smoothing: Smoothing | None
+    prompts = True
+
+    def restore(self, context: Restoring) -> Predictor:
+        from icl.learners.fewshot import FewShot
+
+        recipe, given = self.recipe, dict(context.settings)
+        if _names_code(asdict(recipe)) or recipe.engine_settings.keys() & set(UNSAVED_SETTINGS):
+            raise IclError(f"{context.folder} names code or a server, which a saved model cannot do.")
+        if missing := [key for key in self.unsaved if key not in given]:
+            raise IclError(
+                f"{context.folder} prompts a language model, and does not store its {' and '.join(missing)}. "
+                "Give that again: with --model, --base-url or --set, or in Python as an argument."
+            )
+        if fixed := given.keys() & {*recipe.settings, "smooth", "calibrate", "blend"} - set(self.unsaved):
+            raise IclError(f"A saved model's {min(fixed)} cannot change. Export it again from its bank.")
+        if recipe.model and given.get("model", recipe.model) != recipe.model:
+            raise IclError(f"{context.folder} prompts {recipe.model}. For another model, export it again.")
+        model = given.pop("model", recipe.model)
+        learner = FewShot(model, **recipe.settings | recipe.engine_settings | given)
+        return learner.prompted(context.labelled, replace(context.labelled.space, smoothing=self.smoothing))
+
+
+def _names_code(value: object) -> bool:
+    """Whether it is or holds an object, or a spec that imports a user's class."""
+    if isinstance(value, dict):
+        return any(map(_names_code, value.values()))
+    if isinstance(value, list | tuple):
+        return any(map(_names_code, value))
+    if isinstance(value, str):
+        return is_import_path(value) and not names_engine(value)
+    return not isinstance(value, int | float | None)
 
 
 class FewShotPredictor(Predictor):
     gives_prompts = True
 
     def __init__(
-        self, labelled: LabelledSet, prompting: Prompting, retriever: Retriever, *, smooth: bool
+        self,
+        labelled: LabelledSet,
+        prompting: Prompting,
+        retriever: Retriever,
+        space: EmbeddingSpace,
+        recipe: Recipe,
     ) -> None:
         super().__init__(labelled)
-        self._prompting = prompting
+        self._prompting, self._recipe, self._smoothing = prompting, recipe, space.smoothing
         distinct = replace(labelled, demonstrations=self.demonstrations)
-        self._builder = PromptBuilder(
-            retriever, distinct, prompting.packer, smooth=smooth, engine=prompting.engine
-        )
+        self._builder = PromptBuilder(retriever, distinct, space, prompting.packer, engine=prompting.engine)
         self._asker = Asker(prompting, self._stop_strings()) if prompting.max_new_tokens else None
 
     def answer(self, queries: Sequence[Example], left_out: LeftOut) -> list[Prediction]:
@@ -45,6 +106,19 @@ class FewShotPredictor(Predictor):
             )
         remaining = iter(answers)
         return [next(remaining) if packed else Prediction(None, "too_long") for packed in prompts]
+
+    def serialize(self, folder: Path) -> PredictorState:
+        recipe = self._recipe
+        given = {"model": recipe.model, **recipe.settings, **recipe.engine_settings}
+        unsaved = [key for key, value in given.items() if key in UNSAVED_SETTINGS or _names_code(value)]
+        if recipe.model is None:
+            unsaved.append("model")
+        settings, engine_settings = (
+            {key: value for key, value in part.items() if key not in unsaved}
+            for part in (recipe.settings, recipe.engine_settings)
+        )
+        model = None if "model" in unsaved else recipe.model
+        return FewShotState(Recipe(model, settings, engine_settings), unsaved, self._smoothing)
 
     def build_prompts(self, queries: Sequence[Example], left_out: LeftOut) -> list[Packed | None]:
         """Each query's prompt, or None if the query alone is too long."""

@@ -4,20 +4,18 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-#: A larger share helps a weak model more, and costs a strong one many points.
+from icl.tasks.task import Task
+
+#: The largest share of the neighbours' vote, unless a setting gives another.
 DEFAULT_BLEND = 0.25
 
-#: The share of the neighbours' vote in a prediction. `true` stands for the default share.
 Blend = Annotated[
     float, Field(ge=0, le=1), BeforeValidator(lambda value: DEFAULT_BLEND if value is True else value)
 ]
 
 
 class InferenceOptions(BaseModel):
-    """Says which of the three options are on.
-
-    All are off in a study. A bank stores its own defaults, and a learner's settings override either.
-    """
+    """Says which of the three options are on. The labels decide how far each then counts."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -40,3 +38,10 @@ class InferenceOptions(BaseModel):
 
 
 ALL_OFF = InferenceOptions()
+
+
+def default_options(task: Task) -> InferenceOptions:
+    """Those of banks, studies and the estimator alike. They have been measured only on classes."""
+    if task.output_type.has_classes:
+        return InferenceOptions(smooth=True, calibrate=True, blend=DEFAULT_BLEND)
+    return ALL_OFF

@@ -1,16 +1,29 @@
 """What a learner is fitted to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+import numpy as np
+from scipy.special import expit, softmax
+
 from icl.core.errors import IclError
-from icl.core.records import Demonstration
+from icl.core.hashing import digest
+from icl.core.records import Demonstration, output_text
+from icl.embedding.geometry import Vectors
+from icl.embedding.graph import Indices
 from icl.embedding.pool import TextPool
+from icl.embedding.smoothing import Smoothing
 from icl.embedding.space import EmbeddingSpace
-from icl.learners.checkpoint_store import CachedCheckpoints, CheckpointStore
-from icl.learners.inference_options import ALL_OFF, InferenceOptions
+from icl.learners.checkpoint_store import CheckpointStore
+from icl.learners.inference_options import InferenceOptions, default_options
+from icl.retrieval.retriever import Retriever
 from icl.tasks.task import Task
+
+#: A neighbour's vote has the weight exp(cosine / temperature).
+VOTE_TEMPERATURE = 0.07
+#: Added to a label's share of its neighbours' vote, so that one without a like neighbour says nothing.
+_VOTE_FLOOR = 0.1
 
 
 @dataclass(frozen=True)
@@ -22,17 +35,46 @@ class LabelledSet:
     demonstrations: Sequence[Demonstration]
     #: The seed of the study's trial or the bank's round. A learner's own `seed` is added to it.
     seed: int = 0
-    #: Where a learner that trains keeps its models.
-    checkpoints: CheckpointStore = field(default_factory=CachedCheckpoints)
-    #: What a learner uses for the options that it was not given itself.
-    default_options: InferenceOptions = ALL_OFF
+    checkpoints: CheckpointStore = field(default_factory=CheckpointStore)
+    #: A bank's own, in place of `default_options`.
+    pipeline: InferenceOptions | None = None
+    #: A study's, in place of that of a learner that prompts.
+    retriever: Retriever | None = None
 
     @property
     def space(self) -> EmbeddingSpace:
         return self.pool.space
 
-    def options(self, learner_options: InferenceOptions) -> InferenceOptions:
-        return self.default_options.overridden_by(learner_options)
+    @property
+    def options(self) -> InferenceOptions:
+        """What a learner uses for the options that it was not given itself."""
+        return default_options(self.task) if self.pipeline is None else self.pipeline
+
+    def retrieval_space(self, *, smooth: bool) -> EmbeddingSpace:
+        """The space to find neighbours in. Smoothing is cut back as far as the labels speak against it."""
+        if not (smooth and (strength := self.pool.smoother.strength(len(self.demonstrations)))):
+            return self.space
+        smoothing = Smoothing(self.pool.smoother, strength)
+        if len(self.demonstrations) > 1:
+            vectors = self.space.embed([demo.example for demo in self.demonstrations])
+            outputs = np.array([output_text(demo.output) for demo in self.demonstrations], object)
+            smoothed = _vote_likelihood(smoothing(vectors), outputs, VOTE_TEMPERATURE * (1 + strength))
+            log_odds = smoothed - _vote_likelihood(vectors, outputs, VOTE_TEMPERATURE)
+            smoothing = replace(smoothing, strength=strength * min(1.0, 2 * float(expit(log_odds))))
+        return replace(self.space, smoothing=smoothing)
+
+
+def _vote_likelihood(vectors: Vectors, outputs: np.typing.NDArray[np.object_], temperature: float) -> float:
+    """The log-likelihood of the labels, each by the vote of all others."""
+    cosines = vectors.astype(np.float64) @ vectors.T
+    np.fill_diagonal(cosines, -np.inf)
+    shares = (softmax(cosines / temperature, axis=1) * (outputs[:, None] == outputs)).sum(axis=1)
+    return float(np.log(shares + _VOTE_FLOOR).sum())
+
+
+def hash_order(demonstrations: Sequence[Demonstration]) -> Indices:
+    """Their positions in an order that does not depend on the one in which the labels came."""
+    return np.argsort([digest(demo.example.key) for demo in demonstrations]).astype(np.intp)
 
 
 class LabelSource(Protocol):

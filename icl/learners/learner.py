@@ -1,20 +1,40 @@
 """The interface of a learner: anything that is fitted to labels and gives a predictor."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, Literal, Self
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
 
 from icl.core.errors import IclError
-from icl.core.records import Example
-from icl.engines.engine import Engine
 from icl.learners.inference_options import ALL_OFF, InferenceOptions
 from icl.learners.labelled_set import Labelled
 from icl.learners.predictor import Predictor
-from icl.retrieval.retriever import Retriever
 from icl.tasks.task import Task
 
+if TYPE_CHECKING:
+    from icl.learners.fewshot import FewShot
+
 #: What a selection method may need from the model that it selects with.
-Capability = Literal["probabilities", "features", "first-token states", "dropout passes"]
+Capability = Literal["confidence", "probabilities", "features", "first-token states", "dropout passes"]
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a learner needs and gives on one task. Banks and studies ask this, and never its class."""
+
+    gives: frozenset[Capability]
+    #: Whether it can predict with no labels, so that a study scores it at the budget 0.
+    predicts_zero_shot: bool = False
+    #: Whether it learns from the classes' names and the pool, so that even a zero-shot score has a seed.
+    learns_from_pool: bool = False
+    #: Whether fitting and predicting take seconds and cost nothing, so that a bank can draw a learning curve.
+    is_cheap: bool = False
+    #: How many GPUs it takes where there are some. None means too little work to send to a cluster.
+    gpus: int | None = None
+    #: The optimiser's steps for a number of labels, for a dry run. 0 if it trains no network.
+    training_steps: Callable[[int], int] = lambda _: 0
+    #: Those that are on for it, unless a bank has other defaults.
+    options: InferenceOptions = ALL_OFF
 
 
 def require_labels(task: Task) -> None:
@@ -82,27 +102,7 @@ class Learner(ABC):
             <... for 'the bank', fitted to ... labels>
         """
 
-    # The rest is not public. Banks and studies ask these, so that they need not know a learner's class.
-
-    #: Whether predictions carry a confidence, which a model must give in order to select.
-    gives_confidence: bool = True
-    #: Whether it can predict with no labels, so that a study scores it at the budget 0.
-    predicts_zero_shot: bool = False
-    #: Whether it learns from the unlabelled pool, so that even its zero-shot score depends on the seed.
-    learns_from_pool: bool = False
-    #: Whether fitting and predicting take seconds and cost nothing, so that a bank can draw its learning
-    #: curve.
-    is_quick_to_fit: bool = False
-    #: Whether it retrieves demonstrations, so that a study runs it with each of its retrievers.
-    uses_retriever: bool = False
-    #: Whether it was given a retriever, or a seed for one, which a study would override.
-    has_own_retrieval: bool = False
-    #: Whether it keeps the replies that it gets, so that a stopped run does not pay for them again.
-    caches_replies: bool = True
-    #: How many GPUs it takes where there are some. None means too little work to send to a cluster.
-    gpus: int | None = None
-    #: The options that it was given itself.
-    inference_options: InferenceOptions = ALL_OFF
+    # The rest is not public.
 
     def check(self, task: Task) -> None:
         """Refuses a task that this learner cannot do, before any work is done."""
@@ -110,32 +110,14 @@ class Learner(ABC):
         if not task.output_type.has_items:
             require_labels(task)
 
-    def gives(self, task: Task) -> set[Capability]:
-        return {"probabilities"} if self.gives_confidence and task.output_type.is_closed else set()
+    def traits(self, task: Task) -> Traits:
+        is_closed = task.output_type.is_closed
+        return Traits(frozenset({"confidence", "probabilities"} if is_closed else {"confidence"}))
 
-    def with_retriever(self, retriever: Retriever) -> Self:
-        """The same loaded model, with another retriever."""
-        return self
-
-    def prompted_engines(self) -> Sequence[Engine]:
-        """The language models that it prompts, whose requests a study forecasts and caps."""
-        return ()
-
-    def prompting_details(self, task: Task) -> dict[str, Any]:
-        """How it prompts, for a run folder's record."""
-        return {"scoring": ""}
-
-    def prediction_key(self, task: Task) -> str | None:
-        """A hash of all that its predictions depend on but the labels. None if its class and settings do."""
+    @property
+    def few_shot(self) -> "FewShot | None":
+        """The part of it that prompts a language model, which knows about costs and forecasts."""
         return None
-
-    def other_texts_to_embed(self, task: Task, examples: Sequence[Example]) -> list[str]:
-        """What it embeds besides the examples' texts. A cluster's workers get these vectors too."""
-        return []
-
-    def training_steps(self, label_count: int) -> int:
-        """The optimiser's steps for this many labels, for a dry run. 0 if it trains no network."""
-        return 0
 
     def close(self) -> None:  # noqa: B027
         """Frees what `fit` loaded."""

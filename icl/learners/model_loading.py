@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -73,18 +73,31 @@ class ModelSpec:
 
     def identity(self, learner: Learner, task: Task) -> str:
         """A hash of all that the predictions of this spec's `learner` depend on, apart from the labels."""
+        options = learner.traits(task).options
         if self.llm and isinstance(learner, HybridWithLlm):
-            own = part_identity(Hybrid, LEARNERS, "learner"), learner.share
+            own = part_identity(Hybrid, LEARNERS, "learner"), learner.share, options.turned_on
             return digest(own, self.llm.identity(learner.llm, task))
-        key, class_key = learner.prediction_key(task), part_identity(type(learner), LEARNERS, "learner")
-        if isinstance(self.source, str):
-            return key or digest(class_key, learner.fingerprint or self.settings)
+        class_key = part_identity(type(learner), LEARNERS, "learner")
         # An object's settings are not known, so what it holds must tell it from others of its class.
-        engines = [
-            (class_identity(type(engine)), engine.identity or attributes_identity(engine))
-            for engine in learner.prompted_engines()
-        ]
-        return digest(class_key, key or attributes_identity(learner), engines)
+        if isinstance(learner, FewShot):
+            key, engine = learner.prediction_key(task, options), learner.engine
+            if isinstance(self.source, str):
+                return key
+            return digest(
+                class_key, key, class_identity(type(engine)), engine.identity or attributes_identity(engine)
+            )
+        if isinstance(self.source, str):
+            return digest(class_key, learner.fingerprint or self.settings)
+        return digest(class_key, attributes_identity(learner))
+
+
+def default_model(task: Task) -> str:
+    if not task.output_type.has_labels:
+        raise IclError(
+            "These outputs are not classes or tags, so they need a language model. "
+            "Name one with --model, such as hf:ID or openai:NAME."
+        )
+    return HYBRID
 
 
 def load_learner(source: ModelSource, /, **settings: Any) -> Learner:
@@ -124,7 +137,9 @@ class ModelLoader:
             backbone = backbone_of(source)
             arguments = [folder_or_name(backbone, self._folder)] if backbone else []
             return construct(spec.subject, learner_class, *arguments, **spec.settings)
-        return _prompt(self._shared_engine(source, spec), spec)
+        learner = _prompt(self._shared_engine(source, spec), spec)
+        learner.recipe = replace(learner.recipe, model=source, engine_settings=spec.engine_settings)
+        return learner
 
     def _load_hybrid(self, spec: ModelSpec) -> Learner:
         if spec.llm:
@@ -182,6 +197,6 @@ def _load_engine(name: str, spec: ModelSpec, max_context: int | None, folder: Pa
         raise UnknownSettingError(subject, key, [*known, *sorted(FEW_SHOT_SETTINGS - set(known))]) from None
 
 
-def _prompt(engine: Engine, spec: ModelSpec) -> Learner:
+def _prompt(engine: Engine, spec: ModelSpec) -> FewShot:
     settings = {key: value for key, value in spec.settings.items() if key in FEW_SHOT_SETTINGS}
     return construct(spec.subject, FewShot, engine, **settings)

@@ -1,27 +1,32 @@
 """The interface of a predictor: a learner that has been fitted to labels."""
 
+import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import PlainSerializer, PlainValidator, SerializationInfo, ValidationInfo
 
 from icl.core.errors import IclError
 from icl.core.notebook import RecordList
 from icl.core.records import Demonstration, Example, Prediction
+from icl.core.serialization import Arrays, schema_of
 from icl.core.spending import Usage
+from icl.embedding.encoders import EncoderSpec
 from icl.embedding.geometry import Vectors
 from icl.embedding.space import EmbeddingSpace
-from icl.learners.labelled_set import Labelled, as_labelled_set
+from icl.learners.labelled_set import Labelled, LabelledSet, as_labelled_set
+from icl.learners.registry import SAVED_KINDS
 from icl.tasks.reading import Queries, as_examples
 
 Probabilities = NDArray[np.float64]
 #: For each query, the position of a demonstration that it must not use, or None.
 LeftOut = Sequence[int | None]
-#: A model that learns from all demonstrations lists the nearest few in a prediction.
-LISTED_NEIGHBOURS = 5
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,47 @@ class ModelOutputs:
     first_token: Vectors | None = None
 
 
+@dataclass(frozen=True)
+class Restoring:
+    """What a saved predictor is rebuilt with."""
+
+    #: The task and the embedder. It has demonstrations only if they were saved, and its pool has no texts.
+    labelled: LabelledSet
+    #: The saved model's folder.
+    folder: Path
+    #: What the user gave for a language model: the `model` itself, and its settings.
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+
+class PredictorState(ABC):
+    """What a predictor has learnt, as a dataclass of arrays and plain values. See `SAVED_KINDS`."""
+
+    #: Whether it needs the demonstrations, and whether it needs the embedder.
+    prompts: ClassVar[bool] = False
+    needs_embedder: ClassVar[bool] = True
+
+    @abstractmethod
+    def restore(self, context: Restoring) -> "Predictor": ...
+
+    @property
+    def kind(self) -> str:
+        target = f"{type(self).__module__}:{type(self).__qualname__}"
+        return next(kind for kind in SAVED_KINDS if SAVED_KINDS[kind] == target)
+
+
+def _dump_state(state: PredictorState, info: SerializationInfo[Arrays]) -> dict[str, Any]:
+    return {state.kind: schema_of(type(state)).dump_python(state, mode="json", context=info.context)}
+
+
+def _load_state(stored: dict[str, Any], info: ValidationInfo[Arrays]) -> Any:
+    ((kind, fields),) = dict(stored).items()
+    return schema_of(pkgutil.resolve_name(SAVED_KINDS[kind])).validate_python(fields, context=info.context)
+
+
+#: A field that holds a state of any kind.
+AnyState = Annotated[PredictorState, PlainValidator(_load_state), PlainSerializer(_dump_state)]
+
+
 class Predictor(ABC):
     """Answers queries from a set of labels. A learner's `fit` gives one. To make your own, define `answer`.
 
@@ -41,7 +87,8 @@ class Predictor(ABC):
 
     Attributes:
         task: The `icl.Task`.
-        demonstrations: The labelled examples. Of copies of a text, only the first is kept.
+        demonstrations: The labelled examples. Of copies of a text, only the first is kept. A saved model has
+            none, unless it prompts.
 
     Examples:
         >>> predictor = icl.Bank.open("tickets").predictor("knn")
@@ -51,13 +98,11 @@ class Predictor(ABC):
 
     #: Whether its predictions have a `prompt`.
     gives_prompts: bool = False
-    #: Is shown the queries of each call. A bank sets it.
-    query_monitor: Callable[[Sequence[Example]], None] | None = None
 
     def __init__(self, labelled: Labelled) -> None:
         labelled = as_labelled_set(labelled)
         self.task = labelled.task
-        self._labelled_set = labelled
+        self.labelled = labelled
         first_by_text: dict[str, Demonstration] = {}
         for demo in labelled.demonstrations:
             first_by_text.setdefault(demo.example.key, demo)
@@ -67,7 +112,7 @@ class Predictor(ABC):
     @cached_property
     def space(self) -> EmbeddingSpace:
         """The space that queries are embedded in. It is made on first use, since that embeds the pool."""
-        return self._labelled_set.space
+        return self.labelled.space
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} for {self.task.name!r}, fitted to {len(self.demonstrations)} labels>"
@@ -101,8 +146,6 @@ class Predictor(ABC):
             raise IclError(f"The learner gave {len(answers)} predictions for {len(asked)} queries.")
         if self.task.output_type.has_items:
             self._check_outputs(answers)
-        if self.query_monitor and asked:
-            self.query_monitor(asked)
         remaining = iter(answers)
         return RecordList(
             next(remaining) if query.text.strip() else Prediction(None, "invalid") for query in examples
@@ -131,7 +174,73 @@ class Predictor(ABC):
             True
         """
 
-    # The rest is not public. It serves selection methods and studies.
+    def save(self, path: str | Path, *, with_demonstrations: bool = False) -> None:
+        """Writes the model to a folder that needs no bank. This is `icl export --format model`.
+
+        The folder has a model card, and the encoder in ONNX form, so it runs without PyTorch. It holds no
+        text and no annotator's name.
+
+        Args:
+            path: The folder. It must be new or empty, or be a saved model, which is then replaced.
+            with_demonstrations: Whether a model that prompts may be saved, with the labelled texts that its
+                prompts show. Other models are saved without them either way.
+
+        Raises:
+            IclError: If the model prompts and `with_demonstrations` is off, if it is your own class, or if
+                the folder cannot be written.
+
+        Examples:
+            >>> icl.Bank.open("tickets").predictor().save("model")
+        """
+        from icl.learners.saving import save_model
+
+        save_model(self, path, with_demonstrations=with_demonstrations)
+
+    @staticmethod
+    def load(
+        path: str | Path,
+        *,
+        precision: float | None = None,
+        confidence: float | None = None,
+        max_cost: float | None = None,
+        embedder: EncoderSpec | None = None,
+        **settings: Any,
+    ) -> "Predictor":
+        """Opens a saved model. It runs no code from the folder.
+
+        Args:
+            path: The folder that `save` wrote.
+            precision: As for `Bank.predictor`. It is shown on the hold-out that the model was saved with. By
+                default it is the one that the saved predictor had.
+            confidence: How sure that precision must be. By default 0.9.
+            max_cost: The most dollars that it may spend on a server, over all of its calls.
+            embedder: The model's own embedder, if that is a Python class or object, or your own vectors.
+            **settings: For a model that prompts: how to reach the language model, such as its `base_url`,
+                which is never saved. `model` gives the language model itself, if that was your own.
+
+        Returns:
+            An `icl.Predictor` that answers as the saved one did. Unless it prompts, it lists no
+            `demonstration_ids`.
+
+        Raises:
+            IclError: If the folder is not a saved model, is damaged, or has a newer format.
+
+        Examples:
+            >>> icl.Bank.open("tickets").predictor().save("model")
+            >>> icl.Predictor.load("model").predict(["I cannot log in"])[0].output
+            'login'
+        """
+        from icl.learners.saving import load_model_folder
+
+        return load_model_folder(
+            path, precision=precision, confidence=confidence, max_cost=max_cost, embedder=embedder, **settings
+        )
+
+    # The rest is not public. It serves saving, selection methods and studies.
+
+    def serialize(self, folder: Path) -> PredictorState:
+        """What it has learnt. Files that it needs besides, such as a network's, it writes to the `folder`."""
+        raise IclError(f"{type(self).__name__} cannot be saved, since a saved model runs no code of yours.")
 
     def find_demonstrations(self, queries: Sequence[Example]) -> LeftOut:
         """For each query, the position of the demonstration with the same text, or None."""
@@ -140,10 +249,6 @@ class Predictor(ABC):
     def model_outputs(self, queries: Sequence[Example]) -> ModelOutputs:
         """The probabilities as a matrix, with a column for each class, or for each of a query's choices."""
         return ModelOutputs(self._probability_matrix(queries, self.predict(queries, leave_out_same=True)))
-
-    def reliability(self, queries: Sequence[Example], predictions: Sequence[Prediction]) -> Probabilities:
-        """Scores that are higher where the output is likelier to be right. All must have a probability."""
-        return np.array([prediction.probability for prediction in predictions], np.float64)
 
     def dropout_outputs(
         self, queries: Sequence[Example], passes: int, rng: np.random.Generator
@@ -185,6 +290,24 @@ class Predictor(ABC):
             known = prediction.probabilities
             row[: len(outputs)] = [known.get(output, 0) for output in outputs] if known else np.nan
         return matrix
+
+
+class PredictorWrapper(Predictor):
+    """A predictor that changes the answers of an `inner` one, which was fitted to the same labels."""
+
+    def __init__(self, inner: Predictor, labelled: LabelledSet) -> None:
+        super().__init__(labelled)
+        self.inner = inner
+        self.gives_prompts = inner.gives_prompts
+
+    def measure_usage(self, queries: Sequence[Example], predictions: Sequence[Prediction]) -> Usage | None:
+        return self.inner.measure_usage(queries, predictions)
+
+    def forecast_usage(self, queries: Sequence[Example], left_out: LeftOut) -> dict[str, Usage]:
+        return self.inner.forecast_usage(queries, left_out)
+
+    def forecast_max_usage(self, queries: Sequence[Example], label_count: int) -> Usage:
+        return self.inner.forecast_max_usage(queries, label_count)
 
 
 def predict_argmax(outputs: Iterable[str], weights: NDArray[np.float64]) -> Prediction:

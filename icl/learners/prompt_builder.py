@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from icl.core.records import Demonstration, Example
+from icl.embedding.space import EmbeddingSpace
 from icl.engines.engine import Engine
 from icl.learners.labelled_set import LabelledSet
 from icl.prompts.packer import Packed, Packer
@@ -12,14 +13,13 @@ from icl.retrieval.retriever import Candidates, PreparedRetriever, Retriever
 def prepare_retriever(
     retriever: Retriever,
     labelled: LabelledSet,
+    space: EmbeddingSpace,
     *,
-    smooth: bool,
     room: Packer | int,
     engine: Engine | None = None,
 ) -> PreparedRetriever:
     """Binds the retriever to the demonstrations. `room` says how many fit: a packer, or their number."""
     demonstrations = labelled.demonstrations
-    space = labelled.pool.smoothed_space(len(demonstrations)) if smooth else labelled.space
 
     def fitting(positions: Sequence[int]) -> Sequence[int]:
         if isinstance(room, int):
@@ -37,13 +37,13 @@ class PromptBuilder:
         self,
         retriever: Retriever,
         labelled: LabelledSet,
+        space: EmbeddingSpace,
         packer: Packer,
         *,
-        smooth: bool,
         engine: Engine | None = None,
     ) -> None:
         self.packer = packer
-        self._retriever = prepare_retriever(retriever, labelled, smooth=smooth, room=packer, engine=engine)
+        self._retriever = prepare_retriever(retriever, labelled, space, room=packer, engine=engine)
 
     def build(
         self, queries: Sequence[Example], excluded: Sequence[Demonstration | None]

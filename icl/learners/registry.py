@@ -4,16 +4,26 @@ from icl.core.registry import RegistryEntry
 
 LEARNERS = {
     "hybrid": RegistryEntry(
-        "icl.learners.hybrid.learner:Hybrid", "The default: learns from labels, class names and the pool"
+        "icl.learners.hybrid.learner:Hybrid", "The default: learns from labels, class names and the pool", 2
     ),
     "knn": RegistryEntry(
-        "icl.learners.embedding:NearestNeighbours", "A vote of the labelled examples, by similarity"
+        "icl.learners.embedding:NearestNeighbours", "A vote of the labelled examples, by similarity", 2
     ),
-    "linear": RegistryEntry("icl.learners.embedding:LinearProbe", "Logistic regression on the embeddings"),
+    "linear": RegistryEntry("icl.learners.embedding:LinearProbe", "Logistic regression on the embeddings", 2),
     "finetune:": RegistryEntry("icl.learners.masked.learner:FineTune", "A masked language model, fine-tuned"),
     "promptal:": RegistryEntry(
         "icl.learners.masked.learner:SoftPromptTune", "A masked language model, tuned with PromptAL's prompt"
     ),
+}
+#: The states that a saved model may hold. It can name no other class. The keys are part of its format.
+SAVED_KINDS = {
+    "hybrid": "icl.learners.hybrid.model:HybridModel",
+    "hybrid-tags": "icl.learners.hybrid.tags:HybridTagsModel",
+    "hybrid-llm": "icl.learners.hybrid.with_llm:HybridLlmState",
+    "knn": "icl.learners.embedding:NeighboursModel",
+    "linear": "icl.learners.embedding:LinearModel",
+    "few-shot": "icl.learners.fewshot_predictor:FewShotState",
+    "post-processed": "icl.learners.post_processing:PostProcessedState",
 }
 DEFAULT_BACKBONE = "FacebookAI/roberta-base"
 

@@ -28,7 +28,7 @@ class AcquisitionModel:
 
     @property
     def predicts_zero_shot(self) -> bool:
-        return self._learner.predicts_zero_shot
+        return self._learner.traits(self._template.task).predicts_zero_shot
 
     @property
     def has_candidates(self) -> bool:

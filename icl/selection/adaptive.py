@@ -22,14 +22,14 @@ Weights = NDArray[np.float64]
 #: The Gaussian process whose variance the picks reduce.
 KERNEL_WEIGHTS = {"vectors": 0.25, "smoothed": 0.3, "words": 0.45, "relation": 0.3}
 NOISE = 0.2
-#: A row's weight is its rank in doubt, from 0 to 1, to this power.
-DOUBT_POWER = 3
+#: A row's weight is its rank in uncertainty, from 0 to 1, to this power.
+UNCERTAINTY_POWER = 3
 #: A round of a study has this many rows, or a third of the labels so far if that is more.
 MIN_ROUND = 6
 #: Picks are made in stages of this many, each among the heaviest rows that are left.
 STAGE_PICKS = 500
 STAGE_CANDIDATES = 2000
-#: The process is conditioned on the latest labelled or picked rows. The model's doubt reflects older ones.
+#: The process is conditioned on the latest labelled or picked rows. The model has learnt from older ones.
 MAX_CONDITIONED_ROWS = 3000
 
 
@@ -65,7 +65,7 @@ class Adaptive(Selector):
         rows = state.sample(max(self.most_rows_read, full_round))
         # Shuffled, so that the heaviest of rows with equal weights are a random sample.
         rows = generator(state.seed, "adaptive").permutation(rows)
-        weights = _doubt_weights(state, rows)
+        weights = _uncertainty_weights(state, rows)
         heaviest_first = np.argsort(-weights, kind="stable")
         picks: list[int] = []
         while len(picks) < count:
@@ -78,7 +78,7 @@ class Adaptive(Selector):
         return picks
 
 
-def _doubt_weights(state: SelectionState, rows: Indices) -> Weights:
+def _uncertainty_weights(state: SelectionState, rows: Indices) -> Weights:
     model = state.acquisition_model
     if model is None or not (state.labels or model.predicts_zero_shot):
         return np.ones(len(rows))
@@ -89,7 +89,7 @@ def _doubt_weights(state: SelectionState, rows: Indices) -> Weights:
     # A row that the model could not read counts as certain. Rounding makes equal margins tie.
     row_margins = np.nan_to_num(row_margins, nan=1).round(6)
     as_sure_or_surer = len(rows) - np.searchsorted(np.sort(row_margins), row_margins)
-    weights: Weights = (as_sure_or_surer / len(rows)) ** DOUBT_POWER
+    weights: Weights = (as_sure_or_surer / len(rows)) ** UNCERTAINTY_POWER
     return weights
 
 

@@ -83,11 +83,8 @@ def require_compatible(selector: Selector, method: str, learner: Learner, model:
     """Refuses a model that cannot give what the method needs. `method` and `model` are their names."""
     if selector.needs_classes and not task.output_type.has_classes:
         raise IclError(f"Method {method} needs classes, and the task {task.name} has none.")
-    lacking = (
-        sorted(selector.needs_for(task) - learner.gives(task))
-        if learner.gives_confidence
-        else ["probabilities"]
-    )
+    gives = learner.traits(task).gives
+    lacking = sorted(selector.needs_for(task) - gives) if "confidence" in gives else ["probabilities"]
     if not lacking:
         return
     remedy = f"Select with another model, such as {selector.usual_model}"

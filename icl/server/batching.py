@@ -11,7 +11,9 @@ from icl.core import limits
 from icl.core.errors import IclError
 from icl.core.records import Example, Prediction
 from icl.core.spending import billed_to
-from icl.server.models import Fitted, PrecisionRequest, ServedModel
+from icl.learners.validated import ValidatedPredictor
+from icl.metrics.thresholds import PrecisionTarget
+from icl.server.models import ServedModel
 
 #: A batch takes no further request once it has so many queries.
 BATCH_QUERIES = 256
@@ -32,7 +34,7 @@ class Predicted(NamedTuple):
 @dataclass
 class _Job:
     queries: Sequence[Example]
-    target: PrecisionRequest
+    target: PrecisionTarget | None
     can_wait: bool
     result: Future[Predicted] = field(default_factory=Future)
 
@@ -52,7 +54,7 @@ class Batcher:
             thread.start()
 
     def submit(
-        self, queries: Sequence[Example], target: PrecisionRequest, *, can_wait: bool = True
+        self, queries: Sequence[Example], target: PrecisionTarget | None, *, can_wait: bool = True
     ) -> Future[Predicted]:
         """With `can_wait`, it is worth a short wait that the model has the very latest labels."""
         job = _Job(queries, target, can_wait)
@@ -106,26 +108,30 @@ class Batcher:
         try:
             # Under load, a wait for each new label would hold up everyone.
             with self._choosing:
-                fitted = self._model.fitted(jobs[0].target, can_wait=len(jobs) == 1 and jobs[0].can_wait)
+                predictor = self._model.predictor(
+                    jobs[0].target, can_wait=len(jobs) == 1 and jobs[0].can_wait
+                )
         except Exception as error:
             for job in jobs:
                 job.result.set_exception(error)
             return
-        self._predict(fitted, jobs)
+        self._predict(predictor, jobs)
 
-    def _predict(self, fitted: Fitted, jobs: list[_Job]) -> None:
+    def _predict(self, predictor: ValidatedPredictor, jobs: list[_Job]) -> None:
         queries = [query for job in jobs for query in job.queries]
         try:
-            predictions = fitted.predictor.predict(queries) if queries else []
+            predictions = predictor.predict(queries) if queries else []
         except Exception as error:
             if len(jobs) == 1:
                 jobs[0].result.set_exception(error)
                 return
             # One request's fault must not fail the others.
             for job in jobs:
-                self._predict(fitted, [job])
+                self._predict(predictor, [job])
             return
         start = 0
         for job in jobs:
-            job.result.set_result(Predicted(predictions[start : start + len(job.queries)], fitted.labels))
+            job.result.set_result(
+                Predicted(predictions[start : start + len(job.queries)], predictor.provenance.labels)
+            )
             start += len(job.queries)

@@ -1,10 +1,9 @@
-"""Keeps the served model fitted to the bank's latest labels."""
+"""What a server predicts with: a saved model, or one that is kept fitted to a bank's latest labels."""
 
 import threading
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future, wait
-from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from icl.bank.bank import Bank, for_another_thread
@@ -13,80 +12,73 @@ from icl.bank.store import BankStore
 from icl.core.errors import IclError, notify
 from icl.core.spending import CostTracker, billed_to
 from icl.learners.model_loading import ModelSource, load_learner
-from icl.learners.predictor import Predictor
+from icl.learners.validated import ValidatedPredictor
+from icl.metrics.thresholds import PrecisionTarget
 
 #: A request waits this long for a fit to new labels. After that the last model answers meanwhile.
 REFIT_WAIT_SECONDS = 3.0
-#: A model is kept for each of the latest so many precisions that were asked for.
-TARGETS_KEPT = 4
+#: The thresholds of the latest so many precisions are kept.
+TARGETS_KEPT = 16
 
-#: A precision and its confidence. None stands for the usual value.
-PrecisionRequest = tuple[float | None, float | None]
-
-
-@dataclass(frozen=True)
-class Fitted:
-    predictor: Predictor
-    labels: int
-
-
-@dataclass
-class _Slot:
-    """The fits for one target. `version` is that of the store when the latest began."""
-
-    version: int
-    deadline: float
-    latest: Future[Fitted]
-    last_good: Fitted | None = None
-
-    def is_due(self, version: int) -> bool:
-        """Whether to fit again: for new labels, or a while after a failure, which may have passed."""
-        if not self.latest.done():
-            return False
-        return self.version != version or bool(self.latest.exception() and time.monotonic() > self.deadline)
+_ByTarget = Callable[[PrecisionTarget | None], ValidatedPredictor]
 
 
 class ServedModel:
-    """Only one thread at a time may call `fitted`. The fits run in threads of their own, one at a time."""
+    def __init__(self, predictor: ValidatedPredictor | None, max_cost: float | None) -> None:
+        #: One limit for the server's whole life.
+        self.cost_tracker = CostTracker(max_cost)
+        self._by_target = predictor and _by_target(predictor)
+
+    def predictor(self, target: PrecisionTarget | None, *, can_wait: bool) -> ValidatedPredictor:
+        assert self._by_target
+        return self._by_target(target)
+
+
+class ServedBank(ServedModel):
+    """A request that finds new labels starts a fit in the background, which swaps in the finished predictor.
+
+    Only one thread at a time may call `predictor`. `target` is the server's own, which each fit prepares.
+    """
 
     def __init__(
-        self, bank: Bank, model: ModelSource | None, settings: Mapping[str, Any], max_cost: float | None
+        self,
+        bank: Bank,
+        model: ModelSource | None,
+        settings: Mapping[str, Any],
+        max_cost: float | None,
+        target: PrecisionTarget | None,
     ) -> None:
+        super().__init__(None, max_cost)
         self._bank, self._status_bank = for_another_thread(bank), for_another_thread(bank)
         self._store = BankStore(bank.path)
         # Loaded once, so that a language model's weights outlive each fit.
         self._model = model and load_learner(model, **settings)
         self._settings = {} if model else settings
-        self._name = model
-        #: One limit for the server's whole life.
-        self.cost_tracker = CostTracker(max_cost)
-        self._slots: dict[PrecisionRequest, _Slot] = {}
-        self._fitting, self._measuring = threading.Lock(), threading.Lock()
+        self._name, self._target = model, target
+        self._measuring, self._changed = threading.Lock(), threading.Condition()
+        #: The store's version that the latest fit is for, and until when requests wait for that fit.
+        self._version, self._deadline = -1, 0.0
+        self._is_fitting = False
+        self._error: Exception | None = None
 
-    def fitted(self, target: PrecisionRequest, *, can_wait: bool) -> Fitted:
-        """Raises IclError if no fit has worked."""
+    def predictor(self, target: PrecisionTarget | None, *, can_wait: bool) -> ValidatedPredictor:
+        """Raises if no fit has worked."""
         try:
             self._store.refresh()
         except IclError as error:
             # As in the middle of a merge. The model that is fitted still works.
             notify(f"New labels are not picked up. {error}")
-        slot = self._slots.pop(target, None)
-        if slot and slot.latest.done() and not slot.latest.exception():
-            slot.last_good = slot.latest.result()
-        elif slot and slot.latest.done() and slot.last_good:
-            notify(f"New labels are not picked up. {slot.latest.exception()}")
-        if slot is None or slot.is_due(self._store.version):
-            deadline, last_good = time.monotonic() + REFIT_WAIT_SECONDS, slot.last_good if slot else None
-            slot = _Slot(self._store.version, deadline, _in_thread(lambda: self._fit(target)), last_good)
-        self._slots = dict([*self._slots.items(), (target, slot)][-TARGETS_KEPT:])
-        if slot.last_good is None:
-            return slot.latest.result()
-        if can_wait:
-            wait([slot.latest], max(0, slot.deadline - time.monotonic()))
-            if slot.latest.done() and slot.version != self._store.version:
-                return self.fitted(target, can_wait=time.monotonic() < slot.deadline)
-        has_new = slot.latest.done() and not slot.latest.exception()
-        return slot.latest.result() if has_new else slot.last_good
+        with self._changed:
+            # A failure may have passed after a while.
+            if self._version != self._store.version or (self._error and time.monotonic() > self._deadline):
+                self._start_fit()
+            if self._by_target is None:
+                self._changed.wait_for(lambda: self._by_target or not self._is_fitting)
+            elif can_wait:
+                self._changed.wait_for(lambda: not self._is_fitting, self._deadline - time.monotonic())
+            if self._by_target is None and self._error:
+                raise self._error
+        return super().predictor(target, can_wait=can_wait)
 
     def status(self) -> Status:
         with self._measuring, billed_to(self.cost_tracker):
@@ -95,24 +87,31 @@ class ServedModel:
             status.estimate["model"] = self._name
         return status
 
-    def _fit(self, target: PrecisionRequest) -> Fitted:
-        precision, confidence = target
-        with self._fitting, billed_to(self.cost_tracker):
-            predictor = self._bank.predictor(
-                self._model, precision=precision, confidence=confidence, **self._settings
-            )
-            return Fitted(predictor, len(getattr(predictor, "demonstrations", self._bank.demonstrations)))
+    def _start_fit(self) -> None:
+        self._version, self._error = self._store.version, None
+        if not self._is_fitting:
+            self._is_fitting, self._deadline = True, time.monotonic() + REFIT_WAIT_SECONDS
+            # An executor's thread would keep the program from ending until a long fit has.
+            threading.Thread(target=self._fit_until_current, daemon=True).start()
+
+    def _fit_until_current(self) -> None:
+        is_current = False
+        while not is_current:
+            version, by_target, error = self._version, self._by_target, None
+            try:
+                with billed_to(self.cost_tracker):
+                    fitted = _by_target(self._bank.predictor(self._model, **self._settings))
+                    fitted(self._target)
+                by_target = fitted
+            except Exception as failure:
+                error = failure
+                if by_target:
+                    notify(f"New labels are not picked up. {error}")
+            with self._changed:
+                is_current = version == self._version
+                self._by_target, self._error, self._is_fitting = by_target, error, not is_current
+                self._changed.notify_all()
 
 
-def _in_thread(fit: Callable[[], Fitted]) -> Future[Fitted]:
-    """An executor's threads would keep the program from ending until a long fit has."""
-    future: Future[Fitted] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(fit())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
+def _by_target(predictor: ValidatedPredictor) -> _ByTarget:
+    return lru_cache(TARGETS_KEPT)(predictor.with_precision)

@@ -17,13 +17,13 @@ from icl.core.errors import IclError
 from icl.core.records import Prediction
 from icl.server import views
 from icl.server.labelling import Labelling
-from icl.server.models import ServedModel
+from icl.server.models import ServedBank
 from icl.server.predict_routes import Body, Label, Query, Service, prediction_row
+from icl.tasks.task import Task
 
 Name = Annotated[str, Field(max_length=limits.NAME_CHARACTERS)]
 Json = dict[str, Any]
 DEMONSTRATIONS_SHOWN = 20
-_PLAIN = None, None
 
 
 class Annotator(Body):
@@ -60,7 +60,7 @@ class Trial(Body):
     query: Query
 
 
-def reading_routes(store: BankStore, model: ServedModel, service: Service, *, read_only: bool) -> APIRouter:
+def reading_routes(store: BankStore, model: ServedBank, service: Service, *, read_only: bool) -> APIRouter:
     """Those that a read-only server has too. Only the event loop uses `store`."""
     router = APIRouter(prefix="/api", include_in_schema=False)
 
@@ -77,11 +77,30 @@ def reading_routes(store: BankStore, model: ServedModel, service: Service, *, re
     async def trial(request: Trial) -> Json:
         (prediction,), _ = await service.predict(service.examples([request.query]), service.target)
         store.refresh()
-        likeliest = sorted((prediction.probabilities or {}).items(), key=lambda item: -item[1])
-        details = {"likeliest": likeliest[:5], "demonstrations": _demonstrations(store, prediction)}
-        return prediction_row(prediction) | details
+        return _trial_view(prediction, _demonstrations(store, prediction))
 
     return router
+
+
+def model_routes(name: str, task: Task, service: Service) -> APIRouter:
+    """Those of a saved model, whose page can only try a query, and shows no text."""
+    router = APIRouter(prefix="/api", include_in_schema=False)
+
+    @router.get("/bank")
+    async def bank() -> Json:
+        return {"name": name, "read_only": True, "is_model": True, "task": {"inputs": task.inputs}}
+
+    @router.post("/trial")
+    async def trial(request: Trial) -> Json:
+        (prediction,), _ = await service.predict(service.examples([request.query]), service.target)
+        return _trial_view(prediction, [])
+
+    return router
+
+
+def _trial_view(prediction: Prediction, demonstrations: list[Json]) -> Json:
+    likeliest = sorted((prediction.probabilities or {}).items(), key=lambda item: -item[1])
+    return prediction_row(prediction) | {"likeliest": likeliest[:5], "demonstrations": demonstrations}
 
 
 def _demonstrations(store: BankStore, prediction: Prediction) -> list[Json]:
@@ -135,7 +154,7 @@ def labelling_routes(labelling: Labelling, service: Service) -> APIRouter:
         example = await run_in_threadpool(labelling.may_get_suggestion, request.annotator, request.id)
         if example is None:
             return {"output": None}
-        (prediction,), _ = await service.predict([example], _PLAIN, can_wait=False)
+        (prediction,), _ = await service.predict([example], None, can_wait=False)
         if prediction.output is not None:
             await run_in_threadpool(
                 labelling.remember_suggestion, request.annotator, request.id, prediction.output

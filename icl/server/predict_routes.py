@@ -13,8 +13,8 @@ from icl.core.errors import IclError, located
 from icl.core.records import Example, Prediction, PredictionStatus
 from icl.embedding.given_vectors import MissingVectorError
 from icl.learners.abstention import precision_target
+from icl.metrics.thresholds import PrecisionTarget
 from icl.server.batching import Batcher, BusyError, Predicted
-from icl.server.models import PrecisionRequest
 from icl.tasks.task import Task
 
 Share = Annotated[float, Field(gt=0, le=0.9999)]
@@ -57,7 +57,7 @@ class PredictResponse(BaseModel):
 class Service:
     """Answers queries at the server's own precision, unless a request names another."""
 
-    def __init__(self, task: Task, batcher: Batcher, target: PrecisionRequest) -> None:
+    def __init__(self, task: Task, batcher: Batcher, target: PrecisionTarget | None) -> None:
         self._task, self.batcher, self.target = task, batcher, target
         self.is_ready = False
 
@@ -69,7 +69,7 @@ class Service:
         return examples
 
     async def predict(
-        self, queries: Sequence[Example], target: PrecisionRequest, *, can_wait: bool = True
+        self, queries: Sequence[Example], target: PrecisionTarget | None, *, can_wait: bool = True
     ) -> Predicted:
         try:
             return await asyncio.wrap_future(self.batcher.submit(queries, target, can_wait=can_wait))
@@ -107,14 +107,8 @@ def predict_routes(service: Service) -> APIRouter:
     @router.post("/predict", response_model=PredictResponse, responses=cannot)
     async def predict(request: PredictRequest) -> JSONResponse:
         """One prediction for each query, in order."""
-        precision, confidence = (
-            request.precision or service.target[0],
-            request.confidence or service.target[1],
-        )
-        precision_target(precision, confidence)
-        predictions, labels = await service.predict(
-            service.examples(request.queries), (precision, confidence)
-        )
+        target = precision_target(request.precision, request.confidence, service.target)
+        predictions, labels = await service.predict(service.examples(request.queries), target)
         rows = list(map(prediction_row, predictions))
         for row, prediction in zip(rows, predictions, strict=True) if request.probabilities else ():
             row["probabilities"] = prediction.probabilities and dict(prediction.probabilities)

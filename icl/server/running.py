@@ -17,11 +17,14 @@ from icl.core.errors import IclError, notify
 from icl.core.values import is_integer, plain_numbers
 from icl.learners.abstention import precision_target
 from icl.learners.model_loading import ModelSource
+from icl.learners.predictor import Predictor
+from icl.learners.saving import is_saved_model
+from icl.learners.validated import ValidatedPredictor, validated
 from icl.server.app import create_app
 from icl.server.batching import Batcher
 from icl.server.labelling import Labelling
-from icl.server.models import ServedModel
-from icl.server.page_routes import labelling_routes, reading_routes
+from icl.server.models import ServedBank, ServedModel
+from icl.server.page_routes import labelling_routes, model_routes, reading_routes
 from icl.server.picking import Picker
 from icl.server.predict_routes import Service, predict_routes
 from icl.server.security import token_for
@@ -34,7 +37,7 @@ MAX_HOLDOUT_SHARE = 0.5
 
 
 def serve(
-    bank: Bank | str | Path,
+    bank: Bank | Predictor | str | Path,
     model: ModelSource | None = None,
     *,
     host: str = "127.0.0.1",
@@ -52,7 +55,8 @@ def serve(
     """Serves a bank's labelling page and its predictions, until Ctrl-C. This is `icl serve`.
 
     Args:
-        bank: A bank, or its folder.
+        bank: A bank, a predictor, or the folder of a bank or a saved model. A predictor or a saved model is
+            only asked, and its page shows no texts.
         model: What predicts and suggests, as for `Bank.predictor`.
         host: The address to listen on. Any but a loopback one needs a token.
         port: The port. With 0, any free one.
@@ -74,27 +78,35 @@ def serve(
         >>> bank = icl.Bank.open("tickets")
         >>> icl.serve(bank, precision=0.9, read_only=True)  # doctest: +SKIP
     """
-    opened = bank if isinstance(bank, Bank) else Bank.open(bank)
-    token, target = token_for(host, token), (plain_numbers(precision), plain_numbers(confidence))
-    precision_target(*target)
+    opened = _opened(bank, model, settings)
+    token = token_for(host, token)
+    target = precision_target(precision, confidence, None if isinstance(opened, Bank) else opened.target)
     if not (0 <= holdout_share <= MAX_HOLDOUT_SHARE and 0 <= overlap <= 1):
         raise IclError(f"The hold-out's share is 0 to {MAX_HOLDOUT_SHARE}, and the overlap 0 to 1.")
     with ExitStack() as stack:
         listener = stack.enter_context(_bound_socket(host, port))
-        served = ServedModel(opened, model, settings, plain_numbers(max_cost))
-        service = Service(opened.task, Batcher(served), target)
+        served: ServedModel
+        if isinstance(opened, Bank):
+            served = ServedBank(opened, model, settings, plain_numbers(max_cost), target)
+        else:
+            served = ServedModel(opened, plain_numbers(max_cost))
+        service, picker = Service(opened.task, Batcher(served), target), None
         stack.callback(service.batcher.close, CLOSING_SECONDS)
-        routers = [
-            predict_routes(service),
-            reading_routes(BankStore(opened.path), served, service, read_only=read_only),
-        ]
-        if not read_only:
-            picker = Picker(opened, method, holdout_share, served.cost_tracker)
-            routers.append(labelling_routes(Labelling(BankStore(opened.path), picker, overlap), service))
-        _warm_up(service, opened, must_predict=bool(model or settings or precision or read_only))
+        routers = [predict_routes(service)]
+        name = opened.path.name if isinstance(opened, Bank) else opened.provenance.model
+        if isinstance(opened, Bank) and isinstance(served, ServedBank):
+            routers.append(reading_routes(BankStore(opened.path), served, service, read_only=read_only))
+            if not read_only:
+                picker = Picker(opened, method, holdout_share, served.cost_tracker)
+                routers.append(labelling_routes(Labelling(BankStore(opened.path), picker, overlap), service))
+            _warm_up(service, must_predict=bool(model or settings or precision or read_only))
+            embedder_of(opened).load()
+        else:
+            routers.append(model_routes(name, opened.task, service))
+            _warm_up(service, must_predict=True)
         # BLAS's idle threads spin, and would take the cores from the embedder and the requests.
         stack.enter_context(threadpool_limits(1, "blas"))
-        if not read_only:
+        if picker:
             picker.start()
             stack.callback(picker.close, CLOSING_SECONDS)
             stack.callback(sys.setswitchinterval, sys.getswitchinterval())
@@ -107,8 +119,23 @@ def serve(
             timeout_graceful_shutdown=CLOSING_SECONDS,
         )
         listener.listen()
-        print(f"Serving {opened.path.name} at {_address(listener, token)} (Ctrl-C stops it)", flush=True)
+        print(f"Serving {name} at {_address(listener, token)} (Ctrl-C stops it)", flush=True)
         _run_until_interrupted(uvicorn.Server(config), listener)
+
+
+def _opened(
+    source: Bank | Predictor | str | Path, model: ModelSource | None, settings: dict[str, Any]
+) -> Bank | ValidatedPredictor:
+    if isinstance(source, str | Path):
+        if not is_saved_model(source):
+            return Bank.open(source)
+        given: dict[str, Any] = settings | ({"model": model} if model else {})
+        return validated(Predictor.load(source, **given))
+    if isinstance(source, Bank):
+        return source
+    if model or settings:
+        raise IclError("A predictor is fitted already. Leave the model and its settings out.")
+    return validated(source)
 
 
 def _bound_socket(host: str, port: int) -> socket.socket:
@@ -127,7 +154,7 @@ def _bound_socket(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _warm_up(service: Service, bank: Bank, *, must_predict: bool) -> None:
+def _warm_up(service: Service, *, must_predict: bool) -> None:
     """Fits the model. A bank that has no classes or no default model yet can still be labelled."""
     try:
         service.batcher.submit([], service.target).result()
@@ -137,7 +164,6 @@ def _warm_up(service: Service, bank: Bank, *, must_predict: bool) -> None:
         notify(f"The page works, but there are no predictions yet. {error}")
     else:
         service.is_ready = True
-    embedder_of(bank).load()
 
 
 def _address(listener: socket.socket, token: str | None) -> str:

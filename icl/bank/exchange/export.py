@@ -21,7 +21,7 @@ from icl.core.values import is_integer
 from icl.data.writers import TABLE_FORMATS, write_table
 from icl.selection.votek import VOTES
 
-EXPORT_FORMATS = (*TABLE_FORMATS, "label-studio", "graphml")
+EXPORT_FORMATS = ("model", *TABLE_FORMATS, "label-studio", "graphml")
 #: File endings that promise one format. No export is a workbook, but Excel refuses anything else so named.
 _FORMAT_ENDINGS = (*TABLE_FORMATS, "xlsx", "graphml")
 #: Unless k is given, it is lowered to keep the graph to this many edges.

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from icl.bank.fitting import leftovers_caveat
 from icl.bank.store import BankStore
 from icl.core.errors import notify
 from icl.core.records import Output, Prediction
-from icl.learners.abstention import DEFAULT_CONFIDENCE, AnswerScorer, are_right, learn_rule
-from icl.learners.evaluation import predict_test_rows
-from icl.learners.labelled_set import LabelledSet
-from icl.learners.learner import Learner
-from icl.learners.left_out import hash_order
-from icl.metrics.intervals import ALPHA, wilson_interval
+from icl.learners.abstention import DEFAULT_CONFIDENCE
+from icl.learners.checkpoint_store import CheckpointStore
+from icl.learners.evaluation import item_counts, percentile_interval, predict_test_rows, resampled_scores
+from icl.learners.labelled_set import hash_order
+from icl.learners.validated import ValidatedPredictor
 from icl.metrics.items import ItemCounts
-from icl.metrics.sample import Sample, Values
+from icl.metrics.sample import Values
 from icl.metrics.thresholds import PrecisionTarget
 
 PRECISIONS = (0.9, 0.95)
@@ -29,49 +29,21 @@ MIN_CURVE_LABELS = 16
 #: Scores rise about as the log of the labels, plus so many for what is known without any.
 CURVE_OFFSET = 30
 MORE_LABELS = 100
-#: Leaving a share of the pool out of the hold-out's draw can shift a score by that share at most.
-NOTABLE_PICKED_SHARE = 0.05
-
-
-def leftovers_caveat(store: BankStore) -> str | None:
-    if (share := store.share_picked_before_holdout) < NOTABLE_PICKED_SHARE:
-        return None
-    return (
-        f"{share:.0%} of the pool had been picked before the hold-out was drawn. "
-        "Picks are often the hard texts, so the model may do worse on new ones than the hold-out suggests."
-    )
 
 
 class HoldoutScores:
-    def __init__(self, store: BankStore, labelled: LabelledSet, learner: Learner) -> None:
-        self._store, self._labelled, self._learner, self._task = store, labelled, learner, labelled.task
-        holdout = store.state.labelled(holdout=True)
-        self._queries, self._golds = [row.example for row in holdout], [row.output for row in holdout]
-        ids = list(map(str, range(len(holdout))))
-        self._resamples = Sample(ids, [1] * len(ids), [[]] * len(ids), [], 1)
-        learner.check(self._task)
-        self._predictor = learner.fit(labelled)
-        self._predictions = predict_test_rows(self._predictor, self._queries)
-        self._outputs = [prediction.output for prediction in self._predictions]
-        _report_problems(self._predictions)
+    def __init__(self, store: BankStore, predictor: ValidatedPredictor) -> None:
+        self._store, self._predictor, self._task = store, predictor, predictor.task
+        answered = zip(store.state.answered_holdout(), predictor.holdout_predictions, strict=True)
+        rows = [(example, gold, one) for (example, gold), one in answered if gold is not None]
+        self._queries, self._golds, predictions = map(list, zip(*rows, strict=True))
+        self._outputs = [prediction.output for prediction in predictions]
+        _report_problems(predictions)
 
-    def estimate(self, model: str | None) -> dict[str, Any]:
-        value, *resampled = self._scores(self._outputs).tolist()
-        metric, bounds = self._task.output_type.holdout_metric, [*wilson_interval(value, len(self._golds))]
-        if counts := self._item_counts(self._outputs):
-            # Resampling few rows that are all right finds no doubt. Wilson's interval over the items does.
-            item_count = max(1, sum(score.support for score in counts.by_name(np.ones(len(self._golds)))))
-            metric, bounds = (
-                self._task.output_type.main_metric,
-                [*_interval(resampled), *wilson_interval(value, item_count)],
-            )
+    def estimate(self) -> dict[str, Any]:
         return {
-            "model": model,
-            "metric": metric,
-            "value": value,
-            "low": min(bounds),
-            "high": max(bounds),
-            "n": len(self._golds),
+            "model": self._predictor.provenance.model,
+            **(self._predictor.validation.score or {}),
             "unanswered": len(self._store.state.holdout) - len(self._golds),
             "from_earlier_pool": self._store.has_holdout_of_earlier_pool,
             "caveat": leftovers_caveat(self._store),
@@ -79,7 +51,7 @@ class HoldoutScores:
 
     def by_class(self) -> list[dict[str, Any]]:
         """For each class, tag or field that is gold or predicted. The lowest F1 comes first."""
-        counts = self._item_counts(self._outputs)
+        counts = item_counts(self._task, self._outputs, self._golds)
         if self._task.output_type.has_classes:
             counts = ItemCounts(lambda label: [(label, None)], self._outputs, self._golds)
         scores = (
@@ -105,18 +77,10 @@ class HoldoutScores:
 
     def answered(self) -> list[dict[str, Any]]:
         """What `precision=` would give, for a model that has probabilities."""
-        if all(prediction.probability is None for prediction in self._predictions):
+        validation = self._predictor.validation
+        if not validation.scorer:
             return []
-        skipped = [example for example, gold in self._store.state.answered_holdout() if gold is None]
-        predictions = [*self._predictions, *predict_test_rows(self._predictor, skipped)]
-        evidence = AnswerScorer(self._predictor, self._labelled).evidence(
-            [*self._queries, *skipped], predictions
-        )
-        is_right = are_right(predictions, [*self._golds, *[None] * len(skipped)])
-        rules = {
-            precision: learn_rule(evidence, is_right, PrecisionTarget(precision, DEFAULT_CONFIDENCE))
-            for precision in PRECISIONS
-        }
+        rules = {share: validation.rule(PrecisionTarget(share, DEFAULT_CONFIDENCE)) for share in PRECISIONS}
         return [
             {"precision": precision, "share": rule.share_answered, "labels_needed": rule.labels_needed}
             for precision, rule in rules.items()
@@ -124,15 +88,15 @@ class HoldoutScores:
 
     def learning_curve(self) -> tuple[list[dict[str, float]], dict[str, float] | None]:
         """The score with random parts of the labels, and what `MORE_LABELS` would add at that rate."""
-        demos = self._labelled.demonstrations
-        if len(demos) < MIN_CURVE_LABELS:
+        labelled = replace(self._predictor.labelled, checkpoints=CheckpointStore())
+        demos = labelled.demonstrations
+        learner = self._predictor.learner
+        if not (learner and learner.traits(self._task).is_cheap) or len(demos) < MIN_CURVE_LABELS:
             return [], None
         # Not the first that were given, since a file may be sorted by class.
         order, sizes, scores = hash_order(demos), [round(share * len(demos)) for share in CURVE_SHARES], []
         for size in sizes:
-            fitted = self._learner.fit(
-                replace(self._labelled, demonstrations=[demos[at] for at in order[:size]])
-            )
+            fitted = learner.fit(replace(labelled, demonstrations=[demos[at] for at in order[:size]]))
             scores.append(self._scores([one.output for one in predict_test_rows(fitted, self._queries)]))
         sizes.append(len(demos))
         scores.append(self._scores(self._outputs))
@@ -142,23 +106,11 @@ class HoldoutScores:
         curve = [
             {"labels": size, "value": float(values[0])} for size, values in zip(sizes, scores, strict=True)
         ]
-        low, high = _interval(resampled)
+        low, high = percentile_interval(resampled)
         return curve, {"labels": MORE_LABELS, "value": gain, "low": min(low, gain), "high": max(high, gain)}
 
-    def _item_counts(self, outputs: Sequence[Output | None]) -> ItemCounts | None:
-        # If nothing applies to any row, there is no F1.
-        return self._task.output_type.item_counts(outputs, self._golds) if any(self._golds) else None
-
     def _scores(self, outputs: Sequence[Output | None]) -> Values:
-        """The score on the hold-out, and then on each of its resamples."""
-        if counts := self._item_counts(outputs):
-            return counts.micro_f1(self._resamples)
-        by_row = np.array(self._task.example_scores(outputs, self._golds))
-        return self._resamples.totals(by_row) / self._resamples.totals(np.ones(len(by_row)))
-
-
-def _interval(resampled: Sequence[float]) -> list[float]:
-    return list(map(float, np.quantile(resampled, [ALPHA / 2, 1 - ALPHA / 2])))
+        return resampled_scores(self._task, outputs, self._golds)
 
 
 def _report_problems(predictions: Sequence[Prediction]) -> None:

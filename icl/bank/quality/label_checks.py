@@ -1,6 +1,5 @@
 """Finds the labels that are probably wrong."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,11 +7,9 @@ from scipy.special import softmax
 
 from icl.core.arrays import blocks
 from icl.core.errors import IclError
-from icl.learners.embedding import NearestNeighbours
-from icl.learners.hybrid.learner import HybridPredictor
-from icl.learners.hybrid.model import MAX_VALIDATION_LABELS
-from icl.learners.labelled_set import LabelledSet
-from icl.learners.left_out import hash_order
+from icl.learners.embedding_predictor import MAX_VALIDATION_LABELS
+from icl.learners.hybrid.model import fit_classes
+from icl.learners.labelled_set import VOTE_TEMPERATURE, LabelledSet, hash_order
 
 #: The cosine, after centring, from which two texts count as near each other.
 NEAR_COSINE = 0.5
@@ -37,7 +34,7 @@ def disagreements(labelled: LabelledSet) -> list[dict[str, Any]]:
     for block in blocks(len(demos), len(voters)):
         rows = np.arange(len(demos))[block]
         cosines = np.where(rows[:, None] == voters, -np.inf, vectors[block] @ voter_vectors.T)
-        shares = softmax(cosines / NearestNeighbours().temperature, axis=1) @ votes_for
+        shares = softmax(cosines / VOTE_TEMPERATURE, axis=1) @ votes_for
         for at in np.flatnonzero(
             (shares.max(axis=1) >= DOUBTING_SHARE) & (cosines.max(axis=1) >= NEAR_COSINE)
         ):
@@ -51,7 +48,7 @@ def disagreements(labelled: LabelledSet) -> list[dict[str, Any]]:
 def suspects(labelled: LabelledSet) -> list[dict[str, Any]] | None:
     """The labels that `hybrid` doubts most, the most doubted first. None where it cannot run.
 
-    The hold-out is not checked: mending only what the model disagrees with would flatter the model.
+    The hold-out is not checked: repairing only what the model disagrees with would flatter the model.
     """
     if (
         not labelled.task.output_type.has_classes
@@ -60,16 +57,15 @@ def suspects(labelled: LabelledSet) -> list[dict[str, Any]] | None:
         return None
     demos = [labelled.demonstrations[position] for position in hash_order(labelled.demonstrations)]
     try:
-        predictor = HybridPredictor(replace(labelled, demonstrations=demos[:MAX_VALIDATION_LABELS]))
+        fit = fit_classes(labelled, demos[:MAX_VALIDATION_LABELS])
     except IclError:
         return None
     # Its own labels are judged by cross-validation, and it has not seen the others.
-    model = predictor.full_fit.model
-    unseen = model.logits(predictor.features_of([demo.example for demo in demos[MAX_VALIDATION_LABELS:]]))
+    unseen = fit.model.logits([demo.example for demo in demos[MAX_VALIDATION_LABELS:]], labelled.space)
     names = list(labelled.task.classes)
     found = []
     for demo, probabilities in zip(
-        demos, softmax(np.concatenate([model.validation_logits, unseen]), axis=1), strict=True
+        demos, softmax(np.concatenate([fit.validation_logits, unseen]), axis=1), strict=True
     ):
         odds = float(probabilities.max() / probabilities[names.index(demo.output)])
         if odds >= SUSPECT_ODDS:

@@ -1,13 +1,14 @@
-"""Measures whether a bank's labels are enough: its classes, coverage, doubtful labels and accuracy.
+"""Measures whether a bank's labels are enough: its classes, coverage, suspect labels and accuracy.
 
 Accuracy is estimated on the hold-out, a labelled random sample of the pool that no model learns from.
 """
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from icl.bank.checkpoint_store import BankCheckpoints
+from icl.bank.fitting import fit_to_bank, labelled_set
 from icl.bank.quality.annotators import agreement
 from icl.bank.quality.holdout_scores import HoldoutScores
 from icl.bank.quality.label_checks import NEAR_COSINE, disagreements, suspects
@@ -17,7 +18,7 @@ from icl.core.notebook import html_table
 from icl.data.sampling import sample
 from icl.embedding.graph import nearest_cosines
 from icl.learners.labelled_set import LabelledSet
-from icl.learners.learner import Learner
+from icl.learners.model_loading import ModelSource
 
 #: The coverage of a larger pool is measured on a sample of this size.
 MAX_COVERED_ROWS = 10_000
@@ -56,7 +57,7 @@ class Status:
             that is quick and free to fit.
         expected_gain: What 100 more `labels` would add to the score, if the curve went on as it has: a
             `value`, with its 95% interval from `low` to `high`.
-        suspects: The labels that are probably wrong, the most doubtful first. Each has `id`, `text`, `label`,
+        suspects: The labels that are probably wrong, the least likely first. Each has `id`, `text`, `label`,
             what the `model_says` without it, and how many times as likely it finds that (`odds`). None if
             `hybrid` cannot run.
         agreement: Krippendorff's `alpha` on the `examples` with several named answers, and how many answers
@@ -124,13 +125,15 @@ class Status:
         )
 
 
-def bank_status(store: BankStore, pool: StoredPool, model: str | None, learner: Learner | None) -> Status:
-    """Measures the bank. If a `learner` is given, it is scored on the hold-out under the name `model`."""
-    state = store.state
-    options = store.manifest.pipeline
-    labelled = LabelledSet(
-        store.task, pool, state.labelled(), checkpoints=BankCheckpoints(store.path), default_options=options
-    )
+def bank_status(
+    store: BankStore,
+    pool: StoredPool,
+    model: ModelSource | None,
+    settings: Mapping[str, Any],
+    max_cost: float | None,
+) -> Status:
+    """Measures the bank. If a `model` is given, it is scored on the hold-out."""
+    state, labelled = store.state, labelled_set(store, pool)
     counts = Counter(
         label for demo in labelled.demonstrations for label in store.task.output_type.labels_in(demo.output)
     )
@@ -152,12 +155,13 @@ def bank_status(store: BankStore, pool: StoredPool, model: str | None, learner: 
         conflicts=sum(answers.is_conflict for answers in state.answers.copy().values()),
         suggestions={"shown": len(took), "took": sum(took)} if took else None,
     )
-    if learner:
-        scores = HoldoutScores(store, labelled, learner)
-        curve, gain = scores.learning_curve() if learner.is_quick_to_fit else ([], None)
+    if model:
+        predictor = fit_to_bank(store, labelled, model, settings, max_cost)
+        scores = HoldoutScores(store, predictor)
+        curve, gain = scores.learning_curve()
         status = replace(
             status,
-            estimate=scores.estimate(model),
+            estimate=scores.estimate(),
             class_scores=scores.by_class(),
             confusions=scores.confusions(),
             answered=scores.answered(),

@@ -8,7 +8,7 @@ from icl.core.identity import attributes_identity, part_identity
 from icl.eval.entries import MethodEntry, ModelEntry, RetrieverEntry
 from icl.eval.study import Study
 from icl.learners.billing import asks_server, limit_would_lose_replies
-from icl.learners.learner import Learner
+from icl.learners.learner import Learner, Traits
 from icl.learners.model_loading import ModelLoader, ModelSpec
 from icl.retrieval.arrangement import unarranged
 from icl.retrieval.registry import RETRIEVERS, load_retriever
@@ -46,6 +46,7 @@ class Model:
 
     label: str
     learner: Learner
+    traits: Traits
     #: A hash of all that its predictions depend on, apart from the labels.
     identity: str
     #: Models with the same key share one loaded engine, and so run one after another.
@@ -56,7 +57,7 @@ class Model:
     @property
     def is_heavy(self) -> bool:
         """Whether it is worth a worker of its own on a cluster."""
-        return self.gpus is not None or self.learner.gpus is not None
+        return self.gpus is not None or self.traits.gpus is not None
 
 
 def load_methods(study: Study) -> list[Method]:
@@ -149,13 +150,15 @@ def load_models(study: Study, methods: list[Method], task: Task, loader: ModelLo
         with located(spec.subject):
             _check_entry(entry, learner)
             learner.check(task)
-        models[label] = Model(label, learner, spec.identity(learner, task), spec.weights_key, entry.gpus)
+        models[label] = Model(
+            label, learner, learner.traits(task), spec.identity(learner, task), spec.weights_key, entry.gpus
+        )
     return models
 
 
 def _check_entry(entry: ModelEntry, learner: Learner) -> None:
-    if learner.uses_retriever and (
-        entry.settings.keys() & {"retrieval", "seed"} or learner.has_own_retrieval
+    if learner.few_shot and (
+        entry.settings.keys() & {"retrieval", "seed"} or learner.few_shot.has_own_retrieval
     ):
         key = "seed" if "seed" in entry.settings else "retrieval"
         raise IclError(f"{key} is set for the whole study, not in a model's entry.")

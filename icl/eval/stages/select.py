@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from icl.eval.plan import Rounds, Selection
 from icl.eval.stages.embed import EmbeddedPool
-from icl.learners.checkpoint_store import CachedCheckpoints
+from icl.learners.checkpoint_store import CheckpointStore
 from icl.learners.learner import Learner
 from icl.selection.loop import initial_state, selection_rounds
 
@@ -35,7 +35,7 @@ def select(
     """Yields the picks after each round. A dry run passes a `stand_in` for the model that the method asks."""
     # It grows with each round, and tells the checkpoint store which earlier models a new one builds on.
     round_ends: list[int] = []
-    template = replace(pool.unlabelled, checkpoints=CachedCheckpoints(round_ends))
+    template = replace(pool.unlabelled, checkpoints=CheckpointStore(selecting=True, round_ends=round_ends))
     learner = stand_in or (selection.model.learner if selection.model else None)
     final_count = min(selection.size, template.pool.distinct_rows)
     state = initial_state(template, selection.selector, learner)

@@ -1,26 +1,40 @@
-"""The fitted model: teacher and student, mixed and calibrated by cross-validation on the labels."""
+"""The fitted model: teacher and student, mixed and calibrated by cross-validation on the labels.
+
+The student is ridge regression on the pool's sample, with the teacher's sharpened answers as its targets. It
+sees thousands of texts where the teacher sees a few labels, so the teacher's stray errors average out.
+"""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from itertools import compress
 
 import numpy as np
-from scipy.special import expit, log_softmax, logit
+from scipy import special
 
 from icl.core.arrays import blocks
 from icl.core.optimization import minimize
+from icl.core.records import Demonstration, Example
+from icl.core.serialization import Array
 from icl.embedding.features import Features, Matrix
+from icl.embedding.geometry import Vectors
 from icl.embedding.graph import Indices
-from icl.learners.hybrid.prior import SELF_TRAINED, Prior
-from icl.learners.hybrid.shares import skew
-from icl.learners.hybrid.student import Student, student_targets
-from icl.learners.hybrid.teacher import Floats, Teacher
+from icl.embedding.sample import Featurizer
+from icl.embedding.space import EmbeddingSpace
+from icl.learners.embedding_predictor import MAX_VALIDATION_LABELS, Copies, EmbeddingModel
+from icl.learners.hybrid.prior import SELF_TRAINED, PoolPrior, Prior, prior_for
+from icl.learners.hybrid.ridge import RidgeFit, ridge_kernel
+from icl.learners.hybrid.shares import balancing_offsets, skew, softmax
+from icl.learners.hybrid.teacher import Floats, Teacher, TeacherFit
+from icl.learners.labelled_set import LabelledSet
 
 FOLDS = 10
-#: Cross-validation scores the first labels, up to this many.
-MAX_VALIDATION_LABELS = 1000
-#: How far the student evens out the classes, if the pool looks balanced and the self-trained guess has
-#: at least the second value as its weight.
+#: A query that is the very text of a demonstration gets its label with at least this probability.
+COPY_PROBABILITY = 0.9
+#: The student's targets are the teacher's scores to this power.
+SHARPENING = 3.0
+#: How far the student evens out the classes, if the pool looks balanced and the self-trained scores have
+#: at least the second value as their weight.
 BALANCE = 0.5
 TRUSTED_WEIGHT = 0.6
 #: The teacher's share before any label, in a balanced pool, and in a skewed or tiny one, where the student
@@ -32,6 +46,7 @@ LOG_SCALE = 0.15
 CALIBRATION_STDS = np.array([1.0, 0.55])
 #: Added to each score before its root is taken, so that a score near 0 does not count as certain.
 SCORE_FLOOR = 0.02
+_TINY = 1e-4
 
 
 @dataclass(frozen=True)
@@ -41,84 +56,147 @@ class Calibration:
     teacher_share: float
     scale: float
 
+    def mix(self, teacher: Matrix, student: Matrix) -> Floats:
+        share = self.teacher_share
+        return share * teacher.astype(np.float64) + (1 - share) * student.astype(np.float64)
+
     def logits(self, teacher: Matrix, student: Matrix) -> Floats:
-        mixed = self.teacher_share * teacher.astype(np.float64) + (1 - self.teacher_share) * student.astype(
-            np.float64
-        )
         # With more classes, a sure answer must outweigh more rivals.
-        span = 2 + math.log(mixed.shape[1])
-        return self.scale * span * np.sqrt(np.maximum(mixed, 0) + SCORE_FLOOR)
+        span = 2 + math.log(teacher.shape[1])
+        return self.scale * span * np.sqrt(np.maximum(self.mix(teacher, student), 0) + SCORE_FLOOR)
 
 
-class HybridModel:
-    """`classes` has the class of each labelled text. Their order must be unrelated to their classes.
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HybridModel(EmbeddingModel):
+    featurizer: Featurizer
+    #: The sample, as the prior's self-training and the student see it.
+    support: Features
+    prior: Prior
+    teacher: Teacher
+    student: RidgeFit
+    calibration: Calibration
+    #: Those of the sample's texts, none of which the student predicts from its own target.
+    sample_logits: Array
+    #: The class that the names alone give each of them, or -1 if the names mean nothing.
+    sample_name_classes: Array
 
-    Attributes:
-        validation_logits: For the first labelled texts, the logits of a model without their labels.
-    """
+    def probabilities(self, queries: Sequence[Example], space: EmbeddingSpace) -> Floats:
+        probabilities: Floats = special.softmax(self.logits(queries, space), axis=1)
+        return probabilities
 
-    def __init__(self, prior: Prior, labelled: Features, classes: Indices) -> None:
-        self.prior = prior
-        self.classes = classes
-        self._labelled = labelled
-        self._inputs = prior.inputs_in_blocks(labelled)
-        self._teacher = Teacher(prior, self._inputs, classes)
-        self._sample_scores = self._teacher.scores(prior.sample_inputs)
+    def vectors(self, examples: Sequence[Example], space: EmbeddingSpace) -> Vectors:
+        """A text of the sample needs no embedder."""
+        rows = self.featurizer.sample.rows_of(examples)
+        vectors: Vectors = self.featurizer.sample.vectors[rows]
+        vectors[rows < 0] = space.embed(list(compress(examples, rows < 0)))
+        return vectors
 
-        skewed = skew(self._sample_scores)
-        trust = min(1.0, self._teacher.hyperparameters.guess_weights[SELF_TRAINED] / TRUSTED_WEIGHT)
-        self._balance = BALANCE * trust * (1 - skewed)
-        targets = student_targets(self._sample_scores, self._balance, labelled.sample_rows, classes)
-        self._student = Student(prior.ridge, targets)
-
-        teacher, student = self._cross_validate()
-        usual_share = float(np.interp(max(skewed, 1 - prior.pool_trust), (0, 1), TEACHER_SHARES))
-        self._calibration = calibrate(teacher, student, classes[: len(teacher)], usual_share)
-        self._teacher.free_factor()
-        self.validation_logits = self._calibration.logits(teacher, student)
-
-    def logits(self, texts: Features) -> Floats:
-        logits = np.empty((len(texts), self.prior.class_count))
-        for rows in blocks(len(texts), len(self.prior.sample)):
-            part = texts[rows]
-            similarities = self.prior.ridge.similarities(part)
-            teacher = self._teacher.scores(self.prior.inputs(part, similarities))
-            logits[rows] = self._calibration.logits(teacher, self._student.scores(part, similarities))
+    def logits(self, queries: Sequence[Example], space: EmbeddingSpace) -> Floats:
+        rows = self.featurizer.sample.rows_of(queries)
+        logits: Floats = self.sample_logits[rows]
+        new = np.flatnonzero(rows < 0)
+        for block in blocks(len(new), len(self.support)):
+            texts = self.featurizer([queries[row] for row in new[block]], space)
+            similarities = ridge_kernel(texts, self.support)
+            inputs = self.prior.inputs(texts, self.prior.self_training.predict(texts, similarities))
+            student = self.student.predict(texts, similarities)
+            logits[new[block]] = self.calibration.logits(self.teacher.scores(inputs), student)
         return logits
 
-    @cached_property
-    def unseen_logits(self) -> Floats:
-        """Those of texts whose labels it did not see: the sample's unlabelled ones, and the validated."""
-        unlabelled = np.setdiff1d(np.arange(len(self.prior.sample)), self._labelled.sample_rows)
-        return np.concatenate([self.logits(self.prior.sample.features[unlabelled]), self.validation_logits])
 
-    def _cross_validate(self) -> tuple[Matrix, Matrix]:
-        """The scores of teacher and student for labelled texts, each without the labels of its fold."""
-        count = min(len(self.classes), MAX_VALIDATION_LABELS)
-        folds = [np.arange(start, count, FOLDS) for start in range(min(count, FOLDS))]
-        validated = self._inputs[:count]
-        teacher = self._teacher.scores(validated)
-        student = np.empty_like(teacher)
-        target_weights = self.prior.ridge.target_weights(validated.features)
-        own_changes = self._teacher.changes_without(folds, validated)
-        sample_changes = self._teacher.changes_without(folds, self.prior.sample_inputs)
-        for fold, own_change, sample_change in zip(folds, own_changes, sample_changes, strict=True):
-            teacher[fold] += own_change[fold]
-            kept = np.delete(self._labelled.sample_rows, fold), np.delete(self.classes, fold)
-            targets = student_targets(self._sample_scores + sample_change, self._balance, *kept)
-            student[fold] = self._student.scores_with(targets, target_weights[fold])
-        return teacher, student
+@dataclass(frozen=True)
+class HybridFit:
+    model: HybridModel
+    #: The class of each labelled text.
+    classes: Indices
+    #: For the first of them, the logits of a model without their labels.
+    validation_logits: Floats
+    #: Those, and the logits of the sample's unlabelled texts.
+    unseen_logits: Floats
+
+
+def fit_classes(labelled: LabelledSet, demonstrations: Sequence[Demonstration]) -> HybridFit:
+    """The order of the demonstrations must be unrelated to their classes."""
+    prior = prior_for(labelled.task, labelled.pool)
+    copies = Copies.of(labelled.task, demonstrations, COPY_PROBABILITY)
+    classes = copies.targets.indices.astype(np.intp)
+    features = prior.sample.features_of([demo.example for demo in demonstrations], labelled.space)
+    inputs = prior.inputs(features)
+    teacher_fit = TeacherFit(prior, inputs, classes)
+    teacher = teacher_fit.teacher
+    teacher_on_sample = teacher.scores(prior.sample_inputs)
+
+    skewed = skew(teacher_on_sample)
+    balance = BALANCE * min(1.0, teacher.prior_weights[SELF_TRAINED] / TRUSTED_WEIGHT) * (1 - skewed)
+    student = _StudentFit(prior, student_targets(teacher_on_sample, balance, features.sample_rows, classes))
+
+    # The scores of teacher and student for labelled texts, each without the labels of its fold.
+    validated = inputs[:MAX_VALIDATION_LABELS]
+    folds = [np.arange(start, len(validated), FOLDS) for start in range(min(len(validated), FOLDS))]
+    by_teacher = teacher.scores(validated)
+    by_student = np.empty_like(by_teacher)
+    target_weights = prior.ridge.target_weights(validated.features)
+    own_changes = teacher_fit.changes_without(folds, validated)
+    sample_changes = teacher_fit.changes_without(folds, prior.sample_inputs)
+    for fold, own_change, sample_change in zip(folds, own_changes, sample_changes, strict=True):
+        by_teacher[fold] += own_change[fold]
+        kept = np.delete(features.sample_rows, fold), np.delete(classes, fold)
+        targets = student_targets(teacher_on_sample + sample_change, balance, *kept)
+        by_student[fold] = student.scores_with(targets, target_weights[fold])
+
+    usual_share = float(np.interp(max(skewed, 1 - prior.pool_trust), (0, 1), TEACHER_SHARES))
+    calibration = calibrate(by_teacher, by_student, classes[: len(validated)], usual_share)
+    model = HybridModel(
+        copies=copies,
+        featurizer=prior.sample.featurizer,
+        support=prior.ridge.support,
+        prior=prior.prior,
+        teacher=teacher,
+        student=student.fit,
+        calibration=calibration,
+        sample_logits=calibration.logits(teacher_on_sample, student.on_sample),
+        sample_name_classes=np.where(prior.weights.any(), prior.sample_inputs.name_scores.argmax(axis=1), -1),
+    )
+    validation_logits = calibration.logits(by_teacher, by_student)
+    unlabelled = np.setdiff1d(np.arange(len(prior.sample)), features.sample_rows)
+    unseen_logits = np.concatenate([model.sample_logits[unlabelled], validation_logits])
+    return HybridFit(model, classes, validation_logits, unseen_logits)
+
+
+def student_targets(teacher_scores: Matrix, balance: float, sample_rows: Indices, classes: Indices) -> Matrix:
+    """Probabilities for the sample's texts. `sample_rows` and `classes` are those of the labelled texts."""
+    class_count = teacher_scores.shape[1]
+    logits = SHARPENING * np.log(np.maximum(teacher_scores, 1e-3 / class_count))
+    targets = softmax(logits + balancing_offsets(logits, balance))
+    in_sample = sample_rows >= 0
+    targets[sample_rows[in_sample]] = np.eye(class_count)[classes[in_sample]]
+    return targets
+
+
+class _StudentFit:
+    def __init__(self, prior: PoolPrior, targets: Matrix) -> None:
+        fit, on_sample = prior.ridge.fit(targets)
+        # Ridge regression shrinks a rare class until it never wins. This gives each its spread back.
+        self._gains = (targets.std(axis=0) + _TINY) / (on_sample.std(axis=0) + _TINY)
+        self.fit = RidgeFit(fit.intercept, self._gains * fit.coefficients, self._gains * fit.word_weights)
+        self.on_sample = fit.intercept + self._gains * (on_sample - fit.intercept)
+
+    def scores_with(self, other_targets: Matrix, target_weights: Matrix) -> Matrix:
+        """What it would give a few texts after learning other targets. See `SampleRidge.target_weights`."""
+        shares = other_targets.mean(axis=0)
+        scores: Matrix = shares + self._gains * (target_weights @ (other_targets - shares))
+        return scores
 
 
 def calibrate(teacher: Matrix, student: Matrix, classes: Indices, usual_share: float) -> Calibration:
     """The likeliest calibration, given cross-validated scores and normal priors around the usual values."""
-    usual = np.array([logit(usual_share), LOG_SCALE])
+    usual = np.array([special.logit(usual_share), LOG_SCALE])
 
     def calibration(values: Floats) -> Calibration:
-        return Calibration(float(expit(values[0])), math.exp(values[1]))
+        return Calibration(float(special.expit(values[0])), math.exp(values[1]))
 
     def loss(values: Floats) -> float:
-        log_probabilities = log_softmax(calibration(values).logits(teacher, student), axis=1)
+        log_probabilities = special.log_softmax(calibration(values).logits(teacher, student), axis=1)
         distances = (values - usual) / CALIBRATION_STDS
         return float(distances @ distances / 2 - log_probabilities[np.arange(len(classes)), classes].sum())
 

@@ -1,6 +1,7 @@
 """Turns each class's name, word and description into a direction to score texts on."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from icl.core.hashing import generator
 from icl.core.records import Example
 from icl.embedding.embedder import Embedder
 from icl.embedding.geometry import Vectors, l2_normalize
+from icl.embedding.pairs import split_pair
 from icl.tasks.task import Task
 
 #: A bare word embeds poorly. What a phrasing adds to all classes alike is taken off again.
@@ -21,14 +23,13 @@ PROMPT_WEIGHT = 2.0
 DESCRIPTION_WEIGHT = 20.0
 
 
-def all_phrases(task: Task) -> list[str]:
-    """Every text that `class_directions` embeds."""
-    return [
-        text
-        for bare in (False, True)
-        for label in task.classes
-        for text, _ in _weighted_phrases(task, label, bare=bare)
-    ]
+def texts_to_embed(task: Task, examples: Sequence[Example]) -> list[str]:
+    """What `hybrid` embeds besides the examples' texts: the classes' phrases, and the halves of pairs."""
+    phrases = (_weighted_phrases(task, name, bare=bare) for bare in (False, True) for name in task.classes)
+    texts = [text for of_class in phrases for text, _ in of_class]
+    if len(task.inputs) > 1:
+        texts += [text for example in examples for text in split_pair(example) if text]
+    return texts
 
 
 def class_directions(task: Task, embedder: Embedder, pool_vectors: Vectors) -> Vectors:

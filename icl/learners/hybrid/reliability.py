@@ -1,14 +1,15 @@
-"""Ranks `hybrid`'s answers by how likely they are to be right, which decides where it abstains.
+"""Ranks any model's answers by how likely they are to be right, which decides where it abstains.
 
-Its surest mistakes are whole clusters that took a neighbouring class's name. Its probability does not show
-those, but the pool does: such a class is too large, is seldom sure, and often goes against the names.
+A model's surest mistakes are whole clusters that took a neighbouring class's name. Its probability does not
+show those, but `hybrid` on the pool does: such a class is too large, is seldom sure, and often goes
+against the names.
 """
 
 import numpy as np
 from scipy.special import logit, softmax
 
 from icl.core.arrays import blocks
-from icl.embedding.features import Features
+from icl.embedding.geometry import Vectors
 from icl.embedding.graph import Indices
 from icl.embedding.smoothing import neighbour_count
 from icl.learners.hybrid.model import HybridModel
@@ -23,32 +24,40 @@ _TINY = 1e-6
 
 class Reliability:
     def __init__(self, model: HybridModel) -> None:
-        prior = model.prior
-        self._sample = prior.sample
-        self._pool_probabilities = softmax(model.logits(self._sample.features), axis=1)
+        self._sample = model.featurizer.sample
+        self._pool_probabilities = softmax(model.sample_logits, axis=1)
+        class_count = model.sample_logits.shape[1]
         classes, best = self._pool_probabilities.argmax(axis=1), self._pool_probabilities.max(axis=1)
-        sizes = np.bincount(classes, minlength=prior.class_count)
-        follows_names = (prior.sample_inputs.name_scores.argmax(axis=1) == classes) & prior.weights.any()
+        sizes = np.bincount(classes, minlength=class_count)
         means = [
-            np.bincount(classes, values, prior.class_count) / np.maximum(sizes, 1)
-            for values in (best, follows_names)
+            np.bincount(classes, values, class_count) / np.maximum(sizes, 1)
+            for values in (best, model.sample_name_classes == classes)
         ]
         self._by_class = np.column_stack([*means, np.log1p(sizes)])
-        spreads = self._signals(self._sample.features, classes, best).std(axis=0)
-        self._weights = WEIGHTS / np.maximum(spreads, MIN_SPREADS)
+        signals = self._signals(self._sample.vectors, np.arange(len(self._sample)), classes, best[None])
+        self._weights = WEIGHTS / np.maximum(signals.std(axis=0), MIN_SPREADS)
 
-    def scores(self, texts: Features, classes: Indices, probabilities: Floats) -> Floats:
-        """For texts that were given these classes, with these probabilities."""
-        scores: Floats = self._signals(texts, classes, probabilities) @ self._weights
+    def scores(
+        self, vectors: Vectors, sample_rows: Indices, classes: Indices, probabilities: Floats
+    ) -> Floats:
+        """For texts that were given these classes. `probabilities` has a row for each model's opinion."""
+        scores: Floats = self._signals(vectors, sample_rows, classes, probabilities) @ self._weights
         return scores
 
-    def _signals(self, texts: Features, classes: Indices, probabilities: Floats) -> Floats:
+    def _signals(
+        self, vectors: Vectors, sample_rows: Indices, classes: Indices, probabilities: Floats
+    ) -> Floats:
         """The class's odds for the text and for its neighbours in the pool, and the class's own three."""
-        of_neighbours = probabilities.copy()
+        of_neighbours = probabilities.mean(axis=0)
         if k := neighbour_count(len(self._sample)):
-            for rows in blocks(len(texts), len(self._sample)):
-                cosines = self._sample.cosines_to_others(texts.vectors[rows], texts.sample_rows[rows])
+            for rows in blocks(len(vectors), len(self._sample)):
+                cosines = self._sample.cosines_to_others(vectors[rows], sample_rows[rows])
                 nearest = np.argpartition(cosines, -k, axis=1)[:, -k:]
                 of_neighbours[rows] = self._pool_probabilities[nearest, classes[rows, None]].mean(axis=1)
-        log_odds = logit(np.clip([probabilities, of_neighbours], _TINY, 1 - _TINY))
-        return np.column_stack([*log_odds, self._by_class[classes]])
+        own = _log_odds(probabilities).mean(axis=0)
+        return np.column_stack([own, _log_odds(of_neighbours), self._by_class[classes]])
+
+
+def _log_odds(probabilities: Floats) -> Floats:
+    log_odds: Floats = logit(np.clip(probabilities, _TINY, 1 - _TINY))
+    return log_odds

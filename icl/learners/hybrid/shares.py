@@ -24,8 +24,8 @@ def softmax(logits: Matrix) -> Matrix:
 def margins(scores: NDArray[Float]) -> NDArray[Float]:
     """For each row, how far the best score is above the second."""
     top = np.partition(scores, -2, axis=1)
-    gaps: NDArray[Float] = np.subtract(top[:, -1], top[:, -2])
-    return gaps
+    differences: NDArray[Float] = np.subtract(top[:, -1], top[:, -2])
+    return differences
 
 
 def skew(scores: Matrix) -> float:

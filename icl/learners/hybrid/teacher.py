@@ -1,12 +1,12 @@
 """The teacher: a Gaussian process that corrects the prior with the labels, by regression on one-hot targets.
 
-The weights of the prior's guesses and of the kernels maximise the marginal likelihood. Unlike a
+The weights of the prior's scores and of the kernels maximise the marginal likelihood. Unlike a
 cross-validation score, that stays valid when the labelled rows were chosen.
 """
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +14,10 @@ from scipy.linalg import cho_factor, cho_solve
 
 from icl.core.arrays import blocks
 from icl.core.optimization import minimize
+from icl.core.serialization import Array
 from icl.embedding.features import Matrix, kernel
 from icl.embedding.graph import Indices
-from icl.learners.hybrid.prior import Prior, TeacherInputs
+from icl.learners.hybrid.prior import PoolPrior, TeacherInputs
 
 Floats = NDArray[np.float64]
 
@@ -32,72 +33,76 @@ USUAL_KERNEL_WEIGHTS = {
     "names": 0.04,
 }
 NOISE = 0.15
-#: The standard deviations of the normal priors on the logs of those, and on the weights of the guesses.
+#: The standard deviations of the normal priors on the logs of those, and on the `prior_weights`.
 LOG_WEIGHT_STD = 1.2
-GUESS_WEIGHT_STD = 0.3
+PRIOR_WEIGHT_STD = 0.3
 LOG_WEIGHT_RANGE = (-6.0, 3.0)
-GUESS_WEIGHT_RANGE = (0.0, 2.0)
+PRIOR_WEIGHT_RANGE = (0.0, 2.0)
 #: The weights are learnt from the first labels, up to this many.
 MAX_TUNING_LABELS = 300
 #: More labels are split into equal shards, whose fits are averaged. So time and memory grow linearly.
 MAX_SHARD_LABELS = 4000
 
 
-@dataclass(frozen=True)
-class Hyperparameters:
-    guess_weights: Floats
-    kernel_weights: Mapping[str, float]
-    noise: float
-
-
+@dataclass(frozen=True, eq=False)
 class Teacher:
-    """`classes` has the class of each labelled text. Their order must be unrelated to their classes."""
+    """The fitted process. The labelled texts' words are summed into `word_weights`, as in `RidgeFit`."""
 
-    def __init__(self, prior: Prior, labelled: TeacherInputs, classes: Indices) -> None:
-        self._labelled = labelled
-        targets = np.eye(prior.class_count)[classes]
-        self.hyperparameters = tune(labelled[:MAX_TUNING_LABELS], targets[:MAX_TUNING_LABELS], prior.weights)
-        residuals = targets - self._mean(labelled)
-        shards = np.array_split(np.arange(len(classes)), max(1, math.ceil(len(classes) / MAX_SHARD_LABELS)))
-        self._coefficients = np.zeros(residuals.shape, np.float32)
-        # The first shard comes last, so that its factor is the one that is kept.
-        for shard in reversed(shards):
-            gram = self._kernel(labelled[shard], labelled[shard]).astype(np.float64)
-            gram[np.diag_indices_from(gram)] += self.hyperparameters.noise
-            self._factor = cho_factor(gram.T, overwrite_a=True, check_finite=False)
-            self._coefficients[shard] = cho_solve(self._factor, residuals[shard]) / len(shards)
-        self._first_shard = shards[0]
+    prior_weights: Array
+    kernel_weights: Mapping[str, float]
+    labelled: TeacherInputs
+    coefficients: Array
+    word_weights: Array
 
     def scores(self, texts: TeacherInputs) -> Matrix:
         """A row for each text that adds up to 1, though its scores may lie outside 0 to 1."""
-        scores = self._mean(texts)
-        for rows in blocks(len(texts), len(self._labelled)):
-            scores[rows] += self._kernel(texts[rows], self._labelled) @ self._coefficients
+        scores: Matrix = _mean(texts, self.prior_weights) + texts.features.words @ self.word_weights
+        for rows in blocks(len(texts), len(self.labelled)):
+            scores[rows] += (
+                teacher_kernel(texts[rows], self.labelled, self.kernel_weights) @ self.coefficients
+            )
         return scores
+
+
+class TeacherFit:
+    """Fits the `teacher`. The order of the `labelled` texts must be unrelated to their `classes`."""
+
+    def __init__(self, prior: PoolPrior, labelled: TeacherInputs, classes: Indices) -> None:
+        targets = np.eye(prior.class_count)[classes]
+        prior_weights, kernel_weights, noise = tune(
+            labelled[:MAX_TUNING_LABELS], targets[:MAX_TUNING_LABELS], prior.weights
+        )
+        residuals = targets - _mean(labelled, prior_weights)
+        shards = np.array_split(np.arange(len(classes)), max(1, math.ceil(len(classes) / MAX_SHARD_LABELS)))
+        coefficients = np.zeros(residuals.shape, np.float32)
+        # The first shard comes last, so that its factor is the one that is kept.
+        for shard in reversed(shards):
+            self._first_shard = labelled[shard]
+            gram = teacher_kernel(self._first_shard, self._first_shard, kernel_weights).astype(np.float64)
+            gram[np.diag_indices_from(gram)] += noise
+            self._factor = cho_factor(gram.T, overwrite_a=True, check_finite=False)
+            coefficients[shard] = cho_solve(self._factor, residuals[shard]) / len(shards)
+        word_weights = kernel_weights.get("words", 0) * (labelled.features.words.T @ coefficients)
+        wordless = replace(labelled, features=labelled.features.without("words"))
+        self.teacher = Teacher(prior_weights, kernel_weights, wordless, coefficients, word_weights)
 
     def changes_without(self, folds: list[Indices], texts: TeacherInputs) -> list[Matrix]:
         """For each fold of the first shard's labels, how the texts' scores would change without it."""
-        similarities = self._kernel(texts, self._labelled[self._first_shard])
+        similarities = teacher_kernel(texts, self._first_shard, self.teacher.kernel_weights)
         changes = []
         for fold in folds:
-            unit_columns = (self._first_shard[:, None] == fold).astype(np.float64)
+            unit_columns = (np.arange(len(self._first_shard))[:, None] == fold).astype(np.float64)
             inverse_columns = cho_solve(self._factor, unit_columns, check_finite=False)
-            step = np.linalg.solve(inverse_columns[fold], self._coefficients[fold])
+            step = np.linalg.solve(inverse_columns[fold], self.teacher.coefficients[fold])
             changes.append(-(similarities @ inverse_columns.astype(np.float32)) @ step.astype(np.float32))
         return changes
 
-    def free_factor(self) -> None:
-        """Frees a matrix of all pairs of labels, which only `changes_without` needs."""
-        del self._factor
 
-    def _mean(self, texts: TeacherInputs) -> Matrix:
-        equal_share = 1 / texts.guesses.shape[2]
-        weights = self.hyperparameters.guess_weights.astype(np.float32)
-        mean: Matrix = equal_share + np.einsum("g,igc->ic", weights, texts.guesses - equal_share)
-        return mean
-
-    def _kernel(self, left: TeacherInputs, right: TeacherInputs) -> Matrix:
-        return teacher_kernel(left, right, self.hyperparameters.kernel_weights)
+def _mean(texts: TeacherInputs, prior_weights: Floats) -> Matrix:
+    equal_share = 1 / texts.zero_shot.shape[2]
+    weights = prior_weights.astype(np.float32)
+    mean: Matrix = equal_share + np.einsum("s,isc->ic", weights, texts.zero_shot - equal_share)
+    return mean
 
 
 def teacher_kernel(left: TeacherInputs, right: TeacherInputs, weights: Mapping[str, float]) -> Matrix:
@@ -108,11 +113,16 @@ def teacher_kernel(left: TeacherInputs, right: TeacherInputs, weights: Mapping[s
     return total
 
 
-def tune(labelled: TeacherInputs, targets: Floats, usual_guess_weights: Floats) -> Hyperparameters:
-    """The likeliest hyperparameters, given the labels and normal priors around the usual values."""
+def tune(
+    labelled: TeacherInputs, targets: Floats, usual_prior_weights: Floats
+) -> tuple[Floats, dict[str, float], float]:
+    """The likeliest weights of the prior's scores and of the kernels, and the likeliest noise.
+
+    Each has a normal prior around its usual value.
+    """
     names = [*labelled.features.kernels, "constant", "clusters", "names"]
     usual = np.concatenate(
-        [np.log([*(USUAL_KERNEL_WEIGHTS[name] for name in names), NOISE]), usual_guess_weights]
+        [np.log([*(USUAL_KERNEL_WEIGHTS[name] for name in names), NOISE]), usual_prior_weights]
     )
     label_count, class_count = targets.shape
     # The noise is one more kernel.
@@ -120,8 +130,8 @@ def tune(labelled: TeacherInputs, targets: Floats, usual_guess_weights: Floats) 
     kernels = np.stack(
         [*(teacher_kernel(labelled, labelled, {name: 1}) for name in names), np.eye(label_count)]
     )
-    guesses = np.moveaxis(labelled.guesses, 1, 0).astype(np.float64) - 1 / class_count
-    spreads = np.repeat([LOG_WEIGHT_STD, GUESS_WEIGHT_STD], [kernel_count, len(guesses)])
+    zero_shot = np.moveaxis(labelled.zero_shot, 1, 0).astype(np.float64) - 1 / class_count
+    spreads = np.repeat([LOG_WEIGHT_STD, PRIOR_WEIGHT_STD], [kernel_count, len(zero_shot)])
     # A label says more than one number would, but far less than a number for each class.
     evidence = math.sqrt(class_count - 1)
 
@@ -129,18 +139,18 @@ def tune(labelled: TeacherInputs, targets: Floats, usual_guess_weights: Floats) 
         weights = np.exp(values[:kernel_count])
         factor = cho_factor(np.tensordot(weights, kernels, 1), check_finite=False)
         inverse = cho_solve(factor, np.eye(label_count), check_finite=False)
-        residuals = targets - 1 / class_count - np.tensordot(values[kernel_count:], guesses, 1)
+        residuals = targets - 1 / class_count - np.tensordot(values[kernel_count:], zero_shot, 1)
         coefficients = inverse @ residuals
         misfit = (residuals * coefficients).sum() / 2 + np.log(factor[0].diagonal()).sum()
         by_kernel = weights * np.tensordot(kernels, inverse - coefficients @ coefficients.T, 2) / 2
-        by_guess = -np.tensordot(guesses, coefficients, 2)
+        by_score = -np.tensordot(zero_shot, coefficients, 2)
         distances = (values - usual) / spreads
-        gradient = evidence * np.concatenate([by_kernel, by_guess]) + distances / spreads
+        gradient = evidence * np.concatenate([by_kernel, by_score]) + distances / spreads
         return evidence * misfit + distances @ distances / 2, gradient
 
     best = usual
     if label_count:
-        bounds = [LOG_WEIGHT_RANGE] * kernel_count + [GUESS_WEIGHT_RANGE] * len(guesses)
+        bounds = [LOG_WEIGHT_RANGE] * kernel_count + [PRIOR_WEIGHT_RANGE] * len(zero_shot)
         best = minimize(loss_and_gradient, usual, jac=True, method="L-BFGS-B", bounds=bounds).x
     *kernel_weights, noise = np.exp(best[:kernel_count]).tolist()
-    return Hyperparameters(best[kernel_count:], dict(zip(names, kernel_weights, strict=True)), noise)
+    return best[kernel_count:], dict(zip(names, kernel_weights, strict=True)), noise

@@ -1,37 +1,43 @@
-"""`hybrid` with the setting `llm`: a language model as one more expert."""
+"""`hybrid` with the setting `llm`: a language model as one more expert, which the labels weigh."""
 
-import copy
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import cached_property
-from typing import Annotated, Any, Self
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field, TypeAdapter
+from scipy.special import log_softmax, softmax
 
 from icl.core.errors import IclError, notify
+from icl.core.optimization import minimize
 from icl.core.records import Example, Prediction
+from icl.core.serialization import Array
 from icl.core.spending import Usage
-from icl.engines.engine import Engine
-from icl.learners.hybrid.learner import Fit, Hybrid, HybridPredictor
-from icl.learners.hybrid.llm_weights import Answers, LlmWeights
+from icl.embedding.graph import Indices
+from icl.learners.embedding_predictor import EmbeddingPredictor, left_out_groups
+from icl.learners.fewshot import FewShot
+from icl.learners.hybrid.learner import Hybrid
+from icl.learners.hybrid.model import HybridFit, HybridModel, fit_classes
 from icl.learners.hybrid.shares import margins
 from icl.learners.hybrid.teacher import Floats
 from icl.learners.inference_options import InferenceOptions
-from icl.learners.labelled_set import Labelled, LabelledSet, as_labelled_set
-from icl.learners.learner import Capability, Learner
-from icl.learners.predictor import LeftOut, ModelOutputs, Predictor
-from icl.learners.wrappers import PredictorWrapper
-from icl.retrieval.retriever import Retriever
+from icl.learners.labelled_set import Labelled, LabelledSet, as_labelled_set, hash_order
+from icl.learners.learner import Learner, Traits
+from icl.learners.predictor import AnyState, LeftOut, ModelOutputs, Predictor, PredictorState, Restoring
+from icl.learners.probing import MIN_PROBABILITY, ProbingWrapper
 from icl.tasks.task import Task
 
-#: The language model is asked about this many labelled texts at most, to find its weight.
-MAX_WEIGHING_LABELS = 200
-#: With fewer labels, it is also asked about some of the pool's texts, where the embeddings' answer stands in
-#: for the label. Those texts together count as the labels that are missing.
+#: With fewer labels, the language model is also asked about some of the pool's texts, where the embeddings'
+#: answer stands in for the label. Those texts together count as the labels that are missing.
 MIN_WEIGHING_LABELS = 16
+#: The means and standard deviations of the normal priors on the weights of the embeddings' logits, of the
+#: language model's answer, and of its log-probabilities.
+PRIOR_MEANS = np.array([1.0, 0.0, 0.0])
+PRIOR_STDS = np.array([0.5, 3.0, 1.5])
+#: The log-likelihood that each unit of the language model's weights must earn, so that luck buys it none.
+WEIGHT_PENALTY = np.array([0.0, 0.25, 0.5])
 
 _SHARE: TypeAdapter[float] = TypeAdapter(Annotated[float, Field(gt=0, le=1, strict=True)])
 
@@ -39,132 +45,192 @@ _SHARE: TypeAdapter[float] = TypeAdapter(Annotated[float, Field(gt=0, le=1, stri
 class HybridWithLlm(Learner):
     """`llm` is asked about the `share` of queries that the embeddings are least sure of."""
 
-    learns_from_pool = True
-
     def __init__(self, llm: Learner, share: object = 1.0) -> None:
         try:
             self.share = _SHARE.validate_python(share)
         except ValueError:
             raise IclError(f"llm_share must be a number above 0, and 1 at most. Got {share!r:.40}.") from None
         self.llm = llm
-        self._without_llm = Hybrid()
-        self.predicts_zero_shot = llm.predicts_zero_shot
-        self.uses_retriever = llm.uses_retriever
-        self.has_own_retrieval = llm.has_own_retrieval
-        self.caches_replies = llm.caches_replies
-        self.gpus = llm.gpus
-        self.inference_options = llm.inference_options
 
     def fit(self, labelled: Labelled) -> Predictor:
         labelled = as_labelled_set(labelled)
         self.check(labelled.task)
-        # The weights do the work of a bank's `calibrate` and `blend`.
-        plain = replace(labelled, default_options=InferenceOptions(smooth=labelled.default_options.smooth))
-        return HybridLlmPredictor(self.llm.fit(plain), labelled, HybridPredictor(labelled), self.share)
+        # The weights do the work of `calibrate` and `blend`.
+        llm = self.llm.fit(replace(labelled, pipeline=InferenceOptions(smooth=labelled.options.smooth)))
+        return HybridLlmPredictor(llm, labelled, self.share)
 
     def check(self, task: Task) -> None:
-        if task.output_type.has_tags:
+        if task.multi_label:
             raise IclError("llm is for classes. For tags, use hybrid or the language model alone.")
-        self._without_llm.check(task)
+        Hybrid().check(task)
         self.llm.check(task)
 
-    def gives(self, task: Task) -> set[Capability]:
-        return self._without_llm.gives(task)
+    def traits(self, task: Task) -> Traits:
+        of_llm = self.llm.traits(task)
+        options = InferenceOptions(smooth=of_llm.options.smooth)
+        return replace(
+            of_llm,
+            gives=Hybrid().traits(task).gives,
+            learns_from_pool=True,
+            is_cheap=False,
+            options=options.overridden_by(self.few_shot.options) if self.few_shot else options,
+        )
 
-    def with_retriever(self, retriever: Retriever) -> Self:
-        other = copy.copy(self)
-        other.llm = self.llm.with_retriever(retriever)
-        return other
-
-    def prompted_engines(self) -> Sequence[Engine]:
-        return self.llm.prompted_engines()
-
-    def prompting_details(self, task: Task) -> dict[str, Any]:
-        return self.llm.prompting_details(task)
-
-    def other_texts_to_embed(self, task: Task, examples: Sequence[Example]) -> list[str]:
-        return self._without_llm.other_texts_to_embed(task, examples)
+    @property
+    def few_shot(self) -> FewShot | None:
+        return self.llm.few_shot
 
     def close(self) -> None:
         self.llm.close()
 
 
-class HybridLlmPredictor(PredictorWrapper):
-    """`inner` is the language model. It is not asked anything until the first query needs it."""
+@dataclass(frozen=True, eq=False)
+class LlmWeights:
+    """Logistic regression with three weights, none of them negative."""
+
+    #: Taking off the mean log-probabilities removes the model's bias towards some classes. The scale makes it
+    #: no matter whether they are too flat or too sharp.
+    mean: Array
+    scale: float
+    weights: Array
+
+    @classmethod
+    def fit(cls, logits: Floats, answers: Floats, classes: Indices, row_weights: Floats) -> Self:
+        """Each row has the embeddings' `logits`, the `answer_terms`, the right class, and a weight."""
+        known = answers[answers[..., 1].any(axis=1), :, 1]
+        mean = known.sum(axis=0) / max(len(known), 1)
+        spread = float((known - mean).std(axis=1).mean()) if len(known) > 1 else 0.0
+        unfitted = cls(mean, 1 / spread if spread > 0 else 0.0, PRIOR_MEANS)
+        terms, one_hot = unfitted._terms(logits, answers), np.eye(logits.shape[1])[classes]
+
+        def loss_and_gradient(weights: Floats) -> tuple[float, Floats]:
+            logs = log_softmax(terms @ weights, axis=1)
+            errors = row_weights[:, None] * (np.exp(logs) - one_hot)
+            distances = (weights - PRIOR_MEANS) / PRIOR_STDS
+            penalty = distances @ distances / 2 + WEIGHT_PENALTY @ weights
+            gradient = np.tensordot(errors, terms, 2) + distances / PRIOR_STDS + WEIGHT_PENALTY
+            return penalty - row_weights @ (logs * one_hot).sum(axis=1), gradient
+
+        bounds = [(0, None)] * len(PRIOR_MEANS)
+        return replace(unfitted, weights=minimize(loss_and_gradient, PRIOR_MEANS, jac=True, bounds=bounds).x)
+
+    def combine(self, logits: Floats, answers: Floats) -> Floats:
+        """The logits of both together. Where the language model gave no answer, they stay as they are."""
+        combined = self._terms(logits, answers) @ self.weights
+        return np.where(answers[..., 0].any(axis=1, keepdims=True), combined, logits)
+
+    def _terms(self, logits: Floats, answers: Floats) -> Floats:
+        one_hot, logs = answers[..., 0], answers[..., 1]
+        standardized = (logs - self.mean) * self.scale * logs.any(axis=1, keepdims=True)
+        return np.stack([logits, one_hot, standardized], axis=-1)
+
+
+def answer_terms(replies: Sequence[Prediction], task: Task) -> Floats:
+    """For each reply and class: whether it is the answer, and its log-probability. 0 where none is given."""
+    terms = np.zeros((len(replies), len(task.classes), 2))
+    for row, reply in enumerate(replies):
+        terms[row, :, 0] = [reply.output == name for name in task.classes]
+        if given := reply.probabilities:
+            terms[row, :, 1] = np.log([given.get(name, 0.0) + MIN_PROBABILITY for name in task.classes])
+    return terms
+
+
+@dataclass
+class _Mixture:
+    """The embeddings' model for some of the labels, and how the language model joins it."""
+
+    model: HybridModel
+    #: The language model is asked up to this margin. It is a quantile of the pool, and not of the batch,
+    #: which must not change an answer. None stands for every query.
+    max_margin: float | None
+    #: They cost requests, so they are fitted only when the first query needs them.
+    weights: LlmWeights | None = None
+
+
+@dataclass(frozen=True)
+class HybridLlmState(PredictorState):
+    llm: AnyState
+    mixture: _Mixture
+    prompts = True
+
+    def restore(self, context: Restoring) -> Predictor:
+        predictor = HybridLlmPredictor(self.llm.restore(context), context.labelled, 1.0, self.mixture)
+        predictor.probes = []
+        return predictor
+
+
+class HybridLlmPredictor(ProbingWrapper):
+    max_probed_labels = 200
 
     def __init__(
-        self, inner: Predictor, labelled: LabelledSet, without_llm: HybridPredictor, share: float
+        self, inner: Predictor, labelled: LabelledSet, share: float, saved: _Mixture | None = None
     ) -> None:
         super().__init__(inner, labelled)
-        self._without_llm = without_llm
         self._share = share
-        self._labels = list(self.task.classes)
-        self._weighing_positions = without_llm.full_fit.positions[:MAX_WEIGHING_LABELS].tolist()
+        self._order = hash_order(self.demonstrations)
+        self._full_fit: HybridFit | None
+        self._full_fit, self._full_mixture = (None, saved) if saved else self._fit(self._order)
+        self._without_llm = EmbeddingPredictor(labelled, self._full_mixture.model)
+
+    def pool_probes(self, label_count: int) -> Sequence[Example]:
+        return self.labelled.pool.calibration_inputs if label_count < MIN_WEIGHING_LABELS else []
 
     def answer(self, queries: Sequence[Example], left_out: LeftOut) -> list[Prediction]:
         if len(self.demonstrations) < MIN_WEIGHING_LABELS:
             notify(
-                f"With under {MIN_WEIGHING_LABELS} labels, "
-                "the language model counts mostly as far as it agrees "
-                "with the embeddings, which can waste a strong one. Label more, or compare it alone."
+                f"With under {MIN_WEIGHING_LABELS} labels, the language model counts mostly as far as it "
+                "agrees with the embeddings, which can waste a strong one. Label more, or compare it alone."
             )
-        features = self._without_llm.features_of(queries)
-        logits = np.empty((len(queries), len(self._labels)))
-        has_label = self._has_label(queries, left_out)
-        replies: dict[int, Prediction] = {}
-        for fit, rows in self._without_llm.fits_without(left_out):
-            logits[rows] = fit.model.logits(features[rows])
-            if asked := rows[self._is_unsure(fit, logits[rows]) & ~has_label[rows]].tolist():
-                answers = self._ask([queries[row] for row in asked], [left_out[row] for row in asked])
-                logits[asked] = self._weights(fit).combine(logits[asked], Answers.of(answers, self._labels))
-                replies.update(zip(asked, answers, strict=True))
-        predictions = self._without_llm.predictions(queries, features, logits, left_out)
-        return [_with_reply(prediction, replies.get(row)) for row, prediction in enumerate(predictions)]
+        nearest = list(self._without_llm.nearest_ids(queries, left_out))
+        predictions: dict[int, Prediction] = {}
+        for positions, fit, mixture, rows in self._mixtures(left_out):
+            texts = [queries[row] for row in rows]
+            logits = mixture.model.logits(texts, self.space)
+            asked = self._to_ask(mixture, texts, logits)
+            replies = self.ask([texts[at] for at in asked], [left_out[rows[at]] for at in asked])
+            if asked:
+                weights = self._weights(positions, fit, mixture)
+                logits[asked] = weights.combine(logits[asked], answer_terms(replies, self.task))
+            reply_at = dict(zip(asked, replies, strict=True))
+            for at, both in enumerate(mixture.model.predictions(self.task, texts, softmax(logits, axis=1))):
+                # It keeps what the language model was sent and what it said, beside the answer of both.
+                shown = reply_at.get(at) or replace(both, demonstration_ids=nearest[rows[at]])
+                predictions[rows[at]] = replace(
+                    shown,
+                    output=both.output,
+                    status=both.status,
+                    probabilities=both.probabilities,
+                    confidence=both.confidence,
+                )
+        return [predictions[row] for row in range(len(queries))]
 
     def model_outputs(self, queries: Sequence[Example]) -> ModelOutputs:
-        features = self._without_llm.features_of(queries).vectors
+        features = self._full_mixture.model.vectors(queries, self.space)
         return ModelOutputs(self._probability_matrix(queries, self.predict(queries)), features)
+
+    def serialize(self, folder: Path) -> PredictorState:
+        llm = self.inner.serialize(folder)
+        self._weights(self._order, self._full_fit, self._full_mixture)
+        return HybridLlmState(llm, self._full_mixture)
 
     def measure_usage(self, queries: Sequence[Example], predictions: Sequence[Prediction]) -> Usage | None:
         if predictions and not any(prediction.prompt for prediction in predictions):
             return self.inner.measure_usage([], [])
-        return self.inner.measure_usage(
-            [*queries, *self._weighing_texts], [*predictions, *self._weighing_replies]
-        )
+        return super().measure_usage(queries, predictions)
 
     def forecast_usage(self, queries: Sequence[Example], left_out: LeftOut) -> dict[str, Usage]:
-        features = self._without_llm.features_of(queries)
-        has_label = self._has_label(queries, left_out)
         asked = []
-        for fit, rows in self._without_llm.fits_without(left_out):
-            asked += rows[self._is_unsure(fit, fit.model.logits(features[rows])) & ~has_label[rows]].tolist()
+        for _, _, mixture, rows in self._mixtures(left_out):
+            texts = [queries[row] for row in rows]
+            asked += [
+                rows[at] for at in self._to_ask(mixture, texts, mixture.model.logits(texts, self.space))
+            ]
         if not asked:
             return {}
-        return self.inner.forecast_usage(
-            [*(queries[row] for row in asked), *self._weighing_texts],
-            [*(left_out[row] for row in asked), *self.find_demonstrations(self._weighing_texts)],
-        )
+        return super().forecast_usage([queries[row] for row in asked], [left_out[row] for row in asked])
 
-    def forecast_max_usage(self, queries: Sequence[Example], label_count: int) -> Usage:
-        longest = sorted(
-            (demo.example for demo in self.demonstrations), key=lambda one: -len(one.text.encode())
-        )
-        weighing = [*longest[: min(label_count, MAX_WEIGHING_LABELS)], *self._pool_texts(label_count)]
-        return self.inner.forecast_max_usage([*queries, *weighing], label_count)
-
-    def _has_label(self, queries: Sequence[Example], left_out: LeftOut) -> NDArray[np.bool_]:
-        return np.array([copy is not None for copy in self._without_llm.usable_copies(queries, left_out)])
-
-    def _is_unsure(self, fit: Fit, logits: Floats) -> NDArray[np.bool_]:
-        """The threshold is a quantile of the pool, and not of the batch, which must not change an answer."""
-        if self._share == 1:
-            return np.ones(len(logits), dtype=bool)
-        return margins(logits) <= np.quantile(margins(fit.model.unseen_logits), self._share)
-
-    def _ask(self, queries: Sequence[Example], left_out: LeftOut) -> list[Prediction]:
-        replies = self.inner.answer(queries, left_out) if queries else []
-        if len(replies) != len(queries):
-            raise IclError(f"The llm gave {len(replies)} predictions for {len(queries)} queries.")
+    def ask(self, queries: Sequence[Example], left_out: LeftOut) -> list[Prediction]:
+        replies = super().ask(queries, left_out)
         if failures := Counter(reply.status for reply in replies if reply.status != "ok"):
             listed = ", ".join(f"{count} {status}" for status, count in failures.items())
             notify(
@@ -173,62 +239,43 @@ class HybridLlmPredictor(PredictorWrapper):
             )
         return replies
 
-    def _pool_texts(self, label_count: int) -> Sequence[Example]:
-        return self._labelled_set.pool.calibration_inputs if label_count < MIN_WEIGHING_LABELS else []
+    def _mixtures(self, left_out: LeftOut) -> Iterator[tuple[Indices, HybridFit | None, _Mixture, list[int]]]:
+        """Groups the queries' rows, each with a fit to the `positions` of the labels that they may use."""
+        for positions, rows in left_out_groups(self._order, left_out):
+            if positions is None:
+                yield self._order, self._full_fit, self._full_mixture, rows.tolist()
+            else:
+                yield positions, *self._fit(positions), rows.tolist()
 
-    @cached_property
-    def _weighing_texts(self) -> list[Example]:
-        """Labelled texts, and then with few labels some unlabelled ones."""
-        labelled = [self.demonstrations[position].example for position in self._weighing_positions]
-        from_pool = self._pool_texts(len(self.demonstrations))
-        copies = self.find_demonstrations(from_pool)
-        return labelled + [text for text, copy in zip(from_pool, copies, strict=True) if copy is None]
+    def _fit(self, positions: Indices) -> tuple[HybridFit, _Mixture]:
+        fit = fit_classes(self.labelled, [self.demonstrations[position] for position in positions])
+        max_margin = None if self._share == 1 else float(np.quantile(margins(fit.unseen_logits), self._share))
+        return fit, _Mixture(fit.model, max_margin)
 
-    @cached_property
-    def _weighing_replies(self) -> list[Prediction]:
-        """No labelled text is its own demonstration."""
-        return self._ask(self._weighing_texts, self.find_demonstrations(self._weighing_texts))
+    def _to_ask(self, mixture: _Mixture, queries: Sequence[Example], logits: Floats) -> list[int]:
+        """The queries that the embeddings are unsure of, and that have no label."""
+        assert mixture.model.copies
+        is_asked = mixture.model.copies.rows_of(queries) < 0
+        if mixture.max_margin is not None:
+            is_asked &= margins(logits) <= mixture.max_margin
+        rows: list[int] = np.flatnonzero(is_asked).tolist()
+        return rows
 
-    def _weights(self, fit: Fit) -> LlmWeights:
-        """They are fitted to no label that the fit leaves out."""
-        model, replies = fit.model, self._weighing_replies
-        fit_rows = {position: row for row, position in enumerate(fit.positions.tolist())}
-        excluded_ids = {
-            demo.example.id for position, demo in enumerate(self.demonstrations) if position not in fit_rows
-        }
-        usable = [
-            row for row, reply in enumerate(replies) if excluded_ids.isdisjoint(reply.demonstration_ids)
-        ]
-        # Replies whose prompts showed such a label are dropped too, unless most did. They are about other
-        # texts, so they give nothing away, and without them the language model would get no weight.
-        if 2 * len(usable) < len(replies):
-            usable = list(range(len(replies)))
-        label_count = len(self._weighing_positions)
-        labelled = [row for row in usable if row < label_count and self._weighing_positions[row] in fit_rows]
-        unlabelled = [row for row in usable if row >= label_count]
-
-        validated = [fit_rows[self._weighing_positions[row]] for row in labelled]
-        guessed = model.logits(
-            self._without_llm.features_of([self._weighing_texts[row] for row in unlabelled])
-        )
-        stand_in_weight = max(0, MIN_WEIGHING_LABELS - label_count) / max(len(unlabelled), 1)
-        return LlmWeights(
-            # The embeddings cannot be judged by their own guesses, so their logits are 0 there.
-            np.concatenate([model.validation_logits[validated], np.zeros(guessed.shape)]),
-            Answers.of([replies[row] for row in labelled + unlabelled], self._labels),
-            np.concatenate([model.classes[validated], guessed.argmax(axis=1)]),
+    def _weights(self, positions: Indices, fit: HybridFit | None, mixture: _Mixture) -> LlmWeights:
+        """They are fitted to no label but those at the `positions`."""
+        if mixture.weights:
+            return mixture.weights
+        assert fit
+        fit_rows = {position: row for row, position in enumerate(positions.tolist())}
+        labelled, unlabelled = self.usable_probes(set(self._order.tolist()) - fit_rows.keys())
+        validated = [fit_rows[self.probed_positions[row]] for row in labelled]
+        stand_ins = fit.model.logits([self.probes[row] for row in unlabelled], self.space)
+        stand_in_weight = max(0, MIN_WEIGHING_LABELS - len(self.probed_positions)) / max(len(unlabelled), 1)
+        mixture.weights = LlmWeights.fit(
+            # The embeddings cannot be judged by their own answers, so their logits are 0 there.
+            np.concatenate([fit.validation_logits[validated], np.zeros(stand_ins.shape)]),
+            answer_terms([self.probe_replies[row] for row in labelled + unlabelled], self.task),
+            np.concatenate([fit.classes[validated], stand_ins.argmax(axis=1)]),
             np.repeat([1.0, stand_in_weight], [len(labelled), len(unlabelled)]),
         )
-
-
-def _with_reply(prediction: Prediction, reply: Prediction | None) -> Prediction:
-    """Keeps what the language model was sent and what it said, beside the answer of both."""
-    if reply is None:
-        return prediction
-    return replace(
-        reply,
-        output=prediction.output,
-        status=prediction.status,
-        probabilities=prediction.probabilities,
-        confidence=prediction.confidence,
-    )
+        return mixture.weights

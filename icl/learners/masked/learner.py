@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,9 +12,9 @@ from icl.core.hashing import digest
 from icl.core.records import Demonstration, Example, Prediction
 from icl.engines.devices import find_device, free_memory
 from icl.engines.local import MODEL_LOCK
-from icl.learners.checkpoint_store import CachedCheckpoints, CheckpointStore
+from icl.learners.checkpoint_store import CheckpointStore
 from icl.learners.labelled_set import Labelled, LabelledSet, as_labelled_set
-from icl.learners.learner import Capability, Learner
+from icl.learners.learner import Learner, Traits
 from icl.learners.masked.backbone import Backbone
 from icl.learners.masked.inputs import Encoded, Inputs
 from icl.learners.masked.runner import ModelRunner, training_steps
@@ -33,11 +34,14 @@ class FineTune(Learner):
             self._settings = self._settings_class.model_validate(settings)
         find_device(self._settings.device)
         self._backbone = Backbone(name, self._settings.revision)
-        self.gpus = 0 if self._settings.device == "cpu" else 1
         self.fingerprint = self._fingerprint(self._settings)
 
-    def gives(self, task: Task) -> set[Capability]:
-        return {"probabilities", "features", "first-token states", "dropout passes"}
+    def traits(self, task: Task) -> Traits:
+        return Traits(
+            frozenset({"confidence", "probabilities", "features", "first-token states", "dropout passes"}),
+            gpus=0 if self._settings.device == "cpu" else 1,
+            training_steps=partial(training_steps, settings=self._settings),
+        )
 
     def check(self, task: Task) -> None:
         if not task.output_type.is_closed:
@@ -56,9 +60,6 @@ class FineTune(Learner):
         settings = self._settings.model_copy(update={"seed": self._settings.seed + labelled.seed})
         trainer = MaskedTrainer(self._backbone, settings, labelled.task, self._fingerprint(settings))
         return TrainedPredictor(labelled, trainer)
-
-    def training_steps(self, label_count: int) -> int:
-        return training_steps(label_count, self._settings)
 
     def close(self) -> None:
         free_memory()
@@ -109,7 +110,7 @@ class TrainedPredictor(Predictor):
         if not (queries and kept):
             return [Prediction(None, "invalid")] * len(queries)
         notify(f"{len(queries)} scored rows are among the labels, and get a model trained without them.")
-        return self._predict_with(self._trained_on(kept, CachedCheckpoints()), queries)
+        return self._predict_with(self._trained_on(kept, CheckpointStore()), queries)
 
     def _predict_with(self, model: ModelRunner, queries: Sequence[Example]) -> list[Prediction]:
         if not queries:

@@ -13,7 +13,7 @@ from icl.core import progress
 from icl.core.errors import IclError, first_line
 from icl.core.files import replacing
 from icl.core.hashing import digest, generator
-from icl.core.installation import release
+from icl.core.identity import RESULTS_VERSION
 from icl.core.records import Demonstration
 from icl.engines.devices import find_device
 from icl.learners.masked.backbone import Backbone
@@ -40,7 +40,7 @@ class MaskedTrainer:
         self.inputs = Inputs(task, backbone, settings)
         self.uses_previous = isinstance(settings, SoftPrompting) and settings.sample_tokens > 0
         wording = task.inputs, task.choices, list(task.classes.items()), task.template
-        self.recipe = digest(release(), identity, wording, self._seed)
+        self.recipe = digest(RESULTS_VERSION, identity, wording, self._seed)
 
     def train(self, demonstrations: Sequence[Demonstration], previous: Path | None, target: Path) -> None:
         # Sorted, so that the same labels give the same model in whatever order they came.

@@ -13,7 +13,7 @@ const VIEWS = [
   { name: "earlier", title: "Earlier", open: earlierView, writes: true },
   { name: "conflicts", title: "Conflicts", open: conflictsView, writes: true },
   { name: "classes", title: "Classes", open: classesView, writes: true, needsClasses: true },
-  { name: "status", title: "Status", open: statusView },
+  { name: "status", title: "Status", open: statusView, needsBank: true },
   { name: "try", title: "Try", open: trialView },
 ];
 const annotatorButton = document.getElementById("annotator");
@@ -29,9 +29,11 @@ function enter(open, parameters) {
 }
 
 function route() {
-  const { name: bankName, read_only: isReadOnly, task } = session.bank;
+  const { name: bankName, read_only: isReadOnly, is_model: isModel, task } = session.bank;
   const hasClasses = ["class", "tags"].includes(task.kind);
-  const views = VIEWS.filter((view) => !(view.writes && isReadOnly) && (hasClasses || !view.needsClasses));
+  const views = VIEWS.filter(
+    (view) => !(view.writes && isReadOnly) && !(view.needsBank && isModel) && (hasClasses || !view.needsClasses),
+  );
   const [name, query] = location.hash.slice(1).split("?");
   const current = views.find((view) => view.name === name) ?? views[0];
   const link = (view) => element("a", { href: `#${view.name}`, "aria-current": view === current && "page" }, view.title);

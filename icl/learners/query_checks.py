@@ -7,10 +7,11 @@ from functools import cached_property
 import numpy as np
 from scipy.special import bdtrc
 
-from icl.bank.stored_pool import StoredPool
 from icl.core.errors import notify
 from icl.core.records import Example
 from icl.embedding.embedder_checks import notify_if_cut
+from icl.embedding.pool import TextPool
+from icl.embedding.sample import KnownTexts
 
 #: A text is unusual if it is farther from the pool than all but this share of the pool's own texts are.
 USUAL_SHARE = 0.05
@@ -25,11 +26,11 @@ MIN_POOL_ROWS = 40
 class QueryMonitor:
     """It gives each notice once."""
 
-    def __init__(self, pool: StoredPool) -> None:
-        self._pool = pool
+    def __init__(self, pool: TextPool, sample: KnownTexts | None) -> None:
+        self._pool, self._sample = pool, sample
         self._waiting: dict[str, Example] = {}
         self._latest: deque[tuple[str, bool]] = deque(maxlen=LATEST_QUERIES)
-        self._watches_length, self._watches_drift = True, pool.has_sample
+        self._watches_length, self._watches_drift = True, len(sample or ()) >= MIN_POOL_ROWS
 
     def __call__(self, queries: Sequence[Example]) -> None:
         if self._watches_length and notify_if_cut(self._pool.embedder, queries, "queries"):
@@ -41,9 +42,8 @@ class QueryMonitor:
                 self._check(list(waiting.values()))
 
     def _check(self, queries: Sequence[Example]) -> None:
-        sample = self._pool.sample
-        if len(sample) < MIN_POOL_ROWS or not queries:
-            return
+        sample = self._sample
+        assert sample
         cosines = sample.nearest_cosines(self._pool.space.embed(queries), sample.rows_of(queries))
         self._latest.extend(
             zip((query.key for query in queries), (cosines < self._usual_cosine).tolist(), strict=True)
@@ -62,5 +62,6 @@ class QueryMonitor:
 
     @cached_property
     def _usual_cosine(self) -> float:
-        sample = self._pool.sample
+        sample = self._sample
+        assert sample
         return float(np.quantile(sample.nearest_cosines(sample.vectors, np.arange(len(sample))), USUAL_SHARE))

@@ -3,10 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from icl.core.records import Example
+from icl.core.serialization import Array
 from icl.embedding.geometry import Vectors
 from icl.embedding.pool import TextPool
 from icl.embedding.words import tokenize
@@ -21,6 +24,7 @@ RARE_WORD_SURPRISE = 2.5
 _TINY = 1e-3
 
 
+@dataclass(frozen=True, eq=False)
 class NameFeatures:
     """Gives six features for each text and tag.
 
@@ -28,37 +32,40 @@ class NameFeatures:
     over one and over two; the weight of the name's best word that the text has; and the share that it has.
     """
 
-    def __init__(self, task: Task, pool: TextPool) -> None:
+    directions: Array
+    #: The row of each stem of the tags' names, in the arrays below. Those have a column for each tag.
+    stems: dict[str, int]
+    weights: Array
+    shares: Array
+
+    @classmethod
+    def of(cls, task: Task, pool: TextPool) -> Self:
         sample = pool.sample
-        directions = class_directions(task, pool.space.embedder, sample.vectors)
-        self._directions = directions / max(float((sample.vectors @ directions.T).std()), _TINY)
+        directions = class_directions(task, pool.space.embedder, sample.texts.vectors)
+        spread = max(float((sample.texts.vectors @ directions.T).std()), _TINY)
         names = [
             {word for word in tokenize(as_words(name)) if word.isalnum()} for name in task.classes.values()
         ]
         tags_with = Counter(word for words in names for word in words)
-        self._stems = {
-            stem: column for column, stem in enumerate(sorted({_stem(word) for word in tags_with}))
-        }
-        # As [stem, tag].
-        self._weights, self._shares = np.zeros((2, len(self._stems), len(names)))
+        stems = {stem: row for row, stem in enumerate(sorted({_stem(word) for word in tags_with}))}
+        weights, shares = np.zeros((2, len(stems), len(names)))
         for tag, words in enumerate(names):
             for word in sorted(words):
                 surprise = math.log((len(sample) + 1) / (sample.texts_with(word) + 1))
-                self._weights[self._stems[_stem(word)], tag] = (
-                    min(surprise / RARE_WORD_SURPRISE, 1) / tags_with[word]
-                )
-                self._shares[self._stems[_stem(word)], tag] += 1 / len(words)
+                weights[stems[_stem(word)], tag] = min(surprise / RARE_WORD_SURPRISE, 1) / tags_with[word]
+                shares[stems[_stem(word)], tag] += 1 / len(words)
+        return cls(directions / spread, stems, weights, shares)
 
     def __call__(self, examples: Sequence[Example], vectors: Vectors) -> Floats:
-        cosines = (vectors @ self._directions.T).astype(np.float64)
+        cosines = (vectors @ self.directions.T).astype(np.float64)
         best_word, share = np.zeros((2, *cosines.shape))
         for row, example in enumerate(examples):
             found = sorted(
-                self._stems[stem] for stem in self._stems.keys() & map(_stem, tokenize(example.text))
+                self.stems[stem] for stem in self.stems.keys() & map(_stem, tokenize(example.text))
             )
             best_word[row], share[row] = (
-                self._weights[found].max(axis=0, initial=0),
-                self._shares[found].sum(axis=0),
+                self.weights[found].max(axis=0, initial=0),
+                self.shares[found].sum(axis=0),
             )
         excesses = np.maximum(cosines - 1, 0), np.maximum(cosines - 2, 0)
         return np.stack([np.ones(cosines.shape), cosines, *excesses, best_word, share], axis=-1)

@@ -1,0 +1,190 @@
+"""`hybrid` for tags: a Gaussian process for each tag, around a mean that all tags learn together.
+
+The mean says how far a text's likeness to a tag's name predicts that tag. It is shared, so a tag without any
+label gains from the labels of the others.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+from scipy.sparse import csr_array
+from scipy.special import expit
+
+from icl.core.arrays import blocks
+from icl.core.optimization import minimize
+from icl.core.records import Demonstration, Example
+from icl.core.serialization import Array
+from icl.embedding.geometry import Vectors
+from icl.embedding.graph import Indices
+from icl.embedding.space import EmbeddingSpace
+from icl.embedding.words import MIN_TEXTS, Buckets, tokenize
+from icl.learners.embedding_predictor import MAX_VALIDATION_LABELS, Copies, EmbeddingModel, best_threshold
+from icl.learners.hybrid.name_features import NameFeatures
+from icl.learners.hybrid.names import classes_have_meaning
+from icl.learners.hybrid.teacher import MAX_SHARD_LABELS, Floats
+from icl.learners.labelled_set import LabelledSet
+from icl.learners.predictor import Probabilities
+
+#: A tag often rests on one word, which the embedding of a whole text blurs. So letters weigh most.
+VECTOR_WEIGHT, LETTER_WEIGHT, CONSTANT_WEIGHT = 0.35, 0.65, 0.05
+NOISE = 0.15
+#: The normal prior on the weights of `NameFeatures` in the mean.
+MEAN_WEIGHTS = np.array([0.04, 0.03, 0.1, 0.0, 0.2, 0.15])
+MEAN_WEIGHT_STD = 0.15
+#: The normal prior on the weights of `_calibration_terms`.
+CALIBRATION_WEIGHTS = np.array([-4.0, 9.0, 0.0, 0.0, 0.0])
+CALIBRATION_STDS = np.array([2.0, 3.0, 2.0, 2.0, 2.0])
+#: A query that is the very text of a demonstration moves this far towards its tags.
+COPY_SHARE = 0.95
+#: Where the names and labels say next to nothing, the best threshold would give every text every tag.
+MIN_THRESHOLD = 0.1
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HybridTagsModel(EmbeddingModel):
+    """The kernel is linear, so the labelled texts are summed into weights, and none of them is kept."""
+
+    name_features: NameFeatures
+    mean_weights: Array
+    #: These have a column for each tag.
+    vector_weights: Array
+    letter_weights: Array
+    intercepts: Array
+    label_counts: Array
+    buckets: Buckets
+    calibration_weights: Array
+
+    def probabilities(self, queries: Sequence[Example], space: EmbeddingSpace) -> Probabilities:
+        vectors, parts = space.embed(queries), []
+        for rows in blocks(len(queries), len(MEAN_WEIGHTS) * len(self.intercepts)):
+            means = self.name_features(queries[rows], vectors[rows]) @ self.mean_weights
+            letters = self.buckets.fold(_letters([tokenize(query.text) for query in queries[rows]]))
+            scores = (
+                means + self.intercepts + vectors[rows] @ self.vector_weights + letters @ self.letter_weights
+            )
+            parts.append(
+                expit(_calibration_terms(scores, means, self.label_counts) @ self.calibration_weights)
+            )
+        return np.concatenate(parts)
+
+
+@dataclass(frozen=True)
+class _Texts:
+    vectors: Vectors
+    letters: csr_array
+    #: As [text, tag, feature].
+    names: Floats
+
+    def __getitem__(self, rows: Indices) -> "_Texts":
+        return _Texts(self.vectors[rows], self.letters[rows], self.names[rows])
+
+    def gram(self) -> Floats:
+        letters = (self.letters @ self.letters.T).toarray()
+        similarities: Floats = VECTOR_WEIGHT * (self.vectors @ self.vectors.T) + LETTER_WEIGHT * letters
+        return similarities + CONSTANT_WEIGHT
+
+
+def fit_tags(labelled: LabelledSet, demonstrations: Sequence[Demonstration]) -> HybridTagsModel:
+    task, pool = labelled.task, labelled.pool
+    examples = [demo.example for demo in demonstrations]
+    copies = Copies.of(task, demonstrations, COPY_SHARE)
+    targets, vectors = copies.targets.toarray(), pool.space.embed(examples)
+    letters = _letters(_common_words(examples, labelled))
+    buckets, name_features = Buckets.of(np.unique(letters.indices)), NameFeatures.of(task, pool)
+    texts = _Texts(vectors, buckets.fold(letters), name_features(examples, vectors))
+
+    usual_weights = MEAN_WEIGHTS.copy()
+    if not classes_have_meaning(task, pool.space.embedder):
+        usual_weights[1:] = 0
+    mean_weights, coefficients, left_out_scores = _fit_process(texts, targets, usual_weights)
+    validated, counts = targets[: len(left_out_scores)], targets.sum(axis=0)
+    terms = _calibration_terms(
+        left_out_scores, texts.names[: len(validated)] @ mean_weights, counts - validated
+    )
+    model = HybridTagsModel(
+        copies=copies,
+        name_features=name_features,
+        mean_weights=mean_weights,
+        vector_weights=VECTOR_WEIGHT * (vectors.T @ coefficients),
+        letter_weights=LETTER_WEIGHT * (texts.letters.T @ coefficients),
+        intercepts=CONSTANT_WEIGHT * coefficients.sum(axis=0),
+        label_counts=counts,
+        buckets=buckets,
+        calibration_weights=_fit_calibration(terms, validated),
+    )
+    on_pool = model.probabilities(pool.calibration_inputs, pool.space)
+    unseen = np.concatenate([on_pool, expit(terms @ model.calibration_weights)])
+    return replace(model, threshold=max(best_threshold(unseen, unseen), MIN_THRESHOLD))
+
+
+def _common_words(examples: Sequence[Example], labelled: LabelledSet) -> list[list[str]]:
+    """Each text's words, without the rare ones, whose letters could be read back from the weights."""
+    texts, sample = [tokenize(example.text) for example in examples], labelled.pool.sample
+    counts = Counter(word for words in texts for word in set(words))
+    common = {word for word in counts if max(counts[word], sample.texts_with(word)) >= MIN_TEXTS}
+    return [[word for word in words if word in common] for words in texts]
+
+
+def _letters(texts: Sequence[list[str]]) -> csr_array:
+    """A row of unit length for each text, with a column for each hash of three or four letters of a word."""
+    from sklearn.feature_extraction.text import HashingVectorizer
+
+    vectorizer = HashingVectorizer(analyzer="char_wb", ngram_range=(3, 4), binary=True, alternate_sign=False)
+    # It refuses an empty list.
+    return csr_array(vectorizer.transform(list(map(" ".join, texts)) or [""]))[: len(texts)]
+
+
+def _fit_process(labelled: _Texts, targets: Floats, usual_weights: Floats) -> tuple[Floats, Floats, Floats]:
+    """Returns the mean's weights, the coefficients, and the first texts' scores without their own labels.
+
+    Many labels are split into shards, whose fits are averaged. The first shard gives the other two results.
+    """
+    weights, coefficients, left_out_scores = usual_weights, np.zeros(targets.shape), targets[:0]
+    shard_count = math.ceil(len(targets) / MAX_SHARD_LABELS)
+    for number, shard in enumerate(
+        np.array_split(np.arange(len(targets)), shard_count) if shard_count else []
+    ):
+        texts = labelled[shard]
+        factor = cho_factor(texts.gram() + NOISE * np.eye(len(shard)), check_finite=False)
+        if number == 0:
+            weights = _mean_weights(factor, texts.names, targets[shard], usual_weights)
+        solved = cho_solve(factor, targets[shard] - texts.names @ weights, check_finite=False)
+        coefficients[shard] = solved / shard_count
+        if number == 0:
+            count = min(len(shard), MAX_VALIDATION_LABELS)
+            precisions = cho_solve(factor, np.eye(len(shard), count), check_finite=False).diagonal()
+            left_out_scores = targets[:count] - solved[:count] / precisions[:, None]
+    return weights, coefficients, left_out_scores
+
+
+def _mean_weights(factor: object, features: Floats, targets: Floats, usual: Floats) -> Floats:
+    """Generalised least squares over all tags, with a normal prior."""
+    solved = cho_solve(factor, features.reshape(len(features), -1), check_finite=False).reshape(
+        features.shape
+    )
+    precision = MEAN_WEIGHT_STD**-2
+    gram = np.tensordot(features, solved, ([0, 1], [0, 1])) + precision * np.eye(len(usual))
+    return np.asarray(np.linalg.solve(gram, np.tensordot(targets, solved, 2) + precision * usual))
+
+
+def _calibration_terms(scores: Floats, means: Floats, counts: Floats) -> Floats:
+    """For each text and tag: 1, its score and mean, its distance to the best tag, and its log count."""
+    distances = scores - scores.max(axis=1, keepdims=True)
+    return np.stack(np.broadcast_arrays(1.0, scores, means, distances, np.log1p(counts)), axis=-1)
+
+
+def _fit_calibration(terms: Floats, targets: Floats) -> Floats:
+    """One logistic regression over all pairs of a text and a tag."""
+    rows, outcomes = terms.reshape(-1, terms.shape[-1]), targets.ravel()
+
+    def loss_and_gradient(weights: Floats) -> tuple[float, Floats]:
+        logits = rows @ weights
+        distances = (weights - CALIBRATION_WEIGHTS) / CALIBRATION_STDS
+        loss = (np.logaddexp(0, logits) - outcomes * logits).sum() + distances @ distances / 2
+        return loss, rows.T @ (expit(logits) - outcomes) + distances / CALIBRATION_STDS
+
+    return np.asarray(minimize(loss_and_gradient, CALIBRATION_WEIGHTS, jac=True, method="L-BFGS-B").x)

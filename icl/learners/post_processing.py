@@ -1,0 +1,177 @@
+"""`calibrate` and `blend`, which correct a model's probabilities as far as the labels show that they help."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from icl.core.errors import notify
+from icl.core.optimization import minimize
+from icl.core.records import Example, Prediction
+from icl.core.serialization import Array
+from icl.learners.embedding import NearestNeighbours
+from icl.learners.inference_options import ALL_OFF, InferenceOptions
+from icl.learners.labelled_set import LabelledSet
+from icl.learners.predictor import (
+    AnyState,
+    LeftOut,
+    Predictor,
+    PredictorState,
+    Probabilities,
+    Restoring,
+    predict_argmax,
+)
+from icl.learners.probing import MIN_PROBABILITY, ProbingWrapper
+
+#: The standard deviation of the normal prior on the classes' log-weights.
+PRIOR_STD = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class Correction:
+    """Multiplies each class's probability by its weight, and then mixes in the vote of `knn`."""
+
+    class_weights: Array | None = None
+    vote_share: float = 0.0
+
+    def apply(self, probabilities: Probabilities, votes: Probabilities) -> Probabilities:
+        if self.class_weights is not None:
+            probabilities = (probabilities + MIN_PROBABILITY) * self.class_weights
+        probabilities = probabilities / probabilities.sum(axis=-1, keepdims=True)
+        return np.asarray((1 - self.vote_share) * probabilities + self.vote_share * votes)
+
+
+def post_processed(predictor: Predictor, labelled: LabelledSet, options: InferenceOptions) -> Predictor:
+    if not (options.calibrate or (options.blend and labelled.demonstrations)):
+        return predictor
+    knn = NearestNeighbours(smooth=options.smooth).fit(labelled) if labelled.demonstrations else None
+    return PostProcessed(predictor, labelled, knn, options)
+
+
+class PostProcessed(ProbingWrapper):
+    """A prediction without probabilities is left as it is."""
+
+    max_probed_labels = 100
+
+    def __init__(
+        self, inner: Predictor, labelled: LabelledSet, knn: Predictor | None, options: InferenceOptions
+    ) -> None:
+        super().__init__(inner, labelled)
+        self._knn, self._options = knn, options
+        #: By the position of the demonstration that each is fitted without.
+        self.corrections: dict[int | None, Correction] = {}
+
+    def pool_probes(self, label_count: int) -> Sequence[Example]:
+        return self.labelled.pool.calibration_inputs if self._options.calibrate else []
+
+    def answer(self, queries: Sequence[Example], left_out: LeftOut) -> list[Prediction]:
+        predictions = self.inner.answer(queries, left_out)
+        return list(map(self._corrected, predictions, self._votes(queries, left_out), left_out))
+
+    def serialize(self, folder: Path) -> PredictorState:
+        inner, correction = self.inner.serialize(folder), self._correction(None)
+        knn = self._knn.serialize(folder) if self._knn and correction.vote_share else None
+        return PostProcessedState(inner, knn, correction)
+
+    def _corrected(self, prediction: Prediction, votes: Probabilities, left_out: int | None) -> Prediction:
+        if not prediction.probabilities:
+            return prediction
+        correction = self._correction(left_out)
+        if correction.class_weights is None and not correction.vote_share:
+            return prediction
+        best = predict_argmax(self.task.classes, correction.apply(self._matrix([prediction])[0], votes))
+        return replace(
+            prediction, output=best.output, probabilities=best.probabilities, confidence=best.confidence
+        )
+
+    def _correction(self, left_out: int | None) -> Correction:
+        if left_out not in self.corrections:
+            self.corrections[left_out] = self._fit_correction(left_out)
+        return self.corrections[left_out]
+
+    def _fit_correction(self, left_out: int | None) -> Correction:
+        replies = self.probe_replies
+        if (count := sum(bool(reply.probabilities) for reply in replies)) < len(replies):
+            notify(f"The model gave probabilities for {count} of the {len(replies)} texts that weigh it.")
+        labelled, unlabelled = (
+            [row for row in rows if replies[row].probabilities]
+            for rows in self.usable_probes([] if left_out is None else [left_out])
+        )
+        # Where the pool is all labelled, those texts show the model's bias.
+        weights = self._class_weights(unlabelled or labelled, left_out) if self._options.calibrate else None
+        if not self.demonstrations:
+            return Correction(weights)
+        if not labelled:
+            return Correction()
+        positions = [self.probed_positions[row] for row in labelled]
+        names = list(self.task.classes)
+        return supported_correction(
+            Correction(weights, self._options.blend),
+            self._matrix([replies[row] for row in labelled]),
+            self._votes([self.probes[row] for row in labelled], positions),
+            np.array([names.index(self.demonstrations[position].output) for position in positions]),
+        )
+
+    def _class_weights(self, rows: Sequence[int], left_out: int | None) -> Probabilities | None:
+        """Those that move the model's mean probabilities on these probes half way to the mean vote of `knn`.
+
+        It may be `knn` that is wrong. With no labels, they move them all the way to equal shares.
+        """
+        if not rows:
+            return None
+        probabilities = self._matrix([self.probe_replies[row] for row in rows]) + MIN_PROBABILITY
+        votes = self._votes([self.probes[row] for row in rows], [left_out] * len(rows))
+        # With add-one smoothing: the vote counts once for each label.
+        counts = 1 + (len(self.demonstrations) - (left_out is not None)) * votes.mean(axis=0)
+        shares = counts / counts.sum()
+        if self._knn:
+            shares = (shares + probabilities.sum(axis=0) / probabilities.sum()) / 2
+        return matching_weights(probabilities, shares)
+
+    def _votes(self, queries: Sequence[Example], left_out: LeftOut) -> Probabilities:
+        if not self._knn:
+            return np.zeros((len(queries), len(self.task.classes)))
+        return self._matrix(self._knn.answer(queries, left_out))
+
+    def _matrix(self, predictions: Sequence[Prediction]) -> Probabilities:
+        given = (prediction.probabilities or {} for prediction in predictions)
+        return np.array([[row.get(name, 0.0) for name in self.task.classes] for row in given])
+
+
+@dataclass(frozen=True)
+class PostProcessedState(PredictorState):
+    inner: AnyState
+    knn: AnyState | None
+    correction: Correction
+    prompts = True
+
+    def restore(self, context: Restoring) -> Predictor:
+        knn = self.knn.restore(context) if self.knn else None
+        predictor = PostProcessed(self.inner.restore(context), context.labelled, knn, ALL_OFF)
+        predictor.corrections[None], predictor.probes = self.correction, []
+        return predictor
+
+
+def supported_correction(
+    full: Correction, probabilities: Probabilities, votes: Probabilities, classes: Array
+) -> Correction:
+    return full
+
+
+def matching_weights(probabilities: Probabilities, shares: Probabilities) -> Probabilities:
+    """A weight for each class, under which the rows' mean probabilities come near to the `shares`."""
+    logits = np.log(probabilities)
+    target_counts = len(probabilities) * shares
+
+    def loss_and_gradient(log_weights: Probabilities) -> tuple[float, Probabilities]:
+        prior_gradient = log_weights / PRIOR_STD**2
+        loss = (
+            logsumexp(logits + log_weights, axis=1).sum() + (prior_gradient / 2 - target_counts) @ log_weights
+        )
+        return loss, softmax(logits + log_weights, axis=1).sum(axis=0) - target_counts + prior_gradient
+
+    return np.asarray(
+        np.exp(minimize(loss_and_gradient, np.zeros(len(shares)), jac=True, method="L-BFGS-B").x)
+    )

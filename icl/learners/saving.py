@@ -1,0 +1,207 @@
+"""A saved model: a folder with a predictor's state, its encoder and a model card. See docs/formats.md."""
+
+import json
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePath
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from jinja2 import Environment, PackageLoader
+
+from icl.core.errors import IclError
+from icl.core.files import inside, stored_bytes, user_path, write_atomic, write_json, writing
+from icl.core.installation import release
+from icl.core.records import Demonstration, Example
+from icl.core.serialization import Array, deserialize, serialize
+from icl.core.spending import CostTracker, billed_to
+from icl.core.values import plain_numbers
+from icl.embedding.encoders import EncoderSpec
+from icl.embedding.pool import TextPool
+from icl.embedding.record import EmbedderRecord
+from icl.embedding.saving import load_embedder, save_embedder
+from icl.learners.abstention import precision_target
+from icl.learners.labelled_set import LabelledSet
+from icl.learners.predictor import AnyState, Predictor, Restoring
+from icl.learners.validated import Provenance, ValidatedPredictor, Validation, validated
+from icl.metrics.thresholds import PrecisionTarget
+from icl.tasks.task import StoredTask
+
+FORMAT = 1
+MANIFEST, STATE, CARD, ENCODER, NETWORK = (
+    "model.json",
+    "predictor.safetensors",
+    "README.md",
+    "encoder",
+    "network",
+)
+_DRAFT = ".draft-"
+
+
+@dataclass(frozen=True, eq=False)
+class _Space:
+    embedder: EmbedderRecord
+    mean: Array
+
+
+class _SavedPool(TextPool):
+    """All that a saved model keeps of its pool: the space that queries are embedded in, if it needs one."""
+
+    def __init__(self, space: _Space | None, folder: Path, given: EncoderSpec | None) -> None:
+        if space:
+            super().__init__((), load_embedder(space.embedder, folder, given))
+            self.mean = space.mean
+
+
+@dataclass(frozen=True, eq=False)
+class _SavedModel:
+    task: StoredTask
+    provenance: Provenance
+    state: AnyState
+    #: None for a network that has no use for the embedder.
+    space: _Space | None
+    validation: Validation
+    target: PrecisionTarget | None
+    #: The id, the inputs and the label of each, for a model that prompts.
+    demonstrations: list[tuple[str, dict[str, str], Any]]
+
+
+def is_saved_model(path: str | Path) -> bool:
+    return (user_path(path) / MANIFEST).is_file()
+
+
+def save_model(predictor: Predictor, path: str | Path, *, with_demonstrations: bool) -> None:
+    if predictor.gives_prompts and not with_demonstrations:
+        raise IclError(
+            f"This model prompts with its {len(predictor.demonstrations)} labelled texts, so the saved model "
+            "would hold them. To allow that, add --with-demonstrations (in Python, with_demonstrations=True)."
+        )
+    folder = user_path(path)
+    with writing(folder):
+        _require_replaceable(folder)
+        is_new = not folder.exists()
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            with TemporaryDirectory(prefix=_DRAFT, dir=folder) as draft:
+                _write(validated(predictor), Path(draft))
+                _move_in(Path(draft), folder)
+        except BaseException:
+            if is_new:
+                shutil.rmtree(folder, ignore_errors=True)
+            raise
+
+
+def load_model_folder(
+    path: str | Path,
+    /,
+    *,
+    precision: float | None = None,
+    confidence: float | None = None,
+    max_cost: float | None = None,
+    embedder: EncoderSpec | None = None,
+    **settings: Any,
+) -> ValidatedPredictor:
+    folder = user_path(path).absolute()
+    _check_format(folder)
+    saved = deserialize(_SavedModel, inside(folder, STATE))
+    if settings and not saved.state.prompts:
+        raise IclError(f"A saved model's {min(settings)} cannot change. Export it again from its bank.")
+    target = precision_target(precision, confidence, saved.target)
+    cost_tracker = CostTracker(plain_numbers(max_cost))
+    with billed_to(cost_tracker):
+        pool = _SavedPool(saved.space, folder / ENCODER, embedder)
+        demos = [Demonstration(Example(key, fields), label) for key, fields, label in saved.demonstrations]
+        labelled = LabelledSet(saved.task, pool, demos)
+        inner = saved.state.restore(Restoring(labelled, folder, plain_numbers(settings)))
+    predictor = ValidatedPredictor(
+        inner, labelled, saved.provenance, saved.validation, cost_tracker, watches_queries=bool(saved.space)
+    )
+    return predictor.with_precision(target)
+
+
+def _write(predictor: ValidatedPredictor, folder: Path) -> None:
+    state, labelled = predictor.serialize(folder), predictor.labelled
+    provenance, validation, space = predictor.provenance, predictor.validation, None
+    if state.needs_embedder or validation.scorer:
+        with billed_to(predictor.cost_tracker):
+            space = _Space(save_embedder(labelled.pool.embedder, folder / ENCODER), labelled.pool.mean)
+    scheme, _, name = provenance.model.partition(":")
+    # A path would tell of this machine.
+    shown_name = f"{scheme}:{PurePath(name).name}" if PurePath(name).is_absolute() else provenance.model
+    demos = predictor.demonstrations if predictor.gives_prompts else []
+    saved = _SavedModel(
+        predictor.task,
+        replace(provenance, model=shown_name, sample=provenance.sample if space else None),
+        state,
+        space,
+        validation,
+        predictor.target,
+        [(demo.example.id, dict(demo.example.fields), demo.output) for demo in demos],
+    )
+    write_atomic(folder / STATE, serialize(saved))
+    manifest = _manifest(saved)
+    templates = Environment(
+        loader=PackageLoader("icl.learners", "."), trim_blocks=True, keep_trailing_newline=True
+    )
+    # As JSON in a code block, a user's name stays text.
+    templates.filters["quoted"] = lambda text: json.dumps(text, ensure_ascii=False)
+    write_atomic(folder / CARD, templates.get_template("model_card.md").render(manifest))
+    write_json(folder / MANIFEST, manifest)
+
+
+def _manifest(saved: _SavedModel) -> dict[str, Any]:
+    """The model card's facts. Only `format` is read again."""
+    embedder = saved.space and saved.space.embedder
+    return {
+        "format": FORMAT,
+        "icl_kit": release(),
+        "model": saved.provenance.model,
+        "task": saved.task.name,
+        "inputs": saved.task.inputs,
+        "classes": list(saved.task.classes),
+        "multi_label": saved.task.multi_label,
+        "encoder": embedder and {"name": embedder.name, "revision": embedder.revision},
+        "labels": saved.provenance.labels,
+        "holdout": saved.validation.score and saved.validation.score | {"caveats": saved.validation.caveats},
+        "precision": saved.target and vars(saved.target),
+        "texts": len(saved.demonstrations),
+    }
+
+
+def _require_replaceable(folder: Path) -> None:
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise IclError(f"{folder} is a file, and a saved model is a folder. Choose another name.")
+    names = {entry.name for entry in folder.iterdir() if not entry.name.startswith(_DRAFT)}
+    if names and not (STATE in names and names <= {MANIFEST, STATE, CARD, ENCODER, NETWORK}):
+        raise IclError(
+            f"{folder} holds other files than a saved model, and is left as it is. Choose another name."
+        )
+
+
+def _move_in(draft: Path, folder: Path) -> None:
+    """The manifest goes first and comes last, so a folder that has one is whole."""
+    (folder / MANIFEST).unlink(missing_ok=True)
+    for name in ENCODER, NETWORK:
+        if (folder / name).exists():
+            (folder / name).rename(draft / f"old-{name}")
+    for name in STATE, ENCODER, NETWORK, CARD, MANIFEST:
+        if (draft / name).exists():
+            (draft / name).replace(folder / name)
+
+
+def _check_format(folder: Path) -> None:
+    if not is_saved_model(folder):
+        raise IclError(
+            f"{folder} is not a saved model: it has no {MANIFEST}. Make one with `icl export --format model`."
+        )
+    try:
+        version = json.loads(stored_bytes(folder / MANIFEST).decode("utf-8-sig"))["format"]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise IclError(f"{folder / MANIFEST} is damaged: it does not give the format.") from None
+    if version != FORMAT:
+        raise IclError(
+            f"{folder} has model format {version!r:.20}, and this icl-kit reads up to {FORMAT}. "
+            "Upgrade icl-kit."
+        )

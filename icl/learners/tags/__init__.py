@@ -1,1 +1,0 @@
-"""`hybrid`, `knn` and `linear` for tasks with tags."""
