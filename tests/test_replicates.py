@@ -83,7 +83,7 @@ def test_each_replicate_has_its_own_rows_and_picks_and_all_methods_share_the_row
     assert len({frozenset(rows[0]["demonstration_ids"]) for rows in found["mfl"].values()}) == 6
 
 
-def test_the_interval_is_students_t_on_the_replicates_gaps(run):
+def test_the_interval_is_students_t_on_the_replicates_differences(run):
     results = run()
     found = predictions(results)
     gaps = [accuracy(found["mfl"][n]) - accuracy(found["random"][n]) for n in range(6)]
@@ -209,12 +209,13 @@ def test_an_open_comparison_says_what_would_settle_it(run):
     assert row["verdict"] == "inconclusive"
     count = row["replicates_to_settle"]
     assert (row["test_size_to_settle"], row["calls_to_settle"]) == (8 * count, 2 * 8 * count)
-    assert f"About {count} replicates with a test_size of {8 * count:,}" in results.conclusion
-    assert f"{16 * count:,}" in (results.folder / "report" / "tables.md").read_text()
+    assert "is inconclusive" in results.conclusion
+    tables = " ".join((results.folder / "report" / "tables.md").read_text().split())
+    assert f"| {count} | {8 * count:,} | {16 * count:,} |" in tables
 
 
 @pytest.mark.slow
-def test_the_advised_replicates_mostly_find_the_gap():
+def test_the_advised_replicates_mostly_find_the_difference():
     rng = np.random.default_rng(0)
     pilots = [Design(30, 20).compare(rng, 0.03) for _ in range(60)]
     advice = [row for row in pilots if row.replicates_to_settle and 0.025 < row.gap_to_settle < 0.035]
@@ -251,7 +252,7 @@ def test_shares_are_disjoint_and_even_and_later_ones_change_no_earlier_one(unit_
 @pytest.mark.parametrize(
     "design", [Design(30, 20), Design(30, 20, rows_per_unit=5), Design(5, 120)], ids=["rows", "units", "five"]
 )
-def test_the_interval_covers_the_true_gap(design):
+def test_the_interval_covers_the_true_difference(design):
     # Three standard errors either side. benchmarks/intervals.py narrows that.
     assert 0.92 <= coverage(design, 500) <= 0.98
 

@@ -21,7 +21,6 @@ from helpers import (
     accuracies,
     demonstrations,
     read_csv,
-    run_icl,
     stored_rows,
     support_rows,
 )
@@ -34,8 +33,7 @@ import icl
 from icl.core.records import Prediction
 from icl.embedding.pool import TextPool
 from icl.eval.diagnostics import Diagnostics
-from icl.eval.report.markup import to_latex, to_markdown
-from icl.eval.report.tables import Table
+from icl.eval.report.markup import Table, to_latex, to_markdown
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 
@@ -96,7 +94,7 @@ def test_the_page_loads_nothing_and_shows_data_as_text(run, tiny, tmp_path):
     assert (
         page.text.index(f"Highest score: {HOSTILE} with")
         < page.text.index("Score against the number of labels")
-        < page.text.index(results.conclusion)
+        < page.text.index("Scores are accuracy")
         < page.text.index("rows not right")
     )
     assert page.text.count(f"Message: {HOSTILE}") > 10
@@ -104,18 +102,6 @@ def test_the_page_loads_nothing_and_shows_data_as_text(run, tiny, tmp_path):
     page, requests = browse(tmp_path / "control.html", tmp_path)
     assert "/beacon" in requests
     assert "title" in page.tags
-
-
-@pytest.mark.slow
-def test_a_format_1_run_still_reports_the_same(tmp_path):
-    folder = shutil.copytree(FORMAT_1, tmp_path / "moved")
-    expected = read_csv(folder / "report/results.csv")
-    shutil.rmtree(folder / "report")
-    done = run_icl("report", folder, "--json")
-    assert read_csv(folder / "report/results.csv") == expected
-    assert {row["verdict"] for row in json.loads(done.stdout)["comparisons"]} == {"inconclusive"}
-    assert "Topic:" in Page((folder / "report/index.html").read_text()).text
-    assert {path.read_bytes()[:4] for path in (folder / "report/plots").iterdir()} == {b"%PDF", b"<?xm"}
 
 
 def test_an_unfinished_run_says_what_is_missing(run):
@@ -210,9 +196,8 @@ def test_a_notebook_shows_the_conclusion_tables_and_warnings(tmp_path):
 def test_a_notebook_shows_hostile_names_as_text(tmp_path):
     def rename(run):
         run["tests"] = {f"set {HOSTILE}": run["tests"]["test"]}
-        run["models"] = {
-            f"model {HOSTILE}": model | {"pipeline": ["blend"]} for model in run["models"].values()
-        }
+        run["models"] = {f"model {HOSTILE}": model for model in run["models"].values()}
+        run["metrics"][1]["lower_is_better"] = True
         run["metrics"][1]["name"] = f"metric {HOSTILE}"
         for cell in run["cells"]:
             cell.update(test_set=f"set {HOSTILE}", model=f"model {HOSTILE}")

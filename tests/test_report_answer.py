@@ -2,15 +2,17 @@
 
 import json
 import re
+import shutil
 from collections import Counter
 from xml.etree import ElementTree
 
 import pytest
 from bank_helpers import CLASSES, write_table
 from helpers import POOL_CSV, SUPPORT_TASK, TEST_CSV, Page, stored_rows
+from playwright.sync_api import sync_playwright
 
 import icl
-from icl.eval.report.results import answer_lines
+from icl.eval.report.results import summary
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 
@@ -34,6 +36,11 @@ def rigged(run, light_embedder):
         return icl.report(results.folder)
 
     return make
+
+
+def answer_lines(results):
+    """What a terminal ends with."""
+    return [results.conclusion, *summary(results).other_models]
 
 
 def html(results):
@@ -69,9 +76,9 @@ def test_the_first_screen_names_the_best_setting_and_says_how_sure_it_is(rigged)
         "It scores 70.0% with 8, 90.0% with 80.",
         f"80.0% accuracy The 95% interval is {100 * score.low:.1f} to {100 * score.high:.1f}.",
         "No LLM calls",
-        "knn16 labels picked by mfl70.0%",
     ):
         assert promised in text
+    assert re.search(r"knn 70.0% \S+ to \S+ 16 labels picked by mfl \+30.0", text)
     first, second = answer_lines(results)
     assert first.startswith("linear with 16 labels picked by mfl: 80.0% accuracy (")
     assert "That is 30.0 points better than random labels" in first
@@ -91,7 +98,7 @@ def test_where_random_labels_win_the_answer_says_so(rigged):
     # A tie goes to fewer labels.
     (line,) = answer_lines(results)
     assert line.startswith("knn with 8 random labels: 80.0% accuracy")
-    assert "The gap of kmeans to random labels, -1.0 points, is inconclusive" in line
+    assert "The difference between kmeans and random labels, -1.0 points, is inconclusive" in line
     assert "To match it" not in line
     assert first_screen(results).startswith("Highest score: knn with 8 random labels")
 
@@ -115,7 +122,9 @@ def test_nor_can_it_in_a_suite(light_embedder, tmp_path, monkeypatch):
     for cell in whole.cells:
         if cell["budget"] == 50 and cell["seed"]:
             (whole.folder / "cells" / f"{cell['key']}.jsonl").unlink()
-    assert answer_lines(icl.report(whole.folder))[0].startswith("knn with 1 random label:")
+    assert icl.report(whole.folder).conclusion.startswith(
+        "So far, in an unfinished run: knn with 1 random label:"
+    )
 
 
 def test_a_budget_that_takes_the_whole_pool_is_only_a_ceiling(rigged):
@@ -125,16 +134,15 @@ def test_a_budget_that_takes_the_whole_pool_is_only_a_ceiling(rigged):
     (line,) = answer_lines(rigged(accuracy, budgets=[8, 1000], methods=["mfl"], models=["knn"]))
     assert line.startswith("knn with 8 labels picked by mfl")
     results = rigged(accuracy, budgets=[1000], methods=["mfl"], models=["knn"])
-    assert first_screen(results).startswith(
-        "Highest score: knn with all 80 labels Which method and model all-labels"
-    )
+    assert first_screen(results).startswith("Highest score: knn with all 80 labels")
+    assert "Which method and model all-labels" in first_screen(results)
 
 
 def test_a_gain_at_the_best_budget_does_not_hide_the_others(rigged):
     scores = {("mfl", 8): 0.2, ("mfl", 16): 0.8, ("random", 8): 0.5, ("random", 16): 0.5}
     results = rigged(lambda cell: scores[cell["method"], cell["budget"]], models=["knn"])
     assert answer_lines(results)[0].endswith(
-        "But over all the budgets its gap is +0.0 points, which is inconclusive."
+        "But over all the budgets its difference is +0.0 points, which is inconclusive."
     )
     assert '<p class="better">' not in html(results)
 
@@ -174,8 +182,9 @@ def test_one_setting_is_chosen_for_all_test_sets(rigged):
         return {"mfl": (0.9, 0.2), "random": (0.6, 0.7)}[cell["method"]][cell["test_set"] == "held"]
 
     data = {"train": str(POOL_CSV), "test": {"usual": str(TEST_CSV), "held": str(POOL_CSV)}}
-    usual, held = answer_lines(rigged(accuracy, data=data, models=["knn"], budgets=[8]))
-    assert usual.startswith("knn with 8 random labels: 60.0% accuracy on the test set 'usual'")
+    conclusion = rigged(accuracy, data=data, models=["knn"], budgets=[8]).conclusion
+    _, usual, held = conclusion.split("knn with 8 random labels: ")
+    assert usual.startswith("60.0% accuracy on the test set 'usual'")
     assert "mfl is 30.0 points better than random labels" in usual
     assert "mfl is 50.0 points worse than random labels" in held
 
@@ -201,7 +210,7 @@ def test_a_caveat_stands_beside_what_it_qualifies(rigged):
         path = results.folder / "cells" / f"{cell['key']}.jsonl"
         path.write_text(path.read_text().replace('"status": "ok"', f'"status": "{status}"', 1))
     results = icl.report(results.folder)
-    other, leading = results.warnings
+    other, leading = (text for text in results.warnings if "predictions" in text)
     cards, table = part(results, "<h1>", "<h3>Each model"), part(results, '<h2 id="table"', '<h2 id="errors"')
     assert (leading in cards, other in cards) == (True, False)
     assert (leading in table, other in table) == (True, True)
@@ -210,9 +219,9 @@ def test_a_caveat_stands_beside_what_it_qualifies(rigged):
 def test_the_main_table_has_a_column_for_each_budget(rigged):
     results = rigged(graded, budgets=["all", 16, 8], models=["knn"])
     text = part(results, '<h2 id="table"', "Scores are accuracy")
-    assert "modelmethod8 labels16 labelsall labelsmean gap to random95% intervalverdict" in text
+    assert "modelmethod8 labels16 labelsall labelsmean difference from random95% intervalverdict" in text
     assert re.search(r"knnrandom30.0 40.0 80.0 mfl60.0 \+30.070.0 \+30.080.0\+30.0\+\S+ to \+\S+better", text)
-    assert html(results).count('<small class="gap better"') == 2
+    assert html(results).count('<small class="difference better"') == 2
 
 
 def test_errors_are_grouped_by_their_classes_over_all_replicates(run, light_embedder):
@@ -250,3 +259,32 @@ def test_with_many_methods_only_the_baseline_and_the_best_have_a_band(rigged):
         "fill: #ff7f0e",
         "fill: #d62728",
     ]
+
+
+def test_without_diagnostics_there_is_no_table_of_selections(rigged):
+    results = rigged(graded, models=["knn"], budgets=[8])
+    assert "Selections" not in html(results) + (results.folder / "report" / "tables.md").read_text()
+    assert "the same 100 test rows. A pool has" in part(results, '<h2 id="study"', "</main>")
+
+
+@pytest.mark.needs("chromium", "Chromium")
+@pytest.mark.slow
+def test_a_phone_shows_the_score_at_once_and_headings_stand_over_their_scores(rigged):
+    results = rigged(graded)
+    with sync_playwright() as playwright:
+        arguments = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND"]
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=arguments)
+        page = browser.new_page(viewport={"width": 360, "height": 560})
+        page.set_content(html(results))
+        score = page.locator(".figure", has_text="80.0%").bounding_box()
+        right_edge = """element => {
+            const range = document.createRange();
+            range.selectNode(element.firstChild);
+            return range.getBoundingClientRect().right;
+        }"""
+        table = page.locator("#table + .scroll")
+        cells = table.locator("th", has_text="16 labels"), table.locator("td:text-is('80.0')")
+        edges = {round(cell.evaluate(right_edge)) for cell in cells}
+        page_width = page.evaluate("document.documentElement.scrollWidth")
+    assert score["y"] + score["height"] < 280
+    assert (len(edges), page_width) == (1, 360)

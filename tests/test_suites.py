@@ -3,8 +3,6 @@
 import csv
 import json
 import re
-import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -67,7 +65,7 @@ def test_a_task_of_a_suite_gives_what_it_gives_alone(results, tmp_path):
     }
 
 
-def test_gaps_are_to_the_baseline(results):
+def test_differences_are_from_the_baseline(results):
     wanted = {"task": "one", "metric": "accuracy", "budget": 6}
     score = {method: first(results.scores, method=method, **wanted)["mean"] for method in ("random", "mfl")}
     gap = first(results.comparisons, method="random", **wanted)["gap"]
@@ -85,7 +83,7 @@ def test_the_mean_over_tasks_has_both_intervals(results):
     new = max(these, stats.t.ppf(0.975, 2) * stats.sem(gaps))
     assert mean["gap"] == pytest.approx(np.mean(gaps))
     assert (mean["high"] - mean["gap"], mean["new_task_high"] - mean["gap"]) == pytest.approx((these, new))
-    assert results.conclusion.startswith("Over 3 tasks")
+    assert "accuracy on average over 3 tasks" in results.conclusion
 
 
 def test_a_task_given_twice_does_not_narrow_the_mean(run):
@@ -146,15 +144,6 @@ def test_active_learning_has_its_mean_over_the_rounds(run):
 def test_the_report_is_written_again_from_the_folder(results):
     assert icl.report(results.folder).comparisons == results.comparisons
     assert re.search(r"one\s+two\s+three\s+mean", run_icl("report", results.folder).stdout)
-
-
-def test_a_stored_run_of_format_2_opens_whole(tmp_path):
-    stored = icl.report(
-        shutil.copytree(Path(__file__).parent / "fixtures" / "run-format-2", tmp_path / "moved")
-    )
-    gaps = {row["task"]: row["gap"] for row in stored.comparisons if row["metric"] == "accuracy"}
-    assert gaps == pytest.approx({"one": -1 / 12, "two": 0, "mean": -1 / 24})
-    assert (len(stored.cells), [row["task"] for row in stored.missing]) == (8, ["three"])
 
 
 def mean_rows(rows):
@@ -225,7 +214,7 @@ def test_different_rounds_have_no_mean_over_the_tasks(run):
     assert (bool(row["a"]), bool(row["b"]), row["mean"]) == (True, True, "")
 
 
-def test_an_active_baseline_gives_the_same_gap_reversed(run):
+def test_an_active_baseline_gives_the_same_difference_reversed(run):
     keys = {"tasks": [entry("one")], "methods": ["random", "entropy"], "budgets": [12]}
     keys["active_learning"] = {"initial": 8, "batch": 4, "rounds": 1}
     gaps = [

@@ -13,29 +13,29 @@ from rich.text import Text
 from icl.cli.terminal import SECOND_REQUESTS, plain_console, printable
 from icl.core.spending import describe_cached, describe_spending
 from icl.eval.forecast import Forecast
-from icl.eval.report import tables
-from icl.eval.report.results import Results, answer_lines, summary_tables, to_json
+from icl.eval.report import markup
+from icl.eval.report.results import Results, summary, to_json
 
 
 def print_results(results: Results, as_json: bool) -> None:
     if as_json:
         print(json.dumps(to_json(results)))
         return
-    for table in summary_tables(results):
+    for table in summary(results).tables:
         _print_table(table)
     if results.comparisons or results.model_gaps:
         plain_console().print(
             "Verdicts allow for the number of comparisons, and intervals do not.", end="\n\n"
         )
-    plain_console().print(printable(results.conclusion), end="\n\n")
     print_answers(results)
 
 
 def print_answers(results: Results) -> None:
-    """Each model's best setting, and where the report is."""
+    """The conclusion, each other model's best setting, and where the report is."""
     console = plain_console()
-    for number, line in enumerate(answer_lines(results)):
-        console.print(printable(line), style=None if number else "bold", end="\n\n")
+    console.print(printable(results.conclusion), style="bold", end="\n\n")
+    for line in summary(results).other_models:
+        console.print(printable(line), end="\n\n")
     if results.missing:
         console.print(printable(_describe_missing(results.missing)))
     if any(results.spending.values()):
@@ -43,7 +43,7 @@ def print_answers(results: Results) -> None:
     console.print(f"The report: {results.folder / 'report' / 'index.html'}", soft_wrap=True)
 
 
-def _print_table(table: tables.Table) -> None:
+def _print_table(table: markup.Table) -> None:
     console = plain_console()
     console.print(printable(table.title), style="bold")
     # Wider than the terminal if need be: a cut name or number would mislead.
@@ -61,7 +61,7 @@ def _describe_missing(missing: Sequence[Mapping[str, Any]]) -> str:
     return f"Unfinished: {'; '.join(parts)}."
 
 
-def _rich_table(table: tables.Table) -> Table:
+def _rich_table(table: markup.Table) -> Table:
     """A report's table for the terminal. Headings wrap, to keep the columns narrow."""
     columns = []
     for position, heading in enumerate(table.header):
@@ -117,7 +117,7 @@ def print_forecast(forecast: Forecast, as_json: bool) -> None:
     )
 
 
-def _selection_table(forecast: Forecast) -> tables.Table:
+def _selection_table(forecast: Forecast) -> markup.Table:
     columns: dict[str, Callable[[Mapping[str, Any]], str]] = {
         "method": lambda row: row["method"],
         "asks": lambda row: row["model"],
@@ -130,12 +130,12 @@ def _selection_table(forecast: Forecast) -> tables.Table:
     used = {name: show for name, show in columns.items() if any(map(show, forecast.selection))}
     title = "Selection. Its requests are also in the models' totals" if "requests" in used else "Selection"
     rows = [[show(row) for show in used.values()] for row in forecast.selection]
-    return tables.Table(title, list(used), rows, name_columns=2 if "asks" in used else 1)
+    return markup.Table(title, list(used), rows, name_columns=2 if "asks" in used else 1)
 
 
-def _training_table(forecast: Forecast) -> tables.Table:
+def _training_table(forecast: Forecast) -> markup.Table:
     rows = [[row["model"], f"<= {row['trainings']:,}", f"<= {row['steps']:,}"] for row in forecast.training]
-    return tables.Table("Training", ["model", "trainings", "optimiser steps"], rows, 1)
+    return markup.Table("Training", ["model", "trainings", "optimiser steps"], rows, 1)
 
 
 def print_catalogue(catalogue: dict[str, list[dict[str, str]]], as_json: bool) -> None:

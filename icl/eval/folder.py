@@ -16,7 +16,8 @@ from icl.core.errors import IclError
 from icl.core.files import inside, reading, stored_bytes, write_atomic, write_json
 from icl.core.hashing import digest
 from icl.core.records import Prediction, Prompt
-from icl.eval.manifest import NEWEST_FORMAT, describe
+from icl.eval.manifest import describe
+from icl.eval.migrations import NEWEST_FORMAT, upgrade_manifest, upgrade_prediction, upgrade_selection
 from icl.eval.plan import Cell, Plan, Rounds, Selection
 from icl.eval.stages.sample import Rows, TestSet
 
@@ -51,7 +52,7 @@ class RunFolder:
         with lock:
             if self._manifest.exists():
                 # It refuses a file that is not ours to overwrite.
-                self.manifest()
+                self._stored_manifest()
             test_keys = {
                 name: {test_set: self._save_test(test) for test_set, test in task.dataset.tests.items()}
                 for name, task in plan.tasks.items()
@@ -61,6 +62,10 @@ class RunFolder:
             yield
 
     def manifest(self) -> dict[str, Any]:
+        """run.json, in the newest format."""
+        return upgrade_manifest(self._stored_manifest())
+
+    def _stored_manifest(self) -> dict[str, Any]:
         if not self._manifest.exists():
             raise IclError(f"{self.path} is not a run folder: it has no run.json.")
         content = self._load(self._manifest)
@@ -88,11 +93,10 @@ class RunFolder:
 
     def picks(self, selection: Selection) -> Rounds | None:
         """The rounds of a finished selection, or None if it is not finished."""
-        if not (path := self._selection_file(selection)).exists():
+        if (stored := self.selection(selection.key)) is None:
             return None
-        stored = self._load(path)
         rows = [pick["row"] for pick in stored["picks"]]
-        return [rows[start:end] for start, end in pairwise([0, *stored.get("rounds", [len(rows)])])]
+        return [rows[start:end] for start, end in pairwise([0, *stored["rounds"]])]
 
     def stored_rounds(self, selection: Selection) -> Rounds:
         """The rounds of an unfinished selection, or of the same one run to another budget."""
@@ -104,9 +108,9 @@ class RunFolder:
             write_atomic(self._rounds_file(selection), json.dumps(rounds))
 
     def selection(self, key: str) -> dict[str, Any] | None:
-        """A finished selection's file, as it is stored."""
+        """A finished selection's file."""
         path = self._file("selections", key, ".json")
-        return dict(self._load(path)) if path.exists() else None
+        return upgrade_selection(self._load(path)) if path.exists() else None
 
     def save_picks(
         self,
@@ -152,7 +156,7 @@ class RunFolder:
     def cell(self, key: str) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         """The cell's summary, and its row for each test example."""
         summary, *rows = self._load(self._file("cells", key, ".jsonl"), lines=True)
-        return summary, rows
+        return summary, list(map(upgrade_prediction, rows))
 
     def save_cell(
         self,

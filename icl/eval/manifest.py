@@ -4,26 +4,20 @@ from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
+from icl.eval.migrations import NEWEST_FORMAT
 from icl.eval.plan import Cell, Plan, TaskPlan
 
-NEWEST_FORMAT = 2
 _PACKAGES = ("icl-kit", "torch", "transformers", "sentence-transformers", "numpy", "scikit-learn")
 
 
 def describe(plan: Plan, test_keys: Mapping[str, Mapping[str, str]]) -> dict[str, Any]:
     """`test_keys` holds the file key of each task's test sets."""
-    versions = {package: version(package) for package in _PACKAGES}
-    tasks = [_describe_task(task) | {"tests": test_keys[name]} for name, task in plan.tasks.items()]
-    study = next(iter(plan.tasks.values())).study
-    # What format 1 can hold is still written in it, so that earlier releases and users' scripts can read it.
-    if not (plan.is_suite or study.replicates or study.baseline or study.only):
-        return {"format": 1, "versions": versions, **tasks[0]}
     return {
-        "format": 2,
-        "versions": versions,
+        "format": NEWEST_FORMAT,
+        "versions": {package: version(package) for package in _PACKAGES},
         "suite": plan.is_suite,
         "failed_tasks": plan.failed_tasks,
-        "tasks": tasks,
+        "tasks": [_describe_task(task) | {"tests": test_keys[name]} for name, task in plan.tasks.items()],
     }
 
 

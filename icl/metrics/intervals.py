@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple, Self
 
@@ -19,12 +20,14 @@ _ROW_MULTIPLES = (1, 2, 4, 8, 16, 32, 64)
 _POWER = 0.8
 #: The most replicates that are ever advised, which is also the most that a study may have.
 MAX_REPLICATES = 1000
+_REPLICATE_COUNTS = np.arange(3, MAX_REPLICATES + 1)
 
 
 def wilson_interval(share: float, trials: int, alpha: float = ALPHA) -> tuple[float, float]:
     """The Wilson score interval of a proportion.
 
-    For a mean of scores between 0 and 1, such as ROUGE, it errs on the wide side.
+    For a mean of scores between 0 and 1, such as ROUGE, it errs on the wide side. SciPy's `binomtest` gives
+    the same interval, but only for a whole number of successes, which neither that nor a weighted mean has.
     """
     spread = ndtri(1 - alpha / 2) ** 2 / trials
     margin = math.sqrt(spread * max(share * (1 - share), 0) + spread**2 / 4)
@@ -40,7 +43,7 @@ class StudySize(NamedTuple):
 
 
 class Variance(ABC):
-    """The estimated variance of a score or a gap, from which its interval and its p-value follow."""
+    """The estimated variance of a score or a difference, from which its interval and its p-value follow."""
 
     @property
     @abstractmethod
@@ -120,10 +123,15 @@ def replicates_to_detect(
     difference: float, variance_of_one: float, alpha: float, at_least: int
 ) -> int | None:
     """The fewest replicates that have 80% power to detect a difference, if that many are allowed."""
-    counts = np.arange(max(at_least, 3), MAX_REPLICATES + 1)
-    detectable = (stdtrit(counts - 1, 1 - alpha / 2) + ndtri(_POWER)) * np.sqrt(variance_of_one / counts)
-    enough = counts[detectable <= abs(difference)]
-    return int(enough[0]) if len(enough) else None
+    detectable = _errors_to_detect(alpha) * np.sqrt(variance_of_one / _REPLICATE_COUNTS)
+    enough = _REPLICATE_COUNTS[detectable <= abs(difference)]
+    return next((int(count) for count in enough if count >= at_least), None)
+
+
+@lru_cache
+def _errors_to_detect(alpha: float) -> NDArray[np.float64]:
+    """For each number of replicates, how many standard errors a difference must have for that power."""
+    return np.asarray(stdtrit(_REPLICATE_COUNTS - 1, 1 - alpha / 2) + ndtri(_POWER))
 
 
 @dataclass(frozen=True)

@@ -1,116 +1,163 @@
-"""Computes everything that a report says from a stored run."""
+"""Computes all the frames of a stored run."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
+from functools import cached_property
 
-from icl.eval.report.breakdown import item_scores
-from icl.eval.report.caveats import find_caveats, find_suite_caveats
+import pandas
+from pandas import DataFrame
+
+from icl.eval.folder import RunFolder
+from icl.eval.report import scores as scoring
+from icl.eval.report.cells import cell_scores, read_cells
+from icl.eval.report.columns import CELL, Metric
 from icl.eval.report.comparisons import compare_methods, compare_models
-from icl.eval.report.conclusion import conclude_on_methods, conclude_on_models, conclude_on_tasks
-from icl.eval.report.grouping import group_by
-from icl.eval.report.records import Analysis, CellScore, RunAnalysis, Setting
-from icl.eval.report.scoring import ScoredCell, score_cell
-from icl.eval.report.series import Series, make_series, mean_score, shared_seeds
-from icl.eval.report.stored import Manifest, StoredRun, StoredTask
-from icl.eval.report.task_means import average_tasks
+from icl.eval.report.frames import Row, distinct, make_frame, rows_of, where
+from icl.eval.report.stored import StoredTask
+from icl.eval.report.task_means import TaskMeans, dependent_clusters, shared_metrics
 from icl.eval.study import MEAN
 
-#: Two tasks are not independent if they share over this part of either's test rows.
-MAX_SHARED_TEST_ROWS = 0.1
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    """The figures of one task, or of the mean over a suite's tasks."""
+
+    name: str
+    metrics: Sequence[Metric]
+    #: What the report calls the method that the others are compared with.
+    baseline: str
+    #: "seed" or "replicate".
+    trial_name: str
+    #: The finished cells that the figures rest on, and those that are missing.
+    cells: DataFrame
+    missing: DataFrame
+    scores: DataFrame
+    comparisons: DataFrame
+    model_gaps: DataFrame
+    #: For active learning: the means over the rounds, in the main metric.
+    round_scores: DataFrame
+    round_comparisons: DataFrame
+
+    @property
+    def metric(self) -> Metric:
+        """The main metric, which the plots and the conclusion use."""
+        return self.metrics[0]
+
+    @cached_property
+    def main_scores(self) -> list[Row]:
+        return rows_of(where(self.scores, metric=self.metric.name))
+
+    @cached_property
+    def main_comparisons(self) -> list[Row]:
+        return rows_of(where(self.comparisons, metric=self.metric.name))
 
 
-def analyse(run: StoredRun) -> RunAnalysis:
-    tasks = list(map(_analyse_task, run.tasks))
-    if not run.is_suite:
-        return RunAnalysis(tasks, None, {}, tasks[0].caveats, tasks[0].conclusion, is_suite=False)
+@dataclass(frozen=True, eq=False)
+class TaskAnalysis(Analysis):
+    """What only a single task has besides."""
+
+    stored: StoredTask
+    rows: DataFrame
+    groups: DataFrame
+    breakdown: DataFrame
+
+
+@dataclass(frozen=True, eq=False)
+class RunAnalysis:
+    is_suite: bool
+    versions: Mapping[str, str]
+    tasks: Sequence[TaskAnalysis]
+    #: The mean over the tasks in `averaged`, if there are several and they share a metric.
+    mean: Analysis | None
+    averaged: Sequence[TaskAnalysis]
+    #: Tasks with the same number share test rows or pools.
+    clusters: Mapping[str, int]
+    #: Why each of a suite's other tasks could not run, and why the last run left any unfinished.
+    failed_tasks: Mapping[str, str]
+    failures: Mapping[str, Sequence[str]]
+
+    @property
+    def parts(self) -> list[Analysis]:
+        return [*self.tasks, self.mean] if self.mean else [*self.tasks]
+
+
+def analyse(folder: RunFolder) -> RunAnalysis:
+    manifest = folder.manifest()
+    tasks = [_analyse_task(StoredTask(folder, raw)) for raw in manifest["tasks"]]
+    scored = [task for task in tasks if len(task.scores)]
     # A task that stopped early would count as much as the others, on the few trials that it has.
-    finished = [task for task in tasks if task.scores and not task.missing]
-    averaged = finished if len(finished) > 1 else [task for task in tasks if task.scores]
-    clusters = _clusters_of_dependent_tasks(run.tasks)
-    mean = average_tasks(averaged, clusters)
-    caveats = find_suite_caveats(run, tasks, mean, clusters)
-    return RunAnalysis(tasks, mean, run.failed_tasks, caveats, conclude_on_tasks(tasks, mean), is_suite=True)
-
-
-def _analyse_task(task: StoredTask) -> Analysis:
-    """Scores the finished cells, averages them over their trials, compares them, and concludes."""
-    manifest = task.manifest
-    metrics, baseline = manifest.metrics, manifest.baseline
-    analysis = Analysis(manifest.task.name, metrics, baseline.name, manifest.trial_name)
-    analysis = replace(analysis, round_budgets=manifest.round_budgets, metric_entries=manifest.metric_entries)
-    cells = []
-    for cell in manifest.cells:
-        if task.is_finished(cell):
-            cells.append(score_cell(task, cell))
-        else:
-            analysis.missing.append(cell.name)
-    by_setting = group_by(cells, lambda cell: cell.summary.name.setting)
-    series = {setting: make_series(trials, task) for setting, trials in by_setting.items()}
-
-    for metric in metrics:
-        analysis.scores.extend(entry.score(metric) for entry in series.values() if entry.seeds(metric))
-        if baseline.label is not None:
-            analysis.comparisons.extend(
-                compare_methods(series, baseline.label, metric, baseline.random_methods)
-            )
-        analysis.model_gaps.extend(compare_models(series, manifest.cells[0].name.model, metric))
-    _add_means_over_rounds(analysis, series, manifest)
-    analysis.cell_scores.extend(score for cell in cells for score in _cell_scores(cell))
-    analysis.cells.extend(cell.summary for cell in cells)
-    analysis.groups.extend(group for entry in series.values() for group in entry.groups())
-    analysis.breakdown.extend(score for trials in by_setting.values() for score in item_scores(trials, task))
-    analysis.caveats.extend(find_caveats(task, cells, list(series.values()), analysis.comparisons))
-
-    unfinished = bool(analysis.missing)
-    on_methods = conclude_on_methods(
-        analysis.scores,
-        analysis.comparisons,
-        metrics[0],
-        baseline.name,
-        unfinished=unfinished,
-        trial_name=manifest.trial_name,
+    finished = [task for task in scored if task.missing.empty]
+    averaged = finished if len(finished) > 1 else scored
+    clusters = dependent_clusters([task.stored for task in tasks])
+    return RunAnalysis(
+        is_suite=manifest["suite"],
+        versions=manifest["versions"],
+        tasks=tasks,
+        mean=_average(averaged, clusters) if len(averaged) > 1 else None,
+        averaged=averaged,
+        clusters=clusters,
+        failed_tasks=dict(manifest["failed_tasks"]),
+        failures=folder.failures(),
     )
-    on_models = conclude_on_models(analysis.scores, analysis.model_gaps, metrics[0])
-    return replace(analysis, conclusion=f"{on_methods} {on_models}".strip())
 
 
-def _add_means_over_rounds(analysis: Analysis, series: Mapping[Setting, Series], manifest: Manifest) -> None:
-    """For active learning: each method's mean score after rounds 1 to n, once it has them all."""
-    rounds, metric = manifest.round_budgets, analysis.main_metric
-    after_rounds = [entry for entry in series.values() if entry.setting.budget in rounds]
-    curves = [
-        curve
-        for curve in group_by(after_rounds, lambda entry: entry.setting.across_budgets()).values()
-        if len(curve) == len(rounds) > 1 and shared_seeds(curve, metric)
-    ]
-    analysis.round_scores.extend(mean_score(curve, metric) for curve in curves)
-    if manifest.baseline.label is not None:
-        # Every round counts here, even one in which a method had no choice.
-        complete = {
-            entry.setting: replace(entry, takes_whole_pool=False, initial=False)
-            for curve in curves
-            for entry in curve
-        }
-        comparisons = compare_methods(complete, manifest.baseline.label, metric)
-        analysis.round_comparisons.extend(row for row in comparisons if row.setting.budget == MEAN)
+def _analyse_task(run: StoredTask) -> TaskAnalysis:
+    cells = read_cells(run)
+    scores = scoring.score_settings(cells, run)
+    first_model = run.planned[0]["model"]
+    its_cells = [cell for cell in rows_of(where(cells, model=first_model)) if cell.budget != 0]
+    curves = scoring.complete_rounds(where(scores, metric=run.metrics[0].name), run.round_budgets)
+    # Every round counts in their mean, even one in which a method had no choice.
+    every_round = (
+        row._asdict() | {"takes_whole_pool": False, "initial": False} for curve in curves for row in curve
+    )
+    after_rounds = compare_methods(make_frame(every_round, scoring.COLUMNS), run.baseline_method)
+    finished = set(cells.key)
+    return TaskAnalysis(
+        name=run.task.name,
+        metrics=run.metrics,
+        baseline=run.baseline,
+        trial_name=run.trial_name,
+        cells=cells,
+        missing=make_frame((cell for cell in run.planned if cell["key"] not in finished), CELL),
+        scores=scores,
+        comparisons=compare_methods(scores, run.baseline_method, run.random_methods),
+        model_gaps=compare_models(scores, first_model, distinct(its_cells, "retrieval")),
+        round_scores=scoring.mean_over_rounds(curves),
+        round_comparisons=where(after_rounds, budget=MEAN),
+        stored=run,
+        rows=cell_scores(cells),
+        groups=scoring.score_groups(scores),
+        breakdown=scoring.score_items(scores, run),
+    )
 
 
-def _cell_scores(cell: ScoredCell) -> list[CellScore]:
-    name, rows = cell.summary.name, cell.summary.counts.n
-    return [CellScore(name, metric, float(values[0]), rows) for metric, values in cell.values.items()]
+def _average(tasks: Sequence[TaskAnalysis], clusters: Mapping[str, int]) -> Analysis | None:
+    if not (metrics := shared_metrics([task.stored for task in tasks])):
+        return None
 
+    def stacked(frame: str) -> DataFrame:
+        return pandas.concat([getattr(task, frame) for task in tasks], ignore_index=True)
 
-def _clusters_of_dependent_tasks(tasks: Sequence[StoredTask]) -> dict[str, int]:
-    """A number for each task. Tasks get the same one if they share test rows, or a pool and so its picks."""
-    texts = [
-        {tuple(row.fields.values()) for test in task.tests.values() for row in test.rows} for task in tasks
-    ]
-    pools = [set(task.manifest.pool_digests) for task in tasks]
-    clusters = list(range(len(tasks)))
-    for later, later_texts in enumerate(texts):
-        for earlier, earlier_texts in enumerate(texts[:later]):
-            smaller = min(len(earlier_texts), len(later_texts))
-            shares_rows = len(earlier_texts & later_texts) > MAX_SHARED_TEST_ROWS * smaller
-            if shares_rows or pools[earlier] & pools[later]:
-                clusters = [clusters[earlier] if number == clusters[later] else number for number in clusters]
-    return {task.manifest.task.name: number for task, number in zip(tasks, clusters, strict=True)}
+    # If each task has one test set, those are averaged whatever their names.
+    test_sets = [set(task.scores.test_set) for task in tasks]
+    is_renamed = all(len(names) == 1 for names in test_sets) and len(set.union(*test_sets)) > 1
+    means = TaskMeans(
+        {task.name: task.metric.name for task in tasks}, clusters, "test" if is_renamed else None
+    )
+    scores = means.scores(stacked("scores"), metrics)
+    has_same_rounds = all(task.stored.round_budgets == tasks[0].stored.round_budgets for task in tasks)
+    round_metrics = metrics[:1] if has_same_rounds else []
+    return Analysis(
+        name=MEAN,
+        metrics=metrics,
+        baseline=tasks[0].baseline,
+        trial_name=tasks[0].trial_name,
+        cells=stacked("cells"),
+        missing=stacked("missing"),
+        scores=scores,
+        comparisons=means.differences(stacked("comparisons"), metrics, scores),
+        model_gaps=means.differences(stacked("model_gaps"), metrics),
+        round_scores=means.scores(stacked("round_scores"), round_metrics),
+        round_comparisons=means.differences(stacked("round_comparisons"), round_metrics),
+    )

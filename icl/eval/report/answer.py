@@ -1,173 +1,133 @@
-"""Words a model's best setting: which method, how many labels, how sure, and at what cost."""
+"""Finds each model's best setting, which the first screen, the terminal and the conclusion all report."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
 
-from icl.eval.report.best_settings import BestSetting, best_settings_of_run
-from icl.eval.report.records import (
-    BETTER,
-    INCONCLUSIVE,
-    RunAnalysis,
-    has_several_retrievers,
-    is_inconclusive_by_correction,
-)
-from icl.eval.study import ALL_LABELS, DEFAULT_BASELINE, MEAN
+from icl.eval.report.analysis import Analysis, RunAnalysis
+from icl.eval.report.columns import BETTER, SETTING, Setting
+from icl.eval.report.frames import Row, distinct, group_by, has_several_retrievers, rows_of, where
+from icl.eval.report.templating import say
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Answer:
-    """Each text is a phrase or a sentence, and is empty where the run does not say."""
+    """A model's best setting, as it scores on one test set. templates/answer.txt puts it into words."""
 
-    best: BestSetting
-    #: The task or test set, where the run has several.
-    place: str
+    analysis: Analysis
+    score: Row
+    #: Whether the report has answers for other tasks too.
+    names_task: bool
 
-    @property
-    def model(self) -> str:
-        setting = self.best.score.setting
-        if setting.retrieval and has_several_retrievers(row.setting for row in self.best.analysis.scores):
-            return f"{setting.model} ({setting.retrieval} retrieval)"
-        return setting.model
+    def say(self, macro: str, *arguments: object) -> str:
+        return say("answer.txt", macro, self, *arguments)
 
     @property
-    def method(self) -> str:
-        return ALL_LABELS if self.best.score.takes_whole_pool else self.best.score.setting.method
+    def setting(self) -> Setting:
+        return Setting.of(self.score)
 
     @property
-    def labels(self) -> str:
-        setting, count = self.best.score.setting, self.best.score.labels
-        if setting.is_zero_shot:
-            return "no labels"
-        if self.best.score.takes_whole_pool:
-            return f"all {count:,} labels"
-        labels = "label" if count == 1 else "labels"
-        if setting.method == DEFAULT_BASELINE:
-            return f"{count:,} random {labels}"
-        return f"{count:,} {labels} picked by {setting.method}"
+    def names_retriever(self) -> bool:
+        return bool(self.score.retrieval) and has_several_retrievers(self.analysis.main_scores)
 
     @property
-    def score(self) -> str:
-        return self.best.analysis.main_metric.format_score(self.best.score.mean)
+    def names_test_set(self) -> bool:
+        return len(distinct(self.analysis.main_scores, "test_set")) > 1
+
+    @cached_property
+    def difference(self) -> Row | None:
+        """Its difference from the baseline. If it is the baseline, that of the method that comes closest."""
+        rows = [row for row in self.analysis.main_comparisons if row.budget == self.score.budget]
+        own = [row for row in rows if Setting.of(row) == self.setting]
+        rivals = [row for row in rows if row.reference == self.setting]
+        return max(own or rivals, key=lambda row: self.analysis.metric.sign * row.gap, default=None)
+
+    @cached_property
+    def mean_difference(self) -> Row | None:
+        """The same method's difference over all the budgets, if it has several."""
+        curve = self.difference and Setting.of(self.difference).curve
+        return next((row for row in self.analysis.main_comparisons if Setting.of(row) == curve), None)
 
     @property
-    def interval(self) -> str:
-        return self.best.analysis.main_metric.format_range(self.best.score.low, self.best.score.high)
-
-    @property
-    def other_budgets(self) -> list[tuple[str, str]]:
-        """Each other number of labels, with its score."""
-        metric = self.best.analysis.main_metric
-        return [(f"{row.labels:,}", metric.format_score(row.mean)) for row in self.best.other_budgets]
-
-    def gap(self, *, names_method: bool = True) -> str:
-        gap, metric = self.best.gap, self.best.analysis.main_metric
-        if gap is None:
-            return ""
-        unit = "" if metric.is_external else " points"
-        subject = gap.setting.method if names_method else "That"
-        if gap.verdict == INCONCLUSIVE:
-            owner = f"The gap of {subject}" if names_method else "The gap"
-            text = (
-                f"{owner} to {self._baseline}, {metric.format(gap.gap, signed=True)}{unit}, is inconclusive"
-            )
-        else:
-            text = f"{subject} is {metric.format(abs(gap.gap))}{unit} {gap.verdict} than {self._baseline}"
-        if gap.low is None or gap.high is None:
-            return f"{text}: the run is too small to give an interval."
-        interval = f"95% interval {metric.format_range(gap.low, gap.high, signed=True)}"
-        if is_inconclusive_by_correction(gap):
-            interval += ", before correcting for the other comparisons"
-        text += f" ({interval})."
-        # The best budget was chosen after the fact, so its verdict alone could mislead.
-        if (mean := self.best.mean_gap) and gap.verdict not in (INCONCLUSIVE, mean.verdict):
-            amount = f"{metric.format(mean.gap, signed=True)}{unit}"
-            text += f" But over all the budgets its gap is {amount}, which is {mean.verdict}."
-        return text
+    def is_baseline(self) -> bool:
+        return self.difference is not None and self.difference.reference == self.setting
 
     @property
     def is_proven(self) -> bool:
         """Whether its method is conclusively better than the baseline, here and over all the budgets."""
-        verdicts = {gap.verdict for gap in (self.best.gap, self.best.mean_gap) if gap}
-        return verdicts == {BETTER} and not self.best.is_baseline
+        verdicts = {row.verdict for row in (self.difference, self.mean_difference) if row}
+        return verdicts == {BETTER} and not self.is_baseline
 
-    @property
-    def saving(self) -> str:
-        """Only for a conclusive gain, since it is no surer than the gap."""
-        gap = self.best.gap
-        if not (gap and self.is_proven and (gap.labels_saved or 0) > 0):
-            return ""
+    @cached_property
+    def other_budgets(self) -> list[Row]:
+        """The finished scores of the same model and method with other numbers of labels, from none to all."""
+        unfinished = _unfinished(self.analysis)
+        on_curve = {
+            row.labels: row
+            for row in self.analysis.main_scores
+            if (setting := Setting.of(row)).lies_on_curve_of(self.setting)
+            and setting.in_any_test_set not in unfinished
+        }
+        return [on_curve[labels] for labels in sorted(on_curve) if labels != self.score.labels]
+
+    @cached_property
+    def cells(self) -> list[Row]:
+        """Its cells on all test sets."""
+        axes = {axis: getattr(self.score, axis) for axis in SETTING if axis != "test_set"}
+        return rows_of(where(self.analysis.cells, **axes))
+
+    def per_trial(self, column: str) -> float | None:
+        """The mean over its cells. None where it does not apply, or was not recorded."""
+        values = [getattr(cell, column) for cell in self.cells]
+        return None if None in values else fmean(values)
+
+
+def best_settings(analysis: Analysis, *, names_task: bool = False) -> list[Answer]:
+    """For each model, the best first, its best setting on each test set.
+
+    A model gets one setting for all test sets, by its mean over them, since only one can be shipped.
+    """
+    unfinished = _unfinished(analysis)
+
+    def merit(rows: Sequence[Row]) -> tuple[bool, bool, float, int]:
+        # The whole pool is only a ceiling, and a setting with few trials could lead by luck.
+        is_eligible = not rows[0].takes_whole_pool, Setting.of(rows[0]).in_any_test_set not in unfinished
         return (
-            f"To match it, {self.best.analysis.baseline} needs {gap.random_needs} {gap.random_labels} labels."
+            *is_eligible,
+            analysis.metric.sign * round(fmean(row.mean for row in rows), 12),
+            -rows[0].labels,
         )
 
-    @property
-    def cost(self) -> str:
-        cost = self.best.cost
-        if cost.dollars_per_prediction is not None:
-            return f"{_dollars(1000 * cost.dollars_per_prediction)} per 1,000 predictions"
-        if cost.tokens_per_prediction is not None:
-            return f"{cost.tokens_per_prediction:,.0f} tokens per prediction"
-        return "No LLM calls"
-
-    @property
-    def cost_details(self) -> list[str]:
-        cost, lines = self.best.cost, []
-        if cost.fitting_tokens:
-            once = (
-                _dollars(cost.fitting_dollars)
-                if cost.fitting_dollars
-                else f"{cost.fitting_tokens:,.0f} tokens"
-            )
-            lines.append(f"Fitting takes {once} more, once.")
-        if cost.selection_seconds is not None:
-            lines.append(f"Picking the labels took {_duration(cost.selection_seconds)}.")
-        if cost.selector_model and cost.selection_rows_read:
-            lines.append(f"For that, {cost.selector_model} read {cost.selection_rows_read:,.0f} rows.")
-        if cost.seconds is not None:
-            lines.append(f"Fitting, and answering {cost.rows:,} rows, took {_duration(cost.seconds)}.")
-        if cost.tokens_per_prediction is not None:
-            lines.append("Cached replies shorten that time, but not the cost.")
-        return lines
-
-    def __str__(self) -> str:
-        metric = self.best.analysis.main_metric.name.replace("_", " ")
-        text = f"{self.model} with {self.labels}: {self.score} {metric}"
-        if self.place:
-            text += f" on {self.place}"
-        if self.interval:
-            text += f" ({self.interval})"
-        sentences = [f"{text}.", self.gap(names_method=self.best.is_baseline), self.saving]
-        if self.best.other_budgets and self.best.other_budgets[0].setting.is_zero_shot:
-            sentences.append(f"With no labels it scores {self.other_budgets[0][1]}.")
-        return " ".join(filter(None, sentences))
-
-    @property
-    def _baseline(self) -> str:
-        baseline = self.best.analysis.baseline
-        return "random labels" if baseline == DEFAULT_BASELINE else baseline
+    best: dict[str, list[Row]] = {}
+    for rows in sorted(group_by(analysis.main_scores, *SETTING[1:]).values(), key=merit, reverse=True):
+        best.setdefault(rows[0].model, rows)
+    return [Answer(analysis, row, names_task) for rows in best.values() for row in rows]
 
 
-def answers(run: RunAnalysis) -> list[Answer]:
-    """One for each model and test set, the best model first."""
-    settings = best_settings_of_run(run)
-    return [Answer(best, _place(best, settings, run)) for best in settings]
+def best_settings_of_run(run: RunAnalysis) -> list[Answer]:
+    """Those of the mean over the tasks. Where that would say little or nothing, those of each task."""
+
+    def compares(analysis: Analysis) -> bool:
+        return bool(len(analysis.comparisons) or len(analysis.model_gaps))
+
+    # Where the tasks have different methods or models, their mean may hold none of their comparisons.
+    if run.mean and run.mean.main_scores and (compares(run.mean) or not any(map(compares, run.tasks))):
+        return best_settings(run.mean)
+    return [answer for task in run.tasks for answer in best_settings(task, names_task=run.is_suite)]
 
 
-def _place(best: BestSetting, settings: Sequence[BestSetting], run: RunAnalysis) -> str:
-    analysis, parts = best.analysis, []
-    if run.is_suite:
-        is_mean = analysis.task == MEAN
-        parts.append(f"average over {len(analysis.averaged_tasks)} tasks" if is_mean else analysis.task)
-    if len({other.score.setting.test_set for other in settings if other.analysis is analysis}) > 1:
-        parts.append(f"the test set {best.score.setting.test_set!r}")
-    return ", ".join(parts)
+def leading(answers: Sequence[Answer]) -> list[Answer]:
+    """Of the mean or of each task: the best model's answer on each test set."""
+    by_task = group_by(answers, "analysis.name").values()
+    return [answer for own in by_task for answer in own if answer.score.model == own[0].score.model]
 
 
-def _dollars(amount: float) -> str:
-    return f"${amount:,.{2 if amount >= 0.1 else 4}f}"
+def conclusion(answers: Sequence[Answer], parts: Sequence[Analysis]) -> str:
+    """The leading answers in words. `parts` are the tasks that they were chosen from."""
+    is_unfinished = any(len(part.missing) for part in parts)
+    return say("answer.txt", "conclusion", leading(answers), parts, is_unfinished)
 
 
-def _duration(seconds: float) -> str:
-    if seconds < 0.1:
-        return "under 0.1 seconds"
-    return f"{seconds:.1f} seconds" if seconds < 120 else f"{seconds / 60:,.0f} minutes"
+def _unfinished(analysis: Analysis) -> set[Setting]:
+    return {Setting.of(cell).in_any_test_set for cell in rows_of(analysis.missing)}

@@ -1,172 +1,189 @@
 """Compares each method with the baseline, and each model with the first, paired on trials and test rows."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple
 
 import numpy as np
+from pandas import DataFrame
 
-from icl.eval.report.grouping import group_by
-from icl.eval.report.records import Comparison, Metric, ModelGap, OneReplicate, Setting
-from icl.eval.report.series import ReplicateSeries, Series, extremes, shared_seeds
-from icl.eval.report.verdicts import with_verdicts
+from icl.eval.report.columns import BETTER, CURVE, INCONCLUSIVE, PUBLIC_COLUMNS, WORSE, Metric, Setting
+from icl.eval.report.frames import Row, group_by, make_frame, rows_of
+from icl.eval.report.trials import OneReplicate, shared_seeds, spread
+from icl.eval.study import MEAN
+from icl.metrics.intervals import ALPHA, Variance, VarianceComponents, holm, replicates_to_detect
 from icl.metrics.savings import labels_to_reach
 
+#: Those of both frames of differences: between methods, and between models.
+COLUMNS = (
+    *PUBLIC_COLUMNS["comparisons"],
+    # The model and the whole `Setting` that it is compared with.
+    *("against", "reference"),
+    # Its `Variance` and a `OneReplicate`, where it has an interval.
+    *("variance", "one_replicate"),
+)
 
-@dataclass(frozen=True)
-class _Pair:
-    """A series, and the one that it is compared with."""
+Record = dict[str, Any]
 
-    subject: Series
-    reference: Series
 
-    def is_same_random_start(self, random_methods: Collection[str]) -> bool:
-        """An active-learning method starts from the same labels as any other, and as `random`."""
-        sides = self.subject, self.reference
-        return any(side.initial for side in sides) and all(
-            side.initial or side.setting.method in random_methods for side in sides
-        )
+class _Pair(NamedTuple):
+    """A row of the scores, and the one that it is compared with."""
+
+    subject: Row
+    reference: Row
 
 
 def compare_methods(
-    series: Mapping[Setting, Series],
-    baseline: str,
-    metric: Metric,
-    random_methods: Collection[str] = ("random",),
-) -> list[Comparison]:
+    scores: DataFrame, baseline: str | None, random_methods: Collection[str] = ("random",)
+) -> DataFrame:
     """Each method against the method `baseline`, wherever their labels can differ."""
-    references = {
-        setting: replace(setting, method=baseline)
-        for setting, subject in series.items()
-        if not subject.takes_whole_pool
-    }
-    pairs = {
-        setting: pair
-        for setting, pair in _pairs(series, references, metric).items()
-        if not pair.is_same_random_start(random_methods)
-    }
-    curves = group_by(series.values(), lambda point: point.setting.across_budgets())
-    comparisons = []
-    for comparison in _compare(pairs.values(), metric):
-        # A mean over the budgets has no pair of its own, and no number of labels to save on.
-        if pair := pairs.get(comparison.setting):
-            baseline_curve = curves[pair.reference.setting.across_budgets()]
-            comparison = _with_savings(comparison, pair, baseline_curve, metric)
-        comparisons.append(comparison)
-    return comparisons
+
+    def can_differ(pair: _Pair) -> bool:
+        # An active-learning method starts from the same labels as any other, and as `random`.
+        is_same_start = any(side.initial for side in pair) and all(
+            side.initial or side.method in random_methods for side in pair
+        )
+        return not (is_same_start or pair.subject.takes_whole_pool)
+
+    records = []
+    for rows in group_by(rows_of(scores), "metric").values():
+        pairs = _pairs(rows, [Setting.of(row)._replace(method=baseline or row.method) for row in rows])
+        records += _compare(filter(can_differ, pairs), group_by(rows, *CURVE))
+    return make_frame(records, COLUMNS)
 
 
-def compare_models(series: Mapping[Setting, Series], first: str, metric: Metric) -> list[ModelGap]:
+def compare_models(scores: DataFrame, first: str, its_retrievers: Sequence[str]) -> DataFrame:
     """Each model against the model `first`, with the same method and budget."""
-    modes = [setting.retrieval for setting in series if setting.model == first and not setting.is_zero_shot]
 
-    def reference(setting: Setting) -> Setting:
-        if setting.is_zero_shot or setting.retrieval in modes:
-            return replace(setting, model=first)
+    def reference(row: Row) -> Setting:
+        if row.budget == 0 or row.retrieval in its_retrievers:
+            return Setting.of(row)._replace(model=first)
         # One of the two models may retrieve nothing, as `knn` does.
-        return replace(setting, model=first, retrieval=modes[0] if modes else "")
+        return Setting.of(row)._replace(model=first, retrieval=next(iter(its_retrievers), ""))
 
-    pairs = _pairs(series, {setting: reference(setting) for setting in series}, metric)
-    return list(map(as_model_gap, _compare(pairs.values(), metric)))
-
-
-def as_model_gap(row: Comparison) -> ModelGap:
-    shared = {field.name: getattr(row, field.name) for field in fields(ModelGap) if hasattr(row, field.name)}
-    return ModelGap(against=row.reference.model, comparison=row, **shared)
+    records = []
+    for rows in group_by(rows_of(scores), "metric").values():
+        records += _compare(_pairs(rows, list(map(reference, rows))))
+    return make_frame(records, COLUMNS)
 
 
-def _pairs(
-    series: Mapping[Setting, Series], references: Mapping[Setting, Setting], metric: Metric
-) -> dict[Setting, _Pair]:
-    """Each setting with its reference, if that is another setting and they have a finished seed in common."""
-    pairs = {
-        setting: _Pair(series[setting], series[reference])
-        for setting, reference in references.items()
-        if reference != setting and reference in series
-    }
-    return {setting: pair for setting, pair in pairs.items() if _shared_seeds([pair], metric)}
+def add_verdicts(records: Sequence[Record], metric: Metric) -> None:
+    """Gives each difference its p-value after Holm's correction, and its verdict or what would settle it.
+
+    The overall ones are corrected as one family. Those at a single budget of a curve are corrected across
+    all that have the same reference.
+    """
+    families: dict[Setting | None, list[Record]] = {}
+    for record in records:
+        families.setdefault(None if record["overall"] else record["reference"], []).append(record)
+    for family in families.values():
+        p_values = holm([one["variance"].p_value(one["gap"]) if one["variance"] else 1.0 for one in family])
+        for record, p in zip(family, p_values, strict=True):
+            if not record["variance"]:
+                record["verdict"] = INCONCLUSIVE
+            elif p < ALPHA:
+                record |= {"p": p, "verdict": BETTER if metric.sign * record["gap"] > 0 else WORSE}
+            else:
+                record |= {"p": p, "verdict": INCONCLUSIVE} | _design_to_settle(record, ALPHA / len(family))
 
 
-def _shared_seeds(pairs: Sequence[_Pair], metric: Metric) -> list[int]:
-    return shared_seeds([series for pair in pairs for series in (pair.subject, pair.reference)], metric)
+def difference_with_interval(difference: float, variance: Variance | None, metric: Metric) -> Record:
+    low, high = metric.difference_interval(difference, variance.margin()) if variance else (None, None)
+    return {"metric": metric.name, "gap": difference, "low": low, "high": high, "variance": variance}
 
 
-def _compare(pairs: Iterable[_Pair], metric: Metric) -> list[Comparison]:
-    """A comparison for each budget of a learning curve, and one for the mean over its budgets."""
-    comparisons = []
-    for curve in group_by(pairs, lambda pair: pair.subject.setting.across_budgets()).values():
+def labels_saved(score: float, labels: int, baseline_curve: Mapping[int, float], metric: Metric) -> Record:
+    """How many labels the baseline needs to reach the score that a method gets from `labels`."""
+    # Rounded, so that equal scores tie.
+    curve = {count: round(metric.sign * value, 12) for count, value in baseline_curve.items()}
+    bound, needed = labels_to_reach(round(metric.sign * score, 12), curve)
+    return {"random_needs": bound, "random_labels": needed, "labels_saved": needed - labels}
+
+
+def _pairs(rows: Sequence[Row], references: Sequence[Setting]) -> list[_Pair]:
+    """Each row with its reference, if that is another setting and they have a finished trial in common."""
+    by_setting = {Setting.of(row): row for row in rows}
+    pairs = [
+        _Pair(row, by_setting[reference])
+        for row, reference in zip(rows, references, strict=True)
+        if reference in by_setting and by_setting[reference] is not row
+    ]
+    return [pair for pair in pairs if _shared_seeds([pair])]
+
+
+def _shared_seeds(pairs: Sequence[_Pair]) -> list[int]:
+    return shared_seeds([side.trials for pair in pairs for side in pair])
+
+
+def _compare(pairs: Iterable[_Pair], curves: Mapping[Any, Sequence[Row]] | None = None) -> list[Record]:
+    """A difference for each budget of a learning curve, and one for the mean over its budgets.
+
+    Given the scores on each of the `curves`, it also reads off the labels that the reference needs.
+    """
+    records, metric = [], None
+    for curve in group_by(pairs, *(f"subject.{axis}" for axis in CURVE)).values():
         curve.sort(key=lambda pair: pair.subject.labels)
-        has_mean = len(curve) > 1 and bool(_shared_seeds(curve, metric))
-        comparisons += [_estimate([pair], metric, overall=not has_mean) for pair in curve]
+        metric = curve[0].subject.trials.metric
+        has_mean = len(curve) > 1 and bool(_shared_seeds(curve))
+        for pair in curve:
+            savings = _savings(pair, curves[Setting.of(pair.reference)[:-1]]) if curves else {}
+            records.append(_difference([pair]) | savings | {"overall": not has_mean})
         if has_mean:
-            comparisons.append(_estimate(curve, metric, overall=True))
-    return with_verdicts(comparisons, metric)
+            records.append(_difference(curve) | {"budget": MEAN, "overall": True})
+    if metric:
+        add_verdicts(records, metric)
+    return records
 
 
-def _estimate(pairs: Sequence[_Pair], metric: Metric, *, overall: bool) -> Comparison:
-    """The gap of one pair, or the mean gap of the pairs along one curve. It has no verdict yet."""
-    seeds, subject, reference = _shared_seeds(pairs, metric), pairs[0].subject, pairs[0].reference
-    resampled = np.mean(
-        [p.subject.resampled(metric, seeds) - p.reference.resampled(metric, seeds) for p in pairs], axis=0
-    )
-    by_trial = np.mean(
-        [p.subject.trial_scores(metric, seeds) - p.reference.trial_scores(metric, seeds) for p in pairs],
-        axis=0,
-    )
-    gap = float(resampled[:, 0].mean())
-    variance = subject.variance(metric, resampled, seeds)
-    least, greatest = extremes(by_trial)
-    one_replicate = None
-    if variance:
-        variance_of_one, rows = subject.one_replicate(variance, seeds)
-        already_run = len(seeds) if isinstance(subject, ReplicateSeries) else 0
-        one_replicate = OneReplicate(variance_of_one, rows, _calls_per_trial(pairs, rows), already_run)
-    return Comparison(
-        setting=subject.setting.across_budgets() if len(pairs) > 1 else subject.setting,
-        metric=metric.name,
-        gap=gap,
-        low=metric.clip_gap(gap - variance.margin()) if variance else None,
-        high=metric.clip_gap(gap + variance.margin()) if variance else None,
-        worst_seed=greatest if metric.lower_is_better else least,
-        overall=overall,
-        seeds=len(seeds),
-        n=len(subject.sample_of(seeds).weights),
-        reference=reference.setting,
-        variance=variance,
-        one_replicate=one_replicate,
-    )
+def _difference(pairs: Sequence[_Pair]) -> Record:
+    """That of one pair, or the mean of the pairs along one curve."""
+    seeds, (subject, reference) = _shared_seeds(pairs), pairs[0]
+    trials, sides = subject.trials, [(pair.subject.trials, pair.reference.trials) for pair in pairs]
+    resampled = np.mean([own.resampled(seeds) - other.resampled(seeds) for own, other in sides], axis=0)
+    by_trial = np.mean([own.own_scores(seeds) - other.own_scores(seeds) for own, other in sides], axis=0)
+    variance = trials.variance(resampled, seeds)
+    return {
+        **Setting.of(subject)._asdict(),
+        **difference_with_interval(float(resampled[:, 0].mean()), variance, trials.metric),
+        **spread(by_trial, trials.metric),
+        "task": subject.task,
+        "seeds": len(seeds),
+        "n": len(trials.test.sample_of(seeds).weights),
+        "against": reference.model,
+        "reference": Setting.of(reference),
+        "one_replicate": variance and _with_calls(trials.one_replicate(variance, seeds), pairs),
+    }
 
 
-def _calls_per_trial(pairs: Sequence[_Pair], test_rows: int) -> int:
-    """The predictions that one trial of these pairs takes: on the test rows, and on the pool to select."""
-    series = [one for pair in pairs for one in (pair.subject, pair.reference)]
+def _with_calls(one: OneReplicate, pairs: Sequence[_Pair]) -> OneReplicate:
+    sides = [side for pair in pairs for side in pair]
     # Several budgets may share a selection. The pairs rise in budget, so the largest count stays.
-    reads_by_selection = dict(one.selection_reads for one in series)
-    return len(series) * test_rows + sum(reads_by_selection.values())
+    reads_by_selection = {side.selection: side.selection_rows_read or 0 for side in sides}
+    return one._replace(calls=len(sides) * one.rows + sum(reads_by_selection.values()))
 
 
-def _with_savings(
-    comparison: Comparison, pair: _Pair, baseline_curve: Sequence[Series], metric: Metric
-) -> Comparison:
-    """Uses the comparison's trials, and only the budgets at which the baseline has them all."""
-    seeds = _shared_seeds([pair], metric)
+def _savings(pair: _Pair, baseline_curve: Sequence[Row]) -> Record:
+    """Uses the pair's trials, and only the budgets at which the baseline has them all."""
+    seeds = _shared_seeds([pair])
 
-    def mean(series: Series) -> float:
-        return float(series.resampled(metric, seeds)[:, 0].mean())
+    def mean(row: Row) -> float:
+        return float(row.trials.resampled(seeds)[:, 0].mean())
 
-    curve = {point.labels: mean(point) for point in baseline_curve if point.seeds(metric).issuperset(seeds)}
-    return with_labels_saved(comparison, pair.subject.labels, mean(pair.subject), curve, metric)
+    curve = {row.labels: mean(row) for row in baseline_curve if row.trials.seeds.issuperset(seeds)}
+    return labels_saved(mean(pair.subject), pair.subject.labels, curve, pair.subject.trials.metric)
 
 
-def with_labels_saved(
-    comparison: Comparison, labels: int, score: float, baseline_curve: Mapping[int, float], metric: Metric
-) -> Comparison:
-    """Adds how many labels the baseline needs to reach `score`, which the subject gets from `labels`."""
-
-    def oriented(value: float) -> float:
-        # Higher is better. It is rounded, so that equal scores tie.
-        return round(-value if metric.lower_is_better else value, 12)
-
-    bound, needed = labels_to_reach(
-        oriented(score), {n: oriented(value) for n, value in baseline_curve.items()}
-    )
-    return replace(comparison, random_needs=bound, random_labels=needed, labels_saved=needed - labels)
+def _design_to_settle(record: Record, alpha: float) -> Record:
+    """The seeds, and the replicates, that would detect an inconclusive difference, if within reach."""
+    variance, one = record["variance"], record["one_replicate"]
+    # A difference near 0 can never be confirmed, but a larger one can be ruled out.
+    target = max(abs(record["gap"]), variance.margin() / 3)
+    design: Record = {}
+    if isinstance(variance, VarianceComponents) and (size := variance.size_to_detect(target, alpha)):
+        design |= {"seeds_to_settle": size.seeds, "rows_to_settle": size.row_multiple * record["n"]}
+    if one and (count := replicates_to_detect(target, one.variance, alpha, one.already_run + 1)):
+        design |= {
+            "replicates_to_settle": count,
+            "test_size_to_settle": count * one.rows,
+            "calls_to_settle": count * one.calls,
+        }
+    return design | {"gap_to_settle": target} if design else {}

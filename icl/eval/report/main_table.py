@@ -1,201 +1,217 @@
-"""The main table, in the papers' shape: a row for each budget and method, a column for each task."""
+"""The main table, with each score beside its difference from the baseline, in its two shapes.
+
+The page's has a column for each number of labels. The papers' has a column for each task.
+"""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
 
-from icl.eval.report.columns import Row
-from icl.eval.report.grouping import group_by
-from icl.eval.report.records import (
-    Analysis,
-    Comparison,
-    Metric,
-    RunAnalysis,
-    Score,
-    Setting,
-    Verdict,
-    has_several_retrievers,
-)
-from icl.eval.report.tables import Table, score_with_gap
+from icl.eval.report.analysis import Analysis, RunAnalysis
+from icl.eval.report.columns import Metric, Setting, has_selection
+from icl.eval.report.frames import Row, distinct, group_by, has_several_retrievers, rows_of
+from icl.eval.report.markup import Table
 from icl.eval.study import MEAN, budget_order
 
-_NAME_COLUMNS = ("model", "retrieval", "budget", "method")
-MEAN_OVER_ROUNDS = "mean over rounds"
+_NAME_COLUMNS = "model", "retrieval", "budget", "method"
+#: For a task and for a mean over tasks: the heading of each interval of a difference, and its columns.
+_TASK_INTERVALS = {"95% interval": ("low", "high")}
+_MEAN_INTERVALS = {
+    "95% for these tasks": ("low", "high"),
+    "95% to expect on a new task": ("new_task_low", "new_task_high"),
+}
 
 
-@dataclass(frozen=True)
-class _Column:
-    """One task's test set, or the mean over the tasks. Scores and gaps are by their row's setting."""
+def budget_tables(analysis: Analysis) -> list[Table]:
+    """For each test set: a row for each model and method, and a column for each number of labels."""
+    by_test_set = group_by(analysis.main_scores, "test_set")
+    return [
+        _budget_table(analysis, scores, f"Test set {name!r}" if len(by_test_set) > 1 else "")
+        for name, scores in by_test_set.items()
+    ]
+
+
+def _budget_table(analysis: Analysis, scores: Sequence[Row], title: str) -> Table:
+    metric = analysis.metric
+    differences = {Setting.of(row): row for row in analysis.main_comparisons}
+    overall = {setting.curve: row for setting, row in differences.items() if row.overall}
+    budgets = sorted(distinct(scores, "budget"), key=budget_order)
+    axes = ["model", "retrieval", "method"] if has_several_retrievers(scores) else ["model", "method"]
+    header = [*axes, *("1 label" if budget == 1 else f"{budget} labels" for budget in budgets)]
+    if overall:
+        header += [f"mean difference from {analysis.baseline}", "95% interval", "verdict"]
+
+    lines: list[list[str]] = []
+    verdicts = {}
+    for of_model in group_by(scores, "model").values():
+        by_setting = {Setting.of(row): row for row in of_model}
+        for number, curve in enumerate(_curves(of_model)):
+            line = ["" if axis == "model" and number else getattr(curve, axis) for axis in axes]
+            points = {setting.budget: setting for setting in by_setting if setting.lies_on_curve_of(curve)}
+            for setting in (points.get(budget, curve) for budget in budgets):
+                score = by_setting.get(setting)
+                if difference := score and differences.get(setting):
+                    verdicts[len(lines), len(line)] = difference.verdict
+                line.append(_score_with_difference(score, difference, metric))
+            if mean := overall.get(curve):
+                interval = metric.format_range(mean.low, mean.high, signed=True)
+                line += [metric.format(mean.gap, signed=True), interval, mean.verdict]
+            lines.append(line + [""] * (len(header) - len(line)))
+    return Table(title, header, lines, len(axes), verdicts=verdicts)
+
+
+def _curves(scores: Sequence[Row]) -> list[Setting]:
+    """One model's learning curves. If no method picked its labels, each of its settings stands alone."""
+    rows = list(filter(has_selection, scores)) or [row for row in scores if row.budget != 0] or scores
+    return list(dict.fromkeys(Setting.of(row).curve for row in rows))
+
+
+def _score_with_difference(score: Row | None, difference: Row | None, metric: Metric) -> str:
+    text = metric.format(score.mean) if score else ""
+    return f"{text} ({metric.format(difference.gap, signed=True)})" if text and difference else text
+
+
+class _Column(NamedTuple):
+    """One task's test set, or the mean over the tasks. Its settings have no test set."""
 
     title: str
     metric: Metric
-    scores: dict[Setting, Score]
-    gaps: dict[Setting, Comparison]
+    scores: Mapping[Setting, Row]
+    differences: Mapping[Setting, Row]
     is_mean: bool
+
+    @property
+    def intervals(self) -> Mapping[str, tuple[str, str]]:
+        return _MEAN_INTERVALS if self.is_mean else _TASK_INTERVALS
+
+    def best_settings(self) -> set[Setting]:
+        """Among the methods with the same model, retriever and budget, the best and any that tie with it."""
+        sign, best = self.metric.sign, set()
+        for rivals in group_by(self.scores, "model", "retrieval", "budget").values():
+            merits = {setting: sign * self.scores[setting].mean for setting in rivals}
+            if len(rivals) > 1:
+                best |= {setting for setting in rivals if math.isclose(merits[setting], max(merits.values()))}
+        return best
 
 
 class MainTable:
-    """It shows each task's main metric. A row's setting has no test set, since that is part of the column."""
+    """In the papers' shape: a row for each model, budget and method, and a column for each task."""
 
     def __init__(self, run: RunAnalysis) -> None:
         self._baseline, self._trial_name = run.tasks[0].baseline, run.tasks[0].trial_name
-        self._columns = [
-            column for analysis in run.analyses for column in _columns(analysis, analysis is run.mean)
-        ]
+        self._columns = [column for part in run.parts for column in _columns(part, part is run.mean)]
+        self._tasks = [column for column in self._columns if not column.is_mean]
         settings = list(dict.fromkeys(setting for column in self._columns for setting in column.scores))
-        models = list(dict.fromkeys(setting.model for setting in settings))
-        retrievals = list(dict.fromkeys(setting.retrieval for setting in settings))
+        models, modes = distinct(settings, "model"), distinct(settings, "retrieval")
         self._rows = sorted(
             settings,
-            key=lambda s: (models.index(s.model), retrievals.index(s.retrieval), budget_order(s.budget)),
+            key=lambda row: (models.index(row.model), modes.index(row.retrieval), budget_order(row.budget)),
         )
-        # The gap's intervals are shown for the means, or for the one column that there is.
-        self._with_intervals = [c for c in self._columns if c.gaps and (c.is_mean or len(self._columns) == 1)]
-
-    def tables(self) -> list[Table]:
-        """The scores with their gaps, and the least and greatest trial."""
-        if not self._rows:
-            return []
-        return [self._score_table(), self._range_table()]
-
-    def csv(self) -> tuple[list[str], list[Row]]:
-        """The columns and the rows. Each task has its score, and further right its gap and its extremes."""
-        parts: dict[str, list[object]] = {
-            name: [_names(setting)[name] for setting in self._rows] for name in _NAME_COLUMNS
-        }
-
-        def add(title: str, records: dict[Setting, Score] | dict[Setting, Comparison], field: str) -> None:
-            while title in parts:
-                title += " (task)"
-            parts[title] = [getattr(records.get(setting), field, None) for setting in self._rows]
-
-        for column in self._columns:
-            add(column.title, column.scores, "mean")
-        for column in self._columns:
-            add(f"{column.title} gap", column.gaps, "gap")
-        for column in self._with_intervals:
-            for field in (
-                ("low", "high", "new_task_low", "new_task_high") if column.is_mean else ("low", "high")
-            ):
-                add(f"{column.title} gap {field}", column.gaps, field)
-        for column in self._columns:
-            for field in () if column.is_mean else ("least", "greatest"):
-                add(f"{column.title} {field}", column.scores, field)
-        return list(parts), [
-            dict(zip(parts, values, strict=True)) for values in zip(*parts.values(), strict=True)
+        # Intervals are shown for the means, or for the one column that there is.
+        self._with_intervals = [
+            one for one in self._columns if one.differences and (one.is_mean or len(self._columns) == 1)
         ]
 
+    @cached_property
+    def tables(self) -> list[Table]:
+        """The scores with their differences, and the least and greatest trial."""
+        return [self._score_table(), self._range_table()] if self._rows else []
+
+    @property
+    def metric_names(self) -> str:
+        by_metric = group_by(self._tasks, "metric.title")
+        if len(by_metric) == 1:
+            return str(next(iter(by_metric)))
+        return "; ".join(
+            f"{name} for {', '.join(one.title for one in own)}" for name, own in by_metric.items()
+        )
+
+    def csv(self) -> tuple[list[str], list[dict[str, Any]]]:
+        """The columns and the rows. Each task has its score, and later its difference and extremes."""
+        sources = [(one.title, one.scores, "mean") for one in self._columns]
+        sources += [(f"{one.title} gap", one.differences, "gap") for one in self._columns]
+        for one in self._with_intervals:
+            ends = [end for interval in one.intervals.values() for end in interval]
+            sources += [(f"{one.title} gap {end}", one.differences, end) for end in ends]
+        sources += [
+            (f"{one.title} {end}", one.scores, end) for one in self._tasks for end in ("least", "greatest")
+        ]
+        header, rows = list(_NAME_COLUMNS), list(map(_names, self._rows))
+        for title, by_setting, column in sources:
+            while title in header:
+                title += " (task)"
+            header.append(title)
+            for setting, row in zip(self._rows, rows, strict=True):
+                row[title] = getattr(by_setting.get(setting), column, None)
+        return header, rows
+
     def _score_table(self) -> Table:
-        header, rows = self._name_cells()
-        name_columns, bold = len(header), set()
-        verdicts: dict[tuple[int, int], Verdict] = {}
+        header, lines = self._name_entries()
+        name_columns, bold, verdicts = len(header), set(), {}
         for column in self._columns:
-            best = self._best_settings(column)
-            for number, (setting, row) in enumerate(zip(self._rows, rows, strict=True)):
+            best = column.best_settings()
+            for number, (setting, line) in enumerate(zip(self._rows, lines, strict=True)):
                 if setting in best:
-                    bold.add((number, len(row)))
-                if gap := column.gaps.get(setting):
-                    verdicts[number, len(row)] = gap.verdict
-                row.append(score_with_gap(column.scores.get(setting), gap, column.metric))
+                    bold.add((number, len(header)))
+                if difference := column.differences.get(setting):
+                    verdicts[number, len(header)] = difference.verdict
+                line.append(_score_with_difference(column.scores.get(setting), difference, column.metric))
             header.append(column.title)
         for column in self._with_intervals:
-            prefix = f"{column.title} gap" if len(self._with_intervals) > 1 else "gap"
-            intervals = {
-                f"{prefix}: 95% for these tasks": ("low", "high"),
-                f"{prefix}: 95% to expect on a new task": ("new_task_low", "new_task_high"),
-            }
-            if not column.is_mean:
-                intervals = {"gap: 95% interval": ("low", "high")}
-            for title, fields in intervals.items():
-                header.append(title)
-                for setting, row in zip(self._rows, rows, strict=True):
-                    row.append(_span(column.gaps.get(setting), fields, column.metric, signed=True))
-        title = f"Main table: {self._metric_names()}. The best method at each budget is in bold"
-        if any(column.gaps for column in self._columns):
-            title += f", and in brackets is the gap to {self._baseline}"
-        return Table(title, header, rows, name_columns, frozenset(bold), verdicts)
+            prefix = f"{column.title} " if len(self._with_intervals) > 1 else ""
+            for title, ends in column.intervals.items():
+                header.append(f"{prefix}difference: {title}")
+                for setting, line in zip(self._rows, lines, strict=True):
+                    line.append(_span(column.differences.get(setting), ends, column.metric, signed=True))
+        title = f"Main table: {self.metric_names}. The best method at each budget is in bold"
+        if verdicts:
+            title += f", and in brackets is the difference from {self._baseline}"
+        return Table(title, header, lines, name_columns, frozenset(bold), verdicts)
 
     def _range_table(self) -> Table:
-        header, rows = self._name_cells()
-        tasks = [column for column in self._columns if not column.is_mean]
-        for setting, row in zip(self._rows, rows, strict=True):
-            row += [
-                _span(column.scores.get(setting), ("least", "greatest"), column.metric) for column in tasks
-            ]
+        header, lines = self._name_entries()
+        for setting, line in zip(self._rows, lines, strict=True):
+            line += [_span(one.scores.get(setting), ("least", "greatest"), one.metric) for one in self._tasks]
         title = f"The least and the greatest score of a single {self._trial_name}"
-        return Table(title, [*header, *(column.title for column in tasks)], rows, len(header))
+        return Table(title, [*header, *(one.title for one in self._tasks)], lines, len(header))
 
-    def _name_cells(self) -> tuple[list[str], list[list[str]]]:
-        """The heading and cells of the columns that name a row. A model and a budget are named once."""
-        has_several_modes = has_several_retrievers(self._rows)
-        axes = [axis for axis in _NAME_COLUMNS if axis != "retrieval" or has_several_modes]
-        rows, above = [], [""] * len(axes)
+    def _name_entries(self) -> tuple[list[str], list[list[str]]]:
+        """The headings and entries of the columns that name a row. A model and a budget are named once."""
+        axes = [axis for axis in _NAME_COLUMNS if axis != "retrieval" or has_several_retrievers(self._rows)]
+        lines, above = [], [""] * len(axes)
         for setting in self._rows:
             names = [_names(setting)[axis] for axis in axes]
-            repeated = next(
-                (position for position, name in enumerate(names[:-1]) if name != above[position]),
-                len(axes) - 1,
-            )
-            rows.append([""] * repeated + names[repeated:])
+            # Two rows differ at least in their method, which comes last.
+            repeated = next((n for n, name in enumerate(names) if name != above[n]), len(axes) - 1)
+            lines.append([""] * repeated + names[repeated:])
             above = names
-        return ["labels" if axis == "budget" else axis for axis in axes], rows
-
-    def _best_settings(self, column: _Column) -> set[Setting]:
-        """Among the methods with the same model, retriever and budget, the best and any that tie with it."""
-        sign, best = -1 if column.metric.lower_is_better else 1, set()
-        for rivals in group_by(column.scores, lambda setting: replace(setting, method="")).values():
-            top = max(sign * column.scores[setting].mean for setting in rivals)
-            if len(rivals) > 1:
-                best |= {
-                    setting for setting in rivals if math.isclose(sign * column.scores[setting].mean, top)
-                }
-        return best
-
-    def _metric_names(self) -> str:
-        by_metric = group_by((c for c in self._columns if not c.is_mean), lambda column: column.metric.title)
-        if len(by_metric) == 1:
-            return next(iter(by_metric))
-        return "; ".join(
-            f"{name} for {', '.join(c.title for c in columns)}" for name, columns in by_metric.items()
-        )
+        return ["labels" if axis == "budget" else axis for axis in axes], lines
 
 
 def _columns(analysis: Analysis, is_mean: bool) -> list[_Column]:
-    metric = analysis.main_metric
-    scores = [row for row in (*analysis.round_scores, *analysis.scores) if row.metric == metric.name]
     # The comparisons' own means are over other budgets than the rounds.
-    at_budgets = [
-        row for row in analysis.comparisons if row.metric == metric.name and row.setting.budget != MEAN
-    ]
-    by_test_set = group_by(scores, lambda row: row.setting.test_set)
+    at_budgets = [row for row in analysis.main_comparisons if row.budget != MEAN]
+    differences = group_by([*rows_of(analysis.round_comparisons), *at_budgets], "test_set")
+    scores = group_by([*rows_of(analysis.round_scores), *analysis.main_scores], "test_set")
     return [
         _Column(
-            title=f"{analysis.task} ({test_set})" if len(by_test_set) > 1 else analysis.task,
-            metric=metric,
-            scores={row.setting.across_test_sets(): row for row in rows},
-            gaps={
-                row.setting.across_test_sets(): row
-                for row in (*analysis.round_comparisons, *at_budgets)
-                if row.setting.test_set == test_set
-            },
+            title=f"{analysis.name} ({test_set})" if len(scores) > 1 else analysis.name,
+            metric=analysis.metric,
+            scores={Setting.of(row).in_any_test_set: row for row in rows},
+            differences={Setting.of(row).in_any_test_set: row for row in differences.get(test_set, ())},
             is_mean=is_mean,
         )
-        for test_set, rows in by_test_set.items()
+        for test_set, rows in scores.items()
     ]
 
 
-def _names(setting: Setting) -> dict[str, str]:
-    budget = MEAN_OVER_ROUNDS if setting.budget == MEAN else str(setting.budget)
-    return {
-        "model": setting.model,
-        "retrieval": setting.retrieval,
-        "budget": budget,
-        "method": setting.method,
+def _names(setting: Setting) -> dict[str, Any]:
+    return setting._asdict() | {
+        "budget": "mean over rounds" if setting.budget == MEAN else str(setting.budget)
     }
 
 
-def _span(
-    record: Score | Comparison | None, fields: Sequence[str], metric: Metric, *, signed: bool = False
-) -> str:
-    low, high = (getattr(record, field, None) for field in fields)
+def _span(row: Row | None, ends: tuple[str, str], metric: Metric, *, signed: bool = False) -> str:
+    low, high = (getattr(row, end, None) for end in ends)
     return metric.format_range(low, high, signed=signed)

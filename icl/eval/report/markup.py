@@ -1,11 +1,10 @@
-"""Writes a table as Markdown or LaTeX, in which users' text stays text."""
+"""A table of text, and how it is written as Markdown or LaTeX, in which users' text stays text."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 from tabulate import LATEX_ESCAPE_RULES, tabulate
-
-from icl.eval.report.tables import Table
 
 # What tabulate does not escape. A `|` prints as a dash in LaTeX's default font encoding, and at the start of
 # a row `[` and `*` would be read as arguments of the line break before it.
@@ -13,6 +12,21 @@ _MORE_LATEX_ESCAPES = {"|": r"\textbar{}", "[": "{[}", "*": "{*}"}
 # These mark what is bold while tabulate escapes the text. No entry holds them, since they are control
 # characters.
 _BOLD_START, _BOLD_END = "\x02", "\x03"
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table whose entries are formatted, but not escaped."""
+
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    #: How many of the first columns hold names, and align left. The others align right.
+    name_columns: int
+    #: The row and column of each entry whose first word is in bold.
+    bold: frozenset[tuple[int, int]] = frozenset()
+    #: By row and column, the verdict on the difference that an entry has in brackets.
+    verdicts: Mapping[tuple[int, int], str] = field(default_factory=dict)
 
 
 def to_markdown(table: Table) -> str:

@@ -14,8 +14,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.typing import ColorType, LineStyleType
 
-from icl.eval.report.grouping import group_by
-from icl.eval.report.records import Analysis, Metric, RunAnalysis, Score, has_several_retrievers
+from icl.eval.report.analysis import Analysis, RunAnalysis
+from icl.eval.report.columns import Metric, has_selection
+from icl.eval.report.frames import Row, distinct, group_by, has_several_retrievers
 from icl.eval.study import ALL_LABELS, ZERO_SHOT
 
 MAX_TICK_LABELS = 12
@@ -66,60 +67,54 @@ class _Style:
 
 def draw_plots(run: RunAnalysis) -> list[Plot]:
     plots: list[Plot] = []
-    for analysis in run.analyses:
+    for analysis in run.parts:
         plots += _draw_task(analysis, first_number=len(plots) + 1, names_task=run.is_suite)
     return plots
 
 
 def _draw_task(analysis: Analysis, *, first_number: int, names_task: bool) -> list[Plot]:
     """A plot for each test set and model, then one for each test set that has several models."""
-    metric = analysis.main_metric
-    scores = [row for row in analysis.scores if row.metric == metric.name]
+    metric, scores = analysis.metric, analysis.main_scores
     if not scores:
         return []
+    picked = list(filter(has_selection, scores))
     style = _Style(
         metric,
-        methods=list(dict.fromkeys(row.setting.method for row in scores if row.setting.has_selection)),
-        baseline_methods={row.reference.method for row in analysis.comparisons},
-        retrieval_lines=retrieval_line_styles(row.setting.retrieval for row in scores),
+        methods=distinct(picked, "method"),
+        baseline_methods={row.reference.method for row in analysis.main_comparisons},
+        retrieval_lines=_retrieval_line_styles(row.retrieval for row in scores),
     )
-    budgets = sorted({row.labels for row in scores if row.setting.has_selection})
-    by_model = group_by(scores, lambda row: (row.setting.test_set, row.setting.model))
-    by_test_set = group_by(scores, lambda row: row.setting.test_set)
+    budgets = sorted({row.labels for row in picked})
+    by_model = group_by(scores, "test_set", "model")
+    by_test_set = group_by(scores, "test_set")
     panels = [(model, test_set, rows, _draw_one_model) for (test_set, model), rows in by_model.items()]
     for test_set, rows in by_test_set.items():
-        on_curves = [row for row in rows if row.setting.method in style.methods]
-        if len({row.setting.model for row in on_curves}) > 1:
+        on_curves = [row for row in rows if row.method in style.methods]
+        if len({row.model for row in on_curves}) > 1:
             panels.append(("all models", test_set, on_curves, _draw_all_models))
 
     plots = []
     for number, (subject, test_set, rows, draw) in enumerate(panels, first_number):
         title = f"{subject}, test set {test_set!r}" if len(by_test_set) > 1 else subject
         if names_task:
-            title = f"{analysis.task}: {title}"
+            title = f"{analysis.name}: {title}"
         # Matplotlib warns of glyphs that its font lacks, but a browser has them.
         with matplotlib.rc_context(_RC_PARAMS), warnings.catch_warnings(action="ignore"):
             figure = Figure(figsize=(5.2, 4.0), layout="constrained")
             axes = figure.subplots()
             draw(axes, rows, style)
             # A model has one scale on all test sets.
-            models = {row.setting.model for row in rows}
-            limits = _y_limits([row for row in scores if row.setting.model in models], metric)
+            models = {row.model for row in rows}
+            limits = _y_limits([row for row in scores if row.model in models], metric)
             axes.set(title=title, xlabel="labels", ylabel=metric.title, xscale="log", ylim=limits)
             _mark_budgets(axes, budgets)
             files = {"svg": _save(figure, "svg", "Date"), "pdf": _save(figure, "pdf", "CreationDate")}
-        plots.append(
-            Plot(
-                f"{number:02}-{re.sub('[^A-Za-z0-9]+', '-', title)[:80].strip('-')}",
-                analysis.task,
-                title,
-                files,
-            )
-        )
+        slug = re.sub("[^A-Za-z0-9]+", "-", title)[:80].strip("-")
+        plots.append(Plot(f"{number:02}-{slug}", analysis.name, title, files))
     return plots
 
 
-def retrieval_line_styles(modes: Iterable[str]) -> dict[str, LineStyleType]:
+def _retrieval_line_styles(modes: Iterable[str]) -> dict[str, LineStyleType]:
     """A different line style for each retrieval mode.
 
     A mode without a fixed style gets a dash and one to three dots. The dash grows with every third such mode.
@@ -131,24 +126,24 @@ def retrieval_line_styles(modes: Iterable[str]) -> dict[str, LineStyleType]:
     return styles
 
 
-def _y_values(row: Score, metric: Metric) -> tuple[float, float, float]:
+def _y_values(row: Row, metric: Metric) -> tuple[float, float, float]:
     """The mean, low and high on the plot's scale. Without an interval, all three are the mean."""
     scale = 1 if metric.is_external else 100
     low, high = (row.mean if end is None else end for end in (row.low, row.high))
     return row.mean * scale, low * scale, high * scale
 
 
-def _y_limits(scores: Sequence[Score], metric: Metric) -> tuple[float, float]:
+def _y_limits(scores: Sequence[Row], metric: Metric) -> tuple[float, float]:
     values = [value for row in scores for value in _y_values(row, metric)]
     margin = (max(values) - min(values)) / 20 or 1
     return min(values) - margin, max(values) + margin
 
 
-def _draw_one_model(axes: Axes, scores: Sequence[Score], style: _Style) -> None:
+def _draw_one_model(axes: Axes, scores: Sequence[Row], style: _Style) -> None:
     """A colour for each method, and a line style for each retrieval mode."""
-    modes = {row.setting.retrieval for row in scores} - {""}
+    modes = {row.retrieval for row in scores} - {""}
     handles, names = [], []
-    curves = group_by(scores, lambda row: (row.setting.method, row.setting.retrieval))
+    curves = group_by(scores, "method", "retrieval")
     banded = _curves_with_bands(
         [curve for (method, _), curve in curves.items() if method in style.methods], style
     )
@@ -157,29 +152,27 @@ def _draw_one_model(axes: Axes, scores: Sequence[Score], style: _Style) -> None:
         if method in style.methods:
             handles.append(_draw_curve(axes, curve, style, with_band=curve in banded))
         else:
-            handles.append(_draw_reference(axes, curve, style))
+            handles.append(_draw_reference(axes, curve[0], style))
         names.append(f"{method}, {mode}" if mode and len(modes) > 1 else method)
     has_long_patterns = not modes.issubset(_RETRIEVAL_LINES)
     _add_legend(axes, handles, names, columns=2 if len(modes) > 1 else 3, long_handles=has_long_patterns)
 
 
-def _curves_with_bands(curves: list[list[Score]], style: _Style) -> list[list[Score]]:
+def _curves_with_bands(curves: list[list[Row]], style: _Style) -> list[list[Row]]:
     if len(curves) <= MAX_BANDS:
         return curves
-    pick = min if style.metric.lower_is_better else max
-    best = pick(curves, key=lambda curve: pick(row.mean for row in curve))
-    baselines = [curve for curve in curves if curve[0].setting.method in style.baseline_methods]
+    best = max(curves, key=lambda curve: max(style.metric.sign * row.mean for row in curve))
+    baselines = [curve for curve in curves if curve[0].method in style.baseline_methods]
     return [best, *baselines[:1]]
 
 
-def _draw_curve(axes: Axes, curve: Sequence[Score], style: _Style, *, with_band: bool) -> Line2D:
+def _draw_curve(axes: Axes, curve: Sequence[Row], style: _Style, *, with_band: bool) -> Line2D:
     """A method's means, with their intervals as a band, or as a bar if there is one budget."""
-    setting = curve[0].setting
-    number = style.methods.index(setting.method)
+    number = style.methods.index(curve[0].method)
     colour, marker = _distinct_colours(len(style.methods))[number], _MARKERS[number % len(_MARKERS)]
     budgets = [row.labels for row in curve]
     means, lows, highs = zip(*(_y_values(row, style.metric) for row in curve), strict=True)
-    line_style = style.retrieval_lines[setting.retrieval]
+    line_style = style.retrieval_lines[curve[0].retrieval]
     (line,) = axes.plot(budgets, means, linestyle=line_style, color=colour, marker=marker)
     if with_band and len(curve) > 1:
         axes.fill_between(budgets, lows, highs, color=colour, alpha=0.14, linewidth=0)
@@ -188,31 +181,30 @@ def _draw_curve(axes: Axes, curve: Sequence[Score], style: _Style, *, with_band:
     return line
 
 
-def _draw_reference(axes: Axes, scores: Sequence[Score], style: _Style) -> Line2D:
+def _draw_reference(axes: Axes, row: Row, style: _Style) -> Line2D:
     """A level grey line for the score with no labels, or with all of them."""
-    setting = scores[0].setting
-    mean, _, _ = _y_values(scores[0], style.metric)
-    if setting.retrieval in _RETRIEVAL_LINES:
-        line_style = _REFERENCE_LINES[setting.method]
+    mean, _, _ = _y_values(row, style.metric)
+    if row.retrieval in _RETRIEVAL_LINES:
+        line_style = _REFERENCE_LINES[row.method]
     else:
-        line_style = style.retrieval_lines[setting.retrieval]
-    colour = _DARK_GREY if setting.retrieval in ("", "similar") else _LIGHT_GREY
+        line_style = style.retrieval_lines[row.retrieval]
+    colour = _DARK_GREY if row.retrieval in ("", "similar") else _LIGHT_GREY
     return axes.axhline(mean, color=colour, linestyle=line_style)
 
 
-def _draw_all_models(axes: Axes, scores: Sequence[Score], style: _Style) -> None:
+def _draw_all_models(axes: Axes, scores: Sequence[Row], style: _Style) -> None:
     """A colour for each model and retrieval mode, and a marker and line style for each method.
 
     It has no bands, since they would hide one another.
     """
-    has_several_modes = has_several_retrievers(row.setting for row in scores)
-    by_model = group_by(scores, lambda row: (row.setting.model, row.setting.retrieval))
+    has_several_modes = has_several_retrievers(scores)
+    by_model = group_by(scores, "model", "retrieval")
     # Counted from the end, so that a colour here is not taken for a method's in the other plots.
     colours = _distinct_colours(max(len(by_model), _DEFAULT_COLOURS))[::-1][: len(by_model)]
     formats = {method: _method_format(number) for number, method in enumerate(style.methods)}
     for colour, rows in zip(colours, by_model.values(), strict=True):
         for method, line_format in formats.items():
-            curve = sorted((row for row in rows if row.setting.method == method), key=lambda row: row.labels)
+            curve = sorted((row for row in rows if row.method == method), key=lambda row: row.labels)
             means = [mean for mean, _, _ in (_y_values(row, style.metric) for row in curve)]
             axes.plot([row.labels for row in curve], means, line_format, color=colour)
     handles = [Line2D([], [], color=colour, linewidth=4) for colour in colours]

@@ -1,195 +1,184 @@
-"""Averages a suite's scores and gaps over its tasks, each of which counts equally.
+"""Averages a suite's scores and differences over its tasks, each of which counts equally.
 
-A mean gap has two intervals. `low` to `high` is for these very tasks, and covers the noise of their trials
-and test rows. `new_task_low` to `new_task_high` takes the tasks as a random sample of their kind, and is for
-the gap to expect on another.
+A mean difference has two intervals. `low` to `high` is for these very tasks, and covers the noise of their
+trials and test rows. `new_task_low` to `new_task_high` takes the tasks as a random sample of their kind, and
+is for the difference to expect on another.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from statistics import fmean
-from typing import TypeVar
 
-from icl.eval.report.comparisons import as_model_gap, with_labels_saved
-from icl.eval.report.grouping import group_by
-from icl.eval.report.records import Analysis, Comparison, Metric, OneReplicate, Score, Setting
-from icl.eval.report.verdicts import with_verdicts
+from pandas import DataFrame
+
+from icl.eval.report import comparisons, scores
+from icl.eval.report.columns import Metric, Setting
+from icl.eval.report.comparisons import Record, add_verdicts, difference_with_interval, labels_saved
+from icl.eval.report.frames import Row, make_frame, rows_of
+from icl.eval.report.stored import StoredTask
+from icl.eval.report.trials import OneReplicate
 from icl.eval.study import MEAN
 from icl.metrics.intervals import SimpleVariance, Variance
 
 #: Stands for each task's first metric, where those differ.
 MIXED_METRIC = Metric("score")
-
-Record = TypeVar("Record", Score, Comparison)
-
-
-def average_tasks(tasks: Sequence[Analysis], clusters: Mapping[str, int]) -> Analysis | None:
-    """The means of the settings that every task has. None if there are under two tasks, or no such metric.
-
-    Tasks with the same number in `clusters` share test rows or pools, and so are not independent.
-    """
-    metrics = _shared_metrics(tasks) if len(tasks) > 1 else []
-    if not metrics:
-        return None
-    averager = _Averager(tasks, clusters)
-    mean = Analysis(
-        MEAN, metrics, tasks[0].baseline, tasks[0].trial_name, averaged_tasks=[task.task for task in tasks]
-    )
-    for metric in metrics:
-        scores = averager.scores(lambda task: task.scores, metric)
-        mean.scores.extend(scores)
-        gaps = averager.gaps(lambda task: task.comparisons, metric)
-        mean.comparisons.extend(_with_savings(row, scores, metric) for row in gaps)
-        between_models = averager.gaps(
-            lambda task: [gap.comparison for gap in task.model_gaps if gap.comparison], metric
-        )
-        mean.model_gaps.extend(map(as_model_gap, between_models))
-    if all(task.round_budgets == tasks[0].round_budgets for task in tasks):
-        mean.round_scores.extend(averager.scores(lambda task: task.round_scores, metrics[0]))
-        mean.round_comparisons.extend(averager.gaps(lambda task: task.round_comparisons, metrics[0]))
-    return mean
+#: Two tasks are not independent if they share over this part of either's test rows.
+MAX_SHARED_TEST_ROWS = 0.1
 
 
-def _shared_metrics(tasks: Sequence[Analysis]) -> list[Metric]:
+def shared_metrics(tasks: Sequence[StoredTask]) -> list[Metric]:
     """First the tasks' main metrics, if they can be averaged, and then any other that all the tasks have."""
 
-    def definition(metric: Metric, task: Analysis) -> object:
-        """Unlike an external metric's identity, this is the same in every task."""
-        return (
-            metric.name,
-            metric.lower_is_better,
-            metric.is_external and task.metric_entries.get(metric.name),
-        )
+    def definitions(task: StoredTask) -> list[object]:
+        """Unlike an external metric's identity, these are the same in every task."""
+        return [
+            (metric.name, metric.lower_is_better, metric.is_external and task.metric_entries.get(metric.name))
+            for metric in task.metrics
+        ]
 
-    def is_shared(metric: Metric) -> bool:
-        wanted = definition(metric, tasks[0])
-        return all(any(definition(own, task) == wanted for own in task.metrics) for task in tasks)
-
-    shared = list(filter(is_shared, tasks[0].metrics))
-    first_main = definition(tasks[0].main_metric, tasks[0])
-    if all(definition(task.main_metric, task) == first_main for task in tasks):
+    first, *others = map(definitions, tasks)
+    shared = [
+        metric
+        for metric, definition in zip(tasks[0].metrics, first, strict=True)
+        if all(definition in other for other in others)
+    ]
+    if all(other[0] == first[0] for other in others):
         return shared
     # Built-in metrics are all fractions, which the papers average too. A user's may have any scale.
-    return [] if any(task.main_metric.is_external for task in tasks) else [MIXED_METRIC, *shared]
+    return [] if any(task.metrics[0].is_external for task in tasks) else [MIXED_METRIC, *shared]
 
 
-class _Averager:
-    def __init__(self, tasks: Sequence[Analysis], clusters: Mapping[str, int]) -> None:
-        self._tasks, self._clusters = tasks, clusters
-        test_sets = [{row.setting.test_set for row in task.scores} for task in tasks]
-        # If each task has one test set, those are averaged whatever their names. Otherwise names must match.
-        self._renamed_test_set = None
-        if all(len(names) == 1 for names in test_sets) and len(set.union(*test_sets)) > 1:
-            self._renamed_test_set = "test"
+def dependent_clusters(tasks: Sequence[StoredTask]) -> dict[str, int]:
+    """A number for each task. Tasks get the same one if they share test rows, or a pool and so its picks."""
+    texts = [
+        {tuple(row["fields"].values()) for test in task.tests.values() for row in test.rows} for task in tasks
+    ]
+    clusters = list(range(len(tasks)))
+    for later, later_texts in enumerate(texts):
+        for earlier, earlier_texts in enumerate(texts[:later]):
+            smaller = min(len(earlier_texts), len(later_texts))
+            shares_rows = len(earlier_texts & later_texts) > MAX_SHARED_TEST_ROWS * smaller
+            if shares_rows or tasks[earlier].pool_digests & tasks[later].pool_digests:
+                clusters = [clusters[earlier] if number == clusters[later] else number for number in clusters]
+    return {task.task.name: number for task, number in zip(tasks, clusters, strict=True)}
 
-    def scores(self, rows_of: Callable[[Analysis], Sequence[Score]], metric: Metric) -> list[Score]:
-        means = []
-        for setting, rows in self._in_every_task(rows_of, metric).items():
-            mean, variance = fmean(row.mean for row in rows), self._variance(rows)
-            means.append(
-                Score(
-                    setting=setting,
-                    labels=round(fmean(row.labels for row in rows)),
-                    metric=metric.name,
-                    mean=mean,
-                    low=metric.clip(mean - variance.margin()) if variance else None,
-                    high=metric.clip(mean + variance.margin()) if variance else None,
-                    worst_seed=None,
-                    seeds=min(row.seeds for row in rows),
-                    n=sum(row.n for row in rows),
-                    takes_whole_pool=all(row.takes_whole_pool for row in rows),
-                    variance=variance,
-                )
-            )
-        return means
 
-    def gaps(self, rows_of: Callable[[Analysis], Sequence[Comparison]], metric: Metric) -> list[Comparison]:
+@dataclass(frozen=True)
+class TaskMeans:
+    """Takes frames with the rows of several tasks, and averages the settings that every task has."""
+
+    #: For each task, the name of its first metric.
+    main_metrics: Mapping[str, str]
+    #: For each task, its number from `dependent_clusters`.
+    clusters: Mapping[str, int]
+    #: If given, the name under which the tasks' test sets are averaged. Otherwise their names must match.
+    test_set: str | None = None
+
+    def scores(self, frame: DataFrame, metrics: Sequence[Metric]) -> DataFrame:
+        records = []
+        for metric in metrics:
+            for setting, rows in self._in_every_task(self._in_metric(frame, metric)).items():
+                mean, variance = fmean(row.mean for row in rows), self._variance(rows)
+                record = _shared_columns(setting, rows) | {
+                    "metric": metric.name,
+                    "mean": mean,
+                    "labels": round(fmean(row.labels for row in rows)),
+                    "takes_whole_pool": all(row.takes_whole_pool for row in rows),
+                }
+                if variance:
+                    margin = variance.margin()
+                    record["low"], record["high"] = metric.interval(mean, margin, margin)
+                records.append(record)
+        return make_frame(records, scores.COLUMNS)
+
+    def differences(
+        self, frame: DataFrame, metrics: Sequence[Metric], mean_scores: DataFrame | None = None
+    ) -> DataFrame:
+        """Given the `mean_scores`, it also reads off the labels that the baseline needs."""
+        records = []
+        for metric in metrics:
+            in_metric = self._differences_in(frame, metric)
+            add_verdicts(in_metric, metric)
+            if mean_scores is not None:
+                _add_savings(in_metric, self._in_metric(mean_scores, metric), metric)
+            records += in_metric
+        return make_frame(records, comparisons.COLUMNS)
+
+    def _differences_in(self, frame: DataFrame, metric: Metric) -> list[Record]:
+        # If the tasks' budgets differ, their means over the budgets are not means of the same thing.
+        budgets = [set(frame.budget[frame.task == task]) for task in self.main_metrics]
+        has_same_budgets = all(own == budgets[0] for own in budgets)
         by_setting = {
             setting: rows
-            for setting, rows in self._in_every_task(rows_of, metric).items()
+            for setting, rows in self._in_every_task(self._in_metric(frame, metric)).items()
             # The tasks may list their models in different orders.
-            if len({row.reference.across_test_sets() for row in rows}) == 1
+            if len({row.reference.in_any_test_set for row in rows}) == 1
+            and (has_same_budgets or setting.budget != MEAN)
         }
-        # If the tasks' budgets differ, their means over the budgets are not means of the same thing.
-        budgets = [{row.setting.budget for row in rows_of(task)} for task in self._tasks]
-        if any(own != budgets[0] for own in budgets):
-            by_setting = {setting: rows for setting, rows in by_setting.items() if setting.budget != MEAN}
-        gaps = []
-        for setting, rows in by_setting.items():
-            # A curve's mean carries the conclusion. Without one, each of its budgets does.
-            has_mean = setting.across_budgets() in by_setting
-            gaps.append(self._mean_gap(setting, rows, metric, overall=setting.budget == MEAN or not has_mean))
-        return with_verdicts(gaps, metric)
-
-    def _mean_gap(
-        self, setting: Setting, rows: Sequence[Comparison], metric: Metric, *, overall: bool
-    ) -> Comparison:
-        gap, variance = fmean(row.gap for row in rows), self._variance(rows)
-        # Tasks that agree by chance cannot make the gap surer for a new task than it is for themselves.
-        between_tasks = SimpleVariance.between([row.gap for row in rows]).margin()
-        rule_of_three = 0 if metric.is_external else 3 / sum(row.n for row in rows)
-        new_task_margin = max(between_tasks, variance.margin() if variance else rule_of_three)
-        return Comparison(
-            setting=setting,
-            metric=metric.name,
-            gap=gap,
-            low=metric.clip_gap(gap - variance.margin()) if variance else None,
-            high=metric.clip_gap(gap + variance.margin()) if variance else None,
-            worst_seed=None,
-            overall=overall,
-            seeds=min(row.seeds for row in rows),
-            n=sum(row.n for row in rows),
-            new_task_low=metric.clip_gap(gap - new_task_margin),
-            new_task_high=metric.clip_gap(gap + new_task_margin),
-            reference=replace(rows[0].reference, test_set=setting.test_set),
-            variance=variance,
-            one_replicate=self._one_replicate(rows),
-        )
-
-    def _in_every_task(
-        self, rows_of: Callable[[Analysis], Sequence[Record]], metric: Metric
-    ) -> dict[Setting, list[Record]]:
-        """For each setting that all tasks have, its row in each."""
-        rows = [
-            row
-            for task in self._tasks
-            for row in rows_of(task)
-            if row.metric == (task.main_metric if metric is MIXED_METRIC else metric).name
+        return [
+            self._mean_difference(setting, rows, metric)
+            | {"overall": setting.budget == MEAN or setting.curve not in by_setting}
+            for setting, rows in by_setting.items()
         ]
-        by_setting = group_by(
-            rows, lambda row: replace(row.setting, test_set=self._renamed_test_set or row.setting.test_set)
+
+    def _mean_difference(self, setting: Setting, rows: Sequence[Row], metric: Metric) -> Record:
+        differences, variance = [row.gap for row in rows], self._variance(rows)
+        record = _shared_columns(setting, rows) | difference_with_interval(
+            fmean(differences), variance, metric
         )
-        return {setting: rows for setting, rows in by_setting.items() if len(rows) == len(self._tasks)}
+        # Tasks that agree by chance cannot make it surer for a new task than it is for themselves.
+        rule_of_three = 0 if metric.is_external else 3 / record["n"]
+        least_margin = variance.margin() if variance else rule_of_three
+        margin = max(SimpleVariance.between(differences).margin(), least_margin)
+        record["new_task_low"], record["new_task_high"] = metric.difference_interval(record["gap"], margin)
+        return record | {
+            "against": rows[0].against,
+            "reference": rows[0].reference._replace(test_set=setting.test_set),
+            "one_replicate": variance and self._one_replicate_of_each(rows),
+        }
 
-    def _variance(self, rows: Sequence[Score | Comparison]) -> SimpleVariance | None:
-        return self._variance_of_mean([row.variance for row in rows])
+    def _in_metric(self, frame: DataFrame, metric: Metric) -> list[Row]:
+        names = self.main_metrics if metric is MIXED_METRIC else {}
+        return [row for row in rows_of(frame) if row.metric == names.get(row.task, metric.name)]
 
-    def _variance_of_mean(self, variances: Sequence[Variance | None]) -> SimpleVariance | None:
-        clusters: dict[int, list[Variance]] = {}
-        for task, variance in zip(self._tasks, variances, strict=True):
-            if variance is None:
-                return None
-            clusters.setdefault(self._clusters[task.task], []).append(variance)
-        return SimpleVariance.of_mean(list(clusters.values()))
+    def _in_every_task(self, rows: Sequence[Row]) -> dict[Setting, list[Row]]:
+        by_setting: dict[Setting, list[Row]] = {}
+        for row in rows:
+            setting = Setting.of(row)._replace(test_set=self.test_set or row.test_set)
+            by_setting.setdefault(setting, []).append(row)
+        return {setting: own for setting, own in by_setting.items() if len(own) == len(self.main_metrics)}
 
-    def _one_replicate(self, rows: Sequence[Comparison]) -> OneReplicate | None:
-        """One replicate of every task."""
-        parts = [row.one_replicate for row in rows if row.one_replicate]
-        if len(parts) < len(rows):
-            return None
-        variance = self._variance_of_mean([SimpleVariance(part.variance, 1) for part in parts])
-        assert variance
+    def _variance(self, rows: Sequence[Row]) -> SimpleVariance | None:
+        variances = {row.task: row.variance for row in rows}
+        return self._variance_of_mean(variances) if all(variances.values()) else None
+
+    def _variance_of_mean(self, by_task: Mapping[str, Variance]) -> SimpleVariance:
+        by_cluster: dict[int, list[Variance]] = {}
+        for task, variance in by_task.items():
+            by_cluster.setdefault(self.clusters[task], []).append(variance)
+        return SimpleVariance.of_mean(list(by_cluster.values()))
+
+    def _one_replicate_of_each(self, rows: Sequence[Row]) -> OneReplicate:
+        parts = {row.task: row.one_replicate for row in rows}
+        variances = {task: SimpleVariance(part.variance, 1) for task, part in parts.items()}
         return OneReplicate(
-            variance=variance.total,
-            rows=max(part.rows for part in parts),
-            calls=sum(part.calls for part in parts),
-            already_run=min(part.already_run for part in parts),
+            variance=self._variance_of_mean(variances).total,
+            rows=max(part.rows for part in parts.values()),
+            already_run=min(part.already_run for part in parts.values()),
+            calls=sum(part.calls for part in parts.values()),
         )
 
 
-def _with_savings(row: Comparison, scores: Sequence[Score], metric: Metric) -> Comparison:
-    subject = next((score for score in scores if score.setting == row.setting), None)
-    if subject is None:
-        return row
-    curve = {s.labels: s.mean for s in scores if s.setting.across_budgets() == row.reference.across_budgets()}
-    return with_labels_saved(row, subject.labels, subject.mean, curve, metric) if curve else row
+def _shared_columns(setting: Setting, rows: Sequence[Row]) -> Record:
+    seeds, n = min(row.seeds for row in rows), sum(row.n for row in rows)
+    return setting._asdict() | {"task": MEAN, "seeds": seeds, "n": n}
+
+
+def _add_savings(records: Sequence[Record], mean_scores: Sequence[Row], metric: Metric) -> None:
+    by_setting = {Setting.of(row): row for row in mean_scores}
+    for record in records:
+        own = by_setting.get(Setting(*(record[axis] for axis in Setting._fields)))
+        baseline = record["reference"].curve
+        curve = {row.labels: row.mean for setting, row in by_setting.items() if setting.curve == baseline}
+        if own and curve:
+            record |= labels_saved(own.mean, own.labels, curve, metric)
