@@ -184,10 +184,11 @@ def test_a_query_gets_the_same_answer_alone_or_in_a_batch(model, labelled):
 def test_studies_are_plain_unless_they_ask_and_the_report_says_so(run, tiny):
     def outcome(**setting):
         results = run(methods=["random"], budgets=[0, 12], models=[tiny(**setting)])
-        return [row["probabilities"] for row in all_rows(results)], " ".join(results.warnings)
+        page = (results.folder / "report" / "index.html").read_text()
+        return [row["probabilities"] for row in all_rows(results)], page
 
     plain, said = outcome()
-    assert (plain, "plain recipe" in said) == (outcome(**OFF)[0], False)
+    assert (plain, "tiny: none" in said) == (outcome(**OFF)[0], True)
     for name in OFF:
         changed, said = outcome(**{name: True})
         assert (changed != plain, f"tiny: {name}" in said) == (True, True)
@@ -285,6 +286,6 @@ def test_an_earlier_run_says_what_auto_meant(run):
     results = run(methods=["auto"])
     assert "stands for fast-votek" not in " ".join(results.warnings)
     manifest = json.loads((path := results.folder / "run.json").read_text())
-    del manifest["methods"], manifest["models"]["knn"]["pipeline"]
+    del manifest["tasks"][0]["methods"], manifest["tasks"][0]["models"]["knn"]["pipeline"]
     path.write_text(json.dumps(manifest))
     assert "stands for fast-votek" in " ".join(icl.report(results.folder).warnings)

@@ -57,7 +57,7 @@ def reviews(tmp_path, monkeypatch):
 
 
 def stored_test(results, name):
-    key = json.loads((results.folder / "run.json").read_text())["tests"][name]
+    key = json.loads((results.folder / "run.json").read_text())["tasks"][0]["tests"][name]
     _, *rows = (results.folder / "tests" / f"{key}.jsonl").read_text().splitlines()
     assert rows
     return list(map(json.loads, rows))
@@ -179,7 +179,7 @@ def test_a_run_says_what_the_split_left_and_what_it_leaves_out(tickets, write_st
 @pytest.mark.slow
 def test_domains_are_drawn_if_none_is_named(comments, tickets, run):
     results = run(data=tickets, shift={"by": "channel"})
-    held = json.loads((results.folder / "run.json").read_text())["held_out"]
+    held = json.loads((results.folder / "run.json").read_text())["tasks"][0]["held_out"]
     assert (
         {row["group"] for row in results.groups if row["test_set"] == "out-of-domain"} == set(held) != set()
     )
