@@ -4,7 +4,7 @@ import json
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.table import Column, Table
@@ -12,9 +12,12 @@ from rich.text import Text
 
 from icl.cli.terminal import SECOND_REQUESTS, plain_console, printable
 from icl.core.spending import describe_cached, describe_spending
-from icl.eval.forecast import Forecast
 from icl.eval.report import markup
 from icl.eval.report.results import Results, summary, to_json
+
+if TYPE_CHECKING:
+    # It would load pandas and matplotlib, which `icl list` does without.
+    from icl.eval.forecast import Forecast
 
 
 def print_results(results: Results, as_json: bool) -> None:
@@ -78,7 +81,7 @@ def _rich_table(table: markup.Table) -> Table:
     return rich_table
 
 
-def print_forecast(forecast: Forecast, as_json: bool) -> None:
+def print_forecast(forecast: "Forecast", as_json: bool) -> None:
     if as_json:
         print(json.dumps(asdict(forecast)))
         return
@@ -117,7 +120,7 @@ def print_forecast(forecast: Forecast, as_json: bool) -> None:
     )
 
 
-def _selection_table(forecast: Forecast) -> markup.Table:
+def _selection_table(forecast: "Forecast") -> markup.Table:
     columns: dict[str, Callable[[Mapping[str, Any]], str]] = {
         "method": lambda row: row["method"],
         "asks": lambda row: row["model"],
@@ -133,7 +136,7 @@ def _selection_table(forecast: Forecast) -> markup.Table:
     return markup.Table(title, list(used), rows, name_columns=2 if "asks" in used else 1)
 
 
-def _training_table(forecast: Forecast) -> markup.Table:
+def _training_table(forecast: "Forecast") -> markup.Table:
     rows = [[row["model"], f"<= {row['trainings']:,}", f"<= {row['steps']:,}"] for row in forecast.training]
     return markup.Table("Training", ["model", "trainings", "optimiser steps"], rows, 1)
 
