@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 import icl
 from icl.bank import rounds
 from icl.cli.main import app
-from icl.learners.masked.trainer import MaskedTrainer
+from icl.learners.network.training import NetworkTrainer
 
 pytestmark = pytest.mark.usefixtures("fresh_replies")
 
@@ -29,7 +29,7 @@ def spec(tiny_masked):
 
 @pytest.fixture
 def trainings(monkeypatch):
-    return spy(monkeypatch, MaskedTrainer, "train")
+    return spy(monkeypatch, NetworkTrainer, "train")
 
 
 def stored(bank):

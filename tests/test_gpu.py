@@ -67,12 +67,17 @@ def test_the_gpu_is_the_default_and_is_freed(random_model):
 
 @needs_gpu
 @pytest.mark.parametrize("scheme", ["finetune", "promptal"])
-def test_training_in_mixed_precision_fits_the_labels(random_model, scheme):
+def test_training_in_mixed_precision_fits_the_labels_and_is_saved(random_model, scheme, tmp_path_factory):
     examples = [icl.Example(str(row), {"text": f"w{10 + row % 2} w{20 + row}"}) for row in range(16)]
     labels = [icl.Demonstration(example, f"w{row % 2}") for row, example in enumerate(examples)]
     learner = load_learner(f"{scheme}:{random_model('roberta')}", learning_rate=0.003, min_steps=200)
-    predictions = learner.fit(LabelledSet(icl.Task(classes=["w0", "w1"]), None, labels)).predict(examples)
+    predictor = learner.fit(LabelledSet(icl.Task(classes=["w0", "w1"]), None, labels))
+    predictions = predictor.predict(examples)
     assert sum(one.output == demo.output for one, demo in zip(predictions, labels, strict=True)) >= 14
+    predictor.save(folder := tmp_path_factory.mktemp("saved"))
+    assert predictor.predict(examples) == predictions
+    for saved, own in zip(icl.Predictor.load(folder).predict(examples), predictions, strict=True):
+        assert saved.probabilities == pytest.approx(own.probabilities, abs=0.05)
 
 
 @needs_gpu

@@ -1,6 +1,11 @@
 """The learners on masked language models: their equations, inputs and training."""
 
+import json
 import math
+import pickle
+import shutil
+import subprocess
+import sys
 from dataclasses import replace
 
 import hypothesis
@@ -11,19 +16,21 @@ from helpers import DISTILROBERTA, GPT2, MINILM, demonstrations, spy, support_ro
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import gelu
-from transformers import AutoTokenizer
+from toy_parts import WordHash
+from transformers import AutoTokenizer, EsmTokenizer
 
 import icl
+from icl.core.checkpoints import checkpoint_revision
+from icl.core.hashing import digest
 from icl.core.records import Demonstration, Example
+from icl.learners.checkpoint_store import CheckpointStore
 from icl.learners.labelled_set import LabelledSet
-from icl.learners.masked import unpadding
-from icl.learners.masked.backbone import Backbone
-from icl.learners.masked.networks import Cloze, Verbaliser
-from icl.learners.masked.runner import ModelRunner
-from icl.learners.masked.settings import FineTuning, SoftPrompting
-from icl.learners.masked.soft_prompt import SoftPrompt
-from icl.learners.masked.trainer import MaskedTrainer
+from icl.learners.masked import networks
+from icl.learners.masked.networks import Cloze, SoftPrompt, Verbaliser
+from icl.learners.masked.settings import SoftPrompting
 from icl.learners.model_loading import load_learner
+from icl.learners.network.inputs import Inputs
+from icl.learners.network.training import ModelRunner
 from icl.tasks.loading import load_task
 from icl.tasks.task import Task
 
@@ -34,12 +41,31 @@ TEXTS = ["I was charged twice", "Where is my parcel? It has been two weeks since
 QUICK = {"learning_rate": 0.005, "min_steps": 60}
 
 
-def trainer_of(name, settings, task=TASK):
-    return MaskedTrainer(Backbone(str(name), None), settings, task, "")
+def inputs_of(learner, task=TASK):
+    labelled = LabelledSet(task, None, ())
+    return Inputs(task, learner.tokenizer(labelled), learner.input_format(labelled))
 
 
-def encode(trainer, texts=TEXTS):
-    return [trainer.inputs.encode(TASK.example(text)) for text in texts]
+def untrained(spec, task=TASK, **settings):
+    learner = load_learner(spec, **settings)
+    return learner.network(LabelledSet(task, None, ())), inputs_of(learner, task)
+
+
+def encode(inputs, texts=TEXTS):
+    return [inputs.encode(TASK.example(text)) for text in texts]
+
+
+def tensors(batch):
+    return {name: torch.from_numpy(array) for name, array in batch.items()}
+
+
+def contexts_of(network, inputs):
+    return network.contexts(**tensors(inputs.plain_batch(encode(inputs))))
+
+
+def logits_of(network, inputs, texts=TEXTS):
+    contexts = {"contexts": contexts_of(network, inputs)} if isinstance(network, Cloze) else {}
+    return network(**tensors(inputs.batch(encode(inputs, texts))), **contexts)[0]
 
 
 def fit(spec, shown, task=TASK, seed=0, **settings):
@@ -115,9 +141,8 @@ def test_the_soft_prompt_is_equations_1_and_2(settings, length):
 def test_a_padded_batch_gives_equations_3_and_4_of_each_input_alone(tiny_masked, kind, overrides):
     name = DISTILROBERTA if kind == "real" else tiny_masked(kind, **overrides)
     tokenizer, settings = AutoTokenizer.from_pretrained(name), SoftPrompting(template=False)
-    trainer = trainer_of(name, settings)
-    network = trainer.untrained()
-    reading = ModelRunner(network, torch.device("cpu"), mixed_precision=False).read(encode(trainer))
+    network, inputs = untrained(f"promptal:{name}", template=False)
+    reading = ModelRunner(network, inputs, torch.device("cpu")).read(encode(inputs))
     words = [tokenizer.encode(f" {word}", add_special_tokens=False) for word in TASK.classes.values()]
     for row, text in enumerate(TEXTS):
         context = network.encoder(torch.tensor([tokenizer.encode(text)])).last_hidden_state[0, 0]
@@ -136,21 +161,21 @@ def test_a_padded_batch_gives_equations_3_and_4_of_each_input_alone(tiny_masked,
 
 
 def test_the_loss_is_over_the_whole_vocabulary_whose_head_sees_the_mask_alone(tiny_masked):
-    trainer = trainer_of(tiny_masked(), FineTuning(template=True))
-    network, (item, *_) = trainer.untrained().eval(), encode(trainer)
-    assert list(map(len, trainer.inputs.words)) == [1, 1, 1]
-    plain = network.model(torch.tensor([item.cloze.ids])).logits[0, item.cloze.mask_at].log_softmax(0)
+    network, inputs = untrained(f"finetune:{tiny_masked()}", template=True)
+    item, words = encode(inputs)[0], [inputs.token_ids(f" {word}") for word in TASK.classes.values()]
+    assert list(map(len, words)) == [1, 1, 1]
+    plain = network.eval().model(torch.tensor([item.cloze.ids])).logits[0, item.cloze.mask_at].log_softmax(0)
     shapes = []
     network.model.lm_head.register_forward_pre_hook(lambda _, inputs: shapes.append(inputs[0].shape))
-    ours = network([item], None).logits[0].log_softmax(0)
-    torch.testing.assert_close(ours[:3], plain[[word[0] for word in trainer.inputs.words]])
+    ours = logits_of(network, inputs, TEXTS[:1])[0].log_softmax(0)
+    torch.testing.assert_close(ours[:3], plain[[word[0] for word in words]])
     assert shapes == [(1, 1, 32)]
 
 
-@pytest.mark.parametrize("settings", [FineTuning(), SoftPrompting()], ids=["head", "prompt"])
-def test_skipping_the_padding_changes_no_gradient(tiny_masked, monkeypatch, settings):
-    trainer = trainer_of(tiny_masked(), settings)
-    network, items, shapes = trainer.untrained().train(), encode(trainer), []
+@pytest.mark.parametrize(("scheme", "soft_tokens"), [("finetune", 0), ("promptal", 5)])
+def test_skipping_the_padding_changes_no_gradient(tiny_masked, monkeypatch, scheme, soft_tokens):
+    network, inputs = untrained(f"{scheme}:{tiny_masked()}")
+    network, items, shapes = network.train(), encode(inputs), []
     original = torch.nn.functional.linear
     monkeypatch.setattr(
         torch.nn.functional, "linear", lambda x, *rest: shapes.append(x.shape) or original(x, *rest)
@@ -159,26 +184,24 @@ def test_skipping_the_padding_changes_no_gradient(tiny_masked, monkeypatch, sett
     def gradients():
         torch.manual_seed(0)
         network.zero_grad()
-        torch.nn.functional.cross_entropy(
-            network(items, network.contexts(items)).logits, torch.arange(3)
-        ).backward()
+        torch.nn.functional.cross_entropy(logits_of(network, inputs), torch.arange(3)).backward()
         return [weights.grad for weights in network.parameters()]
 
     skipping = gradients()
-    real = sum(item.length + settings.soft_tokens for item in items)
+    real = sum(item.length + soft_tokens for item in items)
     assert shapes.count((real, 64)) == 2
-    monkeypatch.setattr(unpadding, "LEAST_PADDING", 1)
+    monkeypatch.setattr(networks, "LEAST_PADDING", 1)
     torch.testing.assert_close(skipping, gradients())
     assert shapes.count((real, 64)) == 2
 
 
-@pytest.mark.parametrize("settings", [FineTuning(), SoftPrompting()], ids=["head", "prompt"])
-def test_mixed_precision_leaves_large_logits_apart(tiny_masked, settings):
-    trainer = trainer_of(tiny_masked(), settings, Task(name="t", classes=["card", "parcel"]))
-    network, items = trainer.untrained(), encode(trainer, [text for text, _ in support_rows()[:40]])
-    (network.model.lm_head if settings.predicts_at_mask else network.head[-1]).bias.data += 20
+@pytest.mark.parametrize("scheme", ["finetune", "promptal"])
+def test_mixed_precision_leaves_large_logits_apart(tiny_masked, scheme):
+    network, inputs = untrained(f"{scheme}:{tiny_masked()}", Task(name="t", classes=["card", "parcel"]))
+    items = encode(inputs, [text for text, _ in support_rows()[:40]])
+    (network.model.lm_head if scheme == "promptal" else network.head[-1]).bias.data += 20
     exact, mixed = (
-        ModelRunner(network, torch.device("cpu"), mixed_precision=on).read(items).probabilities[:, 0]
+        ModelRunner(network, inputs, torch.device("cpu"), mixed_precision=on).read(items).probabilities[:, 0]
         for on in (False, True)
     )
     assert len(set(mixed)) > 35
@@ -186,11 +209,10 @@ def test_mixed_precision_leaves_large_logits_apart(tiny_masked, settings):
 
 
 def test_all_but_the_encoder_gets_gradients_and_two_inputs_get_different_prompts(tiny_masked):
-    trainer = trainer_of(tiny_masked(), SoftPrompting())
-    network, items = trainer.untrained().train(), encode(trainer)
-    contexts = network.contexts(items)
-    assert torch.equal(contexts, network.contexts(items))
-    torch.nn.functional.cross_entropy(network(items, contexts).logits, torch.arange(3)).backward()
+    network, inputs = untrained(f"promptal:{tiny_masked()}")
+    contexts = contexts_of(network.train(), inputs)
+    assert torch.equal(contexts, contexts_of(network, inputs))
+    torch.nn.functional.cross_entropy(logits_of(network, inputs), torch.arange(3)).backward()
     assert len(list(network.prompt.parameters())) == 9
     assert all(weights.grad.abs().sum() > 0 for weights in network.prompt.parameters())
     assert network.model.roberta.encoder.layer[0].output.dense.weight.grad.abs().sum() > 0
@@ -198,8 +220,8 @@ def test_all_but_the_encoder_gets_gradients_and_two_inputs_get_different_prompts
     first, second, _ = network.eval().prompt(contexts)
     assert (first - second).abs().max() > 1e-4
 
-    fixed = trainer_of(tiny_masked(), SoftPrompting(sample_tokens=0)).untrained().eval()
-    first, second, _ = fixed.prompt(fixed.contexts(items))
+    fixed = untrained(f"promptal:{tiny_masked()}", sample_tokens=0)[0].eval()
+    first, second, _ = fixed.prompt(contexts_of(fixed, inputs))
     assert fixed.encoder is None
     torch.testing.assert_close(first, second)
 
@@ -322,8 +344,8 @@ def test_dropout_passes_differ_and_leave_the_model_as_it_was(tiny_masked, monkey
 
 
 @pytest.fixture(scope="module", params=[DISTILROBERTA, MINILM])
-def backbone(request):
-    return Backbone(request.param, None)
+def real(request):
+    return load_learner(f"promptal:{request.param}"), AutoTokenizer.from_pretrained(request.param)
 
 
 WORDS = st.lists(
@@ -334,11 +356,11 @@ WORDS = st.lists(
 @hypothesis.settings(max_examples=40)
 @given(first=WORDS, second=WORDS, repeats=st.integers(1, 40), limit=st.integers(40, 80))
 @pytest.mark.slow
-def test_text_stays_text_and_is_shortened_before_the_cue(backbone, first, second, repeats, limit):
-    task, tokenizer = load_task("rte"), backbone.tokenizer
+def test_text_stays_text_and_is_shortened_before_the_cue(real, first, second, repeats, limit):
+    task, (learner, tokenizer) = load_task("rte"), real
+    learner.settings = SoftPrompting(max_context=limit)
     example = Example("", {"sentence1": " ".join(first * repeats), "sentence2": " ".join(second)})
-    inputs = MaskedTrainer(backbone, SoftPrompting(max_context=limit), task, "").inputs
-    item = inputs.encode(example)
+    item = inputs_of(learner, task).encode(example)
     ids = item.cloze.ids
     assert [at for at, token in enumerate(ids) if token == tokenizer.mask_token_id] == [item.cloze.mask_at]
     assert ids.count(tokenizer.sep_token_id) == 1
@@ -353,11 +375,25 @@ def test_text_stays_text_and_is_shortened_before_the_cue(backbone, first, second
 
 
 def test_a_template_may_put_the_mask_first_and_a_short_input_stays_whole():
-    backbone = Backbone(DISTILROBERTA, None)
-    settings = FineTuning(template="{{ mask }} News: {{ sentence2 }} | {{ sentence1 }}", max_context=16)
+    template = "{{ mask }} News: {{ sentence2 }} | {{ sentence1 }}"
+    learner = load_learner(f"finetune:{DISTILROBERTA}", template=template, max_context=16)
     example = Example("", {"sentence1": "one two " * 50, "sentence2": "Short claim"})
-    ids = MaskedTrainer(backbone, settings, load_task("rte"), "").inputs.encode(example).cloze.ids
-    assert backbone.tokenizer.decode(ids) == "<s><mask> News: Short claim |" + " one two" * 4 + "</s>"
+    ids = inputs_of(learner, load_task("rte")).encode(example).cloze.ids
+    decoded = AutoTokenizer.from_pretrained(DISTILROBERTA).decode(ids)
+    assert decoded == "<s><mask> News: Short claim |" + " one two" * 4 + "</s>"
+
+
+def test_a_long_text_is_cut_where_a_token_starts():
+    tokenizer, text = (
+        AutoTokenizer.from_pretrained(DISTILROBERTA),
+        "One\n\nunbelievable 日本\n\n\ntwo  end. " * 3,
+    )
+    inputs = inputs_of(load_learner(f"finetune:{DISTILROBERTA}"))
+    offsets = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)["offset_mapping"]
+    for kept in range(1, 30):
+        shorter = Inputs(TASK, inputs.tokenizer, replace(inputs.format, max_tokens=kept + 2))
+        (item,) = encode(shorter, [text])
+        assert item.plain[0].ids == tokenizer.encode(text[: offsets[kept][0]].rstrip(" "))
 
 
 @pytest.mark.parametrize(
@@ -393,3 +429,90 @@ def test_a_model_without_a_vocabulary_head_takes_a_new_head_and_no_prompt():
     assert fit(f"finetune:{MINILM}", keywords(rows=3), epochs=1, min_steps=0).predict(TEXTS)[0].status == "ok"
     with pytest.raises(icl.IclError, match="lacks weights"):
         fit(f"promptal:{MINILM}", keywords(rows=3))
+
+
+def test_a_tokenizer_that_only_transformers_runs_can_train_but_not_be_saved(tiny_masked, tmp_path):
+    folder = shutil.copytree(tiny_masked("bert"), tmp_path / "esm", ignore=shutil.ignore_patterns("token*"))
+    words = ["<pad>", "<cls>", "<eos>", "<unk>", "<mask>", "money", "account", "late"]
+    (folder / "vocab.txt").write_text("\n".join(words))
+    EsmTokenizer(str(folder / "vocab.txt"), model_max_length=128).save_pretrained(folder)
+    predictor = fit(f"finetune:{folder}", keywords(), epochs=1, min_steps=0)
+    assert [one.input_tokens for one in predictor.predict(["late money", "late " * 200])] == [4, 128]
+    with pytest.raises(icl.IclError, match="no form that runs without transformers"):
+        predictor.save(tmp_path / "model")
+
+
+def test_a_model_is_stored_under_the_key_that_the_first_release_gave_it(tiny_masked, tmp_path):
+    settings = {
+        "epochs": 1,
+        "min_steps": 0,
+        "batch_size": 8,
+        "learning_rate": 2e-5,
+        "warmup": 0.06,
+        "seed": 3,
+    }
+    settings |= {"max_context": None, "template": False, "label_words": {}, "mixed_precision": None}
+    wording = TASK.inputs, TASK.choices, list(TASK.classes.items()), TASK.template
+    recipe = digest("0.1.0", digest(checkpoint_revision(str(tiny_masked())), settings), wording, 3)
+    learner = load_learner(f"finetune:{tiny_masked()}", epochs=1, min_steps=0, seed=1, device="cpu")
+    learner.fit(LabelledSet(TASK, None, keywords(), 2, CheckpointStore(tmp_path)))
+    assert [path.name for path in (tmp_path / "models").iterdir()] == [recipe]
+
+
+WITHOUT_TORCH = """
+import json, sys
+sys.modules.update(dict.fromkeys(["torch", "transformers", "huggingface_hub", "onnx"]))
+import icl
+import icl.learners.network.learner
+jobs = json.load(sys.stdin)
+answers = [icl.Predictor.load(folder).predict(queries) for folder, queries in jobs]
+print(json.dumps([[[one.probabilities, one.input_tokens, one.shortened] for one in job] for job in answers]))
+"""
+
+
+@pytest.mark.slow
+def test_a_saved_model_gives_the_same_answers_without_torch_and_holds_no_text(tiny_masked, tmp_path):
+    texts = [*TEXTS, "Is a <mask> or a [MASK] text?", "\n\n".join(text for text, _ in support_rows()[:30])]
+    singles = [{"text": text} for text in texts]
+    pairs = [{"a": a, "b": b} for a, b in zip(texts, ["", *texts[:0:-1]], strict=True)]
+    questions = [pair | {"b": "late", "c": "money", "d": pair["b"]} for pair in pairs]
+    of_pairs = Task(name="t", inputs=["a", "b"], classes=TASK.classes)
+    of_choices = Task(name="t", inputs=list("abcd"), choices=list("bcd"))
+    cases = [
+        ("finetune", "roberta", TASK, singles, {}),
+        ("finetune", "bert", of_pairs, pairs, {}),
+        ("finetune", "bert", of_choices, questions, {}),
+        ("finetune", "roberta", of_pairs, pairs, {"template": "{{ a }}? {{ mask }}, {{ b }}"}),
+        ("promptal", "bert", of_pairs, pairs, {}),
+        ("promptal", "roberta", TASK, singles, {"sample_tokens": 0}),
+    ]
+    jobs, wanted = [], []
+    for number, (scheme, kind, task, queries, settings) in enumerate(cases):
+        examples = [task.example(query) for query in queries[:3]]
+        shown = [Demonstration(one, task.output_type.candidates(one)[n]) for n, one in enumerate(examples)]
+        predictor = fit(f"{scheme}:{tiny_masked(kind)}", shown, task, **QUICK | {"min_steps": 10}, **settings)
+        predictor.save(tmp_path / f"model{number}")
+        jobs.append([str(tmp_path / f"model{number}"), queries])
+        wanted.append(predictor.predict(queries))
+        assert wanted[-1][-1].shortened
+    printed = subprocess.check_output(
+        [sys.executable, "-c", WITHOUT_TORCH], input=json.dumps(jobs), text=True
+    )
+    for answers, predictions in zip(json.loads(printed), wanted, strict=True):
+        assert answers == [
+            [pytest.approx(one.probabilities, abs=1e-5), one.input_tokens, one.shortened]
+            for one in predictions
+        ]
+    files = [path for path in tmp_path.glob("model*/**/*") if path.is_file()]
+    assert {path.suffix for path in files} == {".json", ".md", ".onnx", ".safetensors"}
+    for private in *TEXTS[:2], tiny_masked().parent, sys.prefix, icl.__path__[0]:
+        assert not [path for path in files if str(private).encode() in path.read_bytes()]
+
+
+def test_the_estimator_can_be_pickled_with_its_network(tiny_masked):
+    model = {"model": f"promptal:{tiny_masked()}", "epochs": 1}
+    texts, labels = zip(*[(one.example.text, one.output) for one in keywords()], strict=True)
+    classifier = icl.Classifier(WordHash(), model=model).fit(texts, labels)
+    assert (
+        pickle.loads(pickle.dumps(classifier)).predict_proba(TEXTS) == classifier.predict_proba(TEXTS)
+    ).all()

@@ -22,6 +22,7 @@ SAVED_KINDS = {
     "hybrid-llm": "icl.learners.hybrid.with_llm:HybridLlmState",
     "knn": "icl.learners.embedding:NeighboursModel",
     "linear": "icl.learners.embedding:LinearModel",
+    "network": "icl.learners.network.saving:NetworkState",
     "few-shot": "icl.learners.fewshot_predictor:FewShotState",
     "post-processed": "icl.learners.post_processing:PostProcessedState",
 }

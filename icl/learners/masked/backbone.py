@@ -1,11 +1,13 @@
 """Loads a pretrained masked language model."""
 
+from functools import cached_property
 from typing import Any
 
 from transformers import AutoConfig, AutoModelForMaskedLM, AutoTokenizer
 
 from icl.core.checkpoints import checkpoint_revision, hub_revision, require_unchanged
 from icl.core.errors import IclError, first_line
+from icl.core.tokenization import Encoding, FastTokenizer
 
 #: RoBERTa-like models reserve this many position embeddings for padding.
 RESERVED_POSITIONS = 2
@@ -39,6 +41,12 @@ class Backbone:
             else positions - RESERVED_POSITIONS
         )
 
+    @cached_property
+    def plain_tokenizer(self) -> str | FastTokenizer:
+        """The text of its tokenizer.json, if it has one."""
+        backend = getattr(self.tokenizer, "backend_tokenizer", None)
+        return _PythonTokenizer(self.tokenizer) if backend is None else backend.to_str()
+
     def load(self, *, with_head: bool) -> Any:
         """Load the weights, and return the model with its vocabulary head or the encoder alone."""
         require_unchanged(self.name, self.checkpoint)
@@ -53,3 +61,19 @@ class Backbone:
         if missing:
             raise IclError(f"{self.name} lacks weights that this learner needs, such as {min(missing)}.")
         return model if with_head else model.base_model
+
+
+class _PythonTokenizer(FastTokenizer):
+    """For the few models, such as BERTweet, whose tokenizer runs only in transformers."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._inner = tokenizer
+
+    def __reduce__(self) -> tuple[Any, Any]:
+        return type(self), (self._inner,)
+
+    def encode(self, text: str, pair: str | None = None, *, add_special_tokens: bool = True) -> Encoding:
+        found = self._inner(
+            text, pair, add_special_tokens=add_special_tokens, split_special_tokens=True, verbose=False
+        )
+        return Encoding(found["input_ids"], found.get("token_type_ids", []))

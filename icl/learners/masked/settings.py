@@ -2,30 +2,23 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from icl.learners.network.learner import NetworkSettings
 
 
-class FineTuning(BaseModel):
+class FineTuning(NetworkSettings):
     """The settings of a `finetune:` model.
 
     `template` is false for a classification head, true to predict at a mask in the task's own template, or a
     template text with the inputs and {{ mask }}.
     """
 
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
-
-    epochs: PositiveInt = 10
-    min_steps: NonNegativeInt = 100
-    batch_size: PositiveInt = 8
-    learning_rate: Annotated[float, Field(gt=0, le=1)] = 2e-5
-    warmup: Annotated[float, Field(ge=0, lt=1)] = 0.06
     max_context: PositiveInt | None = None
     template: Annotated[bool | str, Field(union_mode="left_to_right")] = False
-    label_words: dict[str, str] = {}
-    seed: int = 0
-    mixed_precision: bool | None = None
-    device: str | None = None
-    revision: str | None = None
+    label_words: dict[str, str] = Field(default_factory=dict)
+    #: A model's identity has the commit that it stands for.
+    revision: str | None = Field(None, exclude=True)
 
     @property
     def predicts_at_mask(self) -> bool:

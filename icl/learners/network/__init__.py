@@ -1,0 +1,1 @@
+"""What all learners that train a network share. Only `training` needs PyTorch."""
