@@ -16,3 +16,6 @@ models:
     price: {input: 0.15, cached_input: 0.015, output: 0.6}  # dollars per million tokens; these are only examples
     requests_per_minute: 500
     tokens_per_minute: 200000
+    # These two would add up to 164 requests to each replicate's 20.
+    calibrate: false
+    blend: 0

@@ -5,4 +5,10 @@ methods: [random, fast-votek, votek]
 budgets: [18, 100]
 seeds: [0, 1, 2]  # Few trials, since in each of them votek has the model read the whole pool.
 models:
-  - {model: "vllm:EleutherAI/gpt-j-6b", dtype: float16, max_context: 1000}
+  - model: "vllm:EleutherAI/gpt-j-6b"
+    dtype: float16
+    max_context: 1000
+    # No post-processing, as in the paper.
+    smooth: false
+    calibrate: false
+    blend: 0

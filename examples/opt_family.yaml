@@ -6,8 +6,10 @@ methods: [random, fast-votek, votek]
 budgets: [18, 100]
 seeds: [0, 1, 2]  # Few trials, since in each of them votek has the model read the whole pool.
 models:
-  - {model: "vllm:facebook/opt-1.3b", max_context: 1000}
-  - {model: "vllm:facebook/opt-6.7b", max_context: 1000}
-  - {model: "vllm:facebook/opt-13b", max_context: 1000}
-  - {model: "vllm:facebook/opt-30b", max_context: 1000, tensor_parallel_size: 2}
-  - {model: "vllm:facebook/opt-66b", max_context: 1000, tensor_parallel_size: 4}
+  - model: "vllm:facebook/opt-1.3b"
+    max_context: 1000
+    <<: &plain {smooth: false, calibrate: false, blend: 0}  # No post-processing, as in Su et al. (2022).
+  - {model: "vllm:facebook/opt-6.7b", max_context: 1000, <<: *plain}
+  - {model: "vllm:facebook/opt-13b", max_context: 1000, <<: *plain}
+  - {model: "vllm:facebook/opt-30b", max_context: 1000, tensor_parallel_size: 2, <<: *plain}
+  - {model: "vllm:facebook/opt-66b", max_context: 1000, tensor_parallel_size: 4, <<: *plain}

@@ -6,5 +6,6 @@ embedder: sentence-transformers/all-MiniLM-L6-v2
 methods: [random, fast-votek]
 budgets: [0, 18, 100, all]
 models:
-  - {model: "hf:openai-community/gpt2", max_context: 256}
+  # `calibrate` and `blend` would add up to 164 prompts to each replicate's 20.
+  - {model: "hf:openai-community/gpt2", max_context: 256, calibrate: false, blend: 0}
   - knn

@@ -33,6 +33,8 @@ ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"
 # The folder `tickets` also holds a task file, and test_docs.py runs its study.
 STUDIES = sorted(path for path in EXAMPLES.rglob("*.yaml") if path.parent.name != "tickets")
+OF_PAPERS = [path for path in STUDIES if path.parent != EXAMPLES]
+PLAIN = {"smooth": False, "calibrate": False, "blend": 0}
 
 #: One more than the labels that `votek` and `least-confidence` take before they ask their model.
 BUDGET = 11
@@ -91,7 +93,7 @@ class Shrinker:
         scheme = entry["model"].partition(":")[0]
         if scheme == "vllm":
             # vLLM may not be installed, so `hf:` runs in its place, once the settings are known to be vLLM's.
-            assert entry.keys() - {"model", "as"} <= inspect.signature(VllmEngine).parameters.keys()
+            assert entry.keys() - {"model", "as", *PLAIN} <= inspect.signature(VllmEngine).parameters.keys()
             entry = {key: value for key, value in entry.items() if key not in VLLM_ONLY}
         if scheme in ("hf", "vllm"):
             return entry | {"model": f"hf:{self.language_model}", "max_new_tokens": 2}
@@ -202,6 +204,21 @@ def test_tasks_with_no_comparison_in_common_get_a_conclusion_each(shrinker, tmp_
     assert re.findall(r"On ([\w ]+):", conclusion) == ["trec strategy", "trec prompt"]
 
 
+@pytest.mark.parametrize(
+    "path", [*OF_PAPERS, EXAMPLES / "gpt_j.yaml", EXAMPLES / "opt_family.yaml"], ids=name_of
+)
+def test_a_study_of_a_paper_has_no_post_processing(path):
+    for study in read_suite(path).studies.values():
+        labels = {entry.label for entry in study.models}
+        # A method may name one of the study's models, or have one of its own.
+        own = [method.model for method in study.methods if method.model and method.model.model not in labels]
+        for entry in *study.models, *own:
+            if entry.model in ("knn", "linear"):
+                assert entry.settings["smooth"] is False
+            elif not entry.model.startswith(("finetune:", "promptal:")):
+                assert entry.settings.items() >= PLAIN.items()
+
+
 def test_the_departures_name_the_study_of_each_experiment_and_no_other():
     _, *sections = (ROOT / "docs" / "departures.md").read_text().split("\n## ")
     linked = [
@@ -209,6 +226,6 @@ def test_the_departures_name_the_study_of_each_experiment_and_no_other():
         for folder, section in zip(("paper", "promptal"), sections, strict=True)
         for name in re.findall(r"`(\w+\.yaml)`", section)
     ]
-    of_papers = {name_of(path) for path in STUDIES if path.parent != EXAMPLES}
+    of_papers = set(map(name_of, OF_PAPERS))
     assert {"paper/main.yaml", "promptal/main.yaml"} <= of_papers
     assert set(linked) == of_papers

@@ -7,5 +7,5 @@ methods: [random, fast-votek]
 budgets: [0, 18, 100]
 seeds: [0, 1, 2]
 models:
-  - {model: "hf:openai-community/gpt2", max_context: 256, as: GPT-2}
-  - knn
+  - {model: "hf:openai-community/gpt2", max_context: 256, smooth: false, calibrate: false, blend: 0, as: GPT-2}
+  - {model: knn, smooth: false}

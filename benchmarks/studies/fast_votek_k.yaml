@@ -15,5 +15,5 @@ methods:
   - {name: fast-votek, k: [3, 5, 10, 25, 50, 150, 300]}
 baseline: fast-votek k=150
 budgets: [18, 100, 300]
-models: [knn, {model: knn, smooth: true, as: smooth}]
+models: [{model: knn, smooth: false}, {model: knn, smooth: true, as: smooth}]
 diagnostics: false

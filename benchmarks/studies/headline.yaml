@@ -12,5 +12,5 @@ test_size: 1992
 embedder: sentence-transformers/all-MiniLM-L6-v2
 methods: [random, auto, kmeans, mfl, typiclust, {name: fast-votek, k: [10, 50, 150]}]
 budgets: [18, 100]
-models: [knn, {model: knn, smooth: true, as: smooth}]
+models: [{model: knn, smooth: false}, {model: knn, smooth: true, as: smooth}]
 diagnostics: false

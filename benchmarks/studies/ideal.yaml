@@ -16,5 +16,5 @@ methods:
   - {name: ideal, cascades: [10, 100]}
   - {name: ideal, k: [3, 50]}
 budgets: [18, 100]
-models: [knn]
+models: [{model: knn, smooth: false}]
 diagnostics: false

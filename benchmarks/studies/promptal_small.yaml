@@ -14,4 +14,4 @@ seeds: [0, 1, 2]
 models:
   - {model: "promptal:distilbert/distilroberta-base", as: promptal}
   - {model: "finetune:distilbert/distilroberta-base", as: finetune}
-  - {model: "hf:openai-community/gpt2", max_context: 256, as: GPT-2}
+  - {model: "hf:openai-community/gpt2", max_context: 256, smooth: false, calibrate: false, blend: 0, as: GPT-2}

@@ -7,5 +7,5 @@ test_size: 600
 embedder: sentence-transformers/all-MiniLM-L6-v2
 methods: [random, auto, fast-votek]
 budgets: [18]
-models: [knn]
+models: [{model: knn, smooth: false}]
 diagnostics: false

@@ -7,4 +7,4 @@ methods: [random, fast-votek, votek]
 budgets: [100]
 seeds: [0]
 models:
-  - {model: "hf:openai-community/gpt2", max_context: 256, as: GPT-2}
+  - {model: "hf:openai-community/gpt2", max_context: 256, smooth: false, calibrate: false, blend: 0, as: GPT-2}

@@ -19,4 +19,11 @@ methods: [random, votek]
 budgets: [100]
 seeds: [0, 1, 2]
 models:
-  - {model: "vllm:EleutherAI/gpt-j-6b", dtype: float16, max_context: 1000, as: GPT-J}
+  - model: "vllm:EleutherAI/gpt-j-6b"
+    dtype: float16
+    max_context: 1000
+    as: GPT-J
+    # No post-processing, as in the paper.
+    smooth: false
+    calibrate: false
+    blend: 0

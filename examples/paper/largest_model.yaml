@@ -6,4 +6,11 @@ methods: [random, votek]
 budgets: [18, 100, 300, 800]
 seeds: [0, 1, 2]
 models:
-  - {model: "vllm:facebook/opt-66b", max_context: 1000, tensor_parallel_size: 4, as: OPT-66B}
+  - model: "vllm:facebook/opt-66b"
+    max_context: 1000
+    tensor_parallel_size: 4
+    as: OPT-66B
+    # No post-processing, as in the paper.
+    smooth: false
+    calibrate: false
+    blend: 0

@@ -11,7 +11,10 @@ tasks:
     data: {train: data/multiwoz/train.jsonl.gz, test: data/multiwoz/test.jsonl.gz}
     # An open model in place of Codex. It is called LM too, so that the ten tasks have a mean.
     models: &code_model
-      - {model: "vllm:Qwen/Qwen2.5-Coder-7B", max_context: 3800, as: LM}
+      - model: "vllm:Qwen/Qwen2.5-Coder-7B"
+        max_context: 3800
+        as: LM
+        <<: &plain {smooth: false, calibrate: false, blend: 0}  # No post-processing, as in the paper.
   - task: geoquery
     data: {train: data/geoquery/train.jsonl.gz, test: data/geoquery/test.jsonl.gz}
     models: *code_model
@@ -24,4 +27,4 @@ methods: [random, votek]
 budgets: [18, 100]
 seeds: [0, 1, 2]
 models:
-  - {model: "vllm:EleutherAI/gpt-j-6b", dtype: float16, max_context: 1000, as: LM}
+  - {model: "vllm:EleutherAI/gpt-j-6b", dtype: float16, max_context: 1000, as: LM, <<: *plain}

@@ -1,5 +1,5 @@
 # Su et al. (2022), Figure 3: does the gain from vote-k hold as the model grows? OPT-30B stands in for GPT-3.
-# report/main_table.md has each model's gap to random. With --ray, the models run side by side.
+# report/main_table.md has each model's difference from random. With --ray, the models run side by side.
 tasks:
   - hellaswag
   - sst5
@@ -15,6 +15,10 @@ methods: [random, votek]
 budgets: [100]
 seeds: [0, 1, 2]
 models:
-  - {model: "hf:EleutherAI/gpt-neo-2.7B", dtype: float16, max_context: 1000, as: GPT-Neo}
-  - {model: "vllm:EleutherAI/gpt-j-6b", dtype: float16, max_context: 1000, as: GPT-J}
-  - {model: "vllm:facebook/opt-30b", max_context: 1000, tensor_parallel_size: 2, as: OPT-30B}
+  - model: "hf:EleutherAI/gpt-neo-2.7B"
+    dtype: float16
+    max_context: 1000
+    as: GPT-Neo
+    <<: &plain {smooth: false, calibrate: false, blend: 0}  # No post-processing, as in the paper.
+  - {model: "vllm:EleutherAI/gpt-j-6b", dtype: float16, max_context: 1000, as: GPT-J, <<: *plain}
+  - {model: "vllm:facebook/opt-30b", max_context: 1000, tensor_parallel_size: 2, as: OPT-30B, <<: *plain}

@@ -21,6 +21,10 @@ models:
     max_context: 2048
     scoring: generate
     extra_body: {temperature: 0.5, top_p: 0.7}
+    # No post-processing, as in the paper.
+    smooth: false
+    calibrate: false
+    blend: 0
   - <<: *chat
     model: openai:claude-3-7-sonnet-20250219
     as: Claude 3.7 Sonnet

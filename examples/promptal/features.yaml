@@ -1,5 +1,5 @@
 # PromptAL, Figure 6: the features that the strategy clusters. The embedder stands in for SimCSE.
-# The curves are in report/plots, and the gaps to the paper's choice in report/main_table.md.
+# The curves are in report/plots, and the differences from the paper's choice in report/main_table.md.
 tasks:
   - task: trec
     pool_size: 5000

@@ -1,5 +1,5 @@
 # PromptAL, Figure 5: three ways to join the task's prompt and the sample's.
-# See each task's plot of all models in report/plots. report/model_gaps.csv has the gaps to the first model.
+# See each task's plot of all models in report/plots. report/model_gaps.csv has the differences from the first model.
 tasks:
   - task: trec
     pool_size: 5000

@@ -1,5 +1,5 @@
 # PromptAL, Figure 4: each part left out in turn. A task has one entry for the parts of the strategy and one
-# for those of the prompt, so that no run lacks two parts. The curves are in report/plots. The strategy's gaps
+# for those of the prompt, so that no run lacks two parts. The curves are in report/plots. The strategy's differences
 # are in report/main_table.md, and the prompt's in report/model_gaps.csv.
 tasks:
   - &trec
