@@ -1,53 +1,81 @@
 """Every GPU test and benchmark, on models with random weights, so that no network is needed.
 
-Each rate stands beside that of plain PyTorch on the same work. `--tiny` runs it all at a toy size on any
-machine, which checks the script and measures nothing. Other arguments name the parts to run.
+Each rate stands beside that of plain PyTorch on the same work. `--quick` runs on any machine.
 """
 
 import importlib.util
-import os
 import subprocess
 import sys
-import tempfile
-import warnings
-from pathlib import Path
-
-os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error"}
+from contextlib import contextmanager
 
 import numpy as np
 import torch
-from random_models import SHAPES, TINY_SHAPES, random_text, save_model
-from timing import median_seconds
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import icl
+from benchmarks.measuring import QUICK, ROOT, empty_cache, median_seconds, size
+from benchmarks.random_models import SHAPES, TINY_SHAPES, random_text, save_model
 from icl.embedding.approximate import best_search
 from icl.embedding.geometry import l2_normalize
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.model_loading import load_learner
 
-TINY = "--tiny" in sys.argv
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 DTYPE = "bfloat16" if DEVICE == "cuda" else "float32"
-PROMPTS, PROMPT_TOKENS, PLAIN_BATCH, REPEATS = (4, 200, 2, 1) if TINY else (64, 1000, 8, 3)
+PROMPTS, PROMPT_TOKENS, PLAIN_BATCH = size((64, 1000, 8), (4, 200, 2))
 CHOICES = [f" w{number} w{number + 1}" for number in range(0, 28, 2)]
 
 
-def print_rates(title, amount, unit, contenders):
+def tests():
+    with _workspace():
+        words = "-m", "pytest", "-q", "-m", "not slow", ROOT / "tests" / "test_gpu.py"
+        subprocess.run([sys.executable, *words], check=True)
+
+
+def opt():
+    with _workspace() as folder:
+        _language_model("opt", folder)
+
+
+def gptj():
+    with _workspace() as folder:
+        _language_model("gptj", folder)
+
+
+def training():
+    with _workspace() as folder:
+        _training(folder)
+
+
+def search():
+    with _workspace():
+        _neighbour_search()
+
+
+@contextmanager
+def _workspace():
+    if DEVICE == "cpu" and not QUICK:
+        sys.exit("This needs a CUDA GPU with 40 GB, and 20 GB of disk. --quick runs anywhere.")
+    print(torch.cuda.get_device_name() if DEVICE == "cuda" else "CPU")
+    with empty_cache() as folder:
+        yield folder
+
+
+def _print_rates(title, amount, unit, contenders):
     """The first contender is plain PyTorch. Each must wait for its result, which waits for the GPU."""
-    seconds = median_seconds(contenders, REPEATS)
+    seconds = median_seconds(contenders, 3)
     plain = next(iter(seconds.values()))
     print(title)
     for name, value in seconds.items():
-        print(f"  {name:36} {amount / value:14,.0f} {unit} a second {plain / value:7.0%}", flush=True)
+        print(f"  {name:36} {amount / value:14,.0f} {unit} a second {plain / value:7.0%}")
 
 
-def saved(kind, folder, dtype=DTYPE):
-    return save_model(kind, (TINY_SHAPES if TINY else SHAPES)[kind], folder / kind, DEVICE, dtype)
+def _saved(kind, folder, dtype=DTYPE):
+    return save_model(kind, size(SHAPES, TINY_SHAPES)[kind], folder / kind, DEVICE, dtype)
 
 
-def language_model(kind, folder):
-    model, tokenizer = saved(kind, folder), AutoTokenizer.from_pretrained(folder / kind)
+def _language_model(kind, folder):
+    model, tokenizer = _saved(kind, folder), AutoTokenizer.from_pretrained(folder / kind)
 
     def prompts(shared=0):
         prefix = random_text(shared)
@@ -76,16 +104,16 @@ def language_model(kind, folder):
             f"{scheme}{folder / kind}", dtype=DTYPE, max_context=PROMPT_TOKENS + 24, **settings
         )
         every = {"plain batched forward pass": plain} | contenders(scheme, engine)
-        print_rates(
+        _print_rates(
             f"{kind}, {PROMPTS} prompts of {PROMPT_TOKENS} tokens", PROMPTS * PROMPT_TOKENS, "tokens", every
         )
         engine.close()
 
 
-def training(folder):
-    saved("roberta", folder, "float32")
+def _training(folder):
+    _saved("roberta", folder, "float32")
     path, task = folder / "roberta", icl.Task(classes=["w1", "w2"])
-    rows, tokens, batch_rows = (16, 20, 8) if TINY else (512, 120, 8)
+    rows, tokens, batch_rows = size((512, 120, 8), (16, 20, 8))
     tokenizer = AutoTokenizer.from_pretrained(path)
 
     def plain():
@@ -109,15 +137,15 @@ def training(folder):
     every = {"plain training loop": plain} | {
         name: lambda name=name: ours(name) for name in ("finetune:", "promptal:")
     }
-    print_rates(
+    _print_rates(
         f"Training RoBERTa on {rows} texts, with loading; ours also saves", rows * tokens, "tokens", every
     )
 
 
-def neighbour_search(folder):
-    queries, targets = (50, 500) if TINY else (1000, 20_000)
+def _neighbour_search():
+    queries, targets = size((1000, 20_000), (50, 500))
     vectors = l2_normalize(np.random.default_rng(0).standard_normal((targets, 384), dtype=np.float32))
-    search = best_search()
+    our_search = best_search()
 
     def plain():
         on_device = torch.as_tensor(vectors, device=DEVICE)
@@ -125,42 +153,12 @@ def neighbour_search(folder):
 
     every = {
         "plain product and top-k": plain,
-        "icl-kit's search": lambda: search(vectors[:queries], vectors, 151),
+        "icl-kit's search": lambda: our_search(vectors[:queries], vectors, 151),
     }
-    print_rates("Neighbours, in the blocks of a large pool's graph", queries * targets, "pairs", every)
-
-
-def tests(folder):
-    file = Path(__file__).parents[1] / "tests" / "test_gpu.py"
-    subprocess.run([sys.executable, "-m", "pytest", "-q", "-m", "not slow", file], check=True)
-
-
-PARTS = {
-    "tests": tests,
-    "opt": lambda folder: language_model("opt", folder),
-    "gptj": lambda folder: language_model("gptj", folder),
-    "training": training,
-    "search": neighbour_search,
-}
-
-
-def main():
-    if DEVICE == "cpu" and not TINY:
-        sys.exit("This needs a CUDA GPU with 40 GB, and 20 GB of disk. --tiny runs anywhere.")
-    warnings.simplefilter("ignore", icl.Notice)
-    print(torch.cuda.get_device_name() if DEVICE == "cuda" else "CPU")
-    failed = []
-    for name in [word for word in sys.argv[1:] if word != "--tiny"] or PARTS:
-        with tempfile.TemporaryDirectory() as folder:
-            os.environ["ICL_CACHE"] = folder
-            try:
-                PARTS[name](Path(folder))
-            except (icl.IclError, RuntimeError, subprocess.CalledProcessError) as error:
-                # Time on a GPU is dear, so the other parts still run.
-                print(f"{name} failed: {error}", flush=True)
-                failed.append(name)
-    sys.exit(f"Failed: {', '.join(failed)}" if failed else None)
+    _print_rates("Neighbours, in the blocks of a large pool's graph", queries * targets, "pairs", every)
 
 
 if __name__ == "__main__":
-    main()
+    # For tests/test_gpu.py, which starts this file with --tiny.
+    names = [word.replace("--tiny", "--quick") for word in sys.argv[1:]]
+    sys.exit(subprocess.call([sys.executable, "-m", "benchmarks", "gpu", *names], cwd=ROOT))

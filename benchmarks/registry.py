@@ -1,0 +1,84 @@
+"""The suites and their measurements. Each is a module here and a function in it, with `_` for `-`."""
+
+from importlib import import_module
+
+SUITES = {
+    "hybrid": {
+        "accuracy": "Accuracy, calibration and labels saved, on six sets",
+        "mpnet": "A smaller study on mpnet, beside knn",
+        "shuffled": "Every class has another's name",
+        "skewed": "One class is 90% of the rows",
+        "described": "A sentence for each class",
+        "pairs": "Tasks with two texts",
+        "llm-replayed": "With GPT's stored replies",
+        "llm-local": "With DistilGPT2",
+        "setfit": "Beside SetFit (--only SET ...)",
+    },
+    "selection": {
+        "headline": "auto against random and fast-votek, on knn",
+        "knn": "Every method that needs no model, on mpnet",
+        "language-model": "Methods and post-processing, with DistilGPT2",
+        "ideal": "How central IDEAL's picks are",
+        "approximation": "What the shortcuts for large pools cost (--only METHOD ...)",
+        "promptal": "PromptAL's picks against the paper's equations",
+    },
+    "prompting": {
+        "retrievers": "Every retriever, in short prompts",
+        "cached": "The retriever `cached`, in long prompts",
+        "cached-on-server": "The tokens that vLLM computes (--server URL MODEL)",
+        "tags": "Tags on nlupp",
+        "json": "JSON on restaurant8k, with local models",
+        "structured-on-server": "Tags and JSON through a server (--server URL MODEL)",
+        "tasks": "Every built-in task, from end to end (--only TASK ...)",
+    },
+    "reliability": {
+        "precision": "How often a promised precision holds",
+        "out-of-scope": "How many foreign queries are stopped",
+        "agreement": "Krippendorff's alpha, against NLTK's",
+        "suspects": "Whether flipped labels are found",
+        "gain": "The gain that `icl status` expects, against the true one",
+        "intervals": "How often the report's intervals cover a known difference",
+        "demo-power": "The power of the demo's design",
+        "demo-seeds": "The demo's verdicts on other seeds",
+    },
+    "speed": {
+        "startup": "icl --help",
+        "first-prediction": "A bank and its exported model (--only EMBEDDER ..., --released PATH)",
+        "demo": "icl demo",
+        "selection": "fast-votek and mfl, against a matrix product and apricot",
+        "api-rate": "Requests a second through openai:",
+        "retrieval": "Demonstrations from a bank, against LangChain",
+    },
+    "engines": {
+        "prefixes": "Prompts that share a prefix",
+        "scoring": "14 labels, against a prefill and lm-evaluation-harness",
+        "pool-scoring": "A masked model's pass over a pool, against small-text",
+        "unpadding": "A training step that skips the padding",
+        "cell": "Retrieval and packing, as a share of a GPT-2 cell",
+    },
+    "scale": {
+        "hybrid": "hybrid and adaptive, up to a million rows",
+        "bank": "add, select and status, up to 20,000 labels",
+        "million": "100 picks from a million vectors (--only METHOD ...)",
+        "predict-memory": "The memory of icl predict on 100,000 rows",
+        "wilds-memory": "The memory of sampling a study from WILDS",
+    },
+    "serving": {
+        "start": "icl predict with onnx:, against sentence-transformers",
+        "keys": "From Enter to the next text, in Chromium",
+        "replay": "Accuracy from labels given through the page's routes",
+        "load": "Requests a second, and memory",
+    },
+    "gpu": {
+        "tests": "The tests that need a GPU",
+        "opt": "hf: and vllm: in the shape of OPT-1.3B",
+        "gptj": "The same in that of GPT-J-6B",
+        "training": "finetune: and promptal:",
+        "search": "The neighbour search",
+    },
+    "strong-model": {"main": "Whether calibrate and blend harm a strong model"},
+}
+
+
+def find_measurement(suite, name):
+    return getattr(import_module(f"benchmarks.{suite.replace('-', '_')}"), name.replace("-", "_"))

@@ -1,0 +1,222 @@
+"""Whether what a bank and a report say is true: precision, suspects, agreement, gains and intervals."""
+
+import sys
+from collections import defaultdict
+from contextlib import contextmanager
+
+import numpy as np
+import pandas
+from scipy import stats
+
+import icl
+from benchmarks.measuring import ROOT, scratch, size
+from benchmarks.results import run_study
+from benchmarks.samples import (
+    DATA,
+    DEMO,
+    MINILM,
+    SIX_TASKS,
+    accuracy,
+    draw,
+    fit,
+    pick,
+    predict,
+    read_json,
+    read_rows,
+    unlabelled,
+)
+from icl.core.yaml_reader import read_yaml
+from icl.learners.abstention import AnswerScorer, Evidence, are_right, learn_rule
+from icl.metrics.thresholds import PrecisionTarget
+from icl.tasks.loading import load_task
+
+# Before a bank is shipped
+
+TARGET = PrecisionTarget(0.9, 0.9)
+SEEDS = range(size(5, 1))
+
+
+@contextmanager
+def _new_bank(pool, **settings):
+    with scratch() as folder:
+        yield icl.Bank.create(folder, pool, embedder=MINILM, **settings)
+
+
+def precision():
+    for name in size(["banking77", "trec", "ag_news"], ["trec"]):
+        shares, misses = np.array([_precision_draws(load_task(name), seed) for seed in SEEDS]).T
+        print(
+            f"{name}: answers {shares.mean():.1%} (median {np.median(shares):.1%};",
+            f"by pool {shares.mean(axis=0).round(2)}), nothing in {(shares == 0).mean():.1%} of the draws,",
+            f"and misses the precision in {misses.mean():.1%} (by pool {misses.mean(axis=0).round(2)})",
+        )
+
+
+def _precision_draws(task, seed):
+    """For each hold-out of 200 unlabelled rows: the share of test rows answered, and whether they miss."""
+    pool = draw(read_rows(task, "train"), 3000, seed)
+    start = unlabelled(task, pool, seed)
+    labels = pick("adaptive", start, pool, 100)
+    predictor = fit("hybrid", start, labels)
+    scorer = AnswerScorer.of(predictor.labelled)
+
+    def judged(rows):
+        predictions = predict(predictor, rows)
+        evidence = scorer.evidence(predictor.labelled, [row.example for row in rows], predictions)
+        return evidence, are_right(predictions, [row.output for row in rows])
+
+    of_rest, rest_right = judged([row for row in pool if row not in labels])
+    of_test, test_right = judged(read_rows(task, "test"))
+    draws = []
+    for number in range(size(200, 3)):
+        rows = np.random.default_rng(number).permutation(len(rest_right))[:200]
+        drawn = Evidence(of_rest.is_scored[rows], of_rest.fit[rows], of_rest.reliability[rows])
+        answered = of_test.is_answered(learn_rule(drawn, rest_right[rows], TARGET))
+        draws.append((answered.mean(), answered.any() and test_right[answered].mean() < TARGET.precision))
+    return draws
+
+
+def out_of_scope():
+    train, test = read_json("mattress", "train"), read_json("mattress", "test")
+    gold, figures = {row["text"].strip(): row["label"] for row in train}, []
+    is_foreign = np.array([row["label"] is None for row in test])
+    for seed in SEEDS:
+        with _new_bank(list(gold), classes=sorted(set(gold.values()))) as bank:
+            for count, options in (100, {"holdout": True}), (50, {}), (50, {}):
+                bank.select(count, seed=seed, **options)
+                bank.label([gold[example.text] for example in bank.pending])
+            predictions = bank.predictor(precision=0.9).predict([row["text"] for row in test])
+        answered = np.array([one.status == "ok" for one in predictions])
+        right = are_right(predictions, [row["label"] for row in test])
+        stopped = 1 - answered[is_foreign].mean()
+        figures.append([stopped, answered[~is_foreign].mean(), right.sum() / max(answered.sum(), 1)])
+    print("mattress: out of scope stopped, in scope answered, precision")
+    print(np.round(figures, 2), np.mean(figures, axis=0).round(3))
+
+
+def agreement():
+    from nltk.metrics.agreement import AnnotationTask
+
+    votes, by_text = read_json("convabuse", "votes"), defaultdict(set)
+    for row in votes:
+        by_text[row["id"]].add(row["label"])
+    theirs = AnnotationTask([(row["annotator"], row["id"], row["label"]) for row in votes]).alpha()
+    expected = {key for key, labels in by_text.items() if len(labels) > 1}
+    with _new_bank([{"id": row["id"], "text": row["text"]} for row in votes], open_classes=True) as bank:
+        bank.label(size(DATA / "convabuse" / "votes.jsonl.gz", votes))
+        print(f"convabuse: alpha {bank.status().agreement['alpha']:.10f}, NLTK's {theirs:.10f}")
+        listed = {one.example.id for one in bank.conflicts}
+    print(f"  {len(expected)} conflicts, all listed: {expected == listed}")
+
+
+def suspects():
+    for count in size([300, 1000, 3000], [100]):
+        found = [_flipped_suspects(load_task("banking77"), count, seed) for seed in SEEDS[:3]]
+        print(f"banking77, {count} labels, a tenth flipped: of the first 20 suspects, {found} are flipped")
+
+
+def _flipped_suspects(task, count, seed):
+    rng, pool = np.random.default_rng(seed), draw(read_rows(task, "train"), 3000, seed)
+    labels = {row.example.id: row.output for row in pool[:count]}
+    flipped = list(labels)[::10]
+    labels |= {
+        key: str(rng.choice([name for name in task.classes if name != labels[key]])) for key in flipped
+    }
+    # Copies of a text get one label.
+    by_text = {
+        row.example.key: row.example.as_row() | {"label": labels[row.example.id]} for row in pool[:count]
+    }
+    with _new_bank([row.example for row in pool], task=task) as bank:
+        bank.label(list(by_text.values()))
+        return sum(row["id"] in flipped for row in bank.status().suspects[:20])
+
+
+def gain():
+    """From 100 labels to 200, as `status` expects it from a hold-out of 200, and on the test rows."""
+    for name in size(SIX_TASKS, ["trec"]):
+        task = load_task(name)
+        pool, test = draw(read_rows(task, "train"), 3000, 0), read_rows(task, "test")[:1000]
+        gold, scores = {row.example.id: row.output for row in pool}, []
+        with _new_bank([row.example for row in pool], task=task) as bank:
+            for count, options in (size(200, 100), {"holdout": True}), (100, {}), (100, {}):
+                if scores:
+                    expected = bank.status().expected_gain
+                bank.select(count, **options)
+                bank.label([gold[example.id] for example in bank.pending])
+                scores.append(accuracy(bank.predictor(), test))
+        bounds = (f"{100 * expected[key]:.1f}" for key in ("value", "low", "high"))
+        print(f"{name}: expected", *bounds, f"true {scores[2] - scores[1]:.1f}")
+
+
+# A report's intervals
+
+
+def intervals():
+    """The tests' simulations, with more trials."""
+    sys.path.append(str(ROOT / "tests"))
+    from replicate_simulation import Design, coverage, coverage_over_tasks
+    from test_statistics import trials
+
+    designs = {
+        "30 replicates of 20 rows": Design(30, 20),
+        "30 of 20 rows, in units of 5": Design(30, 20, rows_per_unit=5),
+        "5 of 120 rows": Design(5, 120),
+        "5 of 20 rows": Design(5, 20),
+    }
+    for name, design in designs.items():
+        shares = [f"{coverage(design, size(10_000, 3), pick_sd=spread):.1%}" for spread in (0, 0.07)]
+        print(f"{name}: covered {shares[0]} if the picks do not matter, {shares[1]} if they vary by 7")
+    for name in "30 replicates of 20 rows", "5 of 120 rows":
+        these, new = coverage_over_tasks(designs[name], size(4000, 3))
+        print(f"mean of 6 tasks, {name}: covered {these:.1%} for these tasks, {new:.1%} for a new task")
+    for spread in 0, 0.02, 0.04, 0.08:
+        equal, better = (trials(difference, size(2000, 3), seed_sd=spread) for difference in (0, 0.1))
+        print(
+            f"seeds vary by {100 * spread:.0f}: "
+            f"covered {np.mean([row.low <= 0.1 <= row.high for row in better]):.1%}, "
+            f"equal called different {np.mean([row.verdict != 'inconclusive' for row in equal]):.1%}, "
+            f"10 points found {np.mean([row.verdict == 'better' for row in better]):.1%}"
+        )
+
+
+# The demo
+
+
+def demo_power():
+    """Four folds of the pool stand in for the test rows, which play no part."""
+    demo, pool = _demo_study(), pandas.read_csv(DEMO / "pool.csv")
+    folds = [
+        {"task": demo["task"], "as": f"fold {fold}", "data": {"train": pool.drop(test.index), "test": test}}
+        for fold, test in pool.groupby(pool.index % 4)
+    ]
+    shared = {key: value for key, value in demo.items() if key not in ("task", "data")}
+    pilot = _differences(shared | {"tasks": folds, "replicates": 4, "pool_size": 270}, "power")
+    for row in pilot.query("task == 'mean'").itertuples():
+        error = (row.high - row.low) / 2 / stats.t.ppf(0.975, 12) * (row.n / demo["test_size"]) ** 0.5
+        freedom = demo["replicates"] - 1
+        chance = stats.nct.sf(stats.t.ppf(0.975, freedom), freedom, row.gap / error)
+        print(
+            f"{row.model}, {row.method}, {row.budget}: {100 * row.gap:+.1f}, found {chance:.0%} of the time"
+        )
+
+
+def demo_seeds():
+    """Shuffled files give every replicate another pool, other picks and other test rows."""
+    files = {"train": pandas.read_csv(DEMO / "pool.csv"), "test": pandas.read_csv(DEMO / "test.csv")}
+    tables = []
+    for seed in size(range(1, 7), [1]):
+        data = {name: rows.sample(frac=1, random_state=seed) for name, rows in files.items()}
+        tables.append(_differences(_demo_study() | {"data": data}, f"seed {seed}"))
+    for name, rows in pandas.concat(tables).groupby(["model", "method", "budget"]):
+        differences = [f"{100 * difference:+.1f}" for difference in rows["gap"]]
+        print(*name, differences, rows["verdict"].value_counts().to_dict())
+
+
+def _demo_study():
+    study = read_yaml(DEMO / "study.yaml") | {"task": str(DEMO / "task.yaml")}
+    return study | size({}, {"models": ["hybrid"], "only": None})
+
+
+def _differences(study, name):
+    comparisons = run_study(study, f"demo_checks/{name}").to_frame("comparisons")
+    return comparisons.query("metric == 'accuracy' and budget != 'mean'")
