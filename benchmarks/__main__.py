@@ -56,7 +56,7 @@ def choose(parser, arguments):
 
 def main():
     parser = make_parser()
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
     if not arguments.suite:
         parser.print_help()
         print_listing()

@@ -18,12 +18,9 @@ from icl.embedding.embedder import Embedder
 from icl.engines.onednn import is_faster_with_onednn, use_onednn
 from icl.eval.stages.sample import sample_dataset
 from icl.eval.suite import read_suite
-from icl.learners.masked import unpadding as hooks
-from icl.learners.masked.backbone import Backbone
-from icl.learners.masked.runner import ModelRunner
-from icl.learners.masked.settings import FineTuning
-from icl.learners.masked.trainer import MaskedTrainer
+from icl.learners.masked import networks
 from icl.learners.model_loading import load_learner
+from icl.learners.network.training import ModelRunner, NetworkTrainer
 from icl.selection.acquisition import AcquisitionModel
 from icl.selection.loop import propose
 from icl.selection.registry import load_selector
@@ -221,21 +218,22 @@ def _small_text_round(tokenizer, texts, classes):
 def unpadding():
     """The processor time of fine-tuning steps, with and without the hooks that skip padding."""
     texts, task = [row["text"] for row in demo_rows()], load_task(DEMO / "task.yaml")
-    settings = FineTuning(epochs=1, min_steps=0, device="cpu")
-    trainer = MaskedTrainer(Backbone(DISTILROBERTA, None), settings, task, "")
-    runner = ModelRunner(trainer.untrained(), torch.device("cpu"), mixed_precision=False)
+    learner = load_learner(f"finetune:{DISTILROBERTA}", epochs=1, min_steps=0, device="cpu")
+    start, settings = unlabelled(task, []), learner.settings
+    inputs = NetworkTrainer(learner, start).inputs
+    runner = ModelRunner(learner.network(start), inputs, torch.device("cpu"))
     # No batch is all padding, so a threshold of 1 turns the hooks off.
-    thresholds = {"without the hooks": 1, "with the hooks": hooks.LEAST_PADDING}
+    thresholds = {"without the hooks": 1, "with the hooks": networks.LEAST_PADDING}
     steps, seconds = size(8, 1), {name: [] for name in thresholds}
     # The contenders take turns on the same batches. The first turn is a warm-up.
     for repeat in range(size(5, 2)):
         rows = generator(repeat, "texts").permutation(len(texts))[: steps * settings.batch_size]
-        items = [trainer.inputs.encode(task.example(texts[row])) for row in rows]
+        items = [inputs.encode(task.example(texts[row])) for row in rows]
         targets = (rows % len(task.classes)).tolist()
         for name, threshold in thresholds.items():
-            with patch.object(hooks, "LEAST_PADDING", threshold):
-                rng = generator(repeat, "batches")
-                _, spent = timed(runner.train, items, targets, settings, rng, clock=time.process_time)
+            with patch.object(networks, "LEAST_PADDING", threshold):
+                arguments = items, targets, settings, learner.loss, generator(repeat, "batches")
+                _, spent = timed(runner.train, *arguments, clock=time.process_time)
             seconds[name].append(spent / steps)
     print(f"A training step of {DISTILROBERTA} on {settings.batch_size} texts:")
     print_ratios({name: statistics.mean(times[1:]) for name, times in seconds.items()})
