@@ -10,13 +10,13 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from pipelines import DATA, MINILM
-from sentence_transformers import SentenceTransformer
 
 import icl
 from icl.core.hashing import generator
 from icl.tasks.loading import load_task
 
+DATA = Path(__file__).parent / "data"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 #: How far the true class is raised, for an accuracy of 82% to 86%.
 MARGINS = {"trec": 2.35, "sst5": 2.25, "banking77": 3.55}
 #: At 1 the probabilities are calibrated. Chat models tend to be surer, and means over long labels flatter.
@@ -35,6 +35,8 @@ class Remembering:
     """A bank caches no queries, and these are asked many times over."""
 
     def __init__(self):
+        from sentence_transformers import SentenceTransformer
+
         self.model, self.known = SentenceTransformer(MINILM), {}
 
     def encode(self, texts):
@@ -66,13 +68,9 @@ def accuracies(name, folder):
         gold = {" ".join(row[task.inputs[0]].split()): row[task.output] for row in map(json.loads, file)}
     texts = [str(text) for text in np.random.default_rng(0).permutation(list(gold))]
     pool, queries = texts[:POOL], texts[POOL : POOL + QUERIES]
-    (folder / "pool.jsonl").write_text("\n".join(json.dumps({"text": text}) for text in pool))
     classes = [f"class {number}" for number in range(len(task.classes))]
     wording = {"inputs": ["text"], "classes": classes, "template": "{{ text }}\nClass:"}
-    (folder / "task.yaml").write_text(json.dumps(wording))
-    bank = icl.Bank.create(
-        folder / name, folder / "pool.jsonl", task=folder / "task.yaml", embedder="strong_model:Remembering"
-    )
+    bank = icl.Bank.create(folder / name, pool, task=wording, embedder=Remembering())
     for count in 18, 82:
         bank.label({one.id: classes[gold[one.text]] for one in bank.select(count).examples})
         for sharpness in SHARPNESS:
@@ -82,15 +80,18 @@ def accuracies(name, folder):
                 scores.append(
                     np.mean([m.output == classes[gold[q]] for m, q in zip(made, queries, strict=True)])
                 )
-            print(
-                f"{name}, {len(bank.demonstrations)} labels, sharpness {sharpness:.1f}:",
-                *(f"{s:.1%}" for s in scores),
-            )
+            gains = [f"{100 * (score - scores[0]):+.1f}" for score in scores[1:]]
+            title = f"{name}, {len(bank.demonstrations)} labels, sharpness {sharpness:.1f}"
+            print(f"{title}: {scores[0]:.1%}", *gains, sep=", ", flush=True)
 
 
-if __name__ == "__main__":
+def main():
     warnings.simplefilter("ignore", icl.Notice)
-    print(*SETTINGS, sep=", ")
+    print("The accuracy of the plain model, and the points gained by:", ", ".join(list(SETTINGS)[1:]))
     with tempfile.TemporaryDirectory() as folder:
         for name in MARGINS:
             accuracies(name, Path(folder))
+
+
+if __name__ == "__main__":
+    main()

@@ -27,20 +27,32 @@ from icl.learners.probing import MIN_PROBABILITY, ProbingWrapper
 
 #: The standard deviation of the normal prior on the classes' log-weights.
 PRIOR_STD = 2.0
+#: The powers that a model's probabilities may be raised to, and the spread of the normal prior on their log.
+POWERS = 2.0 ** np.arange(-3, 4.5, 0.5)
+LOG_POWER_STD = 1.5
+#: The parts of the full correction that are tried.
+STRENGTHS = np.linspace(0, 1, 6)
+#: The log-likelihood that calibrating in full must earn.
+CALIBRATION_PENALTY = 2.0
+#: A model that gets this far from chance to perfect has more to lose than to win. It is left as it is, unless
+#: the log of the Bayes factor for correcting it is the second value or more.
+STRONG_SKILL = 0.55
+MIN_EVIDENCE = 3.0
+#: Added to each label's probability, so that one wrong label cannot decide.
+_LABEL_NOISE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
 class Correction:
-    """Multiplies each class's probability by its weight, and then mixes in the vote of `knn`."""
+    """Weighs the classes, sharpens or flattens the probabilities, and mixes in the vote of `knn`."""
 
-    class_weights: Array | None = None
+    log_weights: Array
+    power: float = 1.0
     vote_share: float = 0.0
 
     def apply(self, probabilities: Probabilities, votes: Probabilities) -> Probabilities:
-        if self.class_weights is not None:
-            probabilities = (probabilities + MIN_PROBABILITY) * self.class_weights
-        probabilities = probabilities / probabilities.sum(axis=-1, keepdims=True)
-        return np.asarray((1 - self.vote_share) * probabilities + self.vote_share * votes)
+        own = softmax(self.power * (np.log(probabilities + MIN_PROBABILITY) + self.log_weights), axis=-1)
+        return np.asarray((1 - self.vote_share) * own + self.vote_share * votes)
 
 
 def post_processed(predictor: Predictor, labelled: LabelledSet, options: InferenceOptions) -> Predictor:
@@ -61,7 +73,7 @@ class PostProcessed(ProbingWrapper):
         super().__init__(inner, labelled)
         self._knn, self._options = knn, options
         #: By the position of the demonstration that each is fitted without.
-        self.corrections: dict[int | None, Correction] = {}
+        self.corrections: dict[int | None, Correction | None] = {}
 
     def pool_probes(self, label_count: int) -> Sequence[Example]:
         return self.labelled.pool.calibration_inputs if self._options.calibrate else []
@@ -71,27 +83,26 @@ class PostProcessed(ProbingWrapper):
         return list(map(self._corrected, predictions, self._votes(queries, left_out), left_out))
 
     def serialize(self, folder: Path) -> PredictorState:
-        inner, correction = self.inner.serialize(folder), self._correction(None)
+        inner = self.inner.serialize(folder)
+        if (correction := self._correction(None)) is None:
+            return inner
         knn = self._knn.serialize(folder) if self._knn and correction.vote_share else None
         return PostProcessedState(inner, knn, correction)
 
     def _corrected(self, prediction: Prediction, votes: Probabilities, left_out: int | None) -> Prediction:
-        if not prediction.probabilities:
-            return prediction
-        correction = self._correction(left_out)
-        if correction.class_weights is None and not correction.vote_share:
+        if not (prediction.probabilities and (correction := self._correction(left_out))):
             return prediction
         best = predict_argmax(self.task.classes, correction.apply(self._matrix([prediction])[0], votes))
         return replace(
             prediction, output=best.output, probabilities=best.probabilities, confidence=best.confidence
         )
 
-    def _correction(self, left_out: int | None) -> Correction:
+    def _correction(self, left_out: int | None) -> Correction | None:
         if left_out not in self.corrections:
             self.corrections[left_out] = self._fit_correction(left_out)
         return self.corrections[left_out]
 
-    def _fit_correction(self, left_out: int | None) -> Correction:
+    def _fit_correction(self, left_out: int | None) -> Correction | None:
         replies = self.probe_replies
         if (count := sum(bool(reply.probabilities) for reply in replies)) < len(replies):
             notify(f"The model gave probabilities for {count} of the {len(replies)} texts that weigh it.")
@@ -100,27 +111,28 @@ class PostProcessed(ProbingWrapper):
             for rows in self.usable_probes([] if left_out is None else [left_out])
         )
         # Where the pool is all labelled, those texts show the model's bias.
-        weights = self._class_weights(unlabelled or labelled, left_out) if self._options.calibrate else None
+        sample = (unlabelled or labelled) if self._options.calibrate else []
+        log_weights = (
+            np.log(self._class_weights(sample, left_out)) if sample else np.zeros(len(self.task.classes))
+        )
         if not self.demonstrations:
-            return Correction(weights)
+            return Correction(log_weights)
         if not labelled:
-            return Correction()
+            return None
         positions = [self.probed_positions[row] for row in labelled]
         names = list(self.task.classes)
         return supported_correction(
-            Correction(weights, self._options.blend),
+            Correction(log_weights, vote_share=self._options.blend),
             self._matrix([replies[row] for row in labelled]),
             self._votes([self.probes[row] for row in labelled], positions),
             np.array([names.index(self.demonstrations[position].output) for position in positions]),
         )
 
-    def _class_weights(self, rows: Sequence[int], left_out: int | None) -> Probabilities | None:
+    def _class_weights(self, rows: Sequence[int], left_out: int | None) -> Probabilities:
         """Those that move the model's mean probabilities on these probes half way to the mean vote of `knn`.
 
         It may be `knn` that is wrong. With no labels, they move them all the way to equal shares.
         """
-        if not rows:
-            return None
         probabilities = self._matrix([self.probe_replies[row] for row in rows]) + MIN_PROBABILITY
         votes = self._votes([self.probes[row] for row in rows], [left_out] * len(rows))
         # With add-one smoothing: the vote counts once for each label.
@@ -156,8 +168,40 @@ class PostProcessedState(PredictorState):
 
 def supported_correction(
     full: Correction, probabilities: Probabilities, votes: Probabilities, classes: Array
-) -> Correction:
-    return full
+) -> Correction | None:
+    """The posterior mean of the corrections from none to the `full` one. None if the model is better left alone.
+
+    Each row has the model's probabilities and the vote for a labelled text, both made without its label.
+    """
+    rows = np.arange(len(classes))
+    # The probability of each right class, as [power, strength of the weights, share of the vote, label].
+    own = np.array(
+        [
+            [
+                Correction(part * full.log_weights, power).apply(probabilities, votes)[rows, classes]
+                for part in STRENGTHS
+            ]
+            for power in POWERS
+        ]
+    )
+    shares = full.vote_share * STRENGTHS[:, None]
+    mixed = (1 - shares) * own[:, :, None] + shares * votes[rows, classes]
+    by_power = (
+        np.log(mixed + _LABEL_NOISE).sum(axis=-1) - (np.log(POWERS)[:, None, None] / LOG_POWER_STD) ** 2 / 2
+    )
+    prior = np.outer(softmax(-CALIBRATION_PENALTY * STRENGTHS), np.full(len(STRENGTHS), 1 / len(STRENGTHS)))
+    log_posterior = by_power + np.log(prior)
+
+    chance = 1 / probabilities.shape[1]
+    skill = (np.mean(probabilities.argmax(axis=1) == classes) - chance) / (1 - chance)
+    if skill > STRONG_SKILL and logsumexp(log_posterior) - logsumexp(by_power[:, 0, 0]) < MIN_EVIDENCE:
+        return None
+    posterior = softmax(log_posterior)
+    return Correction(
+        full.log_weights * (posterior.sum(axis=(0, 2)) @ STRENGTHS),
+        float(np.exp(posterior.sum(axis=(1, 2)) @ np.log(POWERS))),
+        float(full.vote_share * posterior.sum(axis=(0, 1)) @ STRENGTHS),
+    )
 
 
 def matching_weights(probabilities: Probabilities, shares: Probabilities) -> Probabilities:
