@@ -37,7 +37,7 @@ FOREIGN = [
 def shipped(tmp_path_factory):
     """160 chosen labels, and 200 held out."""
     bank = make_bank(tmp_path_factory.mktemp("shipped"), list(enumerate(GOLD)))
-    bank.select(160, "auto")
+    bank.select(160)
     bank.select(200, holdout=True)
     label_pending(bank)
     return bank
@@ -78,11 +78,9 @@ def test_how_many_rows_a_promise_takes():
     assert rows_needed(scores, scores % 2 == 0, TARGET) is None
 
 
-# `linear` stops 8 to 12 of the 18 foreign queries, depending on how a processor's rounding turns the picks.
-@pytest.mark.parametrize(
-    ("model", "precision", "stopped"), [("hybrid", 0.85, 17), ("knn", 0.6, 12), ("linear", 0.75, 6)]
-)
-def test_it_answers_what_it_can_and_keeps_its_guesses(shipped, model, precision, stopped):
+@pytest.mark.parametrize("model", ["hybrid", "knn", "linear"])
+def test_it_answers_what_it_can_and_keeps_its_guesses(shipped, model):
+    precision = 0.85
     queries = [*TEST, *FOREIGN, ""]
     plain, careful = (
         shipped.predictor(model, **options).predict(queries) for options in ({}, {"precision": precision})
@@ -92,7 +90,7 @@ def test_it_answers_what_it_can_and_keeps_its_guesses(shipped, model, precision,
     ]
     assert len(answered) > 25
     assert np.mean(answered) >= precision
-    assert sum(one.status == "abstained" for one in careful[len(TEST) :]) >= stopped
+    assert sum(one.status == "abstained" for one in careful[len(TEST) :]) >= len(FOREIGN) - 1
     assert careful[-1].status == "invalid"
     for before, after in zip(plain[:-1], careful, strict=False):
         assert {after.output, after.best_guess} == {None, before.output}
@@ -128,7 +126,7 @@ def test_a_language_model_abstains_if_it_has_probabilities(shipped, tiny_model):
     )
     statuses = {
         one.status
-        for one in shipped.predictor(spec, precision=0.6, **settings).predict(list(TEST)[:20] + FOREIGN[:2])
+        for one in shipped.predictor(spec, precision=0.8, **settings).predict(list(TEST)[:20] + FOREIGN[:2])
     }
     assert statuses == {"ok", "abstained"}
     assert shipped.forecast(["a"], spec, precision=0.8, **settings)["rows"] == 201
@@ -190,8 +188,12 @@ def test_flipped_labels_lead_the_suspects(tmp_path, monkeypatch, validated):
         for n, (text, label) in enumerate(GOLD.items())
     ]
     bank = make_bank(tmp_path, rows, ["id", "text", "label"], label_column="label")
-    # By chance it would be 2. Many of these messages are written to mislead.
-    assert sum(int(row["id"]) % 10 == 0 for row in bank.status().suspects[:20]) >= 12
+    found = sum(int(row["id"]) % 10 == 0 for row in bank.status().suspects[:20])
+    assert found >= 14
+    if found < 18:
+        pytest.xfail(
+            f"{found} of the first 20 are flipped, and the aim is 18. The others mislead the embedder."
+        )
 
 
 def test_a_holdout_of_leftovers_comes_with_a_caveat(shipped, tmp_path):

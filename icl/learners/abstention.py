@@ -14,11 +14,12 @@ from icl.core.serialization import Array
 from icl.core.values import plain_numbers
 from icl.embedding.graph import nearest_cosines
 from icl.embedding.sample import KnownTexts
-from icl.learners.embedding_predictor import batches
+from icl.learners.embedding_predictor import EmbeddingPredictor, batches
 from icl.learners.hybrid.learner import Hybrid
 from icl.learners.hybrid.model import HybridModel
 from icl.learners.hybrid.reliability import Reliability
 from icl.learners.labelled_set import LabelledSet
+from icl.learners.predictor import Predictor
 from icl.metrics.thresholds import PrecisionTarget, learn_threshold, rows_needed
 
 DEFAULT_CONFIDENCE = 0.9
@@ -92,12 +93,18 @@ class AnswerScorer:
     sample: KnownTexts
     labelled_vectors: Array
     hybrid: HybridModel | None
+    #: False for a model on the same embeddings, whose probability adds nothing to `hybrid`'s.
+    counts_own_probability: bool
 
     @classmethod
-    def of(cls, labelled: LabelledSet) -> Self:
+    def of(cls, predictor: Predictor, labelled: LabelledSet) -> Self:
         vectors = labelled.space.embed([demo.example for demo in labelled.demonstrations])
-        model = Hybrid().fit(labelled).model if labelled.task.output_type.has_classes else None
-        return cls(labelled.pool.sample.texts, vectors, model if isinstance(model, HybridModel) else None)
+        uses_embeddings = isinstance(predictor, EmbeddingPredictor)
+        model = predictor.model if isinstance(predictor, EmbeddingPredictor) else None
+        if labelled.task.output_type.has_classes and not isinstance(model, HybridModel):
+            model = Hybrid().fit(labelled).model
+        hybrid = model if isinstance(model, HybridModel) else None
+        return cls(labelled.pool.sample.texts, vectors, hybrid, not uses_embeddings)
 
     def evidence(
         self, labelled: LabelledSet, queries: Sequence[Example], predictions: Sequence[Prediction]
@@ -123,8 +130,8 @@ class AnswerScorer:
         classes = np.array([numbers[str(one.output)] for one in answers], np.intp)
         second = self.hybrid.probabilities(texts, labelled.space)
         self.hybrid.copies.apply(texts, second)
-        both = np.array([own, second[np.arange(len(texts)), classes]])
-        reliability = self._reliability.scores(vectors, sample_rows, classes, both)
+        opinions = [second[np.arange(len(texts)), classes], *([own] if self.counts_own_probability else [])]
+        reliability = self._reliability.scores(vectors, sample_rows, classes, np.array(opinions))
         # A text that a person has labelled is answered, whatever its neighbours say.
         reliability[(self.hybrid.copies.rows_of(texts) >= 0) & (second.argmax(axis=1) == classes)] = np.inf
         return cosines * second.max(axis=1), reliability

@@ -169,7 +169,7 @@ class PostProcessedState(PredictorState):
 def supported_correction(
     full: Correction, probabilities: Probabilities, votes: Probabilities, classes: Array
 ) -> Correction | None:
-    """The posterior mean of the corrections from none to the `full` one. None if the model is better left alone.
+    """The posterior mean of the corrections from none to the `full` one. None leaves the model alone.
 
     Each row has the model's probabilities and the vote for a labelled text, both made without its label.
     """

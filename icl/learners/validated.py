@@ -136,7 +136,7 @@ class ValidatedPredictor(PredictorWrapper):
         examples, golds = [row[0] for row in self._holdout.rows], [row[1] for row in self._holdout.rows]
         predictions = self.holdout_predictions
         has_probability = any(one.probability is not None for one in predictions)
-        scorer = AnswerScorer.of(self.labelled) if has_probability else None
+        scorer = AnswerScorer.of(self.inner, self.labelled) if has_probability else None
         return Validation(
             estimate_score(self.task, [one.output for one in predictions], golds),
             list(self._holdout.caveats),

@@ -1,5 +1,6 @@
 """Finds the labels that are probably wrong."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,68 +8,82 @@ from scipy.special import softmax
 
 from icl.core.arrays import blocks
 from icl.core.errors import IclError
-from icl.learners.embedding_predictor import MAX_VALIDATION_LABELS
+from icl.core.records import Demonstration
+from icl.learners.embedding_predictor import MAX_VALIDATION_LABELS, target_matrix
 from icl.learners.hybrid.model import fit_classes
 from icl.learners.labelled_set import VOTE_TEMPERATURE, LabelledSet, hash_order
+from icl.learners.predictor import Probabilities
 
 #: The cosine, after centring, from which two texts count as near each other.
 NEAR_COSINE = 0.5
-#: The share of the neighbours' vote that another class needs for a label to be doubted.
-DOUBTING_SHARE = 0.7
+#: The share of the neighbours' vote that another class needs to outvote a label.
+OUTVOTING_SHARE = 0.7
 #: Of more labels only a sample votes, so that the time grows linearly.
 MAX_VOTERS = 5000
 #: A label is suspect if a model that has not seen it finds another class this many times as likely.
 SUSPECT_ODDS = 10
+#: Added to a label's share of the vote, which is 0 for any class that no neighbour has.
+_VOTE_FLOOR = 0.01
+
+Rows = list[dict[str, Any]]
 
 
-def disagreements(labelled: LabelledSet) -> list[dict[str, Any]]:
-    """The labels that their neighbours outvote, if the nearest neighbour is near. The clearest come first."""
-    demos, names = labelled.demonstrations, list(labelled.task.classes)
-    if not labelled.task.output_type.has_classes or len(demos) < 2:
-        return []
-    vectors = labelled.space.embed([demo.example for demo in demos])
-    voters = hash_order(demos)[:MAX_VOTERS]
-    numbers = {name: number for number, name in enumerate(names)}
-    votes_for = np.eye(len(names), dtype=np.float32)[[numbers[demos[voter].output] for voter in voters]]
-    voter_vectors, doubted = vectors[voters], []
-    for block in blocks(len(demos), len(voters)):
-        rows = np.arange(len(demos))[block]
-        cosines = np.where(rows[:, None] == voters, -np.inf, vectors[block] @ voter_vectors.T)
-        shares = softmax(cosines / VOTE_TEMPERATURE, axis=1) @ votes_for
-        for at in np.flatnonzero(
-            (shares.max(axis=1) >= DOUBTING_SHARE) & (cosines.max(axis=1) >= NEAR_COSINE)
-        ):
-            demo, winner = demos[rows[at]], names[shares[at].argmax()]
-            if winner != demo.output:
-                row = {"id": demo.example.id, "text": demo.example.text, "label": demo.output}
-                doubted.append(row | {"neighbours_say": winner, "share": min(float(shares[at].max()), 1.0)})
-    return sorted(doubted, key=lambda row: row["share"], reverse=True)
-
-
-def suspects(labelled: LabelledSet) -> list[dict[str, Any]] | None:
-    """The labels that `hybrid` doubts most, the most doubted first. None where it cannot run.
+def check_labels(labelled: LabelledSet) -> tuple[Rows, Rows | None]:
+    """The labels that their neighbours outvote, and the suspects, which are None if `hybrid` cannot run.
 
     The hold-out is not checked: repairing only what the model disagrees with would flatter the model.
     """
-    if (
-        not labelled.task.output_type.has_classes
-        or min(len(labelled.demonstrations), len(labelled.task.classes)) < 2
-    ):
-        return None
+    task = labelled.task
+    if not task.output_type.has_classes or min(len(labelled.demonstrations), len(task.classes)) < 2:
+        return [], None
     demos = [labelled.demonstrations[position] for position in hash_order(labelled.demonstrations)]
+    votes, nearest = _neighbours_votes(labelled, demos)
+    names = list(task.classes)
+    outvoted = [
+        _row(demo) | {"neighbours_say": names[shares.argmax()], "share": min(float(shares.max()), 1.0)}
+        for demo, shares, cosine in zip(demos, votes, nearest, strict=True)
+        if shares.max() >= OUTVOTING_SHARE and cosine >= NEAR_COSINE and names[shares.argmax()] != demo.output
+    ]
+    return sorted(outvoted, key=lambda row: row["share"], reverse=True), _suspects(labelled, demos, votes)
+
+
+def _neighbours_votes(
+    labelled: LabelledSet, demos: Sequence[Demonstration]
+) -> tuple[Probabilities, Probabilities]:
+    """Each class's share of the vote of a label's neighbours, and the cosine to the nearest."""
+    vectors = labelled.space.embed([demo.example for demo in demos])
+    targets = target_matrix(labelled.task, demos[:MAX_VOTERS])
+    voters = np.arange(targets.shape[0])
+    votes, nearest = [], []
+    for block in blocks(len(demos), len(voters)):
+        is_own = np.arange(len(demos))[block, None] == voters
+        cosines = np.where(is_own, -np.inf, vectors[block] @ vectors[:MAX_VOTERS].T)
+        votes.append(softmax(cosines / VOTE_TEMPERATURE, axis=1) @ targets)
+        nearest.append(cosines.max(axis=1))
+    return np.concatenate(votes), np.concatenate(nearest)
+
+
+def _suspects(labelled: LabelledSet, demos: Sequence[Demonstration], votes: Probabilities) -> Rows | None:
+    """Those that both the model and the neighbours find least likely come first.
+
+    A right label that misleads the model usually has some support among its neighbours.
+    """
     try:
         fit = fit_classes(labelled, demos[:MAX_VALIDATION_LABELS])
     except IclError:
         return None
     # Its own labels are judged by cross-validation, and it has not seen the others.
     unseen = fit.model.logits([demo.example for demo in demos[MAX_VALIDATION_LABELS:]], labelled.space)
+    probabilities = softmax(np.concatenate([fit.validation_logits, unseen]), axis=1)
+    given = np.arange(len(demos)), target_matrix(labelled.task, demos).indices
+    odds = probabilities.max(axis=1) / probabilities[given]
     names = list(labelled.task.classes)
-    found = []
-    for demo, probabilities in zip(
-        demos, softmax(np.concatenate([fit.validation_logits, unseen]), axis=1), strict=True
-    ):
-        odds = float(probabilities.max() / probabilities[names.index(demo.output)])
-        if odds >= SUSPECT_ODDS:
-            row = {"id": demo.example.id, "text": demo.example.text, "label": demo.output}
-            found.append(row | {"model_says": names[probabilities.argmax()], "odds": odds})
-    return sorted(found, key=lambda row: row["odds"], reverse=True)
+    return [
+        _row(demos[row]) | {"model_says": names[probabilities[row].argmax()], "odds": float(odds[row])}
+        for row in np.argsort(probabilities[given] * (votes[given] + _VOTE_FLOOR), kind="stable")
+        if odds[row] >= SUSPECT_ODDS
+    ]
+
+
+def _row(demo: Demonstration) -> dict[str, Any]:
+    return {"id": demo.example.id, "text": demo.example.text, "label": demo.output}

@@ -11,7 +11,7 @@ from typing import Any
 from icl.bank.fitting import fit_to_bank, labelled_set
 from icl.bank.quality.annotators import agreement
 from icl.bank.quality.holdout_scores import HoldoutScores
-from icl.bank.quality.label_checks import NEAR_COSINE, disagreements, suspects
+from icl.bank.quality.label_checks import NEAR_COSINE, check_labels
 from icl.bank.store import BankStore
 from icl.bank.stored_pool import StoredPool
 from icl.core.notebook import html_table
@@ -137,6 +137,7 @@ def bank_status(
     counts = Counter(
         label for demo in labelled.demonstrations for label in store.task.output_type.labels_in(demo.output)
     )
+    disagreements, suspects = check_labels(labelled)
     took = list(state.took_suggestion.values())
     status = Status(
         labelled=len(labelled.demonstrations),
@@ -148,9 +149,9 @@ def bank_status(
         classes={label: counts[label] for label in store.task.classes},
         missing_classes=[label for label in store.task.classes if not counts[label]],
         coverage=_coverage(pool, labelled),
-        disagreements=disagreements(labelled),
+        disagreements=disagreements,
         estimate=None,
-        suspects=suspects(labelled),
+        suspects=suspects,
         agreement=agreement(state),
         conflicts=sum(answers.is_conflict for answers in state.answers.copy().values()),
         suggestions={"shown": len(took), "took": sum(took)} if took else None,
