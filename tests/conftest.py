@@ -27,7 +27,7 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 # PyTorch and transformers are imported where they are used, since the workers start only after this file.
 import pytest
 from bank_helpers import label_pending, make_bank
-from helpers import DISTILROBERTA, GPT2, MINILM, POOL_CSV, SUPPORT_TASK, TEST_CSV, support_rows
+from helpers import DISTILROBERTA, GPT2, MINILM, PLAIN, POOL_CSV, SUPPORT_TASK, TEST_CSV, support_rows
 from hypothesis import HealthCheck, settings
 from scripted_server import ScriptedServer
 from sharing import share_embedders, share_tokenizers
@@ -273,7 +273,7 @@ def run(write_study, tmp_path):
 @pytest.fixture
 def tiny(tiny_model):
     def entry(name="tiny", seed=0, **settings):
-        return {"model": f"hf:{tiny_model(seed=seed)}", "as": name, "max_context": 96, **settings}
+        return {"model": f"hf:{tiny_model(seed=seed)}", "as": name, "max_context": 96, **PLAIN, **settings}
 
     return entry
 

@@ -27,6 +27,8 @@ SMOL = "HuggingFaceTB/SmolLM2-135M"
 SMOL_CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 ONNX_MINILM = "onnx:Xenova/all-MiniLM-L6-v2"
+#: A language model without post-processing, as in the papers.
+PLAIN = {"smooth": False, "calibrate": False, "blend": 0}
 POOL_CSV = STUDY.parent / "pool.csv"
 TEST_CSV = Path(__file__).parent / "fixtures" / "support" / "test.csv"
 SUPPORT_TASK = TEST_CSV.with_name("support.yaml")

@@ -35,10 +35,10 @@ FOREIGN = [
 
 @pytest.fixture(scope="module")
 def shipped(tmp_path_factory):
-    """160 chosen labels, and 200 held out."""
+    """200 held out, which a promise needs to be drawn first, and 160 labels of the default method."""
     bank = make_bank(tmp_path_factory.mktemp("shipped"), list(enumerate(GOLD)))
-    bank.select(160)
     bank.select(200, holdout=True)
+    bank.select(160)
     label_pending(bank)
     return bank
 

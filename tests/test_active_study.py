@@ -20,7 +20,7 @@ from safetensors import safe_open
 import icl
 from icl.core.cache import cache_folder
 from icl.learners import checkpoint_store
-from icl.learners.masked.trainer import MaskedTrainer
+from icl.learners.network.training import NetworkTrainer
 from icl.selection import uncertainty
 from icl.selection.acquisition import AcquisitionModel
 
@@ -72,7 +72,7 @@ def sizes(trainings):
 
 @pytest.mark.slow
 def test_one_trajectory_gives_a_score_after_each_round(active, monkeypatch):
-    trainings = spy(monkeypatch, MaskedTrainer, "train")
+    trainings = spy(monkeypatch, NetworkTrainer, "train")
     results = active(data={"train": str(POOL_CSV), "test": dict.fromkeys("ab", str(TEST_CSV))})
     assert [(row["budget"], row["test_set"]) for row in accuracies(results)] == [
         (budget, name) for budget in (8, 12, 16) for name in "ab"
@@ -91,7 +91,7 @@ def test_the_encoder_is_the_previous_rounds_model(active, tiny_masked, monkeypat
             found = [file.get_tensor((file.metadata() or {}).get(prefix + n, prefix + n)) for n in names]
         return torch.cat([part.flatten() for part in found])
 
-    trainings = spy(monkeypatch, MaskedTrainer, "train")
+    trainings = spy(monkeypatch, NetworkTrainer, "train")
     active(methods=["promptal", "random"])
     first, second, third, *on_random = (call[3] for call in trainings)
     pretrained = weights(tiny_masked() / "model.safetensors", "roberta.")
@@ -116,7 +116,7 @@ def test_a_stopped_run_goes_on_from_its_last_round(active, monkeypatch, models_k
     if not models_kept:
         shutil.rmtree(cache_folder() / "models")
     trainings, passes = (
-        spy(monkeypatch, MaskedTrainer, "train"),
+        spy(monkeypatch, NetworkTrainer, "train"),
         spy(monkeypatch, AcquisitionModel, "outputs"),
     )
     resumed = active()
@@ -152,7 +152,7 @@ def test_a_full_cache_drops_old_models_and_changes_no_result(active, monkeypatch
     roomy = active(out="roomy")
     shutil.rmtree(cache_folder() / "models")
     monkeypatch.setattr(checkpoint_store, "CACHE_BYTES", 1)
-    trainings = spy(monkeypatch, MaskedTrainer, "train")
+    trainings = spy(monkeypatch, NetworkTrainer, "train")
     assert all_rows(active()) == all_rows(roomy)
     assert sizes(trainings) == [8, 12, 16]
     assert len(list((cache_folder() / "models").iterdir())) == 1

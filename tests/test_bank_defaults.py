@@ -1,6 +1,5 @@
-"""A new bank picks with `adaptive` and predicts with `hybrid`. An older one does so once it is upgraded."""
+"""A bank picks with `adaptive` and predicts with `hybrid`. So does an older one."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from typer.testing import CliRunner
 import icl
 from icl.cli.main import app
 from icl.learners.hybrid import prior
-from icl.learners.hybrid.model import HybridModel
+from icl.learners.hybrid.teacher import TeacherFit
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 
@@ -41,18 +40,11 @@ def test_a_new_bank_predicts_and_is_estimated_before_it_has_a_label(tmp_path):
     assert status.estimate["value"] > 0.3
 
 
-def test_the_default_is_hybrid_but_the_settings_of_knn_still_mean_knn(bank):
+def test_the_default_is_hybrid_and_no_setting_switches_the_model(bank):
     assert bank.predictor().predict(QUERIES) == bank.predictor("hybrid").predict(QUERIES)
-    bank.select(5, holdout=True)
-    label_pending(bank)
     for settings in {"temperature": 0.2}, {"smooth": False}:
-        assert bank.predictor(**settings).predict(QUERIES) == bank.predictor("knn", **settings).predict(
-            QUERIES
-        )
-        assert list(bank.predict_rows(QUERIES, **settings)) == list(
-            bank.predict_rows(QUERIES, "knn", **settings)
-        )
-        assert bank.status(**settings).estimate["model"] == "knn"
+        with pytest.raises(icl.IclError, match=f"hybrid: it has no setting '{min(settings)}'"):
+            bank.predictor(**settings)
 
 
 def test_a_bank_without_classes_asks_for_a_language_model(tmp_path):
@@ -67,7 +59,7 @@ def test_a_bank_ships_with_no_text_of_its_pool_and_needs_no_cache(bank, tmp_path
         tmp_path / "shipped",
         ignore=shutil.ignore_patterns("pool-*", "inputs-*", "anchors-*", "rounds"),
     )
-    stored = b"".join(file.read_bytes() for file in shipped.iterdir())
+    stored = b"".join(file.read_bytes() for file in shipped.rglob("*") if file.is_file())
     unlabelled = set(list(GOLD)[:120]) - {demo.example.text for demo in bank.demonstrations}
     assert not [text for text in unlabelled if text.encode() in stored]
     monkeypatch.setenv("ICL_CACHE", str(shipped / "bank.json" / "cannot be made"))
@@ -94,7 +86,7 @@ def test_a_damaged_sample_is_made_again_from_the_pool_or_named(bank, damage):
     assert probabilities(icl.Bank.open(bank.path).predictor()) == pytest.approx(expected, abs=1e-4)
     spoil()
     pool.unlink()
-    with pytest.raises(icl.IclError, match=r"hybrid needs .*sample-.*--model knn"):
+    with pytest.raises(icl.IclError, match=r"hybrid needs .*sample-.*--pool FILE"):
         icl.Bank.open(bank.path).predictor()
 
 
@@ -118,26 +110,16 @@ def test_descriptions_are_stored_with_the_bank(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("old_format", [1, 2])
-def test_an_older_bank_keeps_its_defaults_until_it_is_upgraded(tmp_path, old_format):
+def test_an_older_bank_has_the_same_defaults_also_without_its_pool(tmp_path, old_format):
     bank = icl.Bank.open(shutil.copytree(FIXTURES / f"bank-format-{old_format}", tmp_path / "old"))
-    manifest = (bank.path / "bank.json").read_text()
-    with pytest.raises(icl.IclError, match="--pool FILE"):
-        bank.upgrade()
-    assert (bank.path / "bank.json").read_text() == manifest
+    labels = contents(bank)
+    with pytest.warns(icl.Notice, match="no copy of its pool, so hybrid learns from only"):
+        assert [one.output for one in bank.predictor().predict(QUERIES)] == ["billing", "login"]
+    assert contents(bank) == labels
     pool = write_table(tmp_path / "pool.csv", ["text"], zip(list(GOLD)[:60]))
-    assert bank.select(2, pool=pool).method == "auto"
-    stored = json.loads((bank.path / "bank.json").read_text())
-    assert stored.keys() == json.loads(manifest).keys()
-    assert "descriptions" not in stored["task"]
-    labels, before = contents(bank), bank.predictor().predict(QUERIES)
-    assert before == bank.predictor("knn").predict(QUERIES)
-
-    assert "now picks with adaptive" in command("upgrade", bank.path)
-    assert json.loads(command("upgrade", bank.path, "--json"))["changed"] is False
-    upgraded = icl.Bank.open(bank.path)
-    assert (contents(upgraded), upgraded.select(2).method) == (labels, "adaptive")
-    assert upgraded.predictor("knn").predict(QUERIES) == before
-    assert upgraded.predictor().predict(QUERIES) == upgraded.predictor("hybrid").predict(QUERIES) != before
+    assert bank.select(2, pool=pool).method == "adaptive"
+    assert bank.predictor().predict(QUERIES) == bank.predictor("hybrid").predict(QUERIES)
+    assert "No such command" in CliRunner().invoke(app, ["upgrade", str(bank.path)]).output
 
 
 def test_a_stored_fit_answers_as_a_new_one_until_anything_changes(tmp_path, monkeypatch):
@@ -145,7 +127,7 @@ def test_a_stored_fit_answers_as_a_new_one_until_anything_changes(tmp_path, monk
     bank.select(20)
     bank.select(40, holdout=True)
     label_pending(bank)
-    fits, file = spy(monkeypatch, HybridModel, "__init__"), bank.path / "hybrid.safetensors"
+    fits, file = spy(monkeypatch, TeacherFit, "__init__"), bank.path / "models/hybrid/model.safetensors"
 
     def in_new_process(**options):
         prior._recent.clear()

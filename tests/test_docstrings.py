@@ -81,7 +81,7 @@ def files(tmp_path_factory):
     bank.label(frame[frame["text"].isin([example.text for example in bank.pending])])
     (folder / "task.yaml").write_text(f"classes: {classes}")
     (folder / "study.yaml").write_text(
-        f"task: task.yaml\ndata: {{train: tickets.csv}}\nsplit: random\nembedder: {MINILM}\n"
+        f"task: task.yaml\ndata: {{train: tickets.csv}}\ntest_share: 0.25\nembedder: {MINILM}\n"
         "budgets: [18]\nseeds: [0, 1]\nmodels: [knn]\n"
     )
     icl.run(folder / "study.yaml", folder / "runs" / "study", progress=False)

@@ -18,9 +18,9 @@ from icl.embedding.words import shared_vocabulary, term_matrix, tokenize, weight
 from icl.learners.hybrid import teacher
 from icl.learners.hybrid.learner import Hybrid
 from icl.learners.hybrid.model import calibrate
-from icl.learners.hybrid.names import class_directions, classes_have_meaning
+from icl.learners.hybrid.names import class_directions, classes_have_meaning, texts_to_embed
 from icl.learners.hybrid.prior import prior_for
-from icl.learners.hybrid.ridge import KERNEL_WEIGHTS, PENALTY, RidgeFit
+from icl.learners.hybrid.ridge import KERNEL_WEIGHTS, PENALTY, ridge_kernel
 from icl.learners.hybrid.shares import balancing_offsets, softmax
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.model_loading import load_learner
@@ -56,16 +56,17 @@ def matrix(predictions):
 def teacher_inputs(pool, rows):
     prior = prior_for(TASK, pool)
     features = pool.sample.features_of([row.example for row in rows], pool.space)
-    return prior, prior.inputs_in_blocks(features), np.array([CLASSES.index(row.output) for row in rows])
+    return prior, prior.inputs(features), np.array([CLASSES.index(row.output) for row in rows])
 
 
 def naive_scores(hyperparameters, labelled, classes, texts):
-    def mean(inputs):
-        weighted = zip(hyperparameters.guess_weights, inputs.guesses.swapaxes(0, 1), strict=True)
-        return 1 / 8 + sum(weight * (guess - 1 / 8) for weight, guess in weighted)
+    prior_weights, weights, noise = hyperparameters
 
-    weights = hyperparameters.kernel_weights
-    gram = teacher.teacher_kernel(labelled, labelled, weights) + hyperparameters.noise * np.eye(len(classes))
+    def mean(inputs):
+        weighted = zip(prior_weights, inputs.zero_shot.swapaxes(0, 1), strict=True)
+        return 1 / 8 + sum(weight * (scores - 1 / 8) for weight, scores in weighted)
+
+    gram = teacher.teacher_kernel(labelled, labelled, weights) + noise * np.eye(len(classes))
     solved = np.linalg.solve(gram, np.eye(8)[classes] - mean(labelled))
     return mean(texts) + teacher.teacher_kernel(texts, labelled, weights) @ solved
 
@@ -105,21 +106,22 @@ def test_ridge_predicts_a_sampled_text_without_its_own_target_and_a_new_one_with
             kernel(texts, sample[kept], KERNEL_WEIGHTS)[text] @ np.linalg.solve(gram, targets[kept])
         )
     assert (texts.sample_rows >= 0).tolist() == [True, False]
-    assert RidgeFit(ridge, targets).predict(texts, ridge.similarities(texts)) == pytest.approx(
-        np.array(expected), abs=1e-4
-    )
+    fitted, on_sample = ridge.fit(targets)
+    new = fitted.predict(texts[1:], ridge_kernel(texts[1:], ridge.support))
+    assert np.array([on_sample[texts.sample_rows[0]], *new]) == pytest.approx(np.array(expected), abs=1e-4)
     assert ridge.target_weights(texts) @ targets == pytest.approx(np.array(expected), abs=1e-4)
 
 
 def test_the_teacher_and_its_folds_equal_a_naive_gaussian_process(pool):
     prior, labelled, classes = teacher_inputs(pool, POOL[:30])
     _, texts, _ = teacher_inputs(pool, TEST[:9])
-    fitted = teacher.Teacher(prior, labelled, classes)
-    scores = fitted.scores(texts)
-    assert scores == pytest.approx(naive_scores(fitted.hyperparameters, labelled, classes, texts), abs=1e-4)
+    fitted = teacher.TeacherFit(prior, labelled, classes)
+    tuned = teacher.tune(labelled, np.eye(8)[classes], prior.weights)
+    scores = fitted.teacher.scores(texts)
+    assert scores == pytest.approx(naive_scores(tuned, labelled, classes, texts), abs=1e-4)
     fold = np.array([2, 11, 29])
     kept = np.delete(np.arange(30), fold)
-    without = naive_scores(fitted.hyperparameters, labelled[kept], classes[kept], texts)
+    without = naive_scores(tuned, labelled[kept], classes[kept], texts)
     assert scores + fitted.changes_without([fold], texts)[0] == pytest.approx(without, abs=1e-4)
 
 
@@ -127,36 +129,36 @@ def test_many_labels_are_fitted_in_shards_that_are_averaged(pool, monkeypatch):
     monkeypatch.setattr(teacher, "MAX_SHARD_LABELS", 20)
     prior, labelled, classes = teacher_inputs(pool, POOL[:40])
     _, texts, _ = teacher_inputs(pool, TEST[:9])
-    fitted = teacher.Teacher(prior, labelled, classes)
+    fitted = teacher.TeacherFit(prior, labelled, classes)
+    tuned = teacher.tune(labelled, np.eye(8)[classes], prior.weights)
     halves = [
-        naive_scores(fitted.hyperparameters, labelled[half], classes[half], texts)
-        for half in (slice(20), slice(20, 40))
+        naive_scores(tuned, labelled[half], classes[half], texts) for half in (slice(20), slice(20, 40))
     ]
-    assert fitted.scores(texts) == pytest.approx(np.mean(halves, axis=0), abs=1e-4)
+    assert fitted.teacher.scores(texts) == pytest.approx(np.mean(halves, axis=0), abs=1e-4)
 
 
 def test_the_hyperparameters_maximise_the_marginal_likelihood_with_its_priors(pool):
     prior, labelled, classes = teacher_inputs(pool, POOL[:25])
-    found = teacher.tune(labelled, np.eye(8)[classes], prior.weights)
-    names = list(found.kernel_weights)
+    prior_weights, kernel_weights, noise = teacher.tune(labelled, np.eye(8)[classes], prior.weights)
+    names = list(kernel_weights)
     usual = np.log([*map(teacher.USUAL_KERNEL_WEIGHTS.get, names), teacher.NOISE])
 
     def log_posterior(values):
-        logs, guess_weights = values[:-3], values[-3:]
+        logs, score_weights = values[:-3], values[-3:]
         weights = dict(zip(names, np.exp(logs[:-1]), strict=True))
         covariance = teacher.teacher_kernel(labelled, labelled, weights) + np.exp(logs[-1]) * np.eye(25)
         residuals = (
-            np.eye(8)[classes] - 1 / 8 - np.einsum("g,igc->ic", guess_weights, labelled.guesses - 1 / 8)
+            np.eye(8)[classes] - 1 / 8 - np.einsum("g,igc->ic", score_weights, labelled.zero_shot - 1 / 8)
         )
         # The covariance is that of a whole row, which its 8 columns share.
         likelihood = multivariate_normal(cov=covariance / 8).logpdf(residuals.T).mean()
         distances = [
             *(logs - usual) / teacher.LOG_WEIGHT_STD,
-            *(guess_weights - prior.weights) / teacher.GUESS_WEIGHT_STD,
+            *(score_weights - prior.weights) / teacher.PRIOR_WEIGHT_STD,
         ]
         return 7**0.5 * likelihood - np.square(distances).sum() / 2
 
-    best = np.array([*np.log([*found.kernel_weights.values(), found.noise]), *found.guess_weights])
+    best = np.array([*np.log([*kernel_weights.values(), noise]), *prior_weights])
     for step in np.vstack([np.eye(len(best)), -np.eye(len(best))]) * 0.1:
         if (best + step)[-3:].min() >= 0:
             assert log_posterior(best + step) < log_posterior(best)
@@ -260,7 +262,7 @@ def test_a_labelled_text_gets_its_label_unless_that_is_left_out(pool):
 
 
 def test_labels_that_share_a_refit_do_not_leak_either(pool, monkeypatch):
-    monkeypatch.setattr("icl.learners.left_out.MAX_SINGLY_LEFT_OUT", 4)
+    monkeypatch.setattr("icl.learners.embedding_predictor.MAX_SINGLY_LEFT_OUT", 4)
     answers = [
         fit(pool, [*POOL[:7], replace(POOL[7], output=label), *POOL[8:30]]).predict(
             [POOL[7].example], leave_out_same=True
@@ -309,7 +311,7 @@ def test_an_empty_half_of_a_pair_is_not_embedded():
     task = icl.Task(inputs=["a", "b"], classes=["yes", "no"])
     predictor = fit(TextPool(examples, Embedder(Strict())), [], task)
     assert predictor.predict([{"a": "", "b": "only this"}])[0].status == "ok"
-    assert all(Hybrid().other_texts_to_embed(task, examples))
+    assert all(texts_to_embed(task, examples))
 
 
 @pytest.mark.filterwarnings("ignore::icl.Notice", "error::RuntimeWarning")

@@ -17,7 +17,6 @@ import icl
 from icl.core import limits
 from icl.core.spending import CostTracker
 from icl.server.batching import Batcher, BusyError
-from icl.server.models import Fitted
 from icl.server.security import token_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::icl.Notice")]
@@ -226,8 +225,9 @@ def test_waiting_requests_share_a_batch_but_no_fault(monkeypatch):
             raise icl.IclError("bad")
         return [query.upper() for query in queries]
 
-    fitted = Fitted(SimpleNamespace(predict=predict), 0)
-    batcher = Batcher(SimpleNamespace(fitted=lambda *_, **__: fitted, cost_tracker=CostTracker()), threads=1)
+    fitted = SimpleNamespace(predict=predict, provenance=SimpleNamespace(labels=0))
+    served_model = SimpleNamespace(predictor=lambda *_, **__: fitted, cost_tracker=CostTracker())
+    batcher = Batcher(served_model, threads=1)
     batcher.submit(["first"], None)
     started.wait(30)
     a, other, bad = (batcher.submit(*job) for job in [(["a", "b"], None), (["c"], 0.9), (["bad"], None)])

@@ -13,7 +13,7 @@ from toy_parts import Constant, Copying, WordHash
 
 import icl
 from icl.eval.suite import read_suite
-from icl.learners.masked.runner import ModelRunner
+from icl.learners.network.training import ModelRunner
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 

@@ -7,13 +7,13 @@ import pandas as pd
 import pytest
 from bank_helpers import write_table
 from helpers import all_rows, read_csv
-from icl.learners.tags.predictor import best_threshold
 from sklearn.metrics import f1_score, precision_recall_fscore_support
 from toy_parts import WordHash
 from typer.testing import CliRunner
 
 import icl
 from icl.cli.main import app
+from icl.learners.embedding_predictor import best_threshold
 from icl.prompts.parsing import parse_reply
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
@@ -215,7 +215,7 @@ def test_hybrid_predicts_a_tag_from_its_name_alone_also_without_the_pool(tmp_pat
 
 def test_shards_of_labels_do_about_as_well_as_one_fit(bank, monkeypatch):
     label(bank, 90, method="random")
-    monkeypatch.setattr("icl.learners.tags.hybrid.MAX_SHARD_LABELS", 40)
+    monkeypatch.setattr("icl.learners.hybrid.tags.MAX_SHARD_LABELS", 40)
     outputs = [one.output for one in bank.predictor().predict(TEST)]
     assert f1_score(one_hot(row["label"] for row in TEST), one_hot(outputs), average="micro") > 0.9
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import TypeVar
 
 from safetensors import SafetensorError
@@ -65,17 +66,22 @@ class StoredPool(TextPool):
     @cached_property
     def smoother(self) -> Smoother:
         stored = self._files.read_smoother(len(self.mean))
-        return stored or self._rebuild("smooth", self._fit_smoother, self._files.write_smoother)
+        return stored or self._rebuild(
+            "smooth", self._files.smoother, self._fit_smoother, self._files.write_smoother
+        )
 
     @cached_property
     def sample(self) -> PoolSample:
         stored = self._files.read_sample(len(self.mean))
-        return stored or self._rebuild("hybrid", self._make_sample, self._files.write_sample)
+        return stored or self._rebuild(
+            "hybrid", self._files.sample, self._make_sample, self._files.write_sample
+        )
 
     @cached_property
     def calibration_inputs(self) -> Sequence[Example]:
         return self._files.read_calibration_inputs(self._store.task) or self._rebuild(
             "calibrate",
+            self._files.calibration_inputs,
             lambda: self._sampled_examples[:MAX_CALIBRATION_INPUTS],
             self._files.write_calibration_inputs,
         )
@@ -84,14 +90,17 @@ class StoredPool(TextPool):
     def _sampled_examples(self) -> list[Example]:
         return sample_by_hash(self.imported_examples if self.has_rows else list(self._store.state.known()))
 
-    def _rebuild(self, needed_by: str, make: Callable[[], Part], write: Callable[[Part], None]) -> Part:
+    def _rebuild(
+        self, needed_by: str, file: Path, make: Callable[[], Part], write: Callable[[Part], None]
+    ) -> Part:
         self._store.refresh()
         if self._store.manifest.pool.digest != self._record.digest:
             raise IclError("The bank's pool was replaced while it was open. Open the bank again.")
         if not self.has_rows:
             remedy = "Give it one with `icl select --pool FILE`."
-            if not self._sampled_examples:
-                raise IclError(f"{needed_by} learns from the pool, and the bank has no copy of it. {remedy}")
+            if file.exists() or not self._sampled_examples:
+                problem = f"{needed_by} needs {file}, which is missing or damaged"
+                raise IclError(f"{problem}, and the bank has no copy of its pool. {remedy}")
             notify(
                 f"The bank has no copy of its pool, so {needed_by} learns from only the "
                 f"{len(self._sampled_examples)} texts that it has offered. {remedy}"

@@ -15,7 +15,7 @@ _FULL_ONLY = {
     "llguidance": "A local language model",
     "matplotlib": "A plot or a study",
     "networkx": "A graph",
-    "pandas": "A DataFrame",
+    "pandas": "A DataFrame or a study",
     "pyarrow": "Parquet or WILDS",
     "rouge_score": "ROUGE",
     "sentence_transformers": "A sentence-transformers model",

@@ -4,7 +4,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Annotated
 
 import numpy as np
@@ -81,6 +81,23 @@ class LinearModel(VectorModel):
         return probabilities
 
 
+@dataclass
+class _Embedded:
+    """The labelled texts by their keys, which are embedded once for all fits."""
+
+    examples: Mapping[str, Example]
+    space: EmbeddingSpace
+
+    def vectors_of(self, demonstrations: Sequence[Demonstration]) -> Array:
+        rows, vectors = self._rows_and_vectors
+        return vectors[[rows[demo.example.key] for demo in demonstrations]]
+
+    @cached_property
+    def _rows_and_vectors(self) -> tuple[dict[str, int], Array]:
+        vectors = self.space.embed(list(self.examples.values())).astype(np.float64)
+        return {key: row for row, key in enumerate(self.examples)}, vectors
+
+
 class _VectorLearner(Learner):
     def __init__(self, smooth: bool | None) -> None:
         self._options = InferenceOptions.from_settings(smooth=smooth)
@@ -91,12 +108,10 @@ class _VectorLearner(Learner):
         self.check(task)
         if not labelled.demonstrations:
             raise IclError("This learner needs at least one labelled example.")
-        space = labelled.retrieval_space(smooth=labelled.options.overridden_by(self._options).smooth)
-        vectors = space.embed([demo.example for demo in labelled.demonstrations]).astype(np.float64)
-        by_text = {
-            demo.example.key: vector for demo, vector in zip(labelled.demonstrations, vectors, strict=True)
-        }
-        fit = partial(self._fit, task, by_text, space.smoothing)
+        smooth = labelled.options.overridden_by(self._options).smooth
+        spaces = [labelled.retrieval_space(smooth=smooth, by_labels=by_labels) for by_labels in (True, False)]
+        examples = {demo.example.key: demo.example for demo in reversed(labelled.demonstrations)}
+        fit = partial(self._fit, task, *(_Embedded(examples, space) for space in spaces))
         return EmbeddingPredictor(labelled, fit, refits_singly=not task.multi_label)
 
     def check(self, task: Task) -> None:
@@ -107,14 +122,10 @@ class _VectorLearner(Learner):
         return Traits(embedding_capabilities(task), is_cheap=True, options=options)
 
     def _fit(
-        self,
-        task: Task,
-        vector_by_text: Mapping[str, Array],
-        smoothing: Smoothing | None,
-        demonstrations: Sequence[Demonstration],
+        self, task: Task, for_all: _Embedded, for_some: _Embedded, demonstrations: Sequence[Demonstration]
     ) -> VectorModel:
-        width = len(next(iter(vector_by_text.values())))
-        vectors = np.array([vector_by_text[demo.example.key] for demo in demonstrations]).reshape(-1, width)
+        embedded = for_all if len(demonstrations) == len(for_all.examples) else for_some
+        vectors, smoothing = embedded.vectors_of(demonstrations), embedded.space.smoothing
         targets = target_matrix(task, demonstrations)
         model = self._train(vectors, targets, smoothing, multi_label=task.multi_label)
         return (

@@ -135,14 +135,18 @@ class FewShot(Learner):
         if not labelled.demonstrations:
             # No label speaks for a correction, so only the model's own setting turns it on.
             options = options.model_copy(update={"calibrate": self.options.calibrate})
-        predictor = self.prompted(labelled, labelled.retrieval_space(smooth=options.smooth))
-        return post_processed(predictor, labelled, options)
+        spaces = (labelled.retrieval_space(smooth=options.smooth, by_labels=flag) for flag in (True, False))
+        return post_processed(self.prompted(labelled, *spaces), labelled, options)
 
-    def prompted(self, labelled: LabelledSet, space: EmbeddingSpace) -> FewShotPredictor:
-        """The predictor without post-processing. It retrieves in this `space`."""
+    def prompted(
+        self, labelled: LabelledSet, space: EmbeddingSpace, left_out_space: EmbeddingSpace
+    ) -> FewShotPredictor:
+        """The predictor without post-processing."""
         seeded = replace(labelled, seed=labelled.seed + self.seed)
         retriever = labelled.retriever or self.retriever
-        return FewShotPredictor(seeded, self.prompting(labelled.task), retriever, space, self.recipe)
+        return FewShotPredictor(
+            seeded, self.prompting(labelled.task), retriever, space, left_out_space, self.recipe
+        )
 
     def check(self, task: Task) -> None:
         require_classes(task)

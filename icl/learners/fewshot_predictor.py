@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +62,8 @@ class FewShotState(PredictorState):
             raise IclError(f"{context.folder} prompts {recipe.model}. For another model, export it again.")
         model = given.pop("model", recipe.model)
         learner = FewShot(model, **recipe.settings | recipe.engine_settings | given)
-        return learner.prompted(context.labelled, replace(context.labelled.space, smoothing=self.smoothing))
+        space = replace(context.labelled.space, smoothing=self.smoothing)
+        return learner.prompted(context.labelled, space, space)
 
 
 def _names_code(value: object) -> bool:
@@ -84,12 +86,23 @@ class FewShotPredictor(Predictor):
         prompting: Prompting,
         retriever: Retriever,
         space: EmbeddingSpace,
+        left_out_space: EmbeddingSpace,
         recipe: Recipe,
     ) -> None:
+        """A query that leaves a label out is retrieved for in `left_out_space`, which no label has shaped."""
         super().__init__(labelled)
         self._prompting, self._recipe, self._smoothing = prompting, recipe, space.smoothing
         distinct = replace(labelled, demonstrations=self.demonstrations)
-        self._builder = PromptBuilder(retriever, distinct, space, prompting.packer, engine=prompting.engine)
+        builder_in = partial(
+            PromptBuilder, retriever, distinct, packer=prompting.packer, engine=prompting.engine
+        )
+        self._builder = self._left_out_builder = builder_in(space)
+        if (
+            space.smoothing
+            and left_out_space.smoothing
+            and space.smoothing.strength < left_out_space.smoothing.strength
+        ):
+            self._left_out_builder = builder_in(left_out_space)
         self._asker = Asker(prompting, self._stop_strings()) if prompting.max_new_tokens else None
 
     def answer(self, queries: Sequence[Example], left_out: LeftOut) -> list[Prediction]:
@@ -123,7 +136,18 @@ class FewShotPredictor(Predictor):
     def build_prompts(self, queries: Sequence[Example], left_out: LeftOut) -> list[Packed | None]:
         """Each query's prompt, or None if the query alone is too long."""
         excluded = [None if position is None else self.demonstrations[position] for position in left_out]
-        return self._builder.build(queries, excluded)
+        prompts: dict[int, Packed | None] = {}
+        for builder in dict.fromkeys([self._builder, self._left_out_builder]):
+            rows = [
+                row
+                for row, demo in enumerate(excluded)
+                if builder is (self._left_out_builder if demo else self._builder)
+            ]
+            built = (
+                builder.build([queries[row] for row in rows], [excluded[row] for row in rows]) if rows else []
+            )
+            prompts.update(zip(rows, built, strict=True))
+        return [prompts[row] for row in range(len(queries))]
 
     def measure_usage(self, queries: Sequence[Example], predictions: Sequence[Prediction]) -> Usage:
         prompting = self._prompting

@@ -50,12 +50,16 @@ class LabelledSet:
         """What a learner uses for the options that it was not given itself."""
         return default_options(self.task) if self.pipeline is None else self.pipeline
 
-    def retrieval_space(self, *, smooth: bool) -> EmbeddingSpace:
-        """The space to find neighbours in. Smoothing is cut back as far as the labels speak against it."""
+    def retrieval_space(self, *, smooth: bool, by_labels: bool = True) -> EmbeddingSpace:
+        """The space to find neighbours in.
+
+        If `by_labels`, smoothing is cut back as far as the labels speak against it. A query that must not see
+        its own label goes without that.
+        """
         if not (smooth and (strength := self.pool.smoother.strength(len(self.demonstrations)))):
             return self.space
         smoothing = Smoothing(self.pool.smoother, strength)
-        if len(self.demonstrations) > 1:
+        if by_labels and len(self.demonstrations) > 1:
             vectors = self.space.embed([demo.example for demo in self.demonstrations])
             outputs = np.array([output_text(demo.output) for demo in self.demonstrations], object)
             smoothed = _vote_likelihood(smoothing(vectors), outputs, VOTE_TEMPERATURE * (1 + strength))

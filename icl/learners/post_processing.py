@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from icl.learners.labelled_set import LabelledSet
 from icl.learners.predictor import (
     AnyState,
     LeftOut,
+    ModelOutputs,
     Predictor,
     PredictorState,
     Probabilities,
@@ -63,7 +65,10 @@ def post_processed(predictor: Predictor, labelled: LabelledSet, options: Inferen
 
 
 class PostProcessed(ProbingWrapper):
-    """A prediction without probabilities is left as it is."""
+    """It leaves a prediction as it is if that has no probabilities, or must not see a label.
+
+    The correction is learnt from all labels, so it would carry a trace of the one that is left out.
+    """
 
     max_probed_labels = 100
 
@@ -72,71 +77,76 @@ class PostProcessed(ProbingWrapper):
     ) -> None:
         super().__init__(inner, labelled)
         self._knn, self._options = knn, options
-        #: By the position of the demonstration that each is fitted without.
-        self.corrections: dict[int | None, Correction | None] = {}
 
     def pool_probes(self, label_count: int) -> Sequence[Example]:
         return self.labelled.pool.calibration_inputs if self._options.calibrate else []
 
     def answer(self, queries: Sequence[Example], left_out: LeftOut) -> list[Prediction]:
         predictions = self.inner.answer(queries, left_out)
-        return list(map(self._corrected, predictions, self._votes(queries, left_out), left_out))
+        corrected = self._corrected(queries, left_out, predictions)
+        return [
+            new if position is None else old
+            for old, new, position in zip(predictions, corrected, left_out, strict=True)
+        ]
+
+    def model_outputs(self, queries: Sequence[Example]) -> ModelOutputs:
+        """A selection method compares labelled rows with others, so all are corrected alike."""
+        left_out = self.find_demonstrations(queries)
+        predictions = self._corrected(queries, left_out, self.inner.answer(queries, left_out))
+        return ModelOutputs(self._probability_matrix(queries, predictions))
 
     def serialize(self, folder: Path) -> PredictorState:
         inner = self.inner.serialize(folder)
-        if (correction := self._correction(None)) is None:
+        if self.correction is None:
             return inner
-        knn = self._knn.serialize(folder) if self._knn and correction.vote_share else None
-        return PostProcessedState(inner, knn, correction)
+        knn = self._knn.serialize(folder) if self._knn and self.correction.vote_share else None
+        return PostProcessedState(inner, knn, self.correction)
 
-    def _corrected(self, prediction: Prediction, votes: Probabilities, left_out: int | None) -> Prediction:
-        if not (prediction.probabilities and (correction := self._correction(left_out))):
-            return prediction
-        best = predict_argmax(self.task.classes, correction.apply(self._matrix([prediction])[0], votes))
-        return replace(
-            prediction, output=best.output, probabilities=best.probabilities, confidence=best.confidence
-        )
-
-    def _correction(self, left_out: int | None) -> Correction | None:
-        if left_out not in self.corrections:
-            self.corrections[left_out] = self._fit_correction(left_out)
-        return self.corrections[left_out]
-
-    def _fit_correction(self, left_out: int | None) -> Correction | None:
-        replies = self.probe_replies
-        if (count := sum(bool(reply.probabilities) for reply in replies)) < len(replies):
-            notify(f"The model gave probabilities for {count} of the {len(replies)} texts that weigh it.")
-        labelled, unlabelled = (
-            [row for row in rows if replies[row].probabilities]
-            for rows in self.usable_probes([] if left_out is None else [left_out])
-        )
+    @cached_property
+    def correction(self) -> Correction | None:
+        replies, positions = self.probe_replies, self.probed_positions
+        rows = [row for row, reply in enumerate(replies) if reply.probabilities]
+        if len(rows) < len(replies):
+            notify(f"The model gave probabilities for {len(rows)} of the {len(replies)} texts that weigh it.")
+        labelled = [row for row in rows if row < len(positions)]
+        log_weights = np.zeros(len(self.task.classes))
         # Where the pool is all labelled, those texts show the model's bias.
-        sample = (unlabelled or labelled) if self._options.calibrate else []
-        log_weights = (
-            np.log(self._class_weights(sample, left_out)) if sample else np.zeros(len(self.task.classes))
-        )
-        if not self.demonstrations:
-            return Correction(log_weights)
+        if self._options.calibrate and (sample := rows[len(labelled) :] or labelled):
+            log_weights = np.log(self._class_weights(sample))
         if not labelled:
-            return None
-        positions = [self.probed_positions[row] for row in labelled]
+            return None if self.demonstrations else Correction(log_weights)
         names = list(self.task.classes)
         return supported_correction(
             Correction(log_weights, vote_share=self._options.blend),
             self._matrix([replies[row] for row in labelled]),
-            self._votes([self.probes[row] for row in labelled], positions),
-            np.array([names.index(self.demonstrations[position].output) for position in positions]),
+            self._votes([self.probes[row] for row in labelled], [positions[row] for row in labelled]),
+            np.array([names.index(self.demonstrations[positions[row]].output) for row in labelled]),
         )
 
-    def _class_weights(self, rows: Sequence[int], left_out: int | None) -> Probabilities:
+    def _corrected(
+        self, queries: Sequence[Example], left_out: LeftOut, predictions: list[Prediction]
+    ) -> list[Prediction]:
+        if not (any(one.probabilities for one in predictions) and self.correction):
+            return predictions
+        weights = self.correction.apply(self._matrix(predictions), self._votes(queries, left_out))
+        return [
+            replace(one, output=best.output, probabilities=best.probabilities, confidence=best.confidence)
+            if one.probabilities
+            else one
+            for one, best in zip(
+                predictions, (predict_argmax(self.task.classes, row) for row in weights), strict=True
+            )
+        ]
+
+    def _class_weights(self, rows: Sequence[int]) -> Probabilities:
         """Those that move the model's mean probabilities on these probes half way to the mean vote of `knn`.
 
         It may be `knn` that is wrong. With no labels, they move them all the way to equal shares.
         """
         probabilities = self._matrix([self.probe_replies[row] for row in rows]) + MIN_PROBABILITY
-        votes = self._votes([self.probes[row] for row in rows], [left_out] * len(rows))
+        votes = self._votes([self.probes[row] for row in rows], [None] * len(rows))
         # With add-one smoothing: the vote counts once for each label.
-        counts = 1 + (len(self.demonstrations) - (left_out is not None)) * votes.mean(axis=0)
+        counts = 1 + len(self.demonstrations) * votes.mean(axis=0)
         shares = counts / counts.sum()
         if self._knn:
             shares = (shares + probabilities.sum(axis=0) / probabilities.sum()) / 2
@@ -162,7 +172,7 @@ class PostProcessedState(PredictorState):
     def restore(self, context: Restoring) -> Predictor:
         knn = self.knn.restore(context) if self.knn else None
         predictor = PostProcessed(self.inner.restore(context), context.labelled, knn, ALL_OFF)
-        predictor.corrections[None], predictor.probes = self.correction, []
+        predictor.correction, predictor.probes = self.correction, []
         return predictor
 
 

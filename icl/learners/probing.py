@@ -1,6 +1,6 @@
 """Asks a language model about labelled texts and some of the pool's, to learn how to use its answers."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import ClassVar
 
@@ -62,15 +62,3 @@ class ProbingWrapper(PredictorWrapper):
     def probe_replies(self) -> list[Prediction]:
         """No labelled text is its own demonstration."""
         return self.ask(self.probes, self.find_demonstrations(self.probes))
-
-    def usable_probes(self, excluded: Collection[int]) -> tuple[list[int], list[int]]:
-        """The rows of the labelled and of the unlabelled probes, without the labels at these positions."""
-        excluded_ids = {self.demonstrations[position].example.id for position in excluded}
-        replies, positions = self.probe_replies, self.probed_positions
-        rows = [row for row, reply in enumerate(replies) if excluded_ids.isdisjoint(reply.demonstration_ids)]
-        # Replies whose prompts showed such a label are dropped too, unless most did. They are about other
-        # texts, so they give nothing away, and without them nothing would be learnt.
-        if 2 * len(rows) < len(replies):
-            rows = list(range(len(replies)))
-        labelled = [row for row in rows if row < len(positions) and positions[row] not in excluded]
-        return labelled, [row for row in rows if row >= len(positions)]

@@ -145,7 +145,10 @@ def _write(predictor: ValidatedPredictor, folder: Path) -> None:
     )
     # As JSON in a code block, a user's name stays text.
     templates.filters["quoted"] = lambda text: json.dumps(text, ensure_ascii=False)
-    write_atomic(folder / CARD, templates.get_template("model_card.md").render(manifest))
+    write_atomic(
+        folder / CARD,
+        templates.get_template("model_card.md").render(manifest, has_network=(folder / NETWORK).exists()),
+    )
     write_json(folder / MANIFEST, manifest)
 
 

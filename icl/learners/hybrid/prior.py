@@ -156,7 +156,8 @@ def _self_train(ridge: SampleRidge, direct: Array, uncentred: Array) -> tuple[Ri
     Nothing pushes the classes towards equal shares, since few real pools have them. Returns the last round's
     fit, its predictions for the sample, and the classes' scales.
     """
-    scores: Array = (direct + uncentred) / _mean_margin(direct + uncentred)
+    scores: Array = direct + uncentred
+    scores /= _mean_margin(scores)
     for _ in range(SELF_TRAINING_ROUNDS):
         fit, on_sample = ridge.fit(softmax(TRAINING_MARGIN * scores))
         # Ridge regression shrinks a small class more, which would make it smaller in every round.

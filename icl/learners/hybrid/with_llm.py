@@ -1,7 +1,7 @@
 """`hybrid` with the setting `llm`: a language model as one more expert, which the labels weigh."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Self
@@ -261,13 +261,25 @@ class HybridLlmPredictor(ProbingWrapper):
         rows: list[int] = np.flatnonzero(is_asked).tolist()
         return rows
 
+    def _usable_probes(self, excluded: Collection[int]) -> tuple[list[int], list[int]]:
+        """The rows of the labelled and of the unlabelled probes, without the labels at these positions."""
+        excluded_ids = {self.demonstrations[position].example.id for position in excluded}
+        replies, positions = self.probe_replies, self.probed_positions
+        rows = [row for row, reply in enumerate(replies) if excluded_ids.isdisjoint(reply.demonstration_ids)]
+        # Replies whose prompts showed such a label are dropped too, unless most did. They are about other
+        # texts, so they give nothing away, and without them nothing would be learnt.
+        if 2 * len(rows) < len(replies):
+            rows = list(range(len(replies)))
+        labelled = [row for row in rows if row < len(positions) and positions[row] not in excluded]
+        return labelled, [row for row in rows if row >= len(positions)]
+
     def _weights(self, positions: Indices, fit: HybridFit | None, mixture: _Mixture) -> LlmWeights:
         """They are fitted to no label but those at the `positions`."""
         if mixture.weights:
             return mixture.weights
         assert fit
         fit_rows = {position: row for row, position in enumerate(positions.tolist())}
-        labelled, unlabelled = self.usable_probes(set(self._order.tolist()) - fit_rows.keys())
+        labelled, unlabelled = self._usable_probes(set(self._order.tolist()) - fit_rows.keys())
         validated = [fit_rows[self.probed_positions[row]] for row in labelled]
         stand_ins = fit.model.logits([self.probes[row] for row in unlabelled], self.space)
         stand_in_weight = max(0, MIN_WEIGHING_LABELS - len(self.probed_positions)) / max(len(unlabelled), 1)

@@ -1,1 +1,0 @@
-from icl.learners.network.training import ModelRunner  # noqa: F401

@@ -1,1 +1,0 @@
-from icl.learners.network.training import NetworkTrainer as MaskedTrainer  # noqa: F401
