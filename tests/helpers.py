@@ -15,6 +15,7 @@ from urllib.request import urlopen
 from icl.core.records import Demonstration, Example
 from icl.demo import STUDY
 from icl.embedding.pool import TextPool
+from icl.learners.inference_options import ALL_OFF
 from icl.learners.labelled_set import LabelledSet
 from icl.selection.loop import selection_rounds
 from icl.selection.state import SelectionState
@@ -62,7 +63,7 @@ def demonstrations(pairs):
 
 def labelled_set(task, pairs, embedder):
     shown = demonstrations(pairs)
-    return LabelledSet(task, TextPool([d.example for d in shown], embedder), shown)
+    return LabelledSet(task, TextPool([d.example for d in shown], embedder), shown, pipeline=ALL_OFF)
 
 
 def run_selection(selector, pool, count, labelled=(), acquisition_model=None, gold_labels=None):

@@ -197,11 +197,11 @@ def test_flipped_labels_lead_the_suspects(tmp_path, monkeypatch, validated):
 
 
 def test_a_holdout_of_leftovers_comes_with_a_caveat(shipped, tmp_path):
-    assert shipped.status().estimate["caveat"].startswith("40% of the pool had been picked")
+    assert shipped.status().estimate["caveat"] is None
+    unfair = make_bank(tmp_path)
+    unfair.select(48, "mfl")
+    unfair.select(60, holdout=True)
+    label_pending(unfair)
+    assert unfair.status().estimate["caveat"].startswith("40% of the pool had been picked")
     with pytest.warns(icl.Notice, match="40% of the pool"):
-        shipped.predictor(precision=0.8)
-    fair = make_bank(tmp_path)
-    fair.select(20, holdout=True)
-    fair.select(40)
-    label_pending(fair)
-    assert fair.status().estimate["caveat"] is None
+        unfair.predictor(precision=0.6)

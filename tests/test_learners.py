@@ -8,6 +8,7 @@ from sklearn.linear_model import LogisticRegression
 
 import icl
 from icl.learners.embedding import LinearProbe, NearestNeighbours
+from icl.learners.inference_options import ALL_OFF
 from icl.tasks.task import Task
 
 PAIRS = support_rows()[:60]
@@ -103,11 +104,14 @@ def test_a_query_alone_and_in_a_batch(labelled, learner):
         assert_same_but_for_rounding(predictor.predict([query])[0], in_batch)
 
 
-def test_a_rows_own_label_never_reaches_it(labelled, learner):
+@pytest.mark.parametrize("pipeline", [ALL_OFF, None], ids=["plain", "by default"])
+def test_a_rows_own_label_never_reaches_it(labelled, learner, pipeline):
     first, *others = labelled.demonstrations[:6]
 
     def predict(label, **options):
-        relabelled = replace(labelled, demonstrations=[replace(first, output=label), *others])
+        relabelled = replace(
+            labelled, demonstrations=[replace(first, output=label), *others], pipeline=pipeline
+        )
         return learner.fit(relabelled).predict([f"  {first.example.text}"], **options)[0]
 
     assert_same_but_for_rounding(

@@ -296,7 +296,10 @@ def test_numpy_numbers_count_as_numbers(create):
     assert len(banks[0].demonstrations) == 42
     rounds = [json.loads((bank.path / "rounds" / "001.json").read_text()) | {"time": ""} for bank in banks]
     assert rounds[0] == rounds[1]
-    predictors = banks[0].predictor(temperature=np.float32(0.1)), banks[1].predictor(temperature=0.1)
+    predictors = (
+        banks[0].predictor("knn", temperature=np.float32(0.1)),
+        banks[1].predictor("knn", temperature=0.1),
+    )
     assert predictors[0].predict(["my parcel"]) == predictors[1].predict(["my parcel"])
 
 

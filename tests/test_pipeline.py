@@ -2,29 +2,31 @@
 
 import json
 import shutil
-import warnings
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
 from bank_helpers import CLASSES, GOLD, label_pending, make_bank, write_table
-from helpers import all_rows, labelled_set, support_rows
+from helpers import PLAIN, all_rows, labelled_set, support_rows
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from icl.learners.wrappers import adjusted, matching_weights
+from scipy.sparse.csgraph import connected_components
+from scipy.special import softmax
 from sklearn.metrics.pairwise import cosine_similarity
 
 import icl
+from icl.core.hashing import generator
 from icl.learners.embedding import NearestNeighbours
 from icl.learners.inference_options import ALL_OFF, InferenceOptions
+from icl.learners.post_processing import matching_weights, post_processed
 from icl.learners.predictor import predict_argmax
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 
 FIXTURES = Path(__file__).parent / "fixtures"
 QUERIES = [text for text, _ in support_rows("test")[:6]]
-OFF = {"smooth": False, "calibrate": False, "blend": 0}
 
 
 def table(predictor, queries=QUERIES, **options):
@@ -63,18 +65,8 @@ def test_a_bias_is_removed_and_unequal_classes_are_kept():
     assert normalised(biased * matching_weights(biased, fair.mean(axis=0))) == pytest.approx(fair, abs=0.01)
 
 
-def test_calibrate_goes_half_way_to_the_vote_on_the_pools_inputs(model, labelled):
-    inputs, plain = labelled.pool.calibration_inputs, model().fit(labelled)
-    votes = table(NearestNeighbours().fit(labelled), inputs).mean(axis=0)
-    own = table(plain, inputs, leave_out_same=True) + 1e-4
-    weights = matching_weights(own, (normalised(14 * votes + 1) + normalised(own.mean(axis=0))) / 2)
-    calibrated = table(model(calibrate=True).fit(labelled))
-    assert calibrated == pytest.approx(normalised((table(plain) + 1e-4) * weights), abs=1e-4)
-    assert calibrated != pytest.approx(table(plain), abs=0.01)
-
-
-def calibrated(labelled, probabilities_of):
-    """Around a model that gives these probabilities for a text, or refuses it."""
+def around(labelled, probabilities_of, **options):
+    """Post-processes a model that gives these probabilities for a text, or refuses it."""
 
     class Given(icl.Predictor):
         def answer(self, queries, left_out):
@@ -82,39 +74,108 @@ def calibrated(labelled, probabilities_of):
             refusal = icl.Prediction(None, "refused")
             return [refusal if row is None else predict_argmax(self.task.classes, row) for row in rows]
 
-    return adjusted(Given(labelled), labelled, InferenceOptions(calibrate=True)).answer
+    return post_processed(Given(labelled), labelled, InferenceOptions(**options))
+
+
+def simulated(task, margin, sharpness=1.0, bias=0.0):
+    """A model whose logits are noise, with the right class raised by the margin and the first by the bias."""
+
+    def probabilities(text):
+        logits = generator(0, text).standard_normal(8) + bias * np.eye(8)[0]
+        return softmax(
+            sharpness * margin * (logits + margin * np.array([name == GOLD[text] for name in task.classes]))
+        )
+
+    return probabilities
+
+
+def accuracy(predictor):
+    texts = list(GOLD)[150:]
+    return np.mean(
+        [one.output == GOLD[text] for one, text in zip(predictor.predict(texts), texts, strict=True)]
+    )
+
+
+def test_the_correction_is_the_posterior_mean_of_the_way_to_the_full_one(model, labelled):
+    shown, plain, voter = labelled.demonstrations, model().fit(labelled), NearestNeighbours().fit(labelled)
+    texts = [one.example for one in shown]
+    inputs = [one for one in labelled.pool.calibration_inputs if one not in texts]
+    own = table(plain, inputs) + 1e-4
+    half_way = (normalised(14 * table(voter, inputs).mean(axis=0) + 1) + normalised(own.mean(axis=0))) / 2
+    weights = matching_weights(own, half_way)
+
+    def formula(own, votes, power, part, share):
+        return (1 - share) * normalised(((own + 1e-4) * weights**part) ** power) + share * votes
+
+    unseen = [table(predictor, texts, leave_out_same=True) for predictor in (plain, voter)]
+    right = range(14), [list(labelled.task.classes).index(one.output) for one in shown]
+    grid = np.array(
+        list(product(np.arange(-3, 4.5, 0.5) * np.log(2), np.linspace(0, 1, 6), np.linspace(0, 0.25, 6)))
+    )
+    log_posterior = [
+        np.log(formula(*unseen, np.exp(log_power), part, share)[right] + 1e-3).sum()
+        - (log_power / 1.5) ** 2 / 2
+        - 2 * part
+        for log_power, part, share in grid
+    ]
+    log_power, part, share = softmax(log_posterior) @ grid
+    found = table(model(calibrate=True, blend=True).fit(labelled))
+    assert found == pytest.approx(
+        formula(table(plain), table(voter), np.exp(log_power), part, share), abs=1e-4
+    )
+    assert found != pytest.approx(table(plain), abs=0.01)
+
+
+@pytest.mark.parametrize("sharpness", [3, 1, 1 / 3])
+@pytest.mark.parametrize("labels", [18, 100])
+def test_a_strong_model_loses_nothing(support, embedder, sharpness, labels):
+    whole = labelled_set(support, support_rows()[:150], embedder)
+    some, strong = (
+        replace(whole, demonstrations=whole.demonstrations[:labels]),
+        simulated(support, 2.6, sharpness),
+    )
+    plain = accuracy(around(some, strong))
+    assert plain > 0.8
+    for blend in True, 1:
+        assert accuracy(around(some, strong, calibrate=True, blend=blend)) >= plain - 0.01
+
+
+def test_a_biased_model_and_a_useless_one_gain(support, embedder):
+    whole = labelled_set(support, support_rows()[:150], embedder)
+    some = replace(whole, demonstrations=whole.demonstrations[:40])
+    biased, useless = simulated(support, 2.6, bias=4), simulated(support, 0.3, sharpness=9)
+    assert accuracy(around(some, biased, calibrate=True)) > accuracy(around(some, biased)) + 0.2
+    assert accuracy(around(some, useless, blend=True)) > accuracy(NearestNeighbours().fit(some)) - 0.05
 
 
 def test_a_class_that_a_server_never_lists_does_not_take_over(labelled):
     rare, query = labelled.demonstrations[0].output, labelled.task.example("a query")
     listed = np.array([label != rare for label in labelled.task.classes]) * np.array([50.0] + [1] * 7)
-    adjust = calibrated(labelled, lambda text: listed + 1e-9 * (text == query.text))
-    assert 0 < adjust([query], [None])[0].probabilities[rare] < 0.3
+    predictor = around(labelled, lambda text: listed + 1e-9 * (text == query.text), calibrate=True)
+    assert 0 < predictor.predict([query])[0].probabilities[rare] < 0.3
 
 
-def test_refused_inputs_are_left_out_of_the_target_too(labelled):
-    voter = NearestNeighbours().fit(labelled)
+def test_refused_texts_are_left_out_and_stay_refused(labelled):
     first = next(iter(labelled.task.classes))
-    kept = [one for one in labelled.pool.calibration_inputs if GOLD[one.text] == first]
-    adjust = calibrated(labelled, lambda text: np.ones(8) if GOLD[text] == first else None)
-    with pytest.warns(icl.Notice, match=f"for {len(kept)} of calibrate's 64"):
-        found = list(adjust(kept[:1], [None])[0].probabilities.values())
-    votes = normalised(14 * table(voter, kept).mean(axis=0) + 1)
-    assert found == pytest.approx((votes + 1 / 8) / 2, abs=0.03)
+    probes = {
+        *(one.text for one in labelled.pool.calibration_inputs),
+        *(one.example.text for one in labelled.demonstrations),
+    }
+    kept, refused = ([text for text in probes if (GOLD[text] == first) == wanted] for wanted in (True, False))
+    predictor = around(labelled, lambda text: np.ones(8) if GOLD[text] == first else None, calibrate=True)
+    with pytest.warns(icl.Notice, match=f"for {len(kept)} of the {len(probes)} texts"):
+        answered, unanswered = predictor.predict([kept[0], refused[0]])
+    assert answered.probabilities[first] > 1.5 / 8
+    assert unanswered.status == "refused"
 
 
-def test_calibrate_never_uses_a_rows_own_label(model, labelled):
-    own, *others = labelled.demonstrations
-
-    def fit(label):
-        relabelled = replace(labelled, demonstrations=[replace(own, output=label), *others])
-        return model(calibrate=True, max_shots=1).fit(relabelled)
-
-    predictors = fit("login"), fit("billing")
-    first, second = (table(predictor, [own.example], leave_out_same=True) for predictor in predictors)
-    assert first == pytest.approx(second, abs=1e-5)
-    first, second = (table(predictor, [own.example]) for predictor in predictors)
-    assert first != pytest.approx(second, abs=1e-5)
+def test_a_row_that_is_kept_from_its_own_label_gets_the_plain_answer(model, labelled):
+    texts = [shown.example for shown in labelled.demonstrations[:4]]
+    plain, processed = model().fit(labelled), model(calibrate=True, blend=True).fit(labelled)
+    assert table(processed, texts, leave_out_same=True) == pytest.approx(
+        table(plain, texts, leave_out_same=True)
+    )
+    assert table(processed, texts) != pytest.approx(table(plain, texts), abs=0.01)
 
 
 def test_without_labels_calibrate_evens_the_classes_and_blend_does_nothing(model, labelled):
@@ -122,25 +183,26 @@ def test_without_labels_calibrate_evens_the_classes_and_blend_does_nothing(model
     means = table(model(calibrate=True).fit(empty), inputs).mean(axis=0)
     assert means == pytest.approx(1 / len(means), abs=0.01)
     assert table(model(blend=True).fit(empty)) == pytest.approx(table(model().fit(empty)))
+    assert table(model().fit(replace(empty, pipeline=None))) == pytest.approx(table(model().fit(empty)))
 
 
-@pytest.mark.parametrize(("blend", "share"), [(True, 0.25), (0.2, 0.2), (1, 1)])
-def test_blend_is_the_weighted_mean_and_never_uses_a_rows_own_label(blend, share, model, labelled):
-    texts = [shown.example for shown in labelled.demonstrations[:4]]
-    own, votes, both = (
-        table(learner.fit(labelled), texts, leave_out_same=True)
-        for learner in (model(), NearestNeighbours(), model(blend=blend))
-    )
-    assert both == pytest.approx((1 - share) * own + share * votes)
+def test_smooth_counts_less_where_the_labels_speak_against_it(labelled):
+    def strength(demonstrations):
+        return (
+            replace(labelled, demonstrations=demonstrations).retrieval_space(smooth=True).smoothing.strength
+        )
 
+    texts = labelled.pool.examples[:30]
+    vectors = labelled.space.embed(texts)
 
-def test_blend_warns_while_most_classes_have_no_label(model, labelled):
-    few = replace(labelled, demonstrations=labelled.demonstrations[:2])
-    with pytest.warns(icl.Notice, match="Most classes have no labelled example"):
-        model(blend=True).fit(few)
-    with warnings.catch_warnings(action="error", category=icl.Notice):
-        model(blend=True).fit(labelled)
-        model(calibrate=True).fit(few)
+    def labelled_by_nearest(vectors):
+        """Each text has the label of its nearest other one."""
+        nearest = (vectors @ vectors.T - 2 * np.eye(30)).argmax(axis=1)
+        groups = connected_components(np.eye(30)[nearest])[1]
+        return [icl.Demonstration(text, str(group)) for text, group in zip(texts, groups, strict=True)]
+
+    assert strength(labelled_by_nearest(labelled.pool.smoother(vectors))) == pytest.approx(1 - 30 * 3 / 150)
+    assert strength(labelled_by_nearest(vectors)) < 0.3
 
 
 def test_smooth_retrieves_and_votes_by_smoothed_cosines(model, labelled):
@@ -181,15 +243,17 @@ def test_a_query_gets_the_same_answer_alone_or_in_a_batch(model, labelled):
 
 
 @pytest.mark.slow
-def test_studies_are_plain_unless_they_ask_and_the_report_says_so(run, tiny):
+def test_a_study_has_a_banks_defaults_and_the_report_says_so(run, tiny):
     def outcome(**setting):
         results = run(methods=["random"], budgets=[0, 12], models=[tiny(**setting)])
         page = (results.folder / "report" / "index.html").read_text()
         return [row["probabilities"] for row in all_rows(results)], page
 
     plain, said = outcome()
-    assert (plain, "tiny: none" in said) == (outcome(**OFF)[0], True)
-    for name in OFF:
+    assert "tiny: none" in said
+    by_default, said = outcome(smooth=None, calibrate=None, blend=None)
+    assert (by_default != plain, "tiny: smooth, calibrate" in said) == (True, True)
+    for name in PLAIN:
         changed, said = outcome(**{name: True})
         assert (changed != plain, f"tiny: {name}" in said) == (True, True)
 
@@ -208,7 +272,9 @@ def test_a_setting_that_cannot_work_is_refused(setting, message, run, tiny):
 
 def test_a_forecast_counts_the_calibrations_requests(write_study, tiny, tmp_path):
     study = write_study(methods=["random"], models=[tiny(cache=False, calibrate=True)])
-    assert icl.forecast(study, tmp_path / "out", progress=False).models[0]["requests"] == 12 + 64
+    forecast = icl.forecast(study, tmp_path / "out", progress=False).models[0]["requests"]
+    assert 12 + 64 <= forecast <= 12 + 64 + 12
+    assert forecast == icl.run(study, tmp_path / "out", progress=False).cells[0]["requests"]
 
 
 @pytest.mark.slow
@@ -217,7 +283,7 @@ def test_a_new_bank_has_the_default_pipeline_which_a_learner_can_turn_off(bank, 
     apart = replace(
         labelled_set(bank.task, list(GOLD.items())[:120], embedder), demonstrations=bank.demonstrations
     )
-    assert table(model(**OFF).fit(bank)) == pytest.approx(table(model().fit(apart)), abs=1e-4)
+    assert table(model(**PLAIN).fit(bank)) == pytest.approx(table(model().fit(apart)), abs=1e-4)
     asked = model(**bank.pipeline.model_dump())
     assert table(model().fit(bank)) == pytest.approx(table(asked.fit(apart)), abs=1e-4)
 
@@ -226,10 +292,12 @@ def test_a_new_bank_has_the_default_pipeline_which_a_learner_can_turn_off(bank, 
 def test_a_format_2_bank_keeps_its_pipeline_and_its_answers_without_its_pool(tmp_path, model, empty_cache):
     bank = icl.Bank.open(shutil.copytree(FIXTURES / "bank-format-2", tmp_path / "moved"))
     assert not list(bank.path.glob("pool-*"))
-    (prediction,) = bank.predictor().predict(["I was charged twice"])
+    (prediction,) = bank.predictor("knn").predict(["I was charged twice"])
     assert prediction.probabilities["billing"] == pytest.approx(0.5147, abs=1e-3)
     everything = table(model(smooth=True, calibrate=True, blend=0.5).fit(bank))
-    assert table(model().fit(bank)).tolist() == everything.tolist() != table(model(**OFF).fit(bank)).tolist()
+    assert (
+        table(model().fit(bank)).tolist() == everything.tolist() != table(model(**PLAIN).fit(bank)).tolist()
+    )
     assert model(scoring="generate").fit(bank).predict(QUERIES[:1])[0].probabilities is None
 
 
@@ -249,7 +317,7 @@ def test_what_the_pipeline_needs_outlives_the_pool_or_is_made_again_from_it(patt
     pool.unlink()
     assert answers() == pytest.approx(expected, abs=1e-4)
     file.unlink()
-    with pytest.raises(icl.IclError, match=f"--set {setting}=false"):
+    with pytest.warns(icl.Notice, match=f"no copy of its pool, so {setting} learns from only the 24 texts"):
         answers()
     assert answers(on=False).shape == (len(QUERIES), len(CLASSES))
 
@@ -259,7 +327,7 @@ def test_an_open_bank_outlives_a_new_pool_or_says_what_happened(bank, model, tmp
     expected = table(model().fit(bank))
     by_default = model().fit(icl.Bank.open(bank.path))
     manifest = json.loads((bank.path / "bank.json").read_text())
-    (bank.path / "bank.json").write_text(json.dumps(manifest | {"pipeline": OFF}))
+    (bank.path / "bank.json").write_text(json.dumps(manifest | {"pipeline": PLAIN}))
     on_request = model(calibrate=True).fit(icl.Bank.open(bank.path))
     bank.select(1, pool=write_table(tmp_path / "new.csv", ["id", "text"], enumerate(list(GOLD)[130:200])))
     assert table(by_default) == pytest.approx(expected)
@@ -268,18 +336,14 @@ def test_an_open_bank_outlives_a_new_pool_or_says_what_happened(bank, model, tmp
     assert len(list(bank.path.glob("inputs-*"))) == 1
 
 
-def test_a_format_1_bank_stays_plain_and_in_format_1_when_it_goes_on(tmp_path):
+def test_a_format_1_bank_gets_the_default_pipeline(tmp_path):
     bank = icl.Bank.open(shutil.copytree(FIXTURES / "bank-format-1", tmp_path / "old"))
-    with pytest.raises(icl.IclError, match="--pool FILE"):
-        bank.predictor(smooth=True).predict(QUERIES)
     make_bank(tmp_path)
     bank.select(3, pool=tmp_path / "bank-pool.csv")
     label_pending(bank)
-    stored = json.loads((bank.path / "bank.json").read_text())
-    assert (stored["format"], "pipeline" in stored) == (1, False)
-    assert table(bank.predictor()).tolist() == table(bank.predictor(smooth=False)).tolist()
-    assert table(bank.predictor()).tolist() != table(bank.predictor(smooth=True)).tolist()
-    assert not list(bank.path.glob("inputs-*"))
+    assert bank.pipeline == InferenceOptions(smooth=True, calibrate=True, blend=0.25)
+    assert table(bank.predictor("knn")).tolist() == table(bank.predictor("knn", smooth=True)).tolist()
+    assert table(bank.predictor("knn")).tolist() != table(bank.predictor("knn", smooth=False)).tolist()
 
 
 def test_an_earlier_run_says_what_auto_meant(run):

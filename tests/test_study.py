@@ -24,12 +24,14 @@ from icl.core.identity import class_identity
 from icl.embedding import pool
 from icl.eval import worker
 from icl.eval.stages import select
+from icl.learners.learner import Traits
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 
 
 class Unsure(icl.Learner):
-    gives_confidence = False
+    def traits(self, task):
+        return Traits(gives=frozenset())
 
     def fit(self, labelled):
         raise AssertionError("The study should have been refused.")
