@@ -156,9 +156,3 @@ def _neighbour_search():
         "icl-kit's search": lambda: our_search(vectors[:queries], vectors, 151),
     }
     _print_rates("Neighbours, in the blocks of a large pool's graph", queries * targets, "pairs", every)
-
-
-if __name__ == "__main__":
-    # For tests/test_gpu.py, which starts this file with --tiny.
-    names = [word.replace("--tiny", "--quick") for word in sys.argv[1:]]
-    sys.exit(subprocess.call([sys.executable, "-m", "benchmarks", "gpu", *names], cwd=ROOT))

@@ -35,8 +35,18 @@ FOREIGN = [
 
 @pytest.fixture(scope="module")
 def shipped(tmp_path_factory):
-    """200 held out, which a promise needs to be drawn first, and 160 labels of the default method."""
+    """160 labels of the default method, and then 200 held out."""
     bank = make_bank(tmp_path_factory.mktemp("shipped"), list(enumerate(GOLD)))
+    bank.select(160)
+    bank.select(200, holdout=True)
+    label_pending(bank)
+    return bank
+
+
+@pytest.fixture(scope="module")
+def fair(tmp_path_factory):
+    """The same with the hold-out drawn first. A promise needs a random sample, which leftovers are not."""
+    bank = make_bank(tmp_path_factory.mktemp("fair"), list(enumerate(GOLD)))
     bank.select(200, holdout=True)
     bank.select(160)
     label_pending(bank)
@@ -79,11 +89,11 @@ def test_how_many_rows_a_promise_takes():
 
 
 @pytest.mark.parametrize("model", ["hybrid", "knn", "linear"])
-def test_it_answers_what_it_can_and_keeps_its_guesses(shipped, model):
+def test_it_answers_what_it_can_and_keeps_its_guesses(fair, model):
     precision = 0.85
     queries = [*TEST, *FOREIGN, ""]
     plain, careful = (
-        shipped.predictor(model, **options).predict(queries) for options in ({}, {"precision": precision})
+        fair.predictor(model, **options).predict(queries) for options in ({}, {"precision": precision})
     )
     answered = [
         one.output == TEST[text] for text, one in zip(TEST, careful, strict=False) if one.status == "ok"
@@ -95,7 +105,7 @@ def test_it_answers_what_it_can_and_keeps_its_guesses(shipped, model):
     for before, after in zip(plain[:-1], careful, strict=False):
         assert {after.output, after.best_guess} == {None, before.output}
         assert after.probability == before.probability
-    alone = shipped.predictor(model, precision=precision)
+    alone = fair.predictor(model, precision=precision)
     assert [alone.predict([query])[0].status for query in queries[:30]] == [
         one.status for one in careful[:30]
     ]
@@ -196,12 +206,8 @@ def test_flipped_labels_lead_the_suspects(tmp_path, monkeypatch, validated):
         )
 
 
-def test_a_holdout_of_leftovers_comes_with_a_caveat(shipped, tmp_path):
-    assert shipped.status().estimate["caveat"] is None
-    unfair = make_bank(tmp_path)
-    unfair.select(48, "mfl")
-    unfair.select(60, holdout=True)
-    label_pending(unfair)
-    assert unfair.status().estimate["caveat"].startswith("40% of the pool had been picked")
+def test_a_holdout_of_leftovers_comes_with_a_caveat(shipped, fair):
+    assert shipped.status().estimate["caveat"].startswith("40% of the pool had been picked")
     with pytest.warns(icl.Notice, match="40% of the pool"):
-        unfair.predictor(precision=0.6)
+        shipped.predictor(precision=0.8)
+    assert fair.status().estimate["caveat"] is None

@@ -14,6 +14,7 @@ from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import estimator_checks
+from sklearn.utils.validation import validate_data
 from toy_parts import WordHash
 
 import icl
@@ -35,16 +36,21 @@ class NumbersInTexts:
 
 
 class OnNumbers(icl.Classifier):
-    """scikit-learn's checks make tables of numbers. This spells each row as a text, and changes nothing else."""
+    """scikit-learn's checks make tables of numbers. This checks one, and spells each row as a text."""
 
     def fit(self, X, y):
-        return super().fit(spelt(X), y)
+        return super().fit(self._spelt(X, reset=True), y)
 
     def predict(self, X):
-        return super().predict(spelt(X))
+        return super().predict(self._spelt(X, reset=False))
 
     def predict_proba(self, X):
-        return super().predict_proba(spelt(X))
+        return super().predict_proba(self._spelt(X, reset=False))
+
+    def _spelt(self, table, reset):
+        return [
+            " ".join(f"#{number:.5f}" for number in row) for row in validate_data(self, table, reset=reset)
+        ]
 
     def __sklearn_tags__(self):
         tags = super().__sklearn_tags__()
@@ -53,24 +59,8 @@ class OnNumbers(icl.Classifier):
         return tags
 
 
-def spelt(table):
-    if hasattr(table, "toarray"):
-        return table
-    return [" ".join(f"#{float(number):.5f}" for number in np.ravel(row)) for row in np.asarray(table)]
-
-
-#: These are about tables of numbers: their shape, their type, and NaN in them. Or they want NaN refused as a
-#: label, where it marks an unlabelled text.
-NOT_FOR_TEXT = {
-    "check_n_features_in",
-    "check_n_features_in_after_fitting",
-    "check_complex_data",
-    "check_estimators_empty_data_messages",
-    "check_estimators_nan_inf",
-    "check_fit1d",
-    "check_fit2d_predict1d",
-    "check_supervised_y_no_nan",
-}
+#: It wants NaN refused as a label. Here, as in pandas, that marks an unlabelled text.
+NOT_FOR_TEXT = {"check_supervised_y_no_nan"}
 
 
 def checks_of(estimator):

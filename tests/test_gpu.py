@@ -90,7 +90,7 @@ def test_the_graph_on_a_gpu_is_that_on_the_cpu():
 @pytest.mark.slow
 @pytest.mark.skipif(torch.cuda.is_available(), reason="on a GPU, the benchmark runs these tests")
 def test_the_benchmark_runs_at_a_toy_size():
-    command = [sys.executable, BENCHMARKS / "gpu.py", "--tiny", "opt", "gptj", "training", "search"]
-    run = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    command = [sys.executable, "-m", "benchmarks", "gpu", "--quick", "opt", "gptj", "training", "search"]
+    run = subprocess.run(command, capture_output=True, text=True, timeout=300, cwd=BENCHMARKS.parent)
     assert run.returncode == 0, run.stdout + run.stderr
     assert run.stdout.count(" a second ") == 13

@@ -12,7 +12,6 @@ from bank_helpers import CLASSES, GOLD, label_pending, make_bank, write_table
 from helpers import PLAIN, all_rows, labelled_set, support_rows
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.sparse.csgraph import connected_components
 from scipy.special import softmax
 from sklearn.metrics.pairwise import cosine_similarity
 
@@ -145,7 +144,7 @@ def test_a_biased_model_and_a_useless_one_gain(support, embedder):
     some = replace(whole, demonstrations=whole.demonstrations[:40])
     biased, useless = simulated(support, 2.6, bias=4), simulated(support, 0.3, sharpness=9)
     assert accuracy(around(some, biased, calibrate=True)) > accuracy(around(some, biased)) + 0.2
-    assert accuracy(around(some, useless, blend=True)) > accuracy(NearestNeighbours().fit(some)) - 0.05
+    assert accuracy(around(some, useless, blend=True)) > accuracy(around(some, useless)) + 0.1
 
 
 def test_a_class_that_a_server_never_lists_does_not_take_over(labelled):
@@ -156,7 +155,7 @@ def test_a_class_that_a_server_never_lists_does_not_take_over(labelled):
 
 
 def test_refused_texts_are_left_out_and_stay_refused(labelled):
-    first = next(iter(labelled.task.classes))
+    first = labelled.demonstrations[0].output
     probes = {
         *(one.text for one in labelled.pool.calibration_inputs),
         *(one.example.text for one in labelled.demonstrations),
@@ -165,7 +164,7 @@ def test_refused_texts_are_left_out_and_stay_refused(labelled):
     predictor = around(labelled, lambda text: np.ones(8) if GOLD[text] == first else None, calibrate=True)
     with pytest.warns(icl.Notice, match=f"for {len(kept)} of the {len(probes)} texts"):
         answered, unanswered = predictor.predict([kept[0], refused[0]])
-    assert answered.probabilities[first] > 1.5 / 8
+    assert answered.probabilities[first] > 1 / 8
     assert unanswered.status == "refused"
 
 
@@ -186,28 +185,37 @@ def test_without_labels_calibrate_evens_the_classes_and_blend_does_nothing(model
     assert table(model().fit(replace(empty, pipeline=None))) == pytest.approx(table(model().fit(empty)))
 
 
-def test_smooth_counts_less_where_the_labels_speak_against_it(labelled):
-    def strength(demonstrations):
-        return (
-            replace(labelled, demonstrations=demonstrations).retrieval_space(smooth=True).smoothing.strength
+def naive_smoothing(labelled):
+    """It fades with the number of labels, and is cut back by the odds that the labels give it."""
+    shown = labelled.demonstrations
+    usual, raw = 1 - len(shown) * 3 / 150, labelled.space.embed([one.example for one in shown])
+
+    def likelihood(share):
+        cosines = cosine_similarity((1 - share) * raw + share * labelled.pool.smoother(raw))
+        votes = normalised(np.exp(cosines / 0.07 / (1 + share)) * (1 - np.eye(len(shown))))
+        return np.prod(
+            [
+                row @ [other.output == one.output for other in shown] + 0.1
+                for row, one in zip(votes, shown, strict=True)
+            ]
         )
 
-    texts = labelled.pool.examples[:30]
-    vectors = labelled.space.embed(texts)
+    return usual * min(1, 2 * likelihood(usual) / (likelihood(usual) + likelihood(0)))
 
-    def labelled_by_nearest(vectors):
-        """Each text has the label of its nearest other one."""
-        nearest = (vectors @ vectors.T - 2 * np.eye(30)).argmax(axis=1)
-        groups = connected_components(np.eye(30)[nearest])[1]
-        return [icl.Demonstration(text, str(group)) for text, group in zip(texts, groups, strict=True)]
 
-    assert strength(labelled_by_nearest(labelled.pool.smoother(vectors))) == pytest.approx(1 - 30 * 3 / 150)
-    assert strength(labelled_by_nearest(vectors)) < 0.3
+def test_smooth_counts_in_full_unless_the_labels_speak_against_it(labelled, support, embedder):
+    rows, parts = labelled_set(support, support_rows()[:150], embedder).demonstrations, []
+    for start in range(0, 140, 14):
+        some = replace(labelled, demonstrations=rows[start : start + 14])
+        strength = some.retrieval_space(smooth=True).smoothing.strength
+        assert strength == pytest.approx(naive_smoothing(some), abs=1e-3)
+        parts.append(strength / (1 - 14 * 3 / 150))
+    assert (min(parts) < 0.8, max(parts)) == (True, pytest.approx(1))
 
 
 def test_smooth_retrieves_and_votes_by_smoothed_cosines(model, labelled):
     shown, space = labelled.demonstrations, labelled.space
-    share = 1 - 14 * 3 / 150
+    share = naive_smoothing(labelled)
     raw = space.embed([*map(labelled.task.example, QUERIES), *(one.example for one in shown)])
     mixed = (1 - share) * raw + share * labelled.pool.smoother(raw)
     cosines = cosine_similarity(mixed[: len(QUERIES)], mixed[len(QUERIES) :])

@@ -253,7 +253,7 @@ def test_shares_are_disjoint_and_even_and_later_ones_change_no_earlier_one(unit_
     "design", [Design(30, 20), Design(30, 20, rows_per_unit=5), Design(5, 120)], ids=["rows", "units", "five"]
 )
 def test_the_interval_covers_the_true_difference(design):
-    # Three standard errors either side. benchmarks/intervals.py narrows that.
+    # Three standard errors either side. benchmarks reliability intervals narrows that.
     assert 0.92 <= coverage(design, 500) <= 0.98
 
 

@@ -138,7 +138,7 @@ def test_a_rare_word_leaves_no_trace_beside_its_vector(tmp_path, multi_label):
         return [one.probabilities for one in predictor.predict(["Quackenbush here", "Ravensworth here"])]
 
     for one, other in zip(weights("Quackenbush"), weights("Ravensworth"), strict=True):
-        assert one == pytest.approx(other, abs=0.01)
+        assert one == pytest.approx(other, abs=1e-6)
 
 
 def test_the_card_says_what_it_is_and_how_good(bank, saved):
@@ -198,7 +198,8 @@ def test_a_pytorch_embedder_is_exported_and_runs_with_no_pytorch_hub_or_cache(tm
     assert bank.export(tmp_path / "model", "model") == 20
     moved = shutil.move(tmp_path / "model", tmp_path / "moved")
     program = (
-        "import json, sys; sys.modules.update(torch=None, transformers=None, huggingface_hub=None); import icl;"
+        "import json, sys; sys.modules.update(torch=None, transformers=None, huggingface_hub=None);"
+        "import icl;"
         "print(json.dumps([p.probabilities for p in icl.Predictor.load(sys.argv[1]).predict(sys.argv[2:])]))"
     )
     environment = {

@@ -9,7 +9,8 @@ methods: [random, auto, adaptive]
 budgets: [0, 18, 100]
 models:
   - hybrid
-  - {model: "hf:distilbert/distilgpt2", max_shots: 2, as: DistilGPT2}
+  # Without post-processing, which would ask it about four times as many texts.
+  - {model: "hf:distilbert/distilgpt2", max_shots: 2, as: DistilGPT2, smooth: false, calibrate: false, blend: 0}
 # Each model gets the method that is made for it. The language model is slow, so it gets one budget.
 only:
   hybrid: {methods: [random, adaptive]}

@@ -93,10 +93,12 @@ def common_terms(words: csr_array, vocabulary: Vocabulary) -> tuple[Buckets, csr
     """The buckets of the common terms of a `term_matrix`, and that matrix in those buckets."""
     counts = np.bincount(words.indices, minlength=len(vocabulary))
     commonest = np.argsort(-counts, kind="stable")[:MAX_TERMS]
-    buckets = Buckets.of(vocabulary[commonest[counts[commonest] >= MIN_TEXTS]])
-    hashes = vocabulary[words.indices].astype(np.int64)
-    by_hash = csr_array((words.data, hashes, words.indptr), shape=(words.shape[0], _HASHES))
-    return buckets, _unit_rows(buckets.fold(by_hash))
+    common = commonest[counts[commonest] >= MIN_TEXTS]
+    buckets, kept = Buckets.of(vocabulary[common]), words[:, common]
+    hashes = vocabulary[common][kept.indices].astype(np.int64)
+    return buckets, _unit_rows(
+        buckets.fold(csr_array((kept.data, hashes, kept.indptr), (kept.shape[0], _HASHES)))
+    )
 
 
 def _by_hash(texts: Sequence[Terms]) -> csr_array:
