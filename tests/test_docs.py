@@ -44,6 +44,7 @@ PRINTED = {
     "python": ["Recorded(added=30", "cells_done=6/6"],
     "report": ["weighted_f1"],
     "retrieval": ["far-last"],
+    "shipping": ["It holds no text", "delivery\nStatus: ok", "output='billing'"],
     "studies": ["held_out=['Chile', 'Peru']"],
     "tags-and-json": ["['late', 'refund']\nok"],
     "tasks": ["Task(name='queues'", "'body': 'Message text'"],

@@ -74,6 +74,10 @@ class LinearModel(VectorModel):
     intercepts: Array
     is_multi_label: bool
 
+    @property
+    def lists_neighbours(self) -> bool:
+        return self.is_multi_label
+
     def score(self, vector: Vectors) -> Probabilities:
         logits = self.weights @ vector + self.intercepts
         is_independent = self.is_multi_label or np.isneginf(logits).all()

@@ -79,6 +79,10 @@ class EmbeddingModel(PredictorState):
     #: Whether a labelled text would merely get its own label back, so that selection must leave that out.
     memorizes: ClassVar[bool] = False
 
+    @property
+    def lists_neighbours(self) -> bool:
+        return True
+
     @abstractmethod
     def probabilities(self, queries: Sequence[Example], space: EmbeddingSpace) -> Probabilities:
         """A column for each class or tag."""
@@ -143,7 +147,7 @@ class EmbeddingPredictor(Predictor):
 
     def nearest_ids(self, queries: Sequence[Example], left_out: LeftOut) -> Iterator[tuple[str, ...]]:
         """The ids of each query's nearest demonstrations, the nearest last."""
-        if not self.demonstrations:
+        if not (self.demonstrations and self.model.lists_neighbours):
             yield from (() for _ in queries)
             return
         vectors = self.model.vectors(queries, self.space)

@@ -27,6 +27,8 @@ MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 # A server's address is part of its replies' keys, so the port cannot be a free one.
 PORT = 18733
 SERVER = {"base_url": f"http://127.0.0.1:{PORT}/v1", "max_context": 700, "max_shots": 3}
+# The release's studies and selections were plain. These settings are the upgrade step that keeps them so.
+PLAIN = {"smooth": False, "calibrate": False, "blend": 0}
 CLASSES = ["delivery", "billing", "return", "login", "product", "damage", "cancel", "privacy"]
 TASKS = {
     "classes": {"classes": CLASSES, "groups": "channel", "template": "Ticket: {{ text }}\nTopic:"},
@@ -74,8 +76,15 @@ def write_inputs(folder, kind):
 
 
 def study_of(kind):
-    chat = {"model": "openai:mock", "as": "chat", "chat": True, "price": {"input": 1, "output": 2}, **SERVER}
-    plain = {"model": "openai:mock", "as": "plain", "chat": False, **SERVER}
+    chat = {
+        "model": "openai:mock",
+        "as": "chat",
+        "chat": True,
+        "price": {"input": 1, "output": 2},
+        **SERVER,
+        **PLAIN,
+    }
+    plain = {"model": "openai:mock", "as": "plain", "chat": False, **SERVER, **PLAIN}
     study = {
         "task": "task.yaml",
         "data": {"train": "train.jsonl", "test": "test.jsonl"},
@@ -93,7 +102,9 @@ def study_of(kind):
         uncertain = {"name": "entropy", "initial": 4, "batch": 4, "model": "knn"}
         adjusted = chat | {"as": "adjusted", "calibrate": True, "blend": True, "smooth": True}
         study |= {"methods": ["random", "auto", voting, uncertain], "budgets": [0, 12, "all"]}
-        study |= {"models": [chat, adjusted, "knn", "linear"]}
+        study |= {
+            "models": [chat, adjusted, *({"model": name, "smooth": False} for name in ("knn", "linear"))]
+        }
     if kind == "choices":
         study |= {"retrieval": ["similar", "random", "fixed"], "methods": ["random"]}
     return study
@@ -110,7 +121,12 @@ def build_bank(folder, kind):
         folder / "bank", folder / "train.jsonl", task=folder / "task.yaml", label_column="", embedder=MINILM
     )
     gold = {row["id"]: row["label"] for row in rows_of(kind)}
-    asking = {"model": "openai:mock", "model_settings": SERVER | {"chat": True}, "initial": 4, "batch": 4}
+    asking = {
+        "model": "openai:mock",
+        "model_settings": SERVER | PLAIN | {"chat": True},
+        "initial": 4,
+        "batch": 4,
+    }
     picks = []
     for size, options in (
         (10, {"method": "auto"}),
