@@ -258,7 +258,9 @@ def test_a_model_that_prompts_is_saved_only_with_the_flag(tmp_path, tiny_model, 
     assert [one.prompt for one in ours] == [one.prompt for one in theirs]
     labelled = {demo.example.text for demo in bank.demonstrations}
     assert {text for text in GOLD if json.dumps(text) in stored_fields(tmp_path / "model")} == labelled
-    assert "It holds 18 labelled texts" in (tmp_path / "model" / "README.md").read_text()
+    card = (tmp_path / "model" / "README.md").read_text()
+    assert "It holds 18 labelled texts" in card
+    assert f'Prompts:  "{spec}"' in card
     with pytest.raises(icl.IclError, match="max_shots cannot change"):
         icl.Predictor.load(tmp_path / "model", embedder=TOY, max_shots=1)
 

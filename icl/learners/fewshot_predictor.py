@@ -43,7 +43,10 @@ class FewShotState(PredictorState):
     #: The settings that the user must give again.
     unsaved: list[str]
     smoothing: Smoothing | None
-    prompts = True
+
+    @property
+    def language_model(self) -> str:
+        return self.recipe.model or "an engine that you give"
 
     def restore(self, context: Restoring) -> Predictor:
         from icl.learners.fewshot import FewShot

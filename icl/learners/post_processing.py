@@ -167,7 +167,10 @@ class PostProcessedState(PredictorState):
     inner: AnyState
     knn: AnyState | None
     correction: Correction
-    prompts = True
+
+    @property
+    def language_model(self) -> str | None:
+        return self.inner.language_model
 
     def restore(self, context: Restoring) -> Predictor:
         knn = self.knn.restore(context) if self.knn else None

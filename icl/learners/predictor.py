@@ -53,9 +53,12 @@ class Restoring:
 class PredictorState(ABC):
     """What a predictor has learnt, as a dataclass of arrays and plain values. See `SAVED_KINDS`."""
 
-    #: Whether it needs the demonstrations, and whether it needs the embedder.
-    prompts: ClassVar[bool] = False
     needs_embedder: ClassVar[bool] = True
+
+    @property
+    def language_model(self) -> str | None:
+        """What it prompts, if anything."""
+        return None
 
     @abstractmethod
     def restore(self, context: Restoring) -> "Predictor": ...

@@ -104,7 +104,7 @@ def load_model_folder(
     folder = user_path(path).absolute()
     _check_format(folder)
     saved = deserialize(_SavedModel, inside(folder, STATE))
-    if settings and not saved.state.prompts:
+    if settings and not saved.state.language_model:
         raise IclError(f"A saved model's {min(settings)} cannot change. Export it again from its bank.")
     target = precision_target(precision, confidence, saved.target)
     cost_tracker = CostTracker(plain_numbers(max_cost))
@@ -159,6 +159,7 @@ def _manifest(saved: _SavedModel) -> dict[str, Any]:
         "format": FORMAT,
         "icl_kit": release(),
         "model": saved.provenance.model,
+        "language_model": saved.state.language_model,
         "task": saved.task.name,
         "inputs": saved.task.inputs,
         "classes": list(saved.task.classes),

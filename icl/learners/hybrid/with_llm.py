@@ -151,7 +151,10 @@ class _Mixture:
 class HybridLlmState(PredictorState):
     llm: AnyState
     mixture: _Mixture
-    prompts = True
+
+    @property
+    def language_model(self) -> str | None:
+        return self.llm.language_model
 
     def restore(self, context: Restoring) -> Predictor:
         predictor = HybridLlmPredictor(self.llm.restore(context), context.labelled, 1.0, self.mixture)
