@@ -127,7 +127,7 @@ def test_a_rare_word_leaves_no_trace_beside_its_vector(tmp_path, multi_label):
 
     def weights(name):
         rows = [{"text": text, "label": GOLD[text] if n < 30 else ""} for n, text in enumerate(POOL[1:80])]
-        rows += [{"text": f"I am {name}, number {n}", "label": "login"} for n in range(4)]
+        rows += [{"text": f"I am {name}, number {n}", "label": "login"} for n in range(2)]
         options = {
             "classes": CLASSES,
             "label_column": "label",

@@ -21,7 +21,7 @@ _TOKEN = re.compile(rf"[^\W{UNSPACED}]+|\S")
 MAX_TOKENS = 300
 MAX_CHARACTERS = 10 * MAX_TOKENS
 #: A model learns only from terms that are in this many texts, so a name or a number leaves no trace in it.
-MIN_TEXTS = 5
+MIN_TEXTS = 3
 #: Of those, it keeps the commonest, up to this many.
 MAX_TERMS = 2**14
 #: So about one in this many of all possible terms falls into a bucket that is in use.
