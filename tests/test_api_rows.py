@@ -20,8 +20,7 @@ from typer.testing import CliRunner
 
 import icl
 from icl.cli.main import app
-from icl.core.spending import CostLimitError, CostTracker, Price, Usage, billed_to
-from icl.core.spending_file import SpendingFile
+from icl.core.spending import CostLimitError, CostTracker, Price, SpendingFile, Usage, billed_to
 from icl.engines.api.responses import read_generation, read_usage
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")

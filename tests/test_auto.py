@@ -8,7 +8,7 @@ import icl
 from icl.embedding import pool
 from icl.embedding.geometry import centre, pool_mean
 from icl.embedding.graph import nearest_neighbours
-from icl.embedding.smoothing import Smoother, smooth_over_graph
+from icl.embedding.space import Smoother, smooth_over_graph
 from icl.selection import auto
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")

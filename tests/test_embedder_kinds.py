@@ -257,3 +257,39 @@ def test_a_wrong_file_of_vectors_is_named(tmp_path, arrays, message):
     np.savez(tmp_path / "v.npz", **arrays)
     with pytest.raises(icl.IclError, match=f"v.npz.*{message}"):
         Embedder(f"vectors:{tmp_path / 'v.npz'}").embed(["a"])
+
+
+def test_select_puts_the_usual_prompt_before_each_text_as_a_bank_does(tmp_path):
+    class Watching(icl.Selector):
+        def propose(self, state, count):
+            self.vectors = state.pool.vectors
+            return [0]
+
+    spec, texts = onnx_folder(tmp_path / "e5-small", {"pooling_mode": "mean"}), TEXTS[:6]
+    alone, in_bank = Watching(), Watching()
+    icl.select(texts, 1, alone, embedder=spec)
+    icl.Bank.create(tmp_path / "bank", texts, classes=["a", "b"], embedder=spec).select(1, in_bank)
+    raw = Embedder(spec).embed([f"query: {text}" for text in texts])
+    centred = raw - raw.mean(axis=0)
+    expected = centred / np.linalg.norm(centred, axis=1, keepdims=True)
+    assert alone.vectors == pytest.approx(expected, abs=1e-4)
+    assert in_bank.vectors == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.usefixtures("empty_cache")
+def test_a_serving_embedder_reads_the_cache_only_if_asked_and_never_writes_to_it(tmp_path):
+    embedder, cache = Embedder("toy_parts:WordHash"), tmp_path / "cache" / "embeddings.sqlite"
+
+    def newly_encoded(texts, **options):
+        before = embedder.load().encoded
+        assert np.array_equal(embedder.for_serving({}, **options).embed(texts), WordHash().encode(texts))
+        return embedder.load().encoded - before
+
+    assert newly_encoded(TEXTS[:3], read_cache=True) == 3
+    assert not cache.parent.exists()
+    embedder.embed(TEXTS[:2])
+    content = cache.read_bytes()
+    assert (newly_encoded(TEXTS[:3]), newly_encoded(TEXTS[:3], read_cache=True)) == (3, 1)
+    assert cache.read_bytes() == content
+    cache.write_text("This is no database, and must not stop a prediction.")
+    assert newly_encoded(TEXTS[:3], read_cache=True) == 3

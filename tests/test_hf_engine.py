@@ -6,8 +6,8 @@ from helpers import DISTILGPT2, GPT2, MINILM, SMOL, SMOL_CHAT, plain_logprob, su
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import icl
+from icl.engines.devices import use_onednn
 from icl.engines.hf_scoring import MASKABLE
-from icl.engines.onednn import use_onednn
 from icl.engines.response_cache import ResponseCache
 from icl.engines.tokenizer import Tokenizer
 

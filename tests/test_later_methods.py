@@ -12,7 +12,7 @@ from test_selection import ROOMY, candidates, cosines, naive_votes, pools, toy_c
 
 import icl
 from icl.embedding.pool import Pool
-from icl.selection.clustered import pool_clusters
+from icl.selection.clusters import pool_clusters
 from icl.selection.ideal import Ideal
 from icl.selection.state import SelectionState
 

@@ -6,7 +6,7 @@ from sentence_transformers import SentenceTransformer
 
 from icl.embedding.embedder import Embedder
 from icl.embedding.geometry import centre
-from icl.retrieval.index import SimilarityIndex
+from icl.retrieval.plain import SimilarityIndex
 
 ASKED = []
 

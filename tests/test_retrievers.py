@@ -21,11 +21,11 @@ from icl.embedding.approximate import approximate_neighbours, best_search
 from icl.embedding.embedder import Embedder
 from icl.embedding.geometry import l2_normalize
 from icl.embedding.graph import nearest_neighbours
-from icl.retrieval.index import SimilarityIndex
+from icl.retrieval.lexical import terms
+from icl.retrieval.plain import SimilarityIndex
 from icl.retrieval.registry import RETRIEVERS, load_retriever
+from icl.retrieval.reordering import DEFAULT_CROSS_ENCODER
 from icl.retrieval.retriever import Candidates, PreparedRetriever
-from icl.retrieval.retrievers.bm25 import terms
-from icl.retrieval.retrievers.rerank import DEFAULT_CROSS_ENCODER
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 ROWS = support_rows()[:40]
@@ -282,7 +282,7 @@ def test_on_macos_the_searches_are_the_same_without_faiss(monkeypatch):
     vectors = l2_normalize(np.random.default_rng(0).standard_normal((400, 8), dtype=np.float32))
     expected = list(SimilarityIndex(vectors).ranked(vectors[0]))
     search = best_search()
-    monkeypatch.setattr("icl.embedding.backend.sys", type("Mac", (), {"platform": "darwin"}))
+    monkeypatch.setattr("icl.embedding.approximate.sys", type("Mac", (), {"platform": "darwin"}))
     monkeypatch.setitem(sys.modules, "faiss", None)
     assert list(SimilarityIndex(vectors).ranked(vectors[0])) == expected
     assert type(best_search()) is type(search)
@@ -297,3 +297,15 @@ def test_an_embedder_that_was_unloaded_loads_again(empty_cache):
     unload_embedders()
     assert embedder._loaded.encoder is None
     assert (embedder.embed(["b"]) == WordHash().encode(["b"])).all()
+
+
+class Accepting(Longest):
+    def __init__(self, **settings):
+        self.settings = settings
+
+
+def test_order_arranges_a_retriever_that_accepts_any_setting(bank):
+    def nearest(**settings):
+        return bank.nearest(["a"], 3, retrieval={"name": "test_retrievers:Accepting", **settings})[0]
+
+    assert nearest(order="reversed") == nearest()[::-1] != nearest()

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import icl
-from icl.core import arrays
+from icl.core import numerics
 from icl.core.cache import cache_folder
 from icl.embedding import approximate, embedder, graph
 from icl.embedding.approximate import approximate_neighbours, cpu_search, torch_search
@@ -50,8 +50,8 @@ def as_if_large(monkeypatch, empty_cache):
     def lower():
         monkeypatch.setattr(graph, "EXACT_ROWS", 50)
         monkeypatch.setattr(approximate, "SEARCHED_ROWS", 300)
-        monkeypatch.setattr(arrays, "MAPPED_BYTES", 1000)
-        monkeypatch.setattr(arrays, "BLOCK_CELLS", 20_000)
+        monkeypatch.setattr(numerics, "MAPPED_BYTES", 1000)
+        monkeypatch.setattr(numerics, "BLOCK_CELLS", 20_000)
 
     return lower
 
@@ -145,7 +145,7 @@ def test_mapped_vectors_give_the_same_picks_and_leave_no_file(dtype, tmp_path, m
     raw = clustered(300).astype("float16")
     expected = icl.select(raw.tolist(), 9)
     np.save(tmp_path / "vectors.npy", raw.astype(dtype))
-    monkeypatch.setattr(arrays, "MAPPED_BYTES", 1000)
+    monkeypatch.setattr(numerics, "MAPPED_BYTES", 1000)
     assert isinstance(normalised(raw.astype("f")).base, np.memmap)
     assert icl.select(np.load(tmp_path / "vectors.npy", mmap_mode="r"), 9) == expected
     assert not list(cache_folder().iterdir())

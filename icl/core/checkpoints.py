@@ -20,15 +20,12 @@ def checkpoint_revision(name: str, revision: str | None = None) -> str:
 
     from huggingface_hub import try_to_load_from_cache
 
+    def is_cached(filename: str) -> bool:
+        return isinstance(try_to_load_from_cache(name, filename, revision=revision), str)
+
     try:
         # A static embedder has only the second. One that is in the cache needs no network.
-        filenames = sorted(
-            ["config.json", "modules.json"],
-            key=lambda filename: (
-                not isinstance(try_to_load_from_cache(name, filename, revision=revision), str)
-            ),
-        )
-        for filename in filenames:
+        for filename in sorted(["config.json", "modules.json"], key=is_cached, reverse=True):
             if path := hub_file(name, filename, revision):
                 return path.parent.name
         reason = "no config.json was found."

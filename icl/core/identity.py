@@ -51,13 +51,13 @@ _FIRST_KEYS = {
 }
 
 
-def part_identity(cls: type, table: Mapping[str, RegistryEntry], kind: str) -> str:
+def part_identity(cls: type, registry: Mapping[str, RegistryEntry], kind: str) -> str:
     """Returns the identity of a method's, learner's or retriever's class.
 
-    A built-in class goes by its name and version in `table`, so its file can move. Any other gets its
+    A built-in class goes by its name and version in `registry`, so its file can move. Any other gets its
     `class_identity`.
     """
-    for name, entry in table.items():
+    for name, entry in registry.items():
         if entry.target == f"{cls.__module__}:{cls.__qualname__}":
             first_key = _FIRST_KEYS[kind].get(name) if entry.version == 1 else None
             return first_key or f"{name}@{entry.version}"

@@ -21,8 +21,7 @@ MARKS = {
 }
 _ANY_OPENING = "|".join(map(re.escape, MARKS))
 #: Inside a line, a mark is only being talked about. Granite reasons in plain words, and so does gpt-oss once
-#: its
-#: special tokens are dropped: "analysisREASONINGassistantfinalANSWER".
+#: its special tokens are dropped: "analysisREASONINGassistantfinalANSWER".
 _OPENING = re.compile(
     rf"^\s*(?:{_ANY_OPENING})|\A\s*Here(?: is|'s) my thought process:|(?-i:\Aanalysis(?=[A-Z][a-z]*\b))",
     re.IGNORECASE | re.MULTILINE,

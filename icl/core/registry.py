@@ -1,22 +1,32 @@
-"""Name tables: how a name, `my_module:MyClass` or an object becomes a method, a learner or a retriever."""
+"""Registries: how a name, `my_module:MyClass` or an object becomes a method, a learner or a retriever."""
 
+import importlib
 import inspect
 import pkgutil
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar, dataclass_transform
+
+from pydantic.dataclasses import dataclass
 
 from icl.core.errors import IclError, suggest, validating
 from icl.core.installation import explaining_missing_libraries
-from icl.core.user_code import import_named, is_import_path
-from icl.core.values import plain_numbers
+from icl.core.numerics import plain_numbers
 
 T = TypeVar("T")
 
+_folders: ContextVar[tuple[str, ...]] = ContextVar("folders", default=())
+
 
 class RegistryEntry(NamedTuple):
-    """One line of a name table. The class at `target` is imported only when it is used.
+    """One line of a registry. The class at `target` is imported only when it is used.
 
-    Stored results are keyed by the name and the `version`. Raise it when the class gives other results.
+    Stored results are keyed by the name and the `version`. Raise it when the class's results change.
     """
 
     target: str
@@ -33,15 +43,21 @@ class UnknownSettingError(IclError):
         return f"{subject}: unknown setting {key!r}. {suggest(key, known) or 'It has no settings.'}"
 
 
-def find_class(name: str, table: Mapping[str, RegistryEntry], kind: str) -> type[Any]:
-    """The class that `name` stands for: an entry of the table, or else `my_module:MyClass`."""
-    if name in table:
+@dataclass_transform(kw_only_default=True, eq_default=False)
+def with_settings(cls: type[T]) -> type[T]:
+    """Gives a built-in class a constructor that takes its annotated attributes, and validates them."""
+    return dataclass(cls, kw_only=True, eq=False, repr=False, config={"extra": "forbid"})
+
+
+def find_class(name: str, registry: Mapping[str, RegistryEntry], kind: str) -> type[Any]:
+    """The class that `name` stands for: an entry of the registry, or else `my_module:MyClass`."""
+    if name in registry:
         with explaining_missing_libraries():
-            built_in: type[Any] = pkgutil.resolve_name(table[name].target)
+            built_in: type[Any] = pkgutil.resolve_name(registry[name].target)
         return built_in
     if not is_import_path(name):
-        raise IclError(f"Unknown {kind} {name!r}. {suggest(name, table)}")
-    found = import_named(name, kind, suggest(name, table))
+        raise IclError(f"Unknown {kind} {name!r}. {suggest(name, registry)}")
+    found = import_named(name, kind, suggest(name, registry))
     if not inspect.isclass(found):
         raise IclError(f"The {kind} {name!r} is not a class.")
     return found
@@ -64,7 +80,7 @@ def construct(subject: str, cls: Callable[..., T], /, *arguments: object, **sett
 
 def build(
     source: object,
-    table: Mapping[str, RegistryEntry],
+    registry: Mapping[str, RegistryEntry],
     kind: str,
     base: type[Any],
     settings: Mapping[str, Any],
@@ -75,7 +91,7 @@ def build(
         return source
     if not isinstance(source, str):
         raise IclError(f"A {kind} is a name or an instance of icl.{base.__name__}. Got {source!r:.60}.")
-    cls = find_class(source, table, kind)
+    cls = find_class(source, registry, kind)
     if not issubclass(cls, base):
         raise IclError(f"{source} is not a subclass of icl.{base.__name__}.")
     return construct(f"{kind.capitalize()} {source}", cls, **settings)
@@ -94,3 +110,48 @@ def name_of(source: object) -> str:
     if isinstance(source, str):
         return source
     return str(getattr(source, "display_name", None) or getattr(source, "__name__", type(source).__name__))
+
+
+def is_import_path(name: str) -> bool:
+    """Whether the name has the form `my_package.my_module:MyClass`."""
+    return bool(re.fullmatch(r"\w[\w.]*:\w+", name))
+
+
+def import_named(name: str, kind: str, advice: str = "") -> Any:
+    """The class or function at an import path. `kind` and `advice` go into the error if there is none."""
+    importlib.invalidate_caches()
+    if PathFinder.find_spec(re.split("[.:]", name)[0], _folders.get()):
+        # The folders join the path only now. Earlier, a library's optional import could run a file in them.
+        sys.path.extend(folder for folder in _folders.get() if folder not in sys.path)
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise IclError(f"The {kind} {name!r} cannot be imported: {error}. {advice}".rstrip()) from None
+
+
+@contextmanager
+def importable(*folders: Path) -> Iterator[None]:
+    """Inside, `import_named` also finds modules in `folders`. Installed packages come first.
+
+    Afterwards those modules are unloaded, so that the next study imports its own files, with any edits.
+    """
+    added = {str(folder) for folder in folders} - set(sys.path)
+    loaded_before = _top_level_modules()
+    token = _folders.set(tuple(map(str, folders)))
+    try:
+        yield
+    finally:
+        _folders.reset(token)
+        sys.path[:] = [entry for entry in sys.path if entry not in added]
+        user_modules = {name for name in _top_level_modules() - loaded_before if _lies_in(name, folders)}
+        for name in [name for name in sys.modules if name.partition(".")[0] in user_modules]:
+            del sys.modules[name]
+
+
+def _top_level_modules() -> set[str]:
+    return {name.partition(".")[0] for name in sys.modules}
+
+
+def _lies_in(module: str, folders: tuple[Path, ...]) -> bool:
+    file = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+    return any(file in (folder / f"{module}.py", folder / module / "__init__.py") for folder in folders)

@@ -1,20 +1,27 @@
-"""Tracks the tokens and dollars that API requests use, and enforces a cost limit."""
+"""Tracks the tokens and dollars that API requests use, enforces a cost limit, and keeps spending.json."""
 
+import json
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from operator import add
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from icl.core.errors import IclError
+from icl.core.errors import IclError, notify
+from icl.core.files import inside, stored_bytes, writing
 
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 #: The most that a service is known to charge for writing a token to its cache, in prices of an input token.
 MAX_CACHE_WRITE_FACTOR = 2
+
+#: An entry of spending.json is padded to this length, so that one write, which a kill cannot
+#: interrupt, replaces it in place.
+ENTRY_BYTES = 320
 
 
 class CostLimitError(IclError):
@@ -200,3 +207,48 @@ def describe_cached(forecast: Mapping[str, Any]) -> str:
     if forecast["cost_if_cached"] != forecast["cost"]:
         text += f", which brings the cost to ${forecast['cost_if_cached']:,.4f} if the server caches them"
     return f"{text}."
+
+
+class SpendingFile:
+    """One command's totals in a folder's spending.json, a JSON list. They are added once they are not 0."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._path = folder / "spending.json"
+        self._offset: int | None = None
+        self._has_failed = False
+
+    def save(self, summary: Mapping[str, float]) -> None:
+        if self._has_failed or (self._offset is None and not any(summary.values())):
+            return
+        entry = json.dumps(summary).ljust(ENTRY_BYTES).encode()
+        try:
+            with writing(self._path):
+                if self._offset is None:
+                    self._offset = self._append(entry)
+                else:
+                    self._write_at(self._offset, entry)
+        except IclError as error:
+            # A bank that is read-only must still predict.
+            self._has_failed = True
+            notify(f"What is spent is not put on record. {error}")
+
+    def _append(self, entry: bytes) -> int:
+        """Writes the entry over the list's closing bracket, and returns where it starts."""
+        from filelock import FileLock
+
+        with FileLock(inside(self._folder, ".spending.lock")):
+            inside(self._folder, self._path.name).touch()
+            content = stored_bytes(self._path).rstrip() or b"]"
+            if not content.endswith(b"]"):
+                raise IclError(f"{self._path} is damaged. Move it away.")
+            # With its padding, into which another command may still be writing.
+            earlier = content[:-1].removesuffix(b"\n")
+            separator = b"[\n" if not earlier else b"\n" if earlier.rstrip().endswith(b"[") else b",\n"
+            self._write_at(len(earlier), separator + entry + b"\n]\n")
+        return len(earlier) + len(separator)
+
+    def _write_at(self, offset: int, content: bytes) -> None:
+        with self._path.open("r+b", buffering=0) as file:
+            file.seek(offset)
+            file.write(content)

@@ -1,10 +1,10 @@
 """Builds an approximate nearest-neighbour graph for a large pool.
 
-The pool is the set of texts to pick from, with one row of unit length for each. FAISS k-means partitions it,
-and each cluster's members search only the rows near its centroid.
+k-means partitions the pool, and each cluster's members search only the rows near its centroid.
 """
 
 import math
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -13,12 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from icl.core import progress
-from icl.core.arrays import allocate, blocks
 from icl.core.hashing import generator
 from icl.core.installation import is_installed
-from icl.embedding.backend import can_use_faiss
-from icl.embedding.geometry import Vectors, l2_normalize
-from icl.embedding.ranking import largest
+from icl.core.numerics import allocate, blocks
+from icl.embedding.geometry import Vectors, l2_normalize, largest
 
 #: A function of (queries, targets, k) that returns the rows of the k nearest targets to each query.
 #: Their order is not defined: FAISS and PyTorch give the nearest first, and `largest` the lowest row.
@@ -173,3 +171,8 @@ def torch_search(device: Any, queries: Vectors, targets: Vectors, k: int) -> NDA
 
     cosines = torch.as_tensor(queries, device=device) @ torch.as_tensor(targets, device=device).T
     return cosines.topk(k).indices.cpu().numpy()
+
+
+def can_use_faiss() -> bool:
+    """On macOS, FAISS and PyTorch each bring an OpenMP runtime, and crash together. NumPy searches there."""
+    return sys.platform != "darwin" and is_installed("faiss")

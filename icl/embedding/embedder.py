@@ -1,24 +1,28 @@
-"""Embeds texts, each of them only once."""
+"""Embeds texts, each of them only once, and tells the user if the embedder does not suit them."""
 
 import copy
 import hashlib
+import re
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from icl.core import progress
-from icl.core.arrays import allocate, blocks
 from icl.core.cache import Cache
-from icl.core.errors import IclError, require_extra
+from icl.core.errors import IclError, notify, require_extra
 from icl.core.gpus import loaded_embedders
 from icl.core.hashing import digest
+from icl.core.numerics import allocate, blocks
+from icl.core.records import Example
 from icl.core.spending import describe_spending
 from icl.embedding.encoder_source import Encoder, EncoderSource
 from icl.embedding.encoders import DEFAULT_EMBEDDER, EncoderSpec, find_encoder
 from icl.embedding.geometry import Vectors
+from icl.embedding.model_files import MAX_TOKEN_CHARACTERS
 
 #: A shard is the texts that are embedded, and then cached, together.
 TEXTS_PER_SHARD = 256
@@ -31,16 +35,35 @@ RECENT_TEXTS = 1024
 #: Threads take turns, since an encoder and its tokenizer may keep state.
 _ENCODER_LOCK = threading.RLock()
 
+#: Of more texts, so many are checked, at even steps.
+MAX_COUNTED_TEXTS = 5000
+MAX_LANGUAGE_TEXTS = 500
+#: A multilingual model has more tokens than this.
+MULTILINGUAL_VOCABULARY = 100_000
+#: An English model has a token for each of these, and for this share of an English pool's words.
+ENGLISH_WORDS = "the which would because people through government yesterday"
+MIN_KNOWN_SHARE = 0.55
+MIN_WORDS = 50
+MULTILINGUAL_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
 
 class _MemoryCache:
-    """Stands in for the cache on the disk. With a `size`, it keeps only so many of the newest entries."""
+    """Stands in for the cache on the disk. With a `size`, it keeps only so many of the newest entries.
 
-    def __init__(self, size: int | None = None) -> None:
+    What it lacks is looked up in `fallback`, which it never makes or writes to.
+    """
+
+    def __init__(self, size: int | None = None, fallback: Cache | None = None) -> None:
         self._entries: dict[str, bytes] = {}
         self._size = size
+        self._fallback = fallback
 
-    def get(self, keys: Iterable[str]) -> dict[str, bytes]:
-        return {key: value for key in keys if (value := self._entries.get(key)) is not None}
+    def get(self, keys: Collection[str]) -> dict[str, bytes]:
+        found = {key: value for key in keys if (value := self._entries.get(key)) is not None}
+        with suppress(IclError, OSError):
+            if self._fallback and len(found) < len(keys) and self._fallback.path.exists():
+                found |= self._fallback.get(key for key in keys if key not in found)
+        return found
 
     def put(self, entries: Mapping[str, bytes]) -> None:
         with _ENCODER_LOCK:
@@ -140,10 +163,18 @@ class Embedder:
             other.prompt, other.identity = prompt, self.identity and digest(self.identity, prompt, *unpooled)
         return other
 
-    def for_serving(self, known: Mapping[str, Vectors]) -> Self:
-        """A copy that has these texts' vectors, and remembers only the latest others, in memory."""
+    def with_usual_prompt(self) -> Self:
+        """A copy that puts before each text what its model wants there, such as E5's "query: "."""
+        return self.with_prompt(self.source.usual_prompt())
+
+    def for_serving(self, known: Mapping[str, Vectors], *, read_cache: bool = False) -> Self:
+        """A copy that has these texts' vectors, and remembers only the latest others, in memory.
+
+        With `read_cache` it also uses the vectors that are cached on the disk, but adds none.
+        """
         other = self.without_cache(known)
-        other._cache = _MemoryCache(RECENT_TEXTS)
+        fallback = Cache("embeddings") if read_cache and self.identity else None
+        other._cache = _MemoryCache(RECENT_TEXTS, fallback)
         return other
 
     def on_ray(self, address: str | None) -> Self:
@@ -201,7 +232,7 @@ class Embedder:
         # A server's requests are sent from here, where their cost is counted.
         if self._ray is None or self.source.cost_tracker or len(texts) <= MAX_LOCAL_TEXTS:
             return ((shard, self._encode(shard)) for shard in _shards(texts, TEXTS_PER_SHARD))
-        from icl.embedding.remote import encode_on_ray
+        from icl.core.cluster import encode_on_ray
 
         remote = self.without_cache({})
         shards = _shards(texts, TEXTS_PER_RAY_SHARD)
@@ -222,15 +253,62 @@ class Embedder:
             raise IclError(
                 f"{problem}, but a {type(encoded).__name__}. Return a dense NumPy array."
             ) from None
-        if (
-            vectors.ndim != 2
-            or len(vectors) != len(texts)
-            or not vectors.size
-            or not np.isfinite(vectors).all()
-        ):
+        if vectors.shape[:-1] != (len(texts),) or not vectors.size or not np.isfinite(vectors).all():
             raise IclError(f"{problem}.")
         return vectors
 
 
 def _shards(texts: list[str], size: int) -> list[list[str]]:
     return [texts[start : start + size] for start in range(0, len(texts), size)]
+
+
+def notify_if_unsuited(embedder: Embedder, examples: Sequence[Example]) -> None:
+    notify_if_cut(embedder, examples, "texts")
+    if _is_foreign(embedder, _spread(examples, MAX_LANGUAGE_TEXTS)):
+        notify(
+            f"{embedder.name} is made for English, and knows few of these texts' words. "
+            f"If they are in another language, use a multilingual embedder, such as {MULTILINGUAL_EMBEDDER}."
+        )
+
+
+def notify_if_cut(embedder: Embedder, examples: Sequence[Example], kind: str) -> bool:
+    """Returns whether any is longer than the embedder's window."""
+    if not (window := embedder.source.window):
+        return False
+    texts = [embedder.prompt + text for text in _spread(examples, MAX_COUNTED_TEXTS)]
+    # A token has at least one byte, and a few more mark the text's ends.
+    long = [text for text in texts if len(text.encode()) + 4 > window]
+    if not (long and (tokenizer := embedder.source.tokenizer)):
+        return False
+    count = sum(len(tokenizer.encode(text[: window * MAX_TOKEN_CHARACTERS]).ids) > window for text in long)
+    if count:
+        about = "About " if len(texts) < len(examples) else ""
+        notify(
+            f"{about}{round(count * len(examples) / len(texts)):,} of {len(examples):,} {kind} are longer "
+            f"than the {window} tokens that {embedder.name} reads, and the rest is cut off. "
+            "Put the deciding input first, or use an embedder with a longer window."
+        )
+    return bool(count)
+
+
+def _spread(examples: Sequence[Example], most: int) -> list[str]:
+    return [example.text for example in examples[:: len(examples) // most + 1]]
+
+
+def _is_foreign(embedder: Embedder, texts: Sequence[str]) -> bool:
+    tokenizer = embedder.source.tokenizer
+    if not tokenizer or tokenizer.vocabulary_size > MULTILINGUAL_VOCABULARY:
+        return False
+
+    def is_known(word: str) -> bool:
+        ids = tokenizer.encode(f" {word}", add_special_tokens=False).ids
+        return len(ids) == 1 and tokenizer.id_to_token(ids[0]).upper() not in ("[UNK]", "<UNK>")
+
+    words = [word for text in texts for word in re.findall(r"[^\W\d_]{3,}", text[:500].lower())]
+    known = set(filter(is_known, set(words)))
+    is_english = all(map(is_known, ENGLISH_WORDS.split()))
+    return (
+        is_english
+        and len(words) >= MIN_WORDS
+        and sum(word in known for word in words) < MIN_KNOWN_SHARE * len(words)
+    )

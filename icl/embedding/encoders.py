@@ -66,7 +66,7 @@ class _Checkpoint(EncoderSource):
         )
         from sentence_transformers import SentenceTransformer
 
-        from icl.engines.onednn import is_faster_with_onednn, use_onednn
+        from icl.engines.devices import is_faster_with_onednn, use_onednn
 
         require_unchanged(self.name, self._revision)
         try:

@@ -1,9 +1,9 @@
-"""Centres and normalises embedding vectors."""
+"""Centres and normalises vectors, and finds the largest of their cosines."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from icl.core.arrays import allocate, blocks
+from icl.core.numerics import allocate, blocks
 
 Vectors = NDArray[np.float32]
 
@@ -29,3 +29,37 @@ def l2_normalize(vectors: Vectors, out: Vectors | None = None) -> Vectors:
     norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
     scaled: Vectors = np.divide(vectors, np.where(norms > 0, norms, 1)[:, None], out=out)
     return scaled
+
+
+def largest(similarities: Vectors, k: int) -> NDArray[np.intp]:
+    """Return the columns of each row's k largest values, in index order. Ties go to the lower index.
+
+    Partitioning whole rows of cosines would cost more than computing them.
+    """
+    row_count, column_count = similarities.shape
+    # Shortlist first: split each row into groups. At least k values reach the k-th largest group maximum, so
+    # no smaller value can be in the top k.
+    groups = min(column_count, 3 * k)
+    maxima = (
+        similarities[:, : column_count - column_count % groups].reshape(row_count, -1, groups).max(axis=1)
+    )
+    flat_indices = np.flatnonzero(similarities >= _kth_largest(maxima, k))
+    # Pack each row's shortlist to the left of a narrow matrix, and pad it with -inf.
+    row_starts = column_count * np.arange(row_count + 1)
+    counts = np.diff(flat_indices.searchsorted(row_starts))
+    filled = np.arange(counts.max()) < counts[:, None]
+    shortlist = np.full(filled.shape, -np.inf, dtype=np.float32)
+    shortlist[filled] = similarities.take(flat_indices)
+
+    threshold = _kth_largest(shortlist, k)
+    kept = shortlist >= threshold
+    if np.count_nonzero(kept) > row_count * k:
+        # Too many tie at the threshold. Keep the first of them, as far as each row has room.
+        above, tied = shortlist > threshold, shortlist == threshold
+        kept = above | (tied & (tied.cumsum(axis=1) <= k - above.sum(axis=1, keepdims=True)))
+    columns: NDArray[np.intp] = flat_indices[kept[filled]].reshape(row_count, k) - row_starts[:-1, None]
+    return columns
+
+
+def _kth_largest(values: Vectors, k: int) -> Vectors:
+    return np.partition(values, -k, axis=1)[:, -k, None]

@@ -67,24 +67,20 @@ class Lookup:
                     f"{name}: {text!r:.60} must be a text with a list of finite numbers, "
                     "as long as the others."
                 )
-            if not are_same_vectors(vector, self._vectors.setdefault(_key(text), vector)):
+            if not are_same_vectors(vector, self._vectors.setdefault(normalize_text(text), vector)):
                 raise IclError(f"{name} has two different vectors for {text!r:.60}.")
 
     def encode(self, texts: list[str], /) -> list[Vectors]:
-        if missing := [text for text in texts if _key(text) not in self._vectors]:
+        if missing := [text for text in texts if normalize_text(text) not in self._vectors]:
             raise MissingVectorError(
                 f"{self._name} has no vector for {missing[0]!r:.60}. Add it, or name the model that made the "
                 "vectors, with --embedder (in Python, embedder=)."
             )
-        return [self._vectors[_key(text)] for text in texts]
+        return [self._vectors[normalize_text(text)] for text in texts]
 
     def hashes(self) -> Iterator[str]:
         """A hash of each vector, which tells neither the vector nor its text."""
         return (hashlib.sha256(one.astype("<f4").tobytes()).hexdigest() for one in self._vectors.values())
-
-
-def _key(text: str) -> str:
-    return " ".join(normalize_text(text).split())
 
 
 def _as_vector(given: object) -> Vectors:

@@ -4,20 +4,20 @@ import hashlib
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
-from icl.core.arrays import blocks
 from icl.core.cache import cache_folder, make_room
 from icl.core.errors import IclError
 from icl.core.files import replacing
 from icl.core.hashing import digest
 from icl.core.installation import release
+from icl.core.numerics import blocks
 from icl.embedding import approximate
-from icl.embedding.geometry import Vectors
-from icl.embedding.ranking import largest
+from icl.embedding.geometry import Vectors, largest
 
 Indices = NDArray[np.intp]
 
@@ -30,6 +30,32 @@ COSINES_AT_ONCE = 2**25
 # Few enough similarities to stay in the processor's cache while they are ranked.
 RANKING_CELLS = 2**19
 MAX_THREADS = 8
+
+
+class VoteGraph:
+    """Each point votes for its k nearest neighbours. Row v of `votes_for` lists those of v."""
+
+    def __init__(self, votes_for: NDArray[np.int32]) -> None:
+        self.votes_for = votes_for
+
+    @cached_property
+    def voters(self) -> csr_array:
+        """The reverse graph: row u marks the points that vote for u."""
+        size, k = self.votes_for.shape
+        starts = np.arange(size + 1, dtype=np.int32 if size * k < 2**31 else np.int64) * k
+        marks = np.ones(size * k, dtype=np.int8)
+        return csr_array((marks, self.votes_for.ravel(), starts), shape=(size, size)).T.tocsr()
+
+    def received(self, weights: NDArray[np.float64]) -> NDArray[np.float64]:
+        """For each point, the summed weights of its voters."""
+        size, k = self.votes_for.shape
+        # In blocks, since SciPy copies the marks as float64 to multiply them.
+        return np.concatenate([self.voters[rows] @ weights for rows in blocks(size, k)])
+
+    def voters_of(self, point: int) -> NDArray[np.int32]:
+        start, end = self.voters.indptr[point : point + 2]
+        voters: NDArray[np.int32] = self.voters.indices[start:end]
+        return voters
 
 
 def nearest_neighbours(vectors: Vectors, k: int, first_copy: Indices) -> NDArray[np.int32]:

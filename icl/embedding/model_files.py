@@ -11,8 +11,7 @@ from icl.core.tokenization import FastTokenizer
 
 #: Texts are compared with each other, so one of these prompts suits them, if the model has it.
 SYMMETRIC_PROMPTS = ("classification", "clustering", "sts")
-#: The files of these models do not name their prompts. Their makers give these for features and for
-#: similarity.
+#: The files of these models do not name their prompts. Their makers give these for similarity.
 PROMPTS_BY_NAME = {
     r"(^|[^a-z0-9])e5[-_](small|base|large)(?!.*instruct)": "query: ",
     r"nomic-embed-text": "classification: ",

@@ -12,11 +12,9 @@ from icl.core.records import Example
 from icl.embedding.embedder import Embedder
 from icl.embedding.features import Features
 from icl.embedding.geometry import Vectors, centre, pool_mean
-from icl.embedding.graph import Indices, is_large, nearest_neighbours
+from icl.embedding.graph import Indices, VoteGraph, is_large, nearest_neighbours
 from icl.embedding.sample import MAX_SAMPLE_ROWS, PoolSample, vector_features
-from icl.embedding.smoothing import Smoother
-from icl.embedding.space import EmbeddingSpace
-from icl.embedding.vote_graph import VoteGraph
+from icl.embedding.space import EmbeddingSpace, Smoother
 
 #: How many of the pool's texts `smooth` finds neighbours among, and how many `calibrate` asks a model about.
 MAX_ANCHORS = 10_000
@@ -124,9 +122,8 @@ class TextPool(Pool):
         return self.sample.features_of([self.examples[row] for row in rows], self.space)
 
     def _make_sample(self) -> PoolSample:
-        return PoolSample.of(
-            self._sampled_examples[:MAX_SAMPLE_ROWS], EmbeddingSpace(self.embedder, self.mean)
-        )
+        space = EmbeddingSpace(self.embedder, self.mean)
+        return PoolSample.of(self._sampled_examples[:MAX_SAMPLE_ROWS], space)
 
     def _fit_smoother(self) -> Smoother:
         return Smoother.over(EmbeddingSpace(self.embedder, self.mean).embed(self._sampled_examples))

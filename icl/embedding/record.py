@@ -60,7 +60,7 @@ def require_no_code(record: EmbedderRecord, owner: Owner) -> None:
 def require_same_vectors(
     embedder: Embedder, record: EmbedderRecord, owner: Owner, checks: Sequence[Mapping[str, Vectors]]
 ) -> None:
-    """Raises unless there are `checks`, and the embedder gives each one's texts their vectors.
+    """Raises unless there are `checks`, and the embedder returns each one's vectors for its texts.
 
     It gets a check's texts only if it has passed those before.
     """

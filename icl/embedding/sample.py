@@ -11,16 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from icl.core.arrays import blocks
 from icl.core.hashing import digest
+from icl.core.numerics import blocks
 from icl.core.records import Example
 from icl.core.serialization import Array
-from icl.embedding.features import Features
+from icl.embedding.features import RELATION_FEATURES, Features, are_pairs, new_words, relation_features
 from icl.embedding.geometry import Vectors, centre
 from icl.embedding.graph import Indices
-from icl.embedding.pairs import RELATION_FEATURES, are_pairs, new_words, relation_features
-from icl.embedding.smoothing import Smoother
-from icl.embedding.space import EmbeddingSpace
+from icl.embedding.space import EmbeddingSpace, Smoother
 from icl.embedding.words import (
     Buckets,
     Terms,
@@ -102,7 +100,7 @@ class Featurizer:
 class PoolSample:
     """The features of the sampled texts. It gives the same features for any other text.
 
-    `arrays` is its stored form. It has no text, but much of the texts' wording can be guessed from it, so it
+    `arrays` is its stored form. It has no text, but much of the texts' wording can be inferred from it, so it
     stays in the bank. A fitted model takes only the `featurizer`.
     """
 

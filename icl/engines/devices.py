@@ -1,6 +1,8 @@
-"""Chooses the PyTorch device, and frees its memory."""
+"""Chooses the PyTorch device and the faster kernel for it, and frees its memory."""
 
 import gc
+from functools import partial
+from typing import Any
 
 import torch
 
@@ -30,3 +32,31 @@ def free_memory() -> None:
     """Release unused memory, so that the next model has the whole GPU."""
     gc.collect()
     torch.cuda.empty_cache()
+
+
+def is_faster_with_onednn(model: Any) -> bool:
+    """PyTorch's usual MKL leaves an AMD processor's AVX-512 unused. Without that, MKL is the faster one."""
+    return (
+        all((weights.device.type, weights.dtype) == ("cpu", torch.float32) for weights in model.parameters())
+        and str(torch.cpu.get_capabilities().get("cpu_name")).startswith("AMD")
+        and torch.backends.cpu.get_cpu_capability() == "AVX512"
+        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    )
+
+
+def use_onednn(model: Any) -> None:
+    """Runs the linear layers with oneDNN, which has no gradient. The weights are not copied."""
+    from transformers.pytorch_utils import Conv1D
+
+    for layer in model.modules():
+        # A subclass may compute something else.
+        if type(layer) in (torch.nn.Linear, Conv1D):
+            weight = layer.weight.T if type(layer) is Conv1D else layer.weight
+            layer.forward = partial(_linear, weight.detach(), layer.bias)
+
+
+def _linear(weight: torch.Tensor, bias: torch.Tensor | None, inputs: torch.Tensor) -> Any:
+    # A mixture of experts may give an expert no tokens, which oneDNN does not take.
+    if not inputs.numel():
+        return torch.nn.functional.linear(inputs, weight, bias)
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")

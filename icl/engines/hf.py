@@ -11,14 +11,13 @@ from icl.core.checkpoints import require_unchanged
 from icl.core.errors import IclError, first_line
 from icl.core.hashing import digest
 from icl.core.records import ChoiceScore, Generation, Prompt
-from icl.engines.devices import find_device, free_memory, runs_on_cpu
+from icl.engines.devices import find_device, free_memory, is_faster_with_onednn, runs_on_cpu, use_onednn
 from icl.engines.engine import GenerationOptions
 from icl.engines.hf_generation import generate_batch, plain_generation_config
 from icl.engines.hf_grammar import GrammarCompiler
 from icl.engines.hf_passes import Batcher, PrefixCache, is_out_of_memory
 from icl.engines.hf_scoring import CausalScorer, Seq2SeqScorer, takes_masks
 from icl.engines.local import MODEL_LOCK, Dtype, LocalEngine
-from icl.engines.onednn import is_faster_with_onednn, use_onednn
 from icl.engines.prefixes import Prefix
 
 #: On a CPU and on a GPU: the tokens in a batch, and the prompts whose replies are cached together.

@@ -7,8 +7,8 @@ from icl.core.errors import IclError
 from icl.core.files import folder_or_name
 from icl.core.hashing import digest
 from icl.core.identity import class_identity
+from icl.core.numerics import is_integer, plain_numbers
 from icl.core.registry import RegistryEntry, construct, find_class
-from icl.core.values import is_integer, plain_numbers
 from icl.engines.engine import Engine
 
 ENGINES = {

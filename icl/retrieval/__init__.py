@@ -1,1 +1,1 @@
-"""Retrievers, which choose the demonstrations for a query, and their FAISS index."""
+"""Retrievers, which choose the demonstrations for a query."""

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from icl.core.errors import IclError
+from icl.core.numerics import is_integer
 from icl.core.records import Demonstration, Example
-from icl.core.values import is_integer
 from icl.embedding.geometry import Vectors
 
 

@@ -7,10 +7,11 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import PositiveInt, validate_call
+from pydantic import PositiveInt
 
 from icl.core.errors import IclError
 from icl.core.hashing import generator
+from icl.core.registry import with_settings
 from icl.embedding.geometry import Vectors
 from icl.embedding.graph import Indices
 from icl.learners.learner import Capability
@@ -23,9 +24,9 @@ INITIAL = 32
 BATCH = 32
 
 Scores = NDArray[np.float64]
-Features = Literal["model", "first-token", "embedder"]
+FeatureSpace = Literal["model", "first-token", "embedder"]
 
-_NEEDS: dict[Features, set[Capability]] = {
+_NEEDS: dict[FeatureSpace, set[Capability]] = {
     "model": {"features"},
     "first-token": {"first-token states"},
     "embedder": set(),
@@ -41,6 +42,7 @@ class PoolRows:
     features: Vectors
 
 
+@with_settings
 class Active(Selector):
     """An active-learning method that picks `initial` random rows, and then `batch` rows per round.
 
@@ -51,12 +53,9 @@ class Active(Selector):
     needs_model = True
     nested = True
     needs = frozenset({"probabilities"})
-    features: Features = "embedder"
 
-    @validate_call
-    def __init__(self, *, initial: PositiveInt = INITIAL, batch: PositiveInt = BATCH) -> None:
-        self.initial = initial
-        self.batch = batch
+    initial: PositiveInt = INITIAL
+    batch: PositiveInt = BATCH
 
     def propose(self, state: SelectionState, count: int) -> Sequence[int]:
         if len(state.labelled) < self.initial:
@@ -79,6 +78,8 @@ class Active(Selector):
 
 class OnePass(Active):
     """An active-learning method that needs one pass of the model over the pool in each round."""
+
+    features: FeatureSpace = "embedder"
 
     @abstractmethod
     def choose(
@@ -124,6 +125,7 @@ class OnePass(Active):
         return self.features != "embedder"
 
 
+@with_settings
 class OnFeatures(OnePass):
     """An active-learning method that works in a feature space.
 
@@ -131,13 +133,10 @@ class OnFeatures(OnePass):
     vectors.
     """
 
-    @validate_call
-    def __init__(
-        self, *, initial: PositiveInt = INITIAL, batch: PositiveInt = BATCH, features: Features = "model"
-    ) -> None:
-        super().__init__(initial=initial, batch=batch)
-        self.features = features
-        self.needs = self.needs | _NEEDS[features]
+    features: FeatureSpace = "model"
+
+    def __post_init__(self) -> None:
+        self.needs = self.needs | _NEEDS[self.features]
         self.needs_model = bool(self.needs)
 
 

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import PositiveInt, validate_call
+from pydantic import PositiveInt
 from scipy.linalg import cholesky, solve_triangular
 
 from icl.core.hashing import generator
+from icl.core.registry import with_settings
 from icl.embedding.features import Features, Matrix, kernel
 from icl.embedding.graph import Indices
 from icl.learners.hybrid.learner import Hybrid
@@ -33,6 +34,7 @@ STAGE_CANDIDATES = 2000
 MAX_CONDITIONED_ROWS = 3000
 
 
+@with_settings
 class Adaptive(Selector):
     """Greedily minimises a Gaussian process's posterior variance, summed over the pool with weights.
 
@@ -45,9 +47,7 @@ class Adaptive(Selector):
     accepts_model = True
     usual_model = "hybrid"
 
-    @validate_call
-    def __init__(self, *, batch: PositiveInt | None = None) -> None:
-        self.batch = batch
+    batch: PositiveInt | None = None
 
     def needs_for(self, task: Task) -> frozenset[Capability]:
         return frozenset({"probabilities"} if task.output_type.is_closed else ())

@@ -8,9 +8,8 @@ from icl.core.hashing import generator
 from icl.embedding.geometry import Vectors, l2_normalize
 from icl.embedding.graph import EXACT_ROWS, Indices
 from icl.embedding.pool import Pool
-from icl.embedding.smoothing import neighbour_count, smooth_over_graph
-from icl.selection.clustered import pick_from_clusters
-from icl.selection.clusters import distances_to_centre, k_means
+from icl.embedding.space import neighbour_count, smooth_over_graph
+from icl.selection.clusters import distances_to_centre, k_means, pick_from_clusters
 from icl.selection.selector import Selector
 from icl.selection.state import SelectionState
 

@@ -1,6 +1,6 @@
-"""Methods that spread the picks over the pool by cosine similarity alone, without a model."""
+"""Methods that spread the picks over the pool without a model: at random, or by cosine similarity alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,9 +8,12 @@ from numpy.typing import NDArray
 from icl.embedding.approximate import Partition, best_search
 from icl.embedding.geometry import Vectors
 from icl.embedding.graph import COSINES_AT_ONCE, Indices, is_large
-from icl.selection.greedy import Gains, lazy_best
 from icl.selection.selector import Selector
 from icl.selection.state import SelectionState
+
+Gains = NDArray[np.float64]
+#: In `lazy_best`, the first pass computes one gain, and each later pass up to this many times as many.
+BATCH_GROWTH = 4
 
 # The rounding error of float32 cosines.
 TIE_TOLERANCE = 1e-6
@@ -22,6 +25,37 @@ CANDIDATES_PER_PICK = 4
 #: The most rows in one block of cosines, if those are stored and if they are computed as needed.
 STORED_BLOCK_ROWS = 64
 COMPUTED_BLOCK_ROWS = 256
+
+
+class Random(Selector):
+    """Picks uniformly at random among distinct texts."""
+
+    nested = True
+
+    def propose(self, state: SelectionState, count: int) -> Sequence[int]:
+        return state.shuffled()[:count]
+
+
+def lazy_best(bounds: Gains, gains: Callable[[Indices], Gains], rows: Indices, tolerance: float) -> int:
+    """Return the row with the largest gain, computing as few gains as possible. Gains must only fall.
+
+    `rows` must be in ascending order. `bounds` holds upper bounds on the gains, and is tightened in place.
+    Gains within the relative `tolerance` of the largest count as tied, and the lowest row wins.
+    """
+    values = bounds[rows]
+    stale = np.ones(len(rows), dtype=bool)
+    best = 0.0
+    batch = 1
+    pending = np.array([values.argmax()])
+    while len(pending):
+        if len(pending) > batch:
+            pending = pending[np.argpartition(values[pending], -batch)[-batch:]]
+        values[pending] = bounds[rows[pending]] = gains(rows[pending])
+        stale[pending] = False
+        best = max(best, values[pending].max())
+        batch *= BATCH_GROWTH
+        pending = np.flatnonzero(stale & (values >= best * (1 - tolerance)))
+    return int(rows[np.argmax(values >= best * (1 - tolerance))])
 
 
 class _Coverage:

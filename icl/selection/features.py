@@ -1,13 +1,14 @@
 """Active-learning methods that use the model's features: core-set, BERT-KM, BADGE and CAL."""
 
 import numpy as np
-from pydantic import PositiveInt, validate_call
+from pydantic import PositiveInt
 from scipy.special import rel_entr
 
 from icl.core.errors import IclError
+from icl.core.registry import with_settings
 from icl.embedding.geometry import Vectors, l2_normalize
 from icl.embedding.graph import Indices
-from icl.selection.active import BATCH, INITIAL, Features, OnFeatures, PoolRows, Scores, top
+from icl.selection.active import OnFeatures, PoolRows, Scores, top
 from icl.selection.clusters import distances_to_centre, k_means
 
 # Keeps the KL divergence finite when a learner gives a label a probability of 0.
@@ -86,6 +87,7 @@ class Badge(OnFeatures):
         return np.array(picks)
 
 
+@with_settings
 class Contrastive(OnFeatures):
     """CAL: picks the candidates whose predictions differ most from those of nearby labelled points.
 
@@ -95,17 +97,7 @@ class Contrastive(OnFeatures):
 
     needs_classes = True
 
-    @validate_call
-    def __init__(
-        self,
-        *,
-        initial: PositiveInt = INITIAL,
-        batch: PositiveInt = BATCH,
-        features: Features = "model",
-        neighbours: PositiveInt = 10,
-    ) -> None:
-        super().__init__(initial=initial, batch=batch, features=features)
-        self.neighbours = neighbours
+    neighbours: PositiveInt = 10
 
     def choose(
         self, candidates: PoolRows, labelled: PoolRows, size: int, rng: np.random.Generator

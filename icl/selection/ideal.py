@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 
 import numpy as np
-from pydantic import PositiveInt, validate_call
+from pydantic import PositiveInt
 from scipy.sparse import csr_array, eye_array, hstack
 
 from icl.core.hashing import generator
+from icl.core.registry import with_settings
 from icl.selection.selector import Selector
 from icl.selection.state import SelectionState
 
 
+@with_settings
 class Ideal(Selector):
     """Greedily maximises the mean number of points reached from the labelled ones in independent cascades.
 
@@ -21,10 +23,8 @@ class Ideal(Selector):
 
     nested = True
 
-    @validate_call
-    def __init__(self, *, k: PositiveInt = 10, cascades: PositiveInt = 10) -> None:
-        self.k = k
-        self.cascades = cascades
+    k: PositiveInt = 10
+    cascades: PositiveInt = 10
 
     def propose(self, state: SelectionState, count: int) -> Sequence[int]:
         reach = hstack(list(map(_reachable, self.live_edges(state))), format="csr", dtype=np.int64)

@@ -1,4 +1,4 @@
-"""The selection loop: a selector proposes rows, they are labelled, and the selector is asked again.
+"""The selection loop: a selector proposes rows, they are labelled, and the selector is called again.
 
 `icl.select`, banks and studies all select through `selection_rounds`. A bank takes one round of it at a time,
 since a person gives the labels.
@@ -8,17 +8,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from icl.core.errors import IclError, notify
+from icl.core.numerics import is_integer
 from icl.core.records import Output
-from icl.core.values import is_integer
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.learner import Learner
-from icl.selection.acquisition import AcquisitionModel
 from icl.selection.selector import Selector
-from icl.selection.state import SelectionState
+from icl.selection.state import AcquisitionModel, SelectionState
 
 
 def initial_state(template: LabelledSet, selector: Selector, learner: Learner | None) -> SelectionState:
-    """The state before any label. The selector and the `learner` that it asks share one pool and one seed."""
+    """The state before any label. The selector and the `learner` that it uses share one pool and one seed."""
     learner = learner or selector.own_learner(template.task)
     model = AcquisitionModel(learner, template) if learner else None
     return SelectionState(template.pool, labelled=(), labels={}, seed=template.seed, acquisition_model=model)
@@ -57,7 +56,7 @@ def selection_rounds(
 
 
 def propose(selector: Selector, state: SelectionState, count: int) -> list[int]:
-    """Asks the selector for its next rows, and raises if they are not valid."""
+    """Calls the selector for its next rows, and raises if they are not valid."""
     rows = [int(row) for row in selector.propose(state, count)]
     valid = {row for row in rows if 0 <= row < len(state.pool) and state.available[row]}
     if len(valid) != len(rows) or not 0 < len(rows) <= count:

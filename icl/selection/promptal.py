@@ -3,12 +3,13 @@
 from typing import Annotated
 
 import numpy as np
-from pydantic import Field, PositiveInt, validate_call
+from pydantic import Field, PositiveInt
 
+from icl.core.registry import with_settings
 from icl.embedding.geometry import Vectors
 from icl.embedding.graph import Indices, nearest_neighbours
 from icl.learners.predictor import Probabilities
-from icl.selection.active import BATCH, INITIAL, Features, OnePass, OnFeatures, PoolRows, Scores, top
+from icl.selection.active import OnePass, OnFeatures, PoolRows, Scores, top
 from icl.selection.clusters import distances_to_centre, k_means
 from icl.selection.features import nearest
 from icl.selection.uncertainty import entropy
@@ -36,6 +37,7 @@ def _min_max_scale(scores: Scores) -> Scores:
     return scaled
 
 
+@with_settings
 class PromptAL(OnFeatures):
     """Clusters the features, and picks from each cluster the best score w U(x) + (1 - w) D(x).
 
@@ -46,27 +48,12 @@ class PromptAL(OnFeatures):
     needs_classes = True
     usual_model = "promptal:"
 
-    @validate_call
-    def __init__(
-        self,
-        *,
-        initial: PositiveInt = INITIAL,
-        batch: PositiveInt = BATCH,
-        features: Features = "model",
-        uncertainty_weight: Annotated[float, Field(ge=0, le=1)] = 0.9,
-        correct_prior: bool = True,
-        cluster: bool = True,
-        scale: bool = True,
-        support: PositiveInt = SUPPORT,
-        neighbours: PositiveInt = 10,
-    ) -> None:
-        super().__init__(initial=initial, batch=batch, features=features)
-        self.uncertainty_weight = uncertainty_weight
-        self.correct_prior = correct_prior
-        self.cluster = cluster
-        self.scale = scale
-        self.support = support
-        self.neighbours = neighbours
+    uncertainty_weight: Annotated[float, Field(ge=0, le=1)] = 0.9
+    correct_prior: bool = True
+    cluster: bool = True
+    scale: bool = True
+    support: PositiveInt = SUPPORT
+    neighbours: PositiveInt = 10
 
     def choose(
         self, candidates: PoolRows, labelled: PoolRows, size: int, rng: np.random.Generator
@@ -89,6 +76,7 @@ class PromptAL(OnFeatures):
         return self.uncertainty_weight * uncertainty + (1 - self.uncertainty_weight) * distance
 
 
+@with_settings
 class Patron(OnePass):
     """Picks one uncertain, central point per cluster of the embedder's vectors, and keeps the picks apart.
 
@@ -102,22 +90,10 @@ class Patron(OnePass):
     PROPAGATION_NEIGHBOURS = 50
     REWRITE_NEIGHBOURS = 10
 
-    @validate_call
-    def __init__(
-        self,
-        *,
-        initial: PositiveInt = INITIAL,
-        batch: PositiveInt = BATCH,
-        rho: Weight = 0.01,
-        beta: Weight = 1,
-        gamma: Weight = 0.3,
-        mu: Weight = 0.5,
-    ) -> None:
-        super().__init__(initial=initial, batch=batch)
-        self.rho = rho
-        self.beta = beta
-        self.gamma = gamma
-        self.mu = mu
+    rho: Weight = 0.01
+    beta: Weight = 1
+    gamma: Weight = 0.3
+    mu: Weight = 0.5
 
     def choose(
         self, candidates: PoolRows, labelled: PoolRows, size: int, rng: np.random.Generator

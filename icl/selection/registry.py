@@ -5,8 +5,8 @@ import inspect
 from typing import Any
 
 from icl.core.errors import IclError
+from icl.core.numerics import is_integer
 from icl.core.registry import RegistryEntry, build, find_class, name_of
-from icl.core.values import is_integer
 from icl.selection.selector import Selector
 
 METHODS = {
@@ -14,7 +14,7 @@ METHODS = {
         "icl.selection.adaptive:Adaptive", "The default with classes: what helps `hybrid` most"
     ),
     "auto": RegistryEntry("icl.selection.auto:Auto", "The centre of each cluster of the smoothed pool"),
-    "random": RegistryEntry("icl.selection.baselines:Random", "The control"),
+    "random": RegistryEntry("icl.selection.coverage:Random", "The control"),
     "fast-votek": RegistryEntry(
         "icl.selection.votek:FastVoteK", "Most votes from neighbours with no label nearby"
     ),
@@ -24,13 +24,13 @@ METHODS = {
     "mfl": RegistryEntry("icl.selection.coverage:FacilityLocation", "Brings every point close to a label"),
     "diversity": RegistryEntry("icl.selection.coverage:Diversity", "Least like the picks so far"),
     "least-confidence": RegistryEntry(
-        "icl.selection.baselines:LeastConfidence", "Where a model is least sure"
+        "icl.selection.uncertainty:LeastConfidence", "Where a model is least sure"
     ),
-    "kmeans": RegistryEntry("icl.selection.clustered:KMeans", "The centre of each cluster"),
-    "typiclust": RegistryEntry("icl.selection.clustered:TypiClust", "The densest point of each cluster"),
+    "kmeans": RegistryEntry("icl.selection.clusters:KMeans", "The centre of each cluster"),
+    "typiclust": RegistryEntry("icl.selection.clusters:TypiClust", "The densest point of each cluster"),
     "ideal": RegistryEntry("icl.selection.ideal:Ideal", "Whose influence spreads furthest among neighbours"),
     "adaicl": RegistryEntry(
-        "icl.selection.adaicl:AdaIcl", "Covers the half of the pool that a model is unsure of"
+        "icl.selection.votek:AdaIcl", "Covers the half of the pool that a model is unsure of"
     ),
     "promptal": RegistryEntry(
         "icl.selection.promptal:PromptAL", "From each cluster, uncertain and far from labels"

@@ -7,16 +7,14 @@ from typing import Any
 import numpy as np
 
 from icl.core import limits
-from icl.core.arrays import allocate
 from icl.core.errors import IclError
+from icl.core.numerics import allocate, is_integer, plain_numbers
 from icl.core.records import Example
 from icl.core.registry import name_of
-from icl.core.values import is_integer, plain_numbers
 from icl.data.objects import is_data_frame
 from icl.data.rows import is_missing
 from icl.data.tables import read_rows
-from icl.embedding.embedder import Embedder
-from icl.embedding.embedder_checks import notify_if_unsuited
+from icl.embedding.embedder import Embedder, notify_if_unsuited
 from icl.embedding.encoders import DEFAULT_EMBEDDER, EncoderSpec
 from icl.embedding.pool import Pool, TextPool
 from icl.selection.loop import selection_rounds
@@ -80,9 +78,7 @@ def select(
     if len(items) == 0:
         raise IclError("The pool is empty.")
     examples = _table_examples(items, columns) if is_table else _text_examples(items)
-    pool = TextPool(examples, Embedder(embedder).on_ray(ray)) if examples else _vector_pool(items)
-    if isinstance(pool, TextPool):
-        notify_if_unsuited(pool.embedder, examples)
+    pool = _text_pool(examples, embedder, ray) if examples else _vector_pool(items)
     empty_rows = [row for row, example in enumerate(examples) if is_table and not example.text]
     state = SelectionState(
         pool, _labelled_rows(labelled, len(pool)), {}, plain_numbers(seed), excluded=empty_rows
@@ -115,6 +111,12 @@ def _text_examples(items: Any) -> list[Example]:
             raise IclError(f"Row {number} is {text!r:.40}, not text.{advice}")
         limits.check_texts([text], f"Row {number}")
     return [Example(str(number), {"text": text}) for number, text in enumerate(rows)]
+
+
+def _text_pool(examples: Sequence[Example], spec: EncoderSpec, ray: str | None) -> Pool:
+    embedder = Embedder(spec).with_usual_prompt().on_ray(ray)
+    notify_if_unsuited(embedder, examples)
+    return TextPool(examples, embedder)
 
 
 def _vector_pool(items: Any) -> Pool:

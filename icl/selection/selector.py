@@ -1,4 +1,4 @@
-"""The interface of a selection method, and the check that a model gives what a method needs."""
+"""The interface of a selection method, and the check that a model provides what a method needs."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -52,7 +52,7 @@ class Selector(ABC):
 
     #: Whether its picks at one budget are the first of its picks at any larger budget.
     nested: bool = False
-    #: Whether it asks a model if one is named, though it needs none.
+    #: Whether it uses a model if one is named, though it needs none.
     accepts_model: bool = False
     #: What it needs from the model besides a confidence.
     needs: frozenset[Capability] = frozenset()
@@ -71,7 +71,7 @@ class Selector(ABC):
         return self.needs
 
     def own_learner(self, task: Task) -> Learner | None:
-        """What a method that `accepts_model` asks if none is named. It costs no request and no training."""
+        """What a method that `accepts_model` uses if none is named. It costs no request and no training."""
         return None
 
     def round_size(self, labelled: int) -> int:
@@ -80,11 +80,11 @@ class Selector(ABC):
 
 
 def require_compatible(selector: Selector, method: str, learner: Learner, model: str, task: Task) -> None:
-    """Refuses a model that cannot give what the method needs. `method` and `model` are their names."""
+    """Refuses a model that cannot provide what the method needs. `method` and `model` are their names."""
     if selector.needs_classes and not task.output_type.has_classes:
         raise IclError(f"Method {method} needs classes, and the task {task.name} has none.")
-    gives = learner.traits(task).gives
-    lacking = sorted(selector.needs_for(task) - gives) if "confidence" in gives else ["probabilities"]
+    provided = learner.traits(task).gives
+    lacking = sorted(selector.needs_for(task) - provided) if "confidence" in provided else ["probabilities"]
     if not lacking:
         return
     remedy = f"Select with another model, such as {selector.usual_model}"

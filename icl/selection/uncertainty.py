@@ -1,15 +1,32 @@
-"""Active-learning methods that use only the model's uncertainty: entropy and BALD."""
+"""Active-learning methods that use only the model's uncertainty: least confidence, entropy and BALD."""
 
 from typing import Annotated
 
 import numpy as np
-from pydantic import Field, PositiveInt, validate_call
+from pydantic import Field, PositiveInt
 from scipy.special import entr
 
+from icl.core.registry import with_settings
 from icl.embedding.graph import Indices
 from icl.learners.predictor import Probabilities
-from icl.selection.active import BATCH, INITIAL, Active, OnePass, PoolRows, Scores, round_rng, top
+from icl.selection.active import Active, OnePass, PoolRows, Scores, round_rng, top
 from icl.selection.state import SelectionState
+
+
+@with_settings
+class LeastConfidence(Active):
+    """Picks the rows that the model is least confident of.
+
+    It needs no class probabilities, so it also works for generated outputs.
+    """
+
+    needs = frozenset()
+
+    initial: PositiveInt = 10
+    batch: PositiveInt = 10
+
+    def next_batch(self, state: SelectionState) -> Indices:
+        return state.by_rising_confidence(self.rows_read)[: self.batch]
 
 
 def entropy(probabilities: Probabilities) -> Scores:
@@ -26,6 +43,7 @@ class Entropy(OnePass):
         return top(entropy(candidates.probabilities), size)
 
 
+@with_settings
 class Bald(Active):
     """Picks the rows on which `passes` runs of the model with dropout disagree most.
 
@@ -35,16 +53,7 @@ class Bald(Active):
     needs = frozenset({"dropout passes"})
     usual_model = "finetune:"
 
-    @validate_call
-    def __init__(
-        self,
-        *,
-        initial: PositiveInt = INITIAL,
-        batch: PositiveInt = BATCH,
-        passes: Annotated[int, Field(ge=2)] = 10,
-    ) -> None:
-        super().__init__(initial=initial, batch=batch)
-        self.passes = passes
+    passes: Annotated[int, Field(ge=2)] = 10
 
     def next_batch(self, state: SelectionState) -> Indices:
         rows = state.sample(self.rows_read)

@@ -1,24 +1,34 @@
-"""Vote-k (Su et al., 2022), which picks points with many votes from neighbours far from any label."""
+"""Methods that pick points with many votes from neighbours far from any label.
+
+They are vote-k (Su et al., 2022) and AdaICL+ (Mavromatis et al., 2023).
+"""
 
 import math
 from collections.abc import Sequence
 from typing import Annotated
 
 import numpy as np
-from pydantic import Field, PositiveInt, validate_call
+from pydantic import Field, PositiveInt
 
 from icl.core.errors import notify
-from icl.embedding.graph import Indices
-from icl.embedding.vote_graph import VoteGraph
-from icl.selection.greedy import Gains, lazy_best
+from icl.core.registry import with_settings
+from icl.embedding.graph import Indices, VoteGraph
+from icl.embedding.pool import Pool
+from icl.selection.clusters import KMeans
+from icl.selection.coverage import Gains, lazy_best
 from icl.selection.selector import Selector
 from icl.selection.state import SelectionState
 
 #: The paper's k: how many neighbours each point votes for.
 VOTES = 150
+#: Each labelled neighbour divides a point's vote by this.
+RHO = 10
 TIE_TOLERANCE = 1e-12
 # Larger than the rounding error of a subtraction, so that an updated upper bound stays valid.
 BOUND_SLACK = 1e-13
+
+#: AdaICL+ picks so many by k-means.
+INITIAL_PICKS = 10
 
 
 class VoteScores:
@@ -67,15 +77,14 @@ class VoteScores:
         return np.array([self._weights[self._graph.voters_of(row)].sum() for row in rows.tolist()])
 
 
+@with_settings
 class FastVoteK(Selector):
     """Repeatedly picks the point with the highest vote score. It needs no model."""
 
     nested = True
 
-    @validate_call
-    def __init__(self, *, k: PositiveInt = VOTES, rho: Annotated[float, Field(gt=1, le=1e6)] = 10) -> None:
-        self.k = k
-        self.rho = rho
+    k: PositiveInt = VOTES
+    rho: Annotated[float, Field(gt=1, le=1000000.0)] = RHO
 
     def propose(self, state: SelectionState, count: int) -> Sequence[int]:
         votes = self._vote_scores(state)
@@ -116,3 +125,41 @@ class VoteK(FastVoteK):
         kept = ranked[: max(count, len(ranked) - len(ranked) // 10)]
         votes = self._vote_scores(state)
         return [votes.take_best(np.sort(rows)) for rows in np.array_split(kept, count)]
+
+
+@with_settings
+class AdaIcl(Selector):
+    """Picks ten rows by k-means, and the rest by vote score in two equal phases.
+
+    In each phase, only the half of the pool that the model is least confident of votes and can be picked.
+    """
+
+    needs_model = True
+
+    k: PositiveInt = 15
+
+    def propose(self, state: SelectionState, count: int) -> Sequence[int]:
+        labelled_count = len(state.labelled)
+        initial = min(labelled_count + count, INITIAL_PICKS)
+        if labelled_count < initial:
+            return KMeans().propose(state, initial - labelled_count)
+        halfway = initial + math.ceil((labelled_count + count - initial) / 2)
+        if labelled_count < halfway:
+            count = halfway - labelled_count
+        ranked = state.by_rising_confidence(max(self.most_rows_read, count))
+        uncertain = np.sort(ranked[: max(count, len(ranked) // 2)])
+        pool = state.pool
+        labelled = np.array(state.labelled, dtype=np.intp)
+        rows = np.arange(len(pool))
+        if len(ranked) < state.available.sum():
+            # The model scored only a sample. Build a graph of that sample, since in the graph of the whole
+            # pool its rows would rarely be neighbours.
+            rows = np.union1d(ranked, labelled)
+            pool = Pool(pool.vectors[rows], range(len(rows)), np.zeros_like(pool.mean))
+            uncertain, labelled = rows.searchsorted(uncertain), rows.searchsorted(labelled)
+        voters = np.flatnonzero(np.isin(pool.first_copy, uncertain))
+        votes = VoteScores(pool.graph(self.k), RHO, labelled.tolist(), voters)
+        picks: list[int] = []
+        for _ in range(count):
+            picks.append(votes.take_best(np.setdiff1d(uncertain, picks)))
+        return [int(rows[pick]) for pick in picks]

@@ -1,4 +1,4 @@
-"""`bm25`: ranks the demonstrations by the words that they share with the query."""
+"""Retrievers that rank by the words shared with the query: `bm25`, and `fused`, which adds the cosine."""
 
 import re
 import unicodedata
@@ -7,9 +7,10 @@ from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, NonNegativeFloat, validate_call
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from icl.core.records import Example, normalize_name
+from icl.core.registry import with_settings
 from icl.embedding.words import UNSPACED
 from icl.retrieval.retriever import Candidates, Retriever
 
@@ -28,12 +29,12 @@ def terms(text: str) -> list[str]:
     return found
 
 
+@with_settings
 class Bm25Retriever(Retriever):
     """Lucene's BM25. `k1` is how much a word's repeats count, and `b` how much a text's length does."""
 
-    @validate_call
-    def __init__(self, *, k1: NonNegativeFloat = 1.5, b: Annotated[float, Field(ge=0, le=1)] = 0.75) -> None:
-        self.k1, self.b = k1, b
+    k1: NonNegativeFloat = 1.5
+    b: Annotated[float, Field(ge=0, le=1)] = 0.75
 
     def prepare(self, candidates: Candidates) -> None:
         from bm25s import BM25
@@ -51,3 +52,25 @@ class Bm25Retriever(Retriever):
     def scores(self, query: Example) -> NDArray[np.float32]:
         known = [term for term in terms(query.text) if term in self._vocabulary]
         return self._index.get_scores(known) if known else np.zeros(self._count, np.float32)
+
+
+@with_settings
+class FusedRetriever(Retriever):
+    """Reciprocal-rank fusion: each ranking adds 1 / (k + rank), but BM25 nothing without a shared word."""
+
+    k: PositiveFloat = 60
+
+    def prepare(self, candidates: Candidates) -> None:
+        examples = [demo.example for demo in candidates.demonstrations]
+        self._vectors = candidates.embed(examples).astype(np.float64)
+        self._bm25 = Bm25Retriever()
+        self._bm25.prepare(candidates)
+
+    def rank(self, candidates: Candidates, queries: Sequence[Example]) -> Iterable[Iterable[int]]:
+        from scipy.stats import rankdata
+
+        for query, vector in zip(queries, candidates.embed(queries), strict=True):
+            cosines, by_words = self._vectors @ vector, self._bm25.scores(query)
+            fused = 1 / (self.k + rankdata(-cosines, "min"))
+            fused += (by_words > 0) / (self.k + rankdata(-by_words, "min"))
+            yield np.lexsort((-cosines, -fused))
