@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, dataclass_transform
+from typing import Any, NamedTuple, TypeVar, cast, dataclass_transform
 
 from pydantic.dataclasses import dataclass
 
@@ -46,7 +46,7 @@ class UnknownSettingError(IclError):
 @dataclass_transform(kw_only_default=True, eq_default=False)
 def with_settings(cls: type[T]) -> type[T]:
     """Gives a built-in class a constructor that takes its annotated attributes, and validates them."""
-    return dataclass(cls, kw_only=True, eq=False, repr=False, config={"extra": "forbid"})
+    return cast(type[T], dataclass(cls, kw_only=True, eq=False, repr=False, config={"extra": "forbid"}))
 
 
 def find_class(name: str, registry: Mapping[str, RegistryEntry], kind: str) -> type[Any]:
