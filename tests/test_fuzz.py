@@ -25,8 +25,7 @@ from icl.eval.planning import make_plan
 from icl.eval.study import Study
 from icl.eval.suite import read_suite
 from icl.learners.answers import from_first_token, from_reply
-from icl.prompts.parsing import parse_reply
-from icl.prompts.render import Renderer
+from icl.prompts.render import Renderer, parse_reply
 from icl.tasks.loading import load_task
 from icl.tasks.task import Task
 

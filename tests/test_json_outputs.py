@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 import icl
 from icl.cli.main import app
-from icl.prompts.parsing import parse_reply
+from icl.prompts.render import parse_reply
 from icl.tasks.loading import load_task
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")

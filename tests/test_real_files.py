@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import icl
-from icl.data.spreadsheet import _as_spreadsheet_text, from_spreadsheet_text
 from icl.data.tables import read_rows
+from icl.data.writers import _as_spreadsheet_text, from_spreadsheet_text
 from icl.embedding.model_files import ModelFiles
 from icl.prompts.render import Renderer
 from icl.tasks.loading import load_task

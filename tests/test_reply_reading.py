@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import icl
 from icl.core.reasoning import MARKS
-from icl.prompts.parsing import parse_reply
+from icl.prompts.render import parse_reply
 
 #: Model-written replies in 13 languages, each with the label that its writer meant.
 TABLE = list(map(json.loads, (Path(__file__).parent / "fixtures" / "replies.jsonl").open(encoding="utf-8")))

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 import icl
 from icl.cli.main import app
 from icl.learners.embedding_predictor import best_threshold
-from icl.prompts.parsing import parse_reply
+from icl.prompts.render import parse_reply
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 WORDS = {"refund": "repay", "card": "visa", "late": "overdue", "pin, code": "digits"}

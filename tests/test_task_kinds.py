@@ -13,8 +13,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import icl
 from icl.core.records import Demonstration
-from icl.prompts.parsing import parse_reply
-from icl.prompts.render import Renderer
+from icl.prompts.render import Renderer, parse_reply
 from icl.tasks.loading import built_in_tasks, load_task
 from icl.tasks.task import Task
 

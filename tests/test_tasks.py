@@ -2,8 +2,7 @@ import pytest
 from helpers import demonstrations, read_label
 
 import icl
-from icl.prompts.parsing import parse_reply
-from icl.prompts.render import Renderer
+from icl.prompts.render import Renderer, parse_reply
 from icl.tasks.loading import load_task
 from icl.tasks.task import Task
 

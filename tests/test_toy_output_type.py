@@ -25,7 +25,7 @@ class Number(OutputType):
     def verbalize(self, demo, *, generating):
         return f"about {demo.output} euros"
 
-    def parse_answer(self, answer, query):
+    def parse_answer(self, answer, query, *, cut_off):
         number = re.search(r"\d+(\.\d+)?", answer)
         return number and self.read_cell(number[0], query)
 

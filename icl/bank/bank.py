@@ -7,23 +7,27 @@ from pathlib import Path
 from typing import Any, Self
 
 from icl.bank.creation import bank_task, create_bank, extend_pool, replace_pool
-from icl.bank.defaults import default_method
 from icl.bank.exchange import export, importer
+from icl.bank.exchange.matching import Submission, as_text, by_id
 from icl.bank.exchange.pool_import import checked_keep, import_pool
-from icl.bank.exchange.submission import Submission, as_text, by_id
-from icl.bank.fitting import fit_to_bank, forecast_predictions, recorded_spending
+from icl.bank.fitting import LoadedBank, fit_to_bank
 from icl.bank.folder import require_unused
-from icl.bank.loaded import LoadedBank
 from icl.bank.log.classes import describing, renaming, require_class
 from icl.bank.log.events import Answer
 from icl.bank.log.merging import merge_banks
-from icl.bank.predicting import prediction_rows, read_queries
+from icl.bank.predicting import forecast_predictions, prediction_rows, read_queries
 from icl.bank.prompter import Prompter
 from icl.bank.quality.annotators import checked_name, checked_team, conflicts
-from icl.bank.quality.plot_pool import plot_pool
 from icl.bank.quality.status import Status, bank_status
 from icl.bank.records import Conflict, Recorded, Round
-from icl.bank.rounds import HOLDOUT, HoldoutSelector, RoundRequest, load_selecting_learner, run_round
+from icl.bank.rounds import (
+    HOLDOUT,
+    HoldoutSelector,
+    RoundRequest,
+    default_method,
+    load_selecting_learner,
+    run_round,
+)
 from icl.bank.store import BankStore
 from icl.bank.stored_pool import StoredPool
 from icl.core.errors import IclError, notify
@@ -69,7 +73,7 @@ class Bank:
 
     def __init__(self, path: str | Path, *, embedder: EncoderSpec | None = None) -> None:
         self.path = user_path(path).absolute()
-        self._loaded = LoadedBank(self.path, embedder)
+        self._loaded = LoadedBank(BankStore(self.path), embedder)
 
     @classmethod
     def create(
@@ -130,12 +134,8 @@ class Bank:
         """
         if task is None and text is None and not is_path(pool):
             text = "text"
-        keys = {"multi_label": multi_label or None, "schema": schema, "open_classes": open_classes or None}
         resolved_task = bank_task(
-            task,
-            text,
-            classes,
-            {key: value for key, value in keys.items() if value is not None},
+            task, text, classes, schema, multi_label=multi_label, open_classes=open_classes
         )
         folder = user_path(path)
         require_unused(folder)
@@ -283,7 +283,7 @@ class Bank:
             annotators=checked_team(annotators, share),
             overlap=share,
         )
-        with (store := self._store).locked("select"), billed_to(recorded_spending(store, max_cost)):
+        with (store := self._store).locked("select"), billed_to(store.cost_tracker(max_cost)):
             learner = load_selecting_learner(store, request)
             require_cap_holds(learner)
             embedder = self._loaded.embedder.on_ray(ray)
@@ -445,7 +445,7 @@ class Bank:
             >>> bank.reopen(example.id).corrected, bank.pending == [example]
             (1, True)
         """
-        return self._store.reopen(example_id, checked_name(annotator))
+        return self._store.reopen(as_text(example_id), checked_name(annotator))
 
     def add_class(self, name: str) -> None:
         """Adds a class or tag, unless the bank has it. This is `icl classes --add`.
@@ -546,7 +546,7 @@ class Bank:
             {'answers': 1, 'rounds': 0}
         """
         return merge_banks(
-            self._store, BankStore(other.path if isinstance(other, Bank) else user_path(other))
+            self._store, other._store if isinstance(other, Bank) else BankStore(user_path(other))
         )
 
     def status(
@@ -596,8 +596,8 @@ class Bank:
         """
         if not (pool := self._loaded.stored_pool()).has_rows:
             return None
-        target = self.path / "pool.png" if path is None else user_path(path)
-        plot_pool(pool, self._store.state, target)
+        target = self._store.picture_file if path is None else user_path(path)
+        export.plot_pool(self._store.state, pool, target)
         return target
 
     def predictor(

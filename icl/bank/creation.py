@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from icl.bank.exchange.pool_import import ImportedPool, import_pool, pool_digest
 from icl.bank.formats import FORMAT, Manifest
@@ -10,7 +11,7 @@ from icl.bank.log.classes import addition, changed_task, report_new_classes
 from icl.bank.log.events import Answer
 from icl.bank.pool_files import PoolFiles
 from icl.bank.store import BankStore, new_bank
-from icl.bank.stored_embedder import describe_embedder, probe_vectors, record_spending
+from icl.bank.stored_embedder import describe_embedder, probe_vectors
 from icl.core.errors import IclError, notify, validating
 from icl.core.files import user_path
 from icl.core.records import Example, normalize_name
@@ -27,18 +28,39 @@ def bank_task(
     source: TaskSource | None,
     text: str | Sequence[str] | None,
     classes: Iterable[str] | None,
-    output_keys: Mapping[str, object],
+    schema: Mapping[str, Any] | str | Path | None,
+    *,
+    multi_label: bool,
+    open_classes: bool,
 ) -> Task:
-    """Loads the task that is named, or else makes one with the inputs `text` and these `classes`.
-
-    `output_keys` are any further keys of that task, such as `schema`.
-    """
-    if source is not None and (for_file := output_keys.keys() - {"open_classes"}):
-        raise IclError(f"With --task, {min(for_file)} goes into the task's file.")
+    """Loads the task that is named, or else makes one with the inputs `text` and the other arguments."""
+    if source is not None and (multi_label or schema is not None):
+        raise IclError(
+            f"With --task, {'multi_label' if multi_label else 'schema'} goes into the task's file."
+        )
     if (source is None) == (text is None) or (source is not None and classes is not None):
         raise IclError("Give either --task, or --text with the input columns and --classes with the classes.")
-    task = _plain_task(text, classes, output_keys) if source is None else load_task(source)
-    if output_keys.get("open_classes"):
+    if isinstance(classes, str) or not isinstance(classes, Iterable | None):
+        raise IclError("Pass the classes as a list.")
+    if source is None:
+        inputs = list(map(str, text if isinstance(text, Iterable) and not isinstance(text, str) else [text]))
+        names = [] if classes is None else list(classes)
+        if not (names or multi_label or open_classes) and schema is None:
+            notify("Without --classes, the outputs are free text.")
+        keys = {
+            "name": "the bank",
+            "inputs": inputs,
+            "classes": names,
+            "shorten": inputs[-1] if inputs else None,
+            "multi_label": multi_label or False,
+            "open_classes": open_classes or False,
+            "schema": read_schema(user_path(schema)) if isinstance(schema, str | Path) else schema,
+        }
+        with validating("The bank's task"):
+            task = Task.model_validate(keys)
+    else:
+        task = load_task(source)
+    if open_classes:
         task = task.updated("The bank's task", open_classes=True)
     for name in task.inputs:
         if normalize_name(name) in ("id", "label"):
@@ -46,29 +68,6 @@ def bank_task(
                 f"An input cannot be called {name!r}, which is a column of every sheet. Rename it."
             )
     return task
-
-
-def _plain_task(
-    text: str | Sequence[str] | None, classes: Iterable[str] | None, output_keys: Mapping[str, object]
-) -> Task:
-    if isinstance(classes, str) or not isinstance(classes, Iterable | None):
-        raise IclError("Pass the classes as a list.")
-    columns = text if isinstance(text, Iterable) and not isinstance(text, str) else [text]
-    inputs = list(map(str, columns))
-    classes = [] if classes is None else list(classes)
-    if not (classes or output_keys):
-        notify("Without --classes, the outputs are free text.")
-    keys = {
-        "name": "the bank",
-        "inputs": inputs,
-        "classes": classes,
-        "shorten": inputs[-1] if inputs else None,
-        **output_keys,
-    }
-    if isinstance(schema := keys.get("schema"), str | Path):
-        keys["schema"] = read_schema(user_path(schema))
-    with validating("The bank's task"):
-        return Task.model_validate(keys)
 
 
 def create_bank(path: Path, task: Task, imported: ImportedPool, embedder: Embedder) -> None:
@@ -84,9 +83,8 @@ def create_bank(path: Path, task: Task, imported: ImportedPool, embedder: Embedd
         pool=imported.record,
         pipeline=default_options(task),
     )
-    with new_bank(path, manifest, imported.labels) as files:
+    with new_bank(path, manifest, imported.labels, embedder.source.cost_tracker) as files:
         _write_pool(files, pool, task)
-    record_spending(embedder, path)
     report_new_classes(before, task, imported.new_classes)
 
 

@@ -1,25 +1,99 @@
-"""Fits a model to a bank's labels, keeps a record of what it spends, and forecasts that."""
+"""Hands a bank's labels to the learners: what an open bank keeps in memory for that, and fitting a model."""
 
-from collections.abc import Iterable, Mapping
-from itertools import islice
+from collections.abc import Mapping
 from typing import Any
 
-from icl.bank.predicting import ROWS_AT_ONCE
 from icl.bank.store import BankStore
-from icl.bank.stored_pool import StoredPool
+from icl.bank.stored_embedder import change_embedder, open_embedder
+from icl.bank.stored_pool import ServingPool, StoredPool
+from icl.core.errors import notify
 from icl.core.notebook import RecordList
-from icl.core.records import Example
-from icl.core.spending import CostTracker, Usage, billed_to
-from icl.core.spending_file import SpendingFile
-from icl.core.values import plain_numbers
-from icl.learners.billing import require_cap_holds
-from icl.learners.checkpoint_store import CheckpointStore
+from icl.embedding.embedder import Embedder
+from icl.embedding.encoders import EncoderSpec, find_encoder, names_class
 from icl.learners.labelled_set import LabelledSet
-from icl.learners.model_loading import ModelSource, default_model, load_learner
+from icl.learners.model_loading import ModelSource
+from icl.learners.prompt_builder import prepare_retriever
 from icl.learners.validated import Holdout, ValidatedPredictor, fit_predictor
+from icl.retrieval.registry import RetrieverSpec, load_retriever
+from icl.retrieval.retriever import PreparedRetriever
 
 #: Leaving a share of the pool out of the hold-out's draw can shift a score by that share at most.
 NOTABLE_PICKED_SHARE = 0.05
+
+
+class LoadedBank:
+    """Keeps things between calls, until the folder changes. `given_embedder` is that of `Bank.open`."""
+
+    def __init__(self, store: BankStore, given_embedder: EncoderSpec | None) -> None:
+        self._last_read = store
+        self._given_embedder = given_embedder
+        self._embedder_by_code: dict[str | None, Embedder] = {}
+        self._serving: ServingPool | None = None
+        self._retrievers: dict[str, PreparedRetriever] = {}
+
+    def for_another_thread(self) -> "LoadedBank":
+        """A copy that reads the folder for itself, so that its labels hold still. It shares the embedder."""
+        other = LoadedBank(self._last_read.another_reader(), self._given_embedder)
+        _ = self.embedder
+        other._embedder_by_code = self._embedder_by_code
+        return other
+
+    @property
+    def store(self) -> BankStore:
+        """The bank's files as they are now."""
+        self._last_read.refresh()
+        return self._last_read
+
+    @property
+    def embedder(self) -> Embedder:
+        """It is opened again if it is a class whose code has changed, as in a notebook."""
+        given = self._given_embedder
+        code = find_encoder(given).identity if isinstance(given, str) and names_class(given) else None
+        if code not in self._embedder_by_code:
+            self._embedder_by_code = {code: open_embedder(self.store, given)}
+        return self._embedder_by_code[code]
+
+    def change_embedder(self, spec: str) -> None:
+        with self.store.locked("select"):
+            change_embedder(self.store, spec)
+        self._given_embedder = spec if names_class(spec) else None
+        self._embedder_by_code = {}
+        # This stores the demonstrations' vectors, for a copy that is shipped read-only.
+        self.serving_pool()
+
+    def stored_pool(self) -> StoredPool:
+        return StoredPool(self.store, self.embedder)
+
+    def serving_pool(self) -> ServingPool:
+        store, embedder, pool = self.store, self.embedder, self._serving
+        if pool is None or pool.version != store.version or pool.embedder is not embedder:
+            pool = self._serving = ServingPool(store, embedder)
+            self._retrievers = {}
+        return pool
+
+    def labelled_set(self, *, notify_if_empty: bool = True) -> LabelledSet:
+        labelled = labelled_set(self.store, self.serving_pool())
+        if notify_if_empty and not labelled.demonstrations:
+            notify("The bank has no labels yet.")
+        return labelled
+
+    def prepared_retriever(self, retrieval: RetrieverSpec, k: int) -> PreparedRetriever:
+        """Binds a retriever to the demonstrations.
+
+        One that is given by name keeps its index for later calls, since adapters ask query by query.
+        """
+        name = retrieval["name"] if isinstance(retrieval, Mapping) and "name" in retrieval else retrieval
+        key = repr((retrieval, k))
+        # This drops the retrievers if the labels have changed.
+        self.serving_pool()
+        if key in self._retrievers:
+            return self._retrievers[key]
+        labelled = self.labelled_set()
+        space = labelled.retrieval_space(smooth=labelled.options.smooth)
+        prepared = prepare_retriever(load_retriever(retrieval), labelled, space, room=k)
+        if isinstance(name, str):
+            self._retrievers[key] = prepared
+        return prepared
 
 
 def labelled_set(store: BankStore, pool: StoredPool) -> LabelledSet:
@@ -27,16 +101,9 @@ def labelled_set(store: BankStore, pool: StoredPool) -> LabelledSet:
         store.task,
         pool,
         RecordList(store.state.labelled()),
-        checkpoints=CheckpointStore(store.path),
+        checkpoints=store.checkpoints(),
         pipeline=store.manifest.pipeline,
     )
-
-
-def recorded_spending(store: BankStore, max_cost: float | None) -> CostTracker:
-    """A tracker with this limit, whose requests go into the bank's spending.json."""
-    cost_tracker = CostTracker(plain_numbers(max_cost))
-    cost_tracker.save_with(SpendingFile(store.path).save)
-    return cost_tracker
 
 
 def fit_to_bank(
@@ -51,7 +118,7 @@ def fit_to_bank(
         model,
         settings,
         labelled,
-        recorded_spending(store, max_cost),
+        store.cost_tracker(max_cost),
         _holdout(store),
         sample=pool.sample.texts if isinstance(pool, StoredPool) and pool.has_sample else None,
         id_column=record.id_column,
@@ -82,32 +149,3 @@ def _holdout(store: BankStore) -> Holdout:
             "The hold-out was drawn from an earlier pool, so the precision holds for queries like that one."
         )
     return Holdout(rows, caveats)
-
-
-def forecast_predictions(
-    labelled: LabelledSet, model: ModelSource | None, settings: Mapping[str, Any], queries: Iterable[Example]
-) -> dict[str, Any]:
-    """Counts the requests that are not cached. A query that comes twice is sent once."""
-    rows, total, counted = 0, Usage(), set[str]()
-    with billed_to(CostTracker(is_dry_run=True)):
-        learner = load_learner(default_model(labelled.task) if model is None else model, **settings)
-        learner.check(labelled.task)
-        require_cap_holds(learner)
-        engine = learner.few_shot.engine if learner.few_shot else None
-        predictor = learner.fit(labelled) if engine else None
-        stream = iter(queries)
-        while batch := list(islice(stream, ROWS_AT_ONCE)):
-            rows += len(batch)
-            asked = [query for query in batch if query.text.strip()]
-            usages = predictor.forecast_usage(asked, [None] * len(asked)) if predictor and asked else {}
-            total = sum((usages[key] for key in usages.keys() - counted), total)
-            counted |= usages.keys()
-    price = engine.price if engine else None
-    cost = price.at_most(total) if price else None
-    return {
-        "rows": rows,
-        **total.totals(),
-        "cost": cost,
-        "cost_if_cached": price.of(total) if price else None,
-        "counting": engine.counting if engine else None,
-    }

@@ -10,10 +10,10 @@ from icl.core.errors import IclError
 from icl.core.files import inside, write_atomic, writing
 
 MANIFEST, LOG, ROUNDS, MODELS = "bank.json", "labels.jsonl", "rounds", "models"
-SHOWN, SPENDING, PICTURE = "shown.json", "spending.json", "pool.png"
+SHOWN, SPENDING, PICTURE, VECTORS = "shown.json", "spending.json", "pool.png", "vectors.safetensors"
 _POOL = ("pool-*.jsonl.gz", "space-*.safetensors")
 _MADE_FROM_POOL = ("anchors-*.safetensors", "index-*.npy", "inputs-*.jsonl", "sample-*.safetensors")
-_MADE_FROM_LABELS = ("vectors.safetensors", PICTURE, f"{MODELS}/")
+_MADE_FROM_LABELS = (VECTORS, PICTURE, f"{MODELS}/")
 _LOCKS, _DRAFTS = ".*.lock", ".*.tmp"
 #: Marks a folder whose creation has begun, so that what an interrupted one leaves can be written over.
 _UNFINISHED = ".unfinished"

@@ -29,7 +29,6 @@ def current_manifest(content: object, path: Path) -> tuple[Manifest, bool]:
         stored = Manifest.model_validate(content)
     manifest = stored.model_copy(update={"format": FORMAT})
     if "pipeline" not in stored.model_fields_set:
-        # Imported here, since that module builds on the store, which builds on this one.
         manifest = manifest.model_copy(update={"pipeline": default_options(stored.task)})
     return manifest, stored.format < FORMAT
 

@@ -1,20 +1,25 @@
 """The files in which a bank keeps its pool, and the parts of it that prediction needs.
 
-The pool is the unlabelled texts that the bank picks from.
+The pool's file is a series of gzip members, which any gzip reader takes for one. The index has the member of
+each row under hashes of its id and its text, so that a few rows are found without reading the others.
 """
 
+import gzip
+import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import ValidationError
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
+from icl.bank import folder
 from icl.bank.formats import Item, PoolRecord, item_keys
-from icl.bank.pool_index import Index, build_index, find_lines, write_members
 from icl.core.errors import IclError
 from icl.core.files import lines_of, reading, replacing, write_atomic
 from icl.core.records import Example
@@ -22,6 +27,10 @@ from icl.embedding.geometry import Vectors
 from icl.embedding.sample import PoolSample
 from icl.embedding.smoothing import Smoother
 from icl.tasks.task import Task
+
+ROWS_PER_MEMBER = 256
+#: Its rows are the sorted hashes, the offsets of their members, and their lines in those.
+Index = NDArray[np.int64]
 
 
 class PoolFiles:
@@ -52,19 +61,19 @@ class PoolFiles:
 
     def write_examples(self, examples: Sequence[Example]) -> None:
         self.index.unlink(missing_ok=True)
-        self._write_index(build_index(examples, write_members(self.examples, _json_lines(examples))))
+        self._write_index(_build_index(examples, _write_members(self.examples, _json_lines(examples))))
 
     def find_examples(self, task: Task, ids: Iterable[str], texts: Iterable[str]) -> list[Example]:
         """The rows with these ids or `Example.key`s. None are found if the pool's copy was deleted."""
         if not self.examples.exists():
             return []
         if (index := self._read_index()) is None:
-            index = build_index(self.read_examples(task), None)
+            index = _build_index(self.read_examples(task), None)
             # The bank may be read-only.
             with suppress(IclError):
                 self._write_index(index)
         with reading(self.examples):
-            return self._parse(find_lines(self.examples, index, ids, texts), task)
+            return self._parse(_find_lines(self.examples, index, ids, texts), task)
 
     def read_examples(self, task: Task) -> list[Example]:
         if not self.examples.exists():
@@ -127,6 +136,17 @@ class PoolFiles:
         except (OSError, SafetensorError, ValueError):
             return None
 
+    def write_label_vectors(self, vectors: Mapping[str, Vectors]) -> None:
+        write_atomic(self._bank / folder.VECTORS, save(dict(vectors)))
+
+    def read_label_vectors(self, dimensions: int) -> dict[str, Vectors]:
+        """What fitting to the labels has embedded, by `Embedder.key`, as far as it can be read."""
+        try:
+            stored = load_file(self._bank / folder.VECTORS)
+        except (OSError, SafetensorError):
+            return {}
+        return {key: vector for key, vector in stored.items() if vector.shape == (dimensions,)}
+
     def write_calibration_inputs(self, examples: Iterable[Example]) -> None:
         without_kept = (Example(example.id, example.fields) for example in examples)
         write_atomic(self.calibration_inputs, "".join(_json_lines(without_kept)))
@@ -142,3 +162,48 @@ class PoolFiles:
 
 def _json_lines(examples: Iterable[Example]) -> Iterator[str]:
     return (json.dumps(item_keys(example), ensure_ascii=False) + "\n" for example in examples)
+
+
+def _write_members(path: Path, lines: Iterable[str]) -> list[int]:
+    """Returns each member's offset. The same lines give the same bytes, so that git sees no change."""
+    offsets, stream = [], iter(lines)
+    with replacing(path) as draft, draft.open("wb") as file:
+        while member := "".join(islice(stream, ROWS_PER_MEMBER)):
+            offsets.append(file.tell())
+            file.write(gzip.compress(member.encode(), compresslevel=3, mtime=0))
+    return offsets
+
+
+def _build_index(examples: Sequence[Example], offsets: Sequence[int] | None) -> Index:
+    """Without `offsets`, each row is found by counting the lines from the file's start."""
+    rows = np.tile(np.arange(len(examples)), 2)
+    hashes = _hashes((example.id for example in examples), (example.key for example in examples))
+    places = (
+        (np.array(offsets)[rows // ROWS_PER_MEMBER], rows % ROWS_PER_MEMBER) if offsets else (0 * rows, rows)
+    )
+    index: Index = np.ascontiguousarray(np.stack([hashes, *places])[:, np.argsort(hashes, kind="stable")])
+    return index
+
+
+def _find_lines(path: Path, index: Index, ids: Iterable[str], texts: Iterable[str]) -> Iterator[bytes]:
+    """The line of the first row with each of these ids or texts, in the pool's order."""
+    wanted = _hashes(ids, texts)
+    columns = np.minimum(np.searchsorted(index[0], wanted), index.shape[1] - 1)
+    lines_by_member: dict[int, set[int]] = {}
+    for offset, line in index[1:, columns[index[0][columns] == wanted]].T.tolist():
+        lines_by_member.setdefault(offset, set()).add(line)
+    with path.open("rb") as file:
+        for offset, numbers in sorted(lines_by_member.items()):
+            file.seek(offset)
+            with gzip.GzipFile(fileobj=file) as member:
+                lines = enumerate(islice(member, max(numbers) + 1))
+                yield from (line for number, line in lines if number in numbers)
+
+
+def _hashes(ids: Iterable[str], texts: Iterable[str]) -> Index:
+    digests = (
+        hashlib.blake2b(value.encode(errors="replace"), digest_size=8, person=kind).digest()
+        for kind, values in ((b"id", ids), (b"text", texts))
+        for value in values
+    )
+    return np.frombuffer(b"".join(digests), "<i8")

@@ -1,6 +1,6 @@
-"""Predicts for a table of queries of any length, and gives each prediction as a row."""
+"""Predicts for a table of queries of any length, as a row for each, and forecasts what that costs."""
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
@@ -8,9 +8,12 @@ from typing import Any
 from icl.core import progress
 from icl.core.errors import IclError, notify
 from icl.core.records import Example, Prediction
-from icl.core.spending import CostTracker, billed_to, describe_spending
+from icl.core.spending import CostTracker, Usage, billed_to, describe_spending
 from icl.data.tables import Source
+from icl.learners.billing import require_cap_holds
 from icl.learners.evaluation import report_failed_rows
+from icl.learners.labelled_set import LabelledSet
+from icl.learners.model_loading import ModelSource, default_model, load_learner
 from icl.learners.predictor import Predictor
 from icl.learners.validated import ValidatedPredictor
 from icl.prompts.render import as_text
@@ -23,9 +26,6 @@ _NOTICES = {
     "cut_off": "Outputs are cut off, the first at id {}. Allow more: --set max_new_tokens=N.",
     "shortened": "Queries or prompts are shortened to fit the context, the first at id {}.",
 }
-_OUTPUT_COLUMNS = ("output", "status", "probability", "probabilities", "demonstration_ids", "prompt")
-
-
 #: If so many rows at the start cannot be read, the file is something else.
 MAX_LEADING_BAD_ROWS = 100
 BAD_ROWS_NAMED = 10
@@ -59,19 +59,26 @@ def prediction_columns(
     task: Task, keep: Sequence[str] = (), *, with_prompt: bool, with_guess: bool = False
 ) -> dict[str, object]:
     """Each column of `prediction_rows` with a sample value, from which Parquet takes its type."""
-    columns: dict[str, object] = {
-        "id": "",
-        **{_input_column(name, task, with_guess): "" for name in (*task.inputs, *keep)},
-    }
-    columns |= {"output": [""] if task.output_type.has_tags else "", "status": "", "probability": 0.0}
+    outputs = _output_columns(task, with_prompt=with_prompt, with_guess=with_guess)
+    return {"id": "", **{_input_column(name, outputs): "" for name in (*task.inputs, *keep)}, **outputs}
+
+
+def _output_columns(task: Task, *, with_prompt: bool, with_guess: bool) -> dict[str, object]:
+    columns = {"output": task.output_type.sample_cell, "status": "", "probability": 0.0}
     if with_guess:
         columns["best_guess"] = columns["output"]
     columns |= {"probabilities": dict.fromkeys(task.classes, 0.0) or "", "demonstration_ids": [""]}
     if task.output_type.has_items:
+        # A constrained reply that ran out of room is valid, but may lack items.
         columns["cut_off"] = False
     if with_prompt:
         columns["prompt"] = ""
     return columns
+
+
+def _input_column(name: str, outputs: Container[str]) -> str:
+    """An input named `prompt` has the same column whether or not prompts are shown."""
+    return f"input_{name}" if name in outputs or name == "prompt" else name
 
 
 def prediction_rows(
@@ -80,14 +87,17 @@ def prediction_rows(
     """Predicts in batches, and yields one row for each query, in order."""
     if with_prompt and not predictor.gives_prompts:
         raise IclError("Only a language model has a prompt to show.")
-    stream, with_guess = _noting_holdout(queries, predictor.holdout_keys), predictor.target is not None
+    stream = _noting_holdout(queries, predictor.holdout_keys)
+    outputs = _output_columns(
+        predictor.task, with_prompt=with_prompt, with_guess=predictor.target is not None
+    )
     unsent_notices = dict(_NOTICES)
     try:
         while batch := list(islice(stream, ROWS_AT_ONCE)):
             for query, prediction in zip(batch, _predict_batch(predictor, batch), strict=True):
                 for flag in [flag for flag in unsent_notices if getattr(prediction, flag)]:
                     notify(unsent_notices.pop(flag).format(query.id))
-                yield _as_row(query, prediction, predictor.task, with_prompt, with_guess)
+                yield _as_row(query, prediction, predictor.task, outputs)
     finally:
         if any((spent := predictor.cost_tracker.summary()).values()):
             progress.log(describe_spending(spent))
@@ -114,35 +124,18 @@ def _from_cache(predictor: Predictor, query: Example) -> Prediction:
     return Prediction(None, "error")
 
 
-def _as_row(
-    query: Example, prediction: Prediction, task: Task, with_prompt: bool, with_guess: bool
-) -> dict[str, Any]:
-    cells = {**query.fields, **query.kept}
-    row: dict[str, Any] = {
-        "id": query.id,
-        **{_input_column(name, task, with_guess): text for name, text in cells.items()},
+def _as_row(query: Example, prediction: Prediction, task: Task, outputs: Collection[str]) -> dict[str, Any]:
+    inputs = {_input_column(name, outputs): text for name, text in {**query.fields, **query.kept}.items()}
+    values = prediction.as_row() | {
+        "best_guess": prediction.best_guess,
+        # The choices of a question differ from row to row, and so cannot be columns.
+        "probabilities": prediction.probabilities if task.classes else None,
+        "demonstration_ids": list(prediction.demonstration_ids),
+        "cut_off": prediction.cut_off,
     }
-    row |= prediction.as_row() | ({"best_guess": prediction.best_guess} if with_guess else {})
-    # The choices of a question differ from row to row, and so cannot be columns.
-    details: dict[str, Any] = {
-        "probabilities": prediction.probabilities if task.output_type.has_labels else None
-    }
-    details["demonstration_ids"] = list(prediction.demonstration_ids)
-    if task.output_type.has_items:
-        # A constrained reply that ran out of room is valid, but may lack items.
-        details["cut_off"] = prediction.cut_off
-    if with_prompt:
-        details["prompt"] = prediction.prompt and as_text(prediction.prompt)
-    return row | details
-
-
-def _input_column(name: str, task: Task, with_guess: bool) -> str:
-    is_taken = (
-        name in _OUTPUT_COLUMNS
-        or (name == "best_guess" and with_guess)
-        or (name == "cut_off" and task.output_type.has_items)
-    )
-    return f"input_{name}" if is_taken else name
+    if "prompt" in outputs:
+        values["prompt"] = prediction.prompt and as_text(prediction.prompt)
+    return {"id": query.id, **inputs, **{name: values[name] for name in outputs}}
 
 
 def _noting_holdout(queries: Iterable[Example], held_out: Container[str]) -> Iterator[Example]:
@@ -156,3 +149,32 @@ def _noting_holdout(queries: Iterable[Example], held_out: Container[str]) -> Ite
             f"{count} of the rows are in the hold-out, which the model does not learn from. They have its "
             "answer, and not the label that they were given. `icl export --holdout` writes those labels."
         )
+
+
+def forecast_predictions(
+    labelled: LabelledSet, model: ModelSource | None, settings: Mapping[str, Any], queries: Iterable[Example]
+) -> dict[str, Any]:
+    """Counts the requests that are not cached. A query that comes twice is sent once."""
+    rows, total, counted = 0, Usage(), set[str]()
+    with billed_to(CostTracker(is_dry_run=True)):
+        learner = load_learner(default_model(labelled.task) if model is None else model, **settings)
+        learner.check(labelled.task)
+        require_cap_holds(learner)
+        engine = learner.few_shot.engine if learner.few_shot else None
+        predictor = learner.fit(labelled) if engine else None
+        stream = iter(queries)
+        while batch := list(islice(stream, ROWS_AT_ONCE)):
+            rows += len(batch)
+            asked = [query for query in batch if query.text.strip()]
+            usages = predictor.forecast_usage(asked, [None] * len(asked)) if predictor and asked else {}
+            total = sum((usages[key] for key in usages.keys() - counted), total)
+            counted |= usages.keys()
+    price = engine.price if engine else None
+    cost = price.at_most(total) if price else None
+    return {
+        "rows": rows,
+        **total.totals(),
+        "cost": cost,
+        "cost_if_cached": price.of(total) if price else None,
+        "counting": engine.counting if engine else None,
+    }

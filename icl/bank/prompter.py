@@ -10,7 +10,7 @@ from icl.engines.tokenizer import Tokenizer
 from icl.learners.fewshot import FewShot
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.prompt_builder import PromptBuilder
-from icl.prompts.parsing import parse_reply
+from icl.prompts.render import parse_reply
 from icl.retrieval.registry import RetrieverSpec
 from icl.tasks.task import Query
 

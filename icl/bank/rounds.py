@@ -4,7 +4,7 @@ The pool is the texts to pick from. The hold-out is a random sample of it, for e
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -16,7 +16,6 @@ from icl.bank.stored_pool import StoredPool
 from icl.core.errors import IclError, notify
 from icl.core.hashing import generator
 from icl.core.registry import name_of
-from icl.learners.checkpoint_store import CheckpointStore
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.learner import Learner, require_classes
 from icl.learners.model_loading import ModelSource, load_learner
@@ -24,8 +23,13 @@ from icl.learners.registry import backbone_of
 from icl.selection.loop import initial_state, selection_rounds
 from icl.selection.selector import Selector, require_compatible
 from icl.selection.state import SelectionState
+from icl.tasks.task import Task
 
 HOLDOUT = "hold-out"
+
+
+def default_method(task: Task) -> str:
+    return "adaptive" if task.output_type.has_labels else "auto"
 
 
 class HoldoutSelector(Selector):
@@ -44,18 +48,17 @@ class RoundRequest:
     count: int
     selector: Selector
     method: str
-    settings: Mapping[str, Any]
-    model: ModelSource | None
-    model_settings: Mapping[str, Any]
-    seed: int
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    model: ModelSource | None = None
+    model_settings: Mapping[str, Any] = field(default_factory=dict)
+    seed: int = 0
     annotators: Sequence[str] = ()
     overlap: float = 0.0
 
 
 def load_selecting_learner(store: BankStore, request: RoundRequest) -> Learner | None:
     """Loads the learner that the method consults. Returns None if it needs none, and none is named."""
-    method = request.method
-    model = request.model
+    method, model = request.method, request.model
     if not request.selector.can_use_model and (model or request.model_settings):
         raise IclError(f"The method {method} uses no model. Leave the model and its settings out.")
     if not (request.selector.needs_model or model or request.model_settings):
@@ -121,7 +124,7 @@ def selection_state(
     ]
     last = next((earlier for earlier in reversed(store.rounds) if not earlier.holdout), None)
     resumed = bool(labels and last and last.method == request.method and last.remaining)
-    checkpoints = CheckpointStore(store.path, selecting=True)
+    checkpoints = store.checkpoints(selecting=True)
     template = LabelledSet(store.task, pool, (), request.seed, checkpoints, store.manifest.pipeline)
     state = initial_state(template, request.selector, learner)
     return replace(state, labelled=list(covered), labels=labels, excluded=excluded, resumed=resumed)

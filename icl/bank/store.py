@@ -1,6 +1,6 @@
 """Reads a bank's folder into a state, and writes changes under a lock.
 
-Only the store and its parts touch the folder: `folder`, `formats`, `log.file` and `pool_files`.
+Only the store and its parts touch the folder: `folder`, `formats`, `log.events` and `pool_files`.
 """
 
 import threading
@@ -11,7 +11,6 @@ from pathlib import Path
 
 from icl.bank import folder, migrations
 from icl.bank.exchange.sheets import annotator_sheets, answer_columns, write_sheet
-from icl.bank.exchange.submission import as_text
 from icl.bank.formats import (
     SHOWN_FILE,
     Manifest,
@@ -23,8 +22,7 @@ from icl.bank.formats import (
     write_manifest,
     write_round,
 )
-from icl.bank.log.events import Answer, ClassChange, Event
-from icl.bank.log.file import LogEntry, Position, append_log, read_log, timed
+from icl.bank.log.events import Answer, ClassChange, Event, LogEntry, Position, append_log, read_log, timed
 from icl.bank.log.state import LabelState
 from icl.bank.pool_files import PoolFiles
 from icl.bank.records import Recorded, Round
@@ -32,6 +30,10 @@ from icl.core import limits
 from icl.core.errors import IclError
 from icl.core.files import inside, stored_bytes, write_atomic
 from icl.core.records import Example, normalize_name
+from icl.core.spending import CostTracker
+from icl.core.spending_file import SpendingFile
+from icl.core.values import plain_numbers
+from icl.learners.checkpoint_store import CheckpointStore
 from icl.tasks.task import Task
 
 
@@ -42,7 +44,8 @@ class BankStore:
     """
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self._path = path
+        self.picture_file = path / folder.PICTURE
         #: What to call the bank in a message.
         self.name = str(path)
         self._log, self._manifest_file = path / folder.LOG, path / folder.MANIFEST
@@ -57,7 +60,11 @@ class BankStore:
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:
         """A lock cannot be copied or pickled, so a copy reads the folder afresh."""
-        return BankStore, (self.path,)
+        return BankStore, (self._path,)
+
+    def another_reader(self) -> "BankStore":
+        """A store of the same bank, whose state holds still while this one refreshes."""
+        return BankStore(self._path)
 
     @property
     def task(self) -> Task:
@@ -81,7 +88,19 @@ class BankStore:
 
     def pool_files(self, record: PoolRecord | None = None) -> PoolFiles:
         """Those of the bank's pool, or of one that is to replace it."""
-        return PoolFiles(self.path, record or self.manifest.pool)
+        return PoolFiles(self._path, record or self.manifest.pool)
+
+    def checkpoints(self, *, selecting: bool = False) -> CheckpointStore:
+        return CheckpointStore(self._path, selecting)
+
+    def cost_tracker(self, max_cost: float | None) -> CostTracker:
+        """A tracker with this limit, whose requests go on the bank's record."""
+        cost_tracker = CostTracker(plain_numbers(max_cost))
+        self.record_spending(cost_tracker)
+        return cost_tracker
+
+    def record_spending(self, cost_tracker: CostTracker | None) -> None:
+        _record_spending(self._path, cost_tracker)
 
     def refresh(self) -> None:
         """Reads what has changed. If the log has only grown, that is just its new lines."""
@@ -106,8 +125,8 @@ class BankStore:
         """Takes the bank's lock for the block, and reads any files that have changed."""
         # These refuse a link that leads out of the bank.
         for name in folder.LOG, folder.ROUNDS:
-            inside(self.path, name)
-        with folder.folder_lock(self.path, purpose):
+            inside(self._path, name)
+        with folder.folder_lock(self._path, purpose):
             self.refresh()
             yield
 
@@ -137,7 +156,7 @@ class BankStore:
     def reopen(self, example_id: str, annotator: str | None) -> Recorded:
         """Takes the lock itself."""
         with self.locked():
-            if (example := self.state.by_id.get(as_text(example_id))) is None:
+            if (example := self.state.by_id.get(example_id)) is None:
                 raise IclError(f"The bank has no answer for the id {example_id!r}.")
             return self.record([Answer.about(example, annotator=annotator)])
 
@@ -167,25 +186,25 @@ class BankStore:
 
     def add_sheet(self, examples: Iterable[Example]) -> Path:
         """Writes it under a number that no sheet has, since someone may be filling that one in."""
-        numbers = (file.stem.partition("-")[0] for file in (self.path / folder.ROUNDS).glob("*"))
+        numbers = (file.stem.partition("-")[0] for file in (self._path / folder.ROUNDS).glob("*"))
         taken = [int(number) for number in numbers if number.isdecimal()]
-        sheet = self.path / folder.ROUNDS / f"{max(taken, default=0) + 1:03}.csv"
+        sheet = self._path / folder.ROUNDS / f"{max(taken, default=0) + 1:03}.csv"
         write_sheet(sheet, self.task, self.manifest.pool.keep, examples)
         return sheet
 
     def shown(self) -> dict[str, Shown]:
         """What is on the page, by the annotator's normalised name. A damaged file loses no answer."""
         with suppress(OSError, ValueError):
-            return SHOWN_FILE.validate_json(stored_bytes(self.path / folder.SHOWN))
+            return SHOWN_FILE.validate_json(stored_bytes(self._path / folder.SHOWN))
         return {}
 
     def show(self, annotator: str, text: Shown) -> None:
         shown = self.shown() | {normalize_name(annotator): text}
         latest = sorted(shown.items(), key=lambda entry: entry[1].since)[-limits.ANNOTATORS :]
-        write_atomic(self.path / folder.SHOWN, SHOWN_FILE.dump_json(dict(latest), exclude_defaults=True))
+        write_atomic(self._path / folder.SHOWN, SHOWN_FILE.dump_json(dict(latest), exclude_defaults=True))
 
     def refuse_overwriting(self, output: Path) -> None:
-        refuse_overwriting(self.path, output)
+        refuse_overwriting(self._path, output)
 
     def entries(self) -> list[LogEntry]:
         return _whole_log(self._log)[0]
@@ -202,7 +221,7 @@ class BankStore:
         # The manifest comes first, so that an icl-kit that cannot read what follows says why.
         if self._needs_migration:
             self.update_manifest()
-        folder.write_git_files(self.path)
+        folder.write_git_files(self._path)
 
     def _read_everything(self) -> None:
         manifest, is_older = migrations.current_manifest(
@@ -218,7 +237,7 @@ class BankStore:
         self._needs_migration = is_older
 
     def _round_files(self) -> list[Path]:
-        files = (file for file in (self.path / folder.ROUNDS).glob("*.json") if file.stem.isdecimal())
+        files = (file for file in (self._path / folder.ROUNDS).glob("*.json") if file.stem.isdecimal())
         return sorted(files, key=lambda file: int(file.stem))
 
     def _files_signature(self) -> list[object]:
@@ -231,12 +250,15 @@ class BankStore:
 
 
 @contextmanager
-def new_bank(path: Path, manifest: Manifest, answers: Sequence[Answer]) -> Iterator[PoolFiles]:
+def new_bank(
+    path: Path, manifest: Manifest, answers: Sequence[Answer], spent: CostTracker | None
+) -> Iterator[PoolFiles]:
     """The block writes the pool. bank.json comes last, so a folder that has one is complete."""
     with folder.creating(path):
         yield PoolFiles(path, manifest.pool)
         append_log(path / folder.LOG, timed(answers), Position())
         write_manifest(path / folder.MANIFEST, manifest)
+    _record_spending(path, spent)
 
 
 def refuse_overwriting(bank: Path, output: Path, *inputs: Path) -> None:
@@ -247,6 +269,11 @@ def refuse_overwriting(bank: Path, output: Path, *inputs: Path) -> None:
     protected = [*inputs, *(file for pattern in folder.OWN_FILES for file in bank.glob(pattern))]
     if output.exists() and any(file.exists() and output.samefile(file) for file in protected):
         raise IclError(f"{output} is an input or belongs to the bank, and would be lost. Use another name.")
+
+
+def _record_spending(bank: Path, cost_tracker: CostTracker | None) -> None:
+    if cost_tracker:
+        cost_tracker.save_with(SpendingFile(bank).save)
 
 
 def _whole_log(path: Path) -> tuple[list[LogEntry], Position]:

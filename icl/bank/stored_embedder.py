@@ -7,12 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from icl.bank.formats import FORMAT
-from icl.bank.pool_files import PoolFiles
 from icl.bank.store import BankStore
 from icl.core.errors import IclError
 from icl.core.records import Example
-from icl.core.spending_file import SpendingFile
 from icl.embedding.embedder import Embedder
 from icl.embedding.encoder_source import PROBE
 from icl.embedding.encoders import EncoderSpec
@@ -61,17 +58,12 @@ def open_embedder(store: BankStore, given: EncoderSpec | None) -> Embedder:
     else:
         embedder = Embedder(given, settings=record.settings)
     embedder = embedder.with_prompt(record.prompt)
-    record_spending(embedder, store.path)
+    store.record_spending(embedder.source.cost_tracker)
     if not (embedder.source.is_pinned and embedder.source.revision == record.revision):
         _require_stored_vectors(embedder, store)
     if embedder.identity is None and record.name.startswith(OBJECT_PREFIX):
         return embedder.identified_as(OBJECT_PREFIX + record.revision)
     return embedder
-
-
-def record_spending(embedder: Embedder, bank: Path) -> None:
-    if embedder.source.cost_tracker:
-        embedder.source.cost_tracker.save_with(SpendingFile(bank).save)
 
 
 def change_embedder(store: BankStore, spec: str) -> None:
@@ -84,7 +76,7 @@ def change_embedder(store: BankStore, spec: str) -> None:
     embedder = embedder.with_prompt(prompt)
     _require_stored_vectors(embedder, store)
     with store.locked():
-        store.update_manifest(format=FORMAT, embedder=describe_embedder(embedder, ()))
+        store.update_manifest(embedder=describe_embedder(embedder, ()))
 
 
 def _recorded_window(record: EmbedderRecord) -> int | None:
@@ -104,7 +96,7 @@ def _load_recorded(record: EmbedderRecord) -> Embedder:
 
 
 def _require_stored_vectors(embedder: Embedder, store: BankStore) -> None:
-    files = PoolFiles(store.path, store.manifest.pool)
+    files = store.pool_files()
     stored = files.read_space()
     # Older banks have no vectors of their own texts, and a shipped one may lack the texts.
     inputs = files.read_calibration_inputs(store.task) if "pool_probes" in stored else []

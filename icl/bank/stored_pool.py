@@ -6,13 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
-from safetensors import SafetensorError
-from safetensors.numpy import load_file, save
-
-from icl.bank.pool_files import PoolFiles
 from icl.bank.store import BankStore
 from icl.core.errors import IclError, notify
-from icl.core.files import write_atomic
 from icl.core.records import Example
 from icl.embedding.embedder import Embedder
 from icl.embedding.pool import MAX_CALIBRATION_INPUTS, TextPool, sample_by_hash
@@ -34,7 +29,7 @@ class StoredPool(TextPool):
     def __init__(self, store: BankStore, embedder: Embedder) -> None:
         self._store = store
         self._record = store.manifest.pool
-        self._files = PoolFiles(store.path, self._record)
+        self._files = store.pool_files(self._record)
         self.embedder = embedder
         self.mean = self._files.read_space()["mean"]
 
@@ -133,21 +128,16 @@ class ServingPool(StoredPool):
 
     def _embedder_with_stored_vectors(self) -> Embedder:
         """Adds what fitting embeds to vectors.safetensors, and returns an embedder that has it all."""
-        path = self._store.path / "vectors.safetensors"
         examples = [demo.example for demo in self._store.state.labelled()]
         texts = [example.text for example in examples]
         if self._store.task.output_type.has_labels and self.embedder.source.embeds_any_text:
             texts += texts_to_embed(self._store.task, examples)
         keys = {text: self.embedder.key(text) for text in texts}
-        stored = {}
-        with suppress(OSError, SafetensorError):
-            stored = {
-                key: vector for key, vector in load_file(path).items() if vector.shape == self.mean.shape
-            }
+        stored = self._files.read_label_vectors(len(self.mean))
         vectors = {text: stored[key] for text, key in keys.items() if key in stored}
         if missing := [text for text in keys if text not in vectors]:
             vectors.update(zip(missing, self.embedder.without_cache({}).embed(missing), strict=True))
             # The bank may be read-only, and these can be made again.
             with suppress(IclError):
-                write_atomic(path, save({key: vectors[text] for text, key in keys.items()}))
+                self._files.write_label_vectors({key: vectors[text] for text, key in keys.items()})
         return self.embedder.for_serving(vectors)

@@ -3,7 +3,7 @@
 import json
 import math
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
@@ -16,6 +16,11 @@ from icl.core.records import normalize_name
 HEADER_SEARCH_LINES = 30
 #: What the `datasets` library writes in a class column for a row without a label.
 NO_CLASS = -1
+
+#: Prodigy's verdict on a row, and the options that were ticked.
+VERDICT, TICKED = "answer", "accept"
+#: Columns that only Prodigy, doccano and Label Studio write. The `id` of such a row is the tool's own.
+OWN_ID_MARKERS = ("annotation_id", "_task_hash", "Comments")
 
 Place = TypeVar("Place")
 
@@ -132,3 +137,8 @@ def _extra_header_rows(header: Sequence[str], rows: Sequence[Sequence[str]]) -> 
     is_qualtrics = below.get("ResponseId") == "Response ID"
     is_survey_monkey = below.get("Respondent ID") == "" and "Collector ID" in header
     return int(is_qualtrics or is_survey_monkey)
+
+
+def is_rejected(cells: Mapping[str, str], label_column: str) -> bool:
+    """In Prodigy's exports, the label is a question, which the annotator may have rejected or ignored."""
+    return label_column.casefold() != VERDICT and cells.get(VERDICT, "").casefold() in ("reject", "ignore")

@@ -1,9 +1,10 @@
-"""Renders demonstrations and a query as one text, or as chat messages."""
+"""Renders demonstrations and a query as one text or as chat messages, and reads the reply."""
 
 import re
 from collections.abc import Sequence
 
-from icl.core.records import Demonstration, Example, Message, Prompt, normalize_name
+from icl.core.reasoning import without_reasoning
+from icl.core.records import Demonstration, Example, Message, Output, Prompt, normalize_name
 from icl.tasks.loading import is_built_in
 from icl.tasks.task import Task
 
@@ -109,3 +110,10 @@ def as_text(prompt: Prompt) -> str:
     if isinstance(prompt, str):
         return prompt
     return "\n\n".join(f"[{message['role']}]\n{message['content']}" for message in prompt)
+
+
+def parse_reply(
+    task: Task, reply: str, query: Example | None = None, *, cut_off: bool = False
+) -> Output | None:
+    """The output, or None if the reply is invalid. Choices and dialogue states need the `query`."""
+    return task.output_type.parse_answer(without_reasoning(reply), query, cut_off=cut_off)

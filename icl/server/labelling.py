@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from itertools import chain
 
 from icl.bank.exchange import importer
-from icl.bank.exchange.submission import Submission
+from icl.bank.exchange.matching import Submission
 from icl.bank.formats import Shown, item_keys
 from icl.bank.log.state import Answers
 from icl.bank.quality.annotators import checked_name

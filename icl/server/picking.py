@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from icl.bank.bank import Bank, embedder_of
-from icl.bank.defaults import default_method
-from icl.bank.rounds import RoundRequest, selection_state
+from icl.bank.rounds import RoundRequest, default_method, selection_state
 from icl.bank.store import BankStore
 from icl.bank.stored_pool import StoredPool
 from icl.core.errors import IclError
@@ -53,7 +52,7 @@ class Picker:
             raise IclError(
                 f"{method} waits for a model between rounds. Run `icl select`; the page shows its picks."
             )
-        self._request = RoundRequest(PICKS, selector, method, {}, None, {}, seed=0)
+        self._request = RoundRequest(PICKS, selector, method)
         self.holdout_share = holdout_share
         #: None until the first are ready.
         self.picks: Picks | None = None

@@ -1,5 +1,6 @@
-"""`icl.serve`: starts the server's parts, and stops them."""
+"""`icl.serve`: puts the routes, the page and the guard together, starts them, and stops them."""
 
+import json
 import socket
 import sys
 import threading
@@ -9,31 +10,38 @@ from typing import Any
 from urllib.parse import quote
 
 import uvicorn
+from fastapi import APIRouter, FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, Response
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
 from threadpoolctl import threadpool_limits
 
 from icl.bank.bank import Bank, embedder_of
 from icl.bank.store import BankStore
 from icl.core.errors import IclError, notify
+from icl.core.installation import release
 from icl.core.values import is_integer, plain_numbers
 from icl.learners.abstention import precision_target
 from icl.learners.model_loading import ModelSource
 from icl.learners.predictor import Predictor
 from icl.learners.saving import is_saved_model
 from icl.learners.validated import ValidatedPredictor, validated
-from icl.server.app import create_app
 from icl.server.batching import Batcher
 from icl.server.labelling import Labelling
 from icl.server.models import ServedBank, ServedModel
 from icl.server.page_routes import labelling_routes, model_routes, reading_routes
 from icl.server.picking import Picker
 from icl.server.predict_routes import Service, predict_routes
-from icl.server.security import token_for
+from icl.server.security import Guard, token_for
 
 #: How long work in progress may take to end, after Ctrl-C.
 CLOSING_SECONDS = 3
 #: A request waits this long for its turn while picks are computed. Python's default is ten times as long.
 THREAD_SWITCH_SECONDS = 0.0005
 MAX_HOLDOUT_SHARE = 0.5
+PAGE = Path(__file__).parent / "page"
+PROBLEMS_SHOWN = 5
 
 
 def serve(
@@ -85,11 +93,11 @@ def serve(
         raise IclError(f"The hold-out's share is 0 to {MAX_HOLDOUT_SHARE}, and the overlap 0 to 1.")
     with ExitStack() as stack:
         listener = stack.enter_context(_bound_socket(host, port))
-        served: ServedModel
-        if isinstance(opened, Bank):
-            served = ServedBank(opened, model, settings, plain_numbers(max_cost), target)
-        else:
-            served = ServedModel(opened, plain_numbers(max_cost))
+        served = (
+            ServedBank(opened, model, settings, plain_numbers(max_cost), target)
+            if isinstance(opened, Bank)
+            else ServedModel(opened, plain_numbers(max_cost))
+        )
         service, picker = Service(opened.task, Batcher(served), target), None
         stack.callback(service.batcher.close, CLOSING_SECONDS)
         routers = [predict_routes(service)]
@@ -98,7 +106,8 @@ def serve(
             routers.append(reading_routes(BankStore(opened.path), served, service, read_only=read_only))
             if not read_only:
                 picker = Picker(opened, method, holdout_share, served.cost_tracker)
-                routers.append(labelling_routes(Labelling(BankStore(opened.path), picker, overlap), service))
+                labelling = Labelling(BankStore(opened.path), picker, overlap)
+                routers.append(labelling_routes(labelling, service))
             _warm_up(service, must_predict=bool(model or settings or precision or read_only))
             embedder_of(opened).load()
         else:
@@ -112,7 +121,7 @@ def serve(
             stack.callback(sys.setswitchinterval, sys.getswitchinterval())
             sys.setswitchinterval(THREAD_SWITCH_SECONDS)
         config = uvicorn.Config(
-            create_app(routers, token),
+            _create_app(routers, token),
             log_level="warning",
             lifespan="off",
             ws="none",
@@ -191,3 +200,51 @@ def _run_until_interrupted(server: uvicorn.Server, listener: socket.socket) -> N
             pass
     server.should_exit = True
     stopped.wait(CLOSING_SECONDS + 1)
+
+
+class _PageFiles(StaticFiles):
+    def file_response(self, *arguments: Any, **options: Any) -> Response:
+        response = super().file_response(*arguments, **options)
+        # Windows's registry may give scripts another type, and a browser then refuses them.
+        if str(arguments[0]).endswith(".js"):
+            response.headers["content-type"] = "text/javascript; charset=utf-8"
+        return response
+
+
+def _create_app(routers: list[APIRouter], token: str | None) -> FastAPI:
+    # FastAPI's own pages of documentation would load scripts from another site.
+    app = FastAPI(title="icl-kit", version=release(), docs_url=None, redoc_url=None)
+    for router in routers:
+        app.include_router(router)
+    app.mount("/page", _PageFiles(directory=PAGE))
+    app.add_middleware(Guard, token=token)
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> FileResponse:
+        return FileResponse(PAGE / "index.html")
+
+    @app.exception_handler(IclError)
+    async def refuse(_: Request, error: IclError) -> Response:
+        return _problem(422, str(error))
+
+    @app.exception_handler(RequestValidationError)
+    async def refuse_body(request: Request, error: RequestValidationError) -> Response:
+        if request.method == "POST" and "json" not in request.headers.get("content-type", ""):
+            return _problem(422, "Send JSON, with the header `Content-Type: application/json`.")
+        # Without the input, which may be large.
+        problems = [
+            f"{'.'.join(map(str, one['loc'][1:3])) or 'The body':.100}: {one['msg']}."
+            for one in error.errors()[:PROBLEMS_SHOWN]
+        ]
+        return _problem(422, " ".join(problems))
+
+    @app.exception_handler(400)
+    async def refuse_unreadable_body(_: Request, error: HTTPException) -> Response:
+        return _problem(422, "The body is not JSON in UTF-8, or is nested too deeply.")
+
+    return app
+
+
+def _problem(status: int, message: str) -> Response:
+    """Escaped to ASCII, since a message may quote half of a character."""
+    return Response(json.dumps({"detail": message}), status, media_type="application/json")

@@ -16,7 +16,7 @@ def task_view(state: LabelState) -> dict[str, Any]:
     counts = Counter(name for label in state.labels.values() for name in output_type.labels_in(label))
     return {
         "version": task_version(task),
-        "kind": _kind(task),
+        "kind": output_type.editor,
         "inputs": list(task.inputs),
         "classes": [
             {"name": name, "description": task.descriptions.get(name, ""), "count": counts[name]}
@@ -34,16 +34,6 @@ def task_version(task: Task) -> str:
     return digest(list(task.classes), dict(task.descriptions))
 
 
-def _kind(task: Task) -> str:
-    """Which editor the page shows."""
-    output_type = task.output_type
-    if output_type.has_labels:
-        return "tags" if output_type.has_tags else "class"
-    if output_type.is_closed:
-        return "choice"
-    return "fields" if output_type.form_fields else "text"
-
-
 def example_view(example: Example, task: Task) -> dict[str, Any]:
     """Columns are pairs, since JavaScript would sort an object's keys that look like numbers."""
     return {
@@ -51,7 +41,7 @@ def example_view(example: Example, task: Task) -> dict[str, Any]:
         "check": digest(example.key),
         "fields": list(example.fields.items()),
         "kept": list(example.kept.items()),
-        "choices": task.output_type.choices(example) if _kind(task) == "choice" else None,
+        "choices": task.output_type.choices(example) or None,
     }
 
 

@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 
 from icl.core.errors import IclError, located, notify
 from icl.core.records import Example, Output, normalize_name, output_text
-from icl.data.annotation_tools import VERDICT, is_rejected
 from icl.data.numbers import without_decimals
 from icl.data.objects import is_data_frame, is_instance
-from icl.data.rows import NoClass
-from icl.data.spreadsheet import from_spreadsheet_text
+from icl.data.rows import VERDICT, NoClass, is_rejected
 from icl.data.tables import Source, is_spreadsheet, read_rows, source_name
+from icl.data.writers import from_spreadsheet_text
 from icl.tasks.loading import is_built_in
-from icl.tasks.outputs.polarity import opposites
+from icl.tasks.outputs.class_label import opposites
 from icl.tasks.task import Query, Task
 
 #: A list of queries, or a DataFrame or `datasets.Dataset` with the task's input columns.
@@ -127,12 +126,11 @@ class LabelReader:
 
     def read(self, cell: str, row: ExampleRow) -> Output:
         cell = self.unguarded(cell)
-        empty_output = self.task.output_type.empty_output
-        if not cell and empty_output is not None:
-            self._empty_cells.append(row.place)
-            cell = output_text(empty_output)
         if not cell:
-            raise IclError(f"{row.place}: the label is empty. Fill it in, or remove the row.")
+            cell = self.task.output_type.empty_cell
+            if not cell:
+                raise IclError(f"{row.place}: the label is empty. Fill it in, or remove the row.")
+            self._empty_cells.append(row.place)
         with located(row.place):
             label = self.task.output_type.read_cell(cell, row.example)
         if self.task.output_type.is_class_position(cell):

@@ -180,13 +180,12 @@ class Task(BaseModel):
             raise ValueError(f"aliases: {min(unknown)!r} is not one of the classes")
         if self.shorten and self.shorten in (self.state, *self.choices):
             raise ValueError("shorten: a state or a choice cannot be cut")
-        if "max_new_tokens" not in self.model_fields_set and self.output_type.usual_max_new_tokens:
-            self.__dict__["max_new_tokens"] = self.output_type.usual_max_new_tokens
-        text_inputs = self.output_type.text_inputs
+        # Finding the output type also checks the keys that belong to it.
+        usual_max_new_tokens = self.output_type.usual_max_new_tokens
+        if usual_max_new_tokens and "max_new_tokens" not in self.model_fields_set:
+            self.__dict__["max_new_tokens"] = usual_max_new_tokens
         if self.template:
-            check_template(
-                self.template, self.inputs, [name for name in self.inputs if name not in text_inputs]
-            )
+            check_template(self.template, self.inputs, self.choices)
         return self
 
     def serialize(self) -> dict[str, Any]:
@@ -206,7 +205,7 @@ class Task(BaseModel):
     @property
     def placeholder(self) -> Example:
         """About the shortest query there can be, for measuring what a prompt takes besides its texts."""
-        return Example("", dict.fromkeys(self.inputs, "x") | self.output_type.placeholder_inputs)
+        return Example("", dict(self.output_type.placeholder_inputs))
 
     @property
     def scored_unit(self) -> str | None:

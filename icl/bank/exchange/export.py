@@ -1,4 +1,4 @@
-"""Exports a bank's labels as a table or a Hugging Face data set, and its pool as a graph.
+"""Exports a bank's labels as a table or a Hugging Face data set, and its pool as a graph or a picture.
 
 The pool is the texts that the bank picks from. The hold-out is its random sample for estimating accuracy.
 Where a function takes `only_holdout`, True gives the hold-out alone, and False the other labels alone.
@@ -7,6 +7,8 @@ Where a function takes `only_holdout`, True gives the hold-out alone, and False 
 import re
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from icl.bank.exchange.label_studio import write_tasks
 from icl.bank.exchange.sheets import HOLDOUT, extra_column
@@ -18,6 +20,7 @@ from icl.core.files import replacing
 from icl.core.installation import require_library
 from icl.core.records import output_text
 from icl.core.values import is_integer
+from icl.data.sampling import sample
 from icl.data.writers import TABLE_FORMATS, write_table
 from icl.selection.votek import VOTES
 
@@ -28,6 +31,7 @@ _FORMAT_ENDINGS = (*TABLE_FORMATS, "xlsx", "graphml")
 MAX_DEFAULT_EDGES = 1_000_000
 #: Control characters other than tabs and line breaks, and two code points that are no characters.
 _NOT_ALLOWED_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+MAX_PLOTTED_POINTS = 20_000
 
 
 def check_export(store: BankStore, target: Path, format: str, *, only_holdout: bool, k: int | None) -> None:
@@ -52,7 +56,7 @@ def write_labels(store: BankStore, path: Path, format: str, *, only_holdout: boo
         return write_tasks(store, path)
     # `write_table` takes each column's type from a sample value.
     sample_row: dict[str, object] = dict.fromkeys(["id", *store.task.inputs, *store.manifest.pool.keep], "")
-    sample_row["label"] = [""] if store.task.output_type.has_tags else ""
+    sample_row["label"] = store.task.output_type.sample_cell
     if only_holdout:
         # So that a bank which reads the file holds these rows out too.
         sample_row[extra_column(HOLDOUT, store.task)] = True
@@ -71,13 +75,10 @@ def as_dataset(store: BankStore, *, only_holdout: bool) -> Any:
     }
     rows = [demo.as_row() for demo in store.state.labelled(holdout=only_holdout)]
     columns = {name: [row.get(name, "") for row in rows] for name in features}
-    classes = list(store.task.classes)
-    if store.task.output_type.has_classes:
-        features["label"] = ClassLabel(names=classes)
-        columns["label"] = list(map(classes.index, columns["label"]))
-    elif store.task.output_type.has_tags:
-        features["label"] = List(ClassLabel(names=classes))
-        columns["label"] = [list(map(classes.index, tags)) for tags in columns["label"]]
+    if store.task.output_type.has_labels:
+        # The feature turns the names into numbers.
+        label = ClassLabel(names=list(store.task.classes))
+        features["label"] = List(label) if store.task.output_type.has_tags else label
     else:
         columns["label"] = list(map(output_text, columns["label"]))
     return Dataset.from_dict(columns, Features(features))
@@ -148,3 +149,31 @@ def _node_state(state: LabelState, key: str) -> str:
     if key in state.holdout:
         return "holdout"
     return "labelled" if key in state.labels else "skipped"
+
+
+def plot_pool(state: LabelState, pool: StoredPool, path: Path) -> None:
+    """Plots the pool on its first two principal components, with the picks marked."""
+    require_library("matplotlib")
+    from matplotlib.figure import Figure
+
+    vectors = pool.space.embed(sample(pool.imported_examples, MAX_PLOTTED_POINTS, 0, "picture"))
+    # `eigh` puts the largest last. Vectors with one dimension get that one twice.
+    components = np.linalg.eigh(vectors.T @ vectors)[1][:, [-1, -min(2, vectors.shape[1])]]
+    figure = Figure(figsize=(8, 6), layout="constrained")
+    axes = figure.subplots()
+    x, y = (vectors @ components).T
+    axes.scatter(x, y, s=5, c="#b8bcc4", alpha=0.6, linewidths=0, label="pool")
+    groups = [
+        ("labelled", "o", "#0b63b6", [demo.example for demo in state.labelled()]),
+        ("pending", "^", "#e07b00", state.pending()),
+        ("hold-out", "s", "#1b8a5a", [demo.example for demo in state.labelled(holdout=True)]),
+    ]
+    for name, marker, colour, examples in groups:
+        if examples:
+            x, y = (pool.space.embed(examples) @ components).T
+            label = f"{name} ({len(examples)})"
+            axes.scatter(x, y, s=30, marker=marker, c=colour, edgecolors="white", linewidths=0.5, label=label)
+    axes.set(xticks=[], yticks=[], title="The pool's first two principal components")
+    figure.legend(loc="outside lower center", ncols=4, frameon=False)
+    with replacing(path) as draft:
+        figure.savefig(draft, format=path.suffix[1:] or "png", dpi=130)

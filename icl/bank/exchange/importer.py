@@ -7,8 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
 from icl.bank.exchange import label_studio
-from icl.bank.exchange.matching import ExampleMatcher
-from icl.bank.exchange.submission import ReadOptions, Submission, as_text, by_id
+from icl.bank.exchange.matching import ExampleMatcher, ReadOptions, Submission, as_text, by_id
 from icl.bank.exchange.tables import read_table
 from icl.bank.log.classes import addition, changed_task, report_new_classes, unknown_classes
 from icl.bank.log.events import Answer
@@ -22,8 +21,8 @@ from icl.core.files import user_path
 from icl.core.records import Demonstration, Example, Output, normalize_name, output_text
 from icl.data.objects import is_data_frame, is_instance
 from icl.data.rows import is_missing
-from icl.data.spreadsheet import FORMULA_ERROR
 from icl.data.tables import is_path
+from icl.data.writers import FORMULA_ERROR
 from icl.tasks.task import Task
 
 #: The first that does not return None reads the file.

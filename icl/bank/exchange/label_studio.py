@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
+from icl.bank.exchange.matching import ReadOptions, Submission
 from icl.bank.exchange.sheets import ICL_ID, form_columns
-from icl.bank.exchange.submission import ReadOptions, Submission
 from icl.bank.store import BankStore
 from icl.core.errors import IclError, notify
 from icl.core.files import encoding_of, lines_of, user_path, write_atomic, write_json

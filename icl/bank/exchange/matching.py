@@ -1,19 +1,28 @@
-"""Finds the example that an answer is for, although a spreadsheet may have rewritten its id or its text.
+"""The answers that readers of labels return, and finding the example that each is for.
 
-An answer goes by its id, and the text beside it is the check that the id still means the same example.
+An answer goes by its id, and the text beside it is the check that the id still means the same example. A
+spreadsheet may have rewritten either.
 """
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from difflib import SequenceMatcher
+from numbers import Number
+from types import MappingProxyType
+from typing import NamedTuple
+
+import numpy as np
 
 from icl.bank.exchange.pool_import import content_id
-from icl.bank.exchange.submission import Submission
+from icl.bank.formats import PoolRecord
 from icl.bank.store import BankStore
 from icl.core.errors import IclError, notify
-from icl.core.records import Example, normalize_text
+from icl.core.records import Example, Output, normalize_text
+from icl.core.values import plain_numbers
 from icl.data.numbers import is_same_number, parse_number
-from icl.data.spreadsheet import FORMULA_ERROR, FORMULA_STARTS, from_spreadsheet_text
+from icl.data.rows import cell_text, is_missing
+from icl.data.writers import FORMULA_ERROR, FORMULA_STARTS, from_spreadsheet_text
+from icl.tasks.task import Task
 
 #: Nothing but digits, punctuation, short month names, am or pm, and the T of an ISO timestamp.
 _DATE_LIKE = re.compile(r"(?:[\d\W_]|jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec|[ap]m|(?<=\d)t)+", re.I)
@@ -21,6 +30,63 @@ _DATE_LIKE = re.compile(r"(?:[\d\W_]|jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|d
 MIN_SIMILARITY = 0.8
 COMPARED_CHARACTERS = 300
 _TO_ADD_ROWS = "To add such rows, use --add-rows (in Python, add_rows=True)."
+
+
+class ReadOptions(NamedTuple):
+    task: Task
+    pool: PoolRecord
+    #: The column, or Label Studio's control, that the user named as the one with the labels.
+    label_column: str | None
+    add_rows: bool
+
+
+class Submission(NamedTuple):
+    #: Where it came from, for messages, such as a file and line.
+    place: str
+    id: str
+    #: The input texts by column name. Empty unless every input came with the answer.
+    fields: dict[str, str]
+    label: str
+    skipped: bool = False
+    #: Whether the skip takes back a label that the example has.
+    withdraws: bool = False
+    #: Whether it comes straight from a call, so that no spreadsheet can have changed it.
+    exact: bool = False
+    #: What was filled in for the output's fields, if the answer came field by field.
+    form: Mapping[str, str] = MappingProxyType({})
+    #: Whether its text says which example it is, since it has no id of ours: none, or another program's.
+    goes_by_text: bool = False
+    annotator: str | None = None
+    is_ruling: bool = False
+    holdout: bool = False
+    kept: Mapping[str, str] = MappingProxyType({})
+    #: Whether its label is from a file of predictions, where no one may have looked at it.
+    is_prediction: bool = False
+    suggestion: Output | None = None
+    #: The pool's example, if the caller has it, so that the pool need not be searched.
+    example: Example | None = None
+
+
+def by_id(example_id: object, label: object) -> Submission:
+    """Makes the submission for an id and a label that were passed in a call."""
+    return Submission(f"id {as_text(example_id)!r}", as_text(example_id), {}, as_text(label), exact=True)
+
+
+def as_text(value: object) -> str:
+    """Turns an id or a label into text: a number as a table would spell it, and a list or dict as JSON."""
+    value = plain_numbers(value)
+    if isinstance(value, str):
+        return value
+    if isinstance(value, Set):
+        value = sorted(value, key=str)
+    if is_missing(value) or not isinstance(value, Number | list | tuple | dict | np.ndarray):
+        raise IclError(
+            f"Ids and labels are text or numbers. Got {value!r:.40}. Tags are a list, and JSON a dict."
+        )
+    try:
+        return cell_text(value)
+    except (RecursionError, TypeError, ValueError):
+        raise IclError("A label is nested too deeply, or has a key that is not text.") from None
 
 
 class ExampleMatcher:

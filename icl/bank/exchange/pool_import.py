@@ -15,8 +15,8 @@ from icl.bank.log.events import Answer
 from icl.core.errors import IclError, notify
 from icl.core.hashing import digest
 from icl.core.records import Example, normalize_name
-from icl.data.annotation_tools import TICKED, VERDICT
 from icl.data.numbers import parse_truth
+from icl.data.rows import TICKED, VERDICT
 from icl.data.tables import Source, source_name
 from icl.tasks.reading import ExampleRow, LabelReader, read_examples, require_separate_labels, without_empty
 from icl.tasks.task import Task

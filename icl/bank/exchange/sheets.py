@@ -7,9 +7,8 @@ from pathlib import Path
 
 from icl.bank.records import Conflict
 from icl.core.records import Example, normalize_name
-from icl.data.spreadsheet import write_csv
 from icl.data.tables import read_rows
-from icl.tasks.outputs.item_set import NOTHING
+from icl.data.writers import write_csv
 from icl.tasks.task import Task
 
 #: Label Studio's flat exports put their own task numbers under `id`, so ours also go under this name.
@@ -40,16 +39,6 @@ def extra_column(name: str, task: Task, keep: Sequence[str] = ()) -> str:
     return f"icl_{name}" if name in taken else name
 
 
-def how_to_fill_in(task: Task) -> str:
-    """What to do with a sheet, as the start of a sentence."""
-    output_type = task.output_type
-    if output_type.form_fields:
-        return f"Fill in the fields' columns (if none applies, write {NOTHING} under label)"
-    if output_type.has_tags:
-        return f"Fill in its label column, as in `{'; '.join(list(task.classes)[:2])}` or `{NOTHING}`"
-    return "Fill in its label column"
-
-
 def write_sheet(
     path: Path, task: Task, keep: Sequence[str], examples: Iterable[Example], annotator: str | None = None
 ) -> None:
@@ -76,3 +65,7 @@ def annotator_sheets(sheet: Path, assigned: Mapping[str, object]) -> dict[str, P
         stem = re.sub(r"\W+", "_", normalize_name(name))[:40]
         stems[name] = f"{stem}-{number}" if stem in stems.values() else stem
     return {name: sheet.with_stem(f"{sheet.stem}-{stem}") for name, stem in stems.items()}
+
+
+def how_to_fill_in(task: Task) -> str:
+    return task.output_type.sheet_advice

@@ -4,16 +4,15 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from icl.bank.exchange.matching import ReadOptions, Submission
 from icl.bank.exchange.sheets import ANNOTATOR, HOLDOUT, ICL_ID, extra_column, form_columns
-from icl.bank.exchange.submission import ReadOptions, Submission
 from icl.core.errors import IclError, notify
 from icl.core.records import normalize_name
-from icl.data.annotation_tools import OWN_ID_MARKERS, TICKED, VERDICT, is_rejected
 from icl.data.numbers import parse_truth, without_decimals
 from icl.data.objects import is_data_frame, is_instance
-from icl.data.rows import Row
-from icl.data.spreadsheet import from_spreadsheet_text
+from icl.data.rows import OWN_ID_MARKERS, TICKED, VERDICT, Row, is_rejected
 from icl.data.tables import Source, is_path, is_spreadsheet, read_rows, source_name
+from icl.data.writers import from_spreadsheet_text
 from icl.tasks.task import Task
 
 #: Where Prodigy names the annotator.

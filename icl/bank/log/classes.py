@@ -11,8 +11,8 @@ from typing import Any
 from icl.bank.log.events import ClassChange
 from icl.core import limits
 from icl.core.errors import NAMES_LISTED, IclError, notify, suggest
-from icl.core.records import Output, normalize_name, normalize_text
-from icl.data.spreadsheet import FORMULA_ERROR
+from icl.core.records import normalize_name, normalize_text
+from icl.data.writers import FORMULA_ERROR
 from icl.tasks.task import Task
 
 #: How alike two names must be for one to be a likely typo of the other, from 0 to 1.
@@ -85,23 +85,6 @@ def _without_existing(task: Task, names: Iterable[str]) -> list[str]:
         if not present_class(task, name):
             first_spellings.setdefault(normalize_name(name), name)
     return list(first_spellings.values())
-
-
-def current_label(task: Task, label: Output) -> Output:
-    """A stored label in the classes' present names. One that is no class stays, and is refused later."""
-    output_type = task.output_type
-
-    def current(name: object) -> object:
-        is_other = isinstance(name, str) and name not in task.classes
-        return (output_type.find_class(str(name)) if is_other else None) or name
-
-    if output_type.has_tags and isinstance(label, list):
-        tags = list(map(current, label))
-        return [
-            *(tag for tag in task.classes if tag in tags),
-            *(tag for tag in tags if tag not in task.classes),
-        ]
-    return current(label) if output_type.has_classes else label
 
 
 def require_class(task: Task, name: str) -> str:

@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Mapping, Set
 
 from icl.bank import migrations
-from icl.bank.log.classes import addition, current_label
-from icl.bank.log.events import Answer
-from icl.bank.log.file import LogEntry, as_json, timed
+from icl.bank.log.classes import addition
+from icl.bank.log.events import Answer, LogEntry, as_json, timed
 from icl.bank.log.state import LabelState
 from icl.bank.store import BankStore
 from icl.core.errors import NAMES_LISTED, IclError, notify
@@ -54,9 +53,8 @@ def _report_changes(task: Task, labels: Mapping[str, Output], holdout: Set[str],
         if new != name
     ]:
         notify(f"The copy changed classes: {'; '.join(changes)}.")
-    changed = [
-        key for key, label in labels.items() if after.labels.get(key) != current_label(after.task, label)
-    ]
+    current = after.task.output_type.in_current_names
+    changed = [key for key, label in labels.items() if after.labels.get(key) != current(label)]
     for keys, what in (
         ([key for key in changed if key in after.labels], "have another label now"),
         (

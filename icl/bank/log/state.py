@@ -5,9 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 
-from icl.bank.log.classes import changed_task, current_label
-from icl.bank.log.events import Answer, ClassChange, Event
-from icl.bank.log.file import LogEntry
+from icl.bank.log.classes import changed_task
+from icl.bank.log.events import Answer, ClassChange, Event, LogEntry
 from icl.core.errors import located
 from icl.core.records import Demonstration, Example, Output, normalize_name, output_text
 from icl.tasks.task import Task
@@ -234,8 +233,8 @@ class LabelState:
         if answer.suggestion is not None:
             self._suggestions[seen_by] = answer.suggestion
         if seen_by in self._suggestions:
-            suggestion = current_label(self.task, self._suggestions[seen_by])
-            self.took_suggestion[seen_by] = suggestion == current_label(self.task, answer.label)
+            suggestion = self._current(self._suggestions[seen_by])
+            self.took_suggestion[seen_by] = suggestion == self._current(answer.label)
 
     def _remember(self, example: Example) -> None:
         self.by_id[example.id] = example
@@ -244,10 +243,13 @@ class LabelState:
     def _register(self, annotator: str) -> str:
         return self._spellings.setdefault(normalize_name(annotator), annotator)
 
+    def _current(self, label: Output) -> Output:
+        return self.task.output_type.in_current_names(label)
+
     def _in_current_names(self, answer: Answer) -> Answer:
         """Another copy of the bank may have spelt a name otherwise, or not have known of a renaming."""
         name = answer.annotator and self.spelling(answer.annotator)
-        return answer.model_copy(update={"annotator": name, "label": current_label(self.task, answer.label)})
+        return answer.model_copy(update={"annotator": name, "label": self._current(answer.label)})
 
     def _recount(self, key: str) -> None:
         answers = self.answers[key]
@@ -264,7 +266,7 @@ class LabelState:
 
     def _follow_renaming(self) -> None:
         for key, answers in self.answers.items():
-            answers.votes = {name: current_label(self.task, vote) for name, vote in answers.votes.items()}
-            answers.unnamed = current_label(self.task, answers.unnamed)
-            answers.ruling = current_label(self.task, answers.ruling)
+            answers.votes = {name: self._current(vote) for name, vote in answers.votes.items()}
+            answers.unnamed = self._current(answers.unnamed)
+            answers.ruling = self._current(answers.ruling)
             self._recount(key)

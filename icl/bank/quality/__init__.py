@@ -1,1 +1,1 @@
-"""How good the labels and the model are: hold-out scores, doubtful labels and agreement."""
+"""How good the labels and the model are: hold-out scores, suspect labels and agreement."""

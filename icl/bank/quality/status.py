@@ -54,7 +54,7 @@ class Status:
         answered: For a `precision` of 0.9 and of 0.95, the `share` of the hold-out that is answered. If that
             is 0, `labels_needed` says about how many more hold-out labels could change it.
         learning_curve: The hold-out's score (`value`) with several numbers of `labels`. Only for a model
-            that is quick and free to fit.
+            that is cheap to fit.
         expected_gain: What 100 more `labels` would add to the score, if the curve went on as it has: a
             `value`, with its 95% interval from `low` to `high`.
         suspects: The labels that are probably wrong, the least likely first. Each has `id`, `text`, `label`,

@@ -5,13 +5,14 @@ study is an experiment on labelled data. A bank is a folder of examples that a p
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
 from icl.core.errors import IclError
 from icl.core.records import Constraint, Demonstration, Example, Output, normalize_name, output_text
-from icl.metrics.items import ItemCounts
+from icl.metrics.items import Item, ItemCounts
 from icl.metrics.sample import Sample, Values
 from icl.tasks.template import fill
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 #: A metric that is not a mean of per-example scores. It takes the test sample, the outputs and the golds.
 CorpusMetric = Callable[[Sample, Sequence[Output | None], Sequence[Output]], Values]
+#: How a person says that nothing applies, since an empty cell is an example without a label.
+NOTHING = "none"
 
 
 class Verifier(Protocol):
@@ -45,18 +48,45 @@ class OutputType:
     formats: ClassVar[tuple[str, ...]] = ()
     #: Whether the possible outputs can be listed. A model then scores them, and does not have to generate.
     is_closed: ClassVar[bool] = False
-    #: Whether the possible outputs are the task's `labels`, the same for every example.
+    #: Whether outputs are classes or tags, which models that generate nothing can learn.
+    has_labels: ClassVar[bool] = False
+    #: Whether the possible outputs are the task's `classes`, the same for every example.
     has_classes: ClassVar[bool] = False
-    #: Whether an output is a list of any number of the task's `labels`.
+    #: Whether an output is a list of any number of the task's `classes`.
     has_tags: ClassVar[bool] = False
     #: Whether an output is a list of tags or an object, whose items are scored one by one.
     has_items: ClassVar[bool] = False
     #: Whether a study judges outputs with a `verifier`, and stores the verdicts, in place of `score`.
     needs_verifier: ClassVar[bool] = False
+    #: How many classes a task needs before a model can learn it.
+    min_classes: ClassVar[int] = 0
+    #: What a data set's empty cell stands for, if an output can say that nothing applies.
+    empty_cell: ClassVar[str] = ""
+    #: A value of the type that an output has in a table, where an object is JSON text.
+    sample_cell: ClassVar[object] = ""
+
+    #: How a person gives an answer, on the page and in the terminal.
+    editor: Literal["class", "tags", "choice", "fields", "text"] = "text"
+    #: What to do with a sheet, as the start of a sentence.
+    sheet_advice = "Fill in its label column"
+    #: The parts that a person may fill in one by one, each with its possible values if it has few.
+    form_fields: Mapping[str, Sequence[str]] = {}
+    #: The input that holds the previous row's output, where the rows of a unit form a sequence.
+    feedback_input: str | None = None
+    #: What a model is told when it is asked again for an answer in the right form. Empty if any will do.
+    reminder = ""
+    #: The default of the task's `max_new_tokens`, if this type needs more than most.
+    usual_max_new_tokens: int | None = None
+    #: The name of the mean of `score`, which is what a bank measures on its hold-out.
+    holdout_metric = "exact_match"
 
     def __init__(self, task: "Task") -> None:
         """Raises ValueError if the task's keys do not suit this type."""
         self.task = task
+        #: The inputs that a template must show.
+        self.text_inputs = [name for name in task.inputs if name not in task.choices]
+        #: The shortest valid value of each input, for `Task.placeholder`.
+        self.placeholder_inputs = dict.fromkeys(task.inputs, "x")
 
     @classmethod
     def requested_by(cls, task: "Task") -> str | None:
@@ -68,11 +98,6 @@ class OutputType:
         return f"output_as: {task.output_as}" if task.output_as in cls.formats else None
 
     @property
-    def has_labels(self) -> bool:
-        """Whether outputs are classes or tags, which models that generate nothing can learn."""
-        return self.has_classes or self.has_tags
-
-    @property
     def has_fixed_form(self) -> bool:
         """Whether a reply must be a label, a list of tags or an object, and so can be constrained."""
         return self.is_closed or self.has_items
@@ -81,25 +106,11 @@ class OutputType:
         """The task's labels that an output gives."""
         return []
 
+    def in_current_names(self, output: Output) -> Output:
+        """A stored output in the classes' present names. What is no class stays, and is refused later."""
+        return output
+
     # Inputs
-
-    @property
-    def text_inputs(self) -> Sequence[str]:
-        """The inputs that a template must show."""
-        return self.task.inputs
-
-    @property
-    def feedback_input(self) -> str | None:
-        """The input that holds the previous row's output, where the rows of a unit form a sequence."""
-        return None
-
-    @property
-    def placeholder_inputs(self) -> dict[str, str]:
-        """The shortest valid value of each input that is not plain text, such as a JSON list.
-
-        They go into `Task.placeholder`, a dummy query that measures a prompt's fixed parts.
-        """
-        return {}
 
     def normalize_inputs(self, fields: dict[str, str]) -> dict[str, str]:
         """Checks the inputs that are not plain text, and puts them in one spelling."""
@@ -113,16 +124,6 @@ class OutputType:
         return []
 
     # Reading labels
-
-    @property
-    def empty_output(self) -> Output | None:
-        """The output that says that nothing applies to an example, if there is one."""
-        return None
-
-    @property
-    def form_fields(self) -> Mapping[str, Sequence[str]]:
-        """The parts that a person may fill in one by one, each with its possible values if it has few."""
-        return {}
 
     def read_form(self, cells: Mapping[str, str]) -> Output:
         """The output whose `form_fields` were filled in so. It is checked only later, as an annotation."""
@@ -168,19 +169,6 @@ class OutputType:
         """What opens a prompt if the task has no instruction."""
         return ""
 
-    @property
-    def reminder(self) -> str:
-        """What a model is told when it is asked again for an answer in the right form.
-
-        Empty if any will do.
-        """
-        return ""
-
-    @property
-    def usual_max_new_tokens(self) -> int | None:
-        """The default of the task's `max_new_tokens`, if this type needs more than most."""
-        return None
-
     def constraint(self, example: Example) -> Constraint | None:
         """What a generated answer must be, for a model that can be held to it."""
         choices = self.verbalize_candidates(example, generating=True)
@@ -203,13 +191,9 @@ class OutputType:
         demos = (Demonstration(example, output) for output in self.candidates(example))
         return [self.verbalize(demo, generating=generating) for demo in demos]
 
-    def parse_answer(self, answer: str, query: Example | None) -> Output | None:
-        """The output that a model's answer gives, or None if it is invalid."""
+    def parse_answer(self, answer: str, query: Example | None, *, cut_off: bool) -> Output | None:
+        """The output that a model's answer gives, or None. `cut_off` is whether it ran out of room."""
         return answer or None
-
-    def parse_cut_off(self, answer: str, query: Example | None) -> Output | None:
-        """The same for an answer that the limit on its length ended."""
-        return self.parse_answer(answer, query)
 
     # Scoring
 
@@ -217,11 +201,6 @@ class OutputType:
     def metric(self) -> str:
         """The name of the mean of the per-example scores in a study."""
         return self.holdout_metric
-
-    @property
-    def holdout_metric(self) -> str:
-        """The name of the mean of `score`, which is what a bank measures on its hold-out."""
-        return "exact_match"
 
     @property
     def corpus_metrics(self) -> Mapping[str, CorpusMetric]:
@@ -287,3 +266,38 @@ class OutputType:
         if query is None:
             raise IclError(f"A reply to {self.task.name} can be read only with its query.")
         return query
+
+
+class ItemSet(OutputType):
+    """What tags and JSON share: an output is a set of items, which are scored one by one.
+
+    An example's own score is 1 if all of its items are right and none is missing, and otherwise 0.
+    """
+
+    has_items = True
+    #: The name of the F1 over all items, which is the first metric.
+    f1_name: ClassVar[str]
+
+    def items(self, output: Output) -> Sequence[Item]:
+        raise NotImplementedError
+
+    def item_counts(self, outputs: Sequence[Output | None], golds: Sequence[Output]) -> ItemCounts:
+        return ItemCounts(self.items, outputs, golds)
+
+    @property
+    def main_metric(self) -> str:
+        return self.f1_name
+
+    @property
+    def corpus_metrics(self) -> Mapping[str, CorpusMetric]:
+        return {self.f1_name: self._micro_f1}
+
+    def score(self, output: Output, gold: Output) -> float:
+        return float(Counter(self.items(output)) == Counter(self.items(gold)))
+
+    def _micro_f1(self, sample: Sample, outputs: Sequence[Any], golds: Sequence[Any]) -> Values:
+        return self.item_counts(outputs, golds).micro_f1(sample)
+
+
+def says_nothing_applies(answer: str) -> bool:
+    return normalize_name(answer) in (NOTHING, "[none]", "(none)", "-")

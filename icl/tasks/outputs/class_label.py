@@ -1,22 +1,89 @@
-"""Classification: the output is one of the task's `labels`."""
+"""Classification: the output is one of the task's `classes`. Tags share its `LabelSet`."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import permutations
 from typing import TYPE_CHECKING
 
 from icl.core.errors import IclError, suggest
-from icl.core.records import Demonstration, Example, Output
-from icl.data.numbers import parse_fraction, parse_truth, without_decimals
+from icl.core.records import Demonstration, Example, Output, normalize_name
+from icl.data.numbers import is_same_number, parse_fraction, parse_truth, without_decimals
+from icl.data.rows import NO_CLASS
 from icl.metrics.scores import MACRO_F1, macro_f1
-from icl.tasks.outputs.base import CorpusMetric
-from icl.tasks.outputs.json_cells import as_list
+from icl.tasks.outputs.base import CorpusMetric, OutputType
+from icl.tasks.outputs.json_text import as_list
 from icl.tasks.outputs.label_parsing import LabelParser
-from icl.tasks.outputs.label_set import LabelSet
-from icl.tasks.outputs.polarity import yes_and_no
 
 if TYPE_CHECKING:
     from icl.tasks.task import Task
+
+_YES_AND_NO = [
+    ("yes", "no"), ("y", "n"), ("true", "false"), ("t", "f"), ("ja", "nein"), ("ja", "nee"), ("oui", "non"),
+    ("sí", "no"), ("si", "no"), ("sì", "no"), ("sim", "não"), ("wahr", "falsch"), ("vrai", "faux"),
+    ("да", "нет"), ("是", "否"),
+]  # fmt: skip
+#: Data sets give the first of each a 1, as a rule.
+_OPPOSITES = [
+    ("positive", "negative"), ("pos", "neg"), ("spam", "ham"), ("present", "absent"), ("pass", "fail"),
+    ("good", "bad"), ("on", "off"), ("accept", "reject"), ("accepted", "rejected"),
+]  # fmt: skip
+_NEGATION = r"(?:not?n?|un|in|im|ir|dis|nicht|keine?)[ _-]?"
+#: A task with more classes is no question of yes or no.
+_MAX_POLAR_CLASSES = 4
+
+
+class LabelSet(OutputType):
+    """A label is stored by its name. Prompts show its word, which is the name unless the task gives one."""
+
+    has_labels = True
+
+    def __init__(self, task: "Task") -> None:
+        super().__init__(task)
+        labels = task.classes
+        for kind, names in ("labels", labels), ("label words", labels.values()):
+            if len(set(map(normalize_name, names)) - {""}) < len(labels):
+                raise ValueError(f"the {kind} must be non-empty and differ by more than letter case")
+        self._by_spelling = {normalize_name(alias): label for alias, label in task.aliases.items()}
+        self._by_spelling |= {normalize_name(word): label for label, word in labels.items()}
+        self._by_spelling |= {normalize_name(label): label for label in labels}
+        self._listed = ", ".join(labels.values())
+
+    def in_current_names(self, output: Output) -> Output:
+        is_former = isinstance(output, str) and output not in self.task.classes
+        return (self.find_class(output) if is_former else None) or output
+
+    def find_class(self, name: str) -> str | None:
+        spelling = normalize_name(name)
+        return self._by_spelling.get(spelling) or self._by_spelling.get(without_decimals(spelling))
+
+    def is_skip(self, answer: str) -> bool:
+        return normalize_name(answer) in ("[skip]", "skip") and not self.find_class(answer)
+
+    def is_unlabelled(self, cell: str) -> bool:
+        return without_decimals(cell) == str(NO_CLASS) and not self.find_class(cell)
+
+    def _unknown(self, names: Iterable[str]) -> list[str]:
+        """Without what a spreadsheet may have made of a class's name, which `_require_label` refuses."""
+        return [
+            name
+            for name in names
+            if not (self.find_class(name) or any(is_same_number(label, name) for label in self.task.classes))
+        ]
+
+    def _require_label(self, answer: str, kind: str) -> str:
+        """Reads a label's name or word, never its position: a person's 1 may be the first or second."""
+        if label := self.find_class(answer):
+            return label
+        for label in self.task.classes:
+            if is_same_number(label, answer):
+                raise IclError(
+                    f"a spreadsheet may have made {answer!r} of {label!r}. Format the column as text."
+                )
+        raise IclError(
+            f"{answer!r:.60} is not a {kind}. {suggest(answer, self.task.classes)} (To add a {kind}, "
+            "use --new-class.)"
+        )
 
 
 class ClassLabel(LabelSet):
@@ -24,22 +91,22 @@ class ClassLabel(LabelSet):
 
     is_closed = True
     has_classes = True
+    min_classes = 2
+    editor = "class"
+    holdout_metric = "accuracy"
 
     def __init__(self, task: "Task") -> None:
         super().__init__(task)
         labels = task.classes
-        if len(labels) < 2 and (task.threshold or not task.open_classes):
-            raise ValueError(
-                "threshold needs two classes"
-                if task.threshold
-                else "classes: a classification task needs at least two"
-            )
-        if task.threshold and len(labels) > 2:
+        if task.threshold and len(labels) != 2:
             raise ValueError("threshold needs two classes")
-        # If a class is itself a number, reading numbers as positions would be a guess.
+        if len(labels) < 2 and not task.open_classes:
+            raise ValueError("classes: a classification task needs at least two")
+        self.reminder = f"Reply with only one of these labels, and nothing else: {self._listed}."
+        # If a class is itself a number, reading numbers as positions would be ambiguous.
         has_numbers = any(re.fullmatch(r"[-+]?[\d.]+", spelling) for spelling in self._by_spelling)
         # So it would if classes come and go, or if 1 and 0 mean yes and no.
-        self._yes_and_no = yes_and_no(labels) if len(labels) == 2 else None
+        self._yes_and_no = _yes_and_no(labels) if len(labels) == 2 else None
         has_positions = not (has_numbers or task.open_classes or task.aliases or self._yes_and_no)
         self._by_position = {str(index): label for index, label in enumerate(labels)} if has_positions else {}
 
@@ -97,17 +164,7 @@ class ClassLabel(LabelSet):
 
     def default_instruction(self, *, generating: bool) -> str:
         # A model that writes its answer cannot know the labels unless it is told.
-        return (
-            f"Answer with one of these labels: {', '.join(self.task.classes.values())}."
-            if generating and self.task.classes
-            else ""
-        )
-
-    @property
-    def reminder(self) -> str:
-        return (
-            f"Reply with only one of these labels, and nothing else: {', '.join(self.task.classes.values())}."
-        )
+        return f"Answer with one of these labels: {self._listed}." if generating and self._listed else ""
 
     def format_question(self, example: Example, *, generating: bool) -> str:
         return self._format_inputs(example, cue="Label:")
@@ -121,19 +178,12 @@ class ClassLabel(LabelSet):
     def verbalize_candidates(self, example: Example, *, generating: bool) -> list[str]:
         return list(self.task.classes.values())
 
-    def parse_answer(self, answer: str, query: Example | None) -> str | None:
-        return self._parser.parse(answer)
-
-    def parse_cut_off(self, answer: str, query: Example | None) -> str | None:
-        return self._parser.parse(answer, cut_off=True)
+    def parse_answer(self, answer: str, query: Example | None, *, cut_off: bool) -> str | None:
+        return self._parser.parse(answer, cut_off=cut_off)
 
     @cached_property
     def _parser(self) -> LabelParser:
         return LabelParser(self.task.classes, *self._prompt_cues())
-
-    @property
-    def holdout_metric(self) -> str:
-        return "accuracy"
 
     @property
     def corpus_metrics(self) -> Mapping[str, CorpusMetric]:
@@ -146,3 +196,22 @@ class ClassLabel(LabelSet):
     def identity_group(self, identity: str, gold: str) -> str:
         """Makes a group of each pair of an identity and a class, as WILDS does."""
         return f"{identity}, {gold}"
+
+
+def _yes_and_no(labels: Iterable[str]) -> tuple[str, str] | None:
+    """The classes that say just that, in some language. For them, 1 and 0 are no positions."""
+    return next((pair for pair, spelt in _pairs(labels) if spelt in _YES_AND_NO), None)
+
+
+def opposites(labels: Iterable[str]) -> tuple[str, str] | None:
+    """A class and its opposite, such as `toxic` and `not toxic`."""
+    for pair, (one, other) in _pairs(labels):
+        if (one, other) in (*_YES_AND_NO, *_OPPOSITES) or re.fullmatch(_NEGATION + re.escape(one), other):
+            return pair
+    return None
+
+
+def _pairs(labels: Iterable[str]) -> list[tuple[tuple[str, str], tuple[str, str]]]:
+    classes = list(labels)
+    pairs = permutations(classes, 2) if len(classes) <= _MAX_POLAR_CLASSES else ()
+    return [((one, other), (normalize_name(one), normalize_name(other))) for one, other in pairs]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from icl.core.errors import IclError
 from icl.core.records import Demonstration, Example, normalize_name
 from icl.tasks.outputs.base import OutputType
-from icl.tasks.outputs.json_cells import as_json, find_json_object, parse_json
+from icl.tasks.outputs.json_text import as_json, find_json_object, parse_json
 
 if TYPE_CHECKING:
     from icl.tasks.task import Task
@@ -21,27 +21,22 @@ class DialogueState(OutputType):
     The whole state is stored, as a JSON object. Prompts and replies hold only the slots that change.
     """
 
+    feedback_input: str
+
     def __init__(self, task: "Task") -> None:
         super().__init__(task)
         if not task.unit:
             raise ValueError("state needs `unit`, the column that names the dialogue")
         assert task.state
-        self._state_input = task.state
+        self.feedback_input = task.state
+        self.placeholder_inputs[task.state] = "{}"
 
     @classmethod
     def requested_by(cls, task: "Task") -> str | None:
         return "state" if task.state else None
 
-    @property
-    def feedback_input(self) -> str:
-        return self._state_input
-
-    @property
-    def placeholder_inputs(self) -> dict[str, str]:
-        return {self._state_input: "{}"}
-
     def normalize_inputs(self, fields: dict[str, str]) -> dict[str, str]:
-        return fields | {self._state_input: as_json(_read_state(fields[self._state_input]))}
+        return fields | {self.feedback_input: as_json(_read_state(fields[self.feedback_input]))}
 
     def read_cell(self, cell: str, example: Example) -> str:
         return as_json(_read_state(cell))
@@ -53,7 +48,7 @@ class DialogueState(OutputType):
             {slot: after.get(slot) for slot in before | after if before.get(slot) != after.get(slot)}
         )
 
-    def parse_answer(self, answer: str, query: Example | None) -> str | None:
+    def parse_answer(self, answer: str, query: Example | None, *, cut_off: bool) -> str | None:
         before = self._previous_state(self._require_query(query))
         change = _as_slots(find_json_object(answer))
         return None if change is None else as_json(_without_empty(before | change))
@@ -63,7 +58,7 @@ class DialogueState(OutputType):
         return "joint_goal_accuracy"
 
     def _previous_state(self, example: Example) -> Slots:
-        return _read_state(example.fields[self._state_input])
+        return _read_state(example.fields[self.feedback_input])
 
 
 def _read_state(cell: str) -> Slots:

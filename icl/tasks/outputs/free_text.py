@@ -1,16 +1,23 @@
-"""Free text: answers and summaries, which a model generates."""
+"""Text that a model generates: answers, summaries and SQL queries."""
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from icl.core.errors import IclError
 from icl.core.records import Demonstration, Example
 from icl.metrics.matching import MATCHERS, is_mostly_latin
-from icl.tasks.outputs.base import OutputType
-from icl.tasks.outputs.json_cells import as_json, looks_like_json, read_list
+from icl.metrics.sql import Databases
+from icl.tasks.outputs.base import OutputType, Verifier
+from icl.tasks.outputs.json_text import as_json, looks_like_json, read_list
 
 if TYPE_CHECKING:
     from icl.tasks.task import Task
+
+#: Group 2 is the code in a Markdown fence, or in backticks that open the reply. The closing mark may have
+#: been cut off.
+_CODE_FENCE = re.compile(r"(```|^`)(?:sql\w*\b)?(.*?)(?:\1|$)", re.DOTALL | re.IGNORECASE)
 
 
 class FreeText(OutputType):
@@ -24,6 +31,8 @@ class FreeText(OutputType):
     def __init__(self, task: "Task") -> None:
         super().__init__(task)
         self._has_several_answers = task.output_as == "answers"
+        if task.matching == "rouge_l":
+            self.holdout_metric = "rouge_l"
 
     @classmethod
     def requested_by(cls, task: "Task") -> str | None:
@@ -37,15 +46,11 @@ class FreeText(OutputType):
     def verbalize(self, demo: Demonstration, *, generating: bool) -> str:
         return self._accepted_answers(demo.output)[0]
 
-    def parse_answer(self, answer: str, query: Example | None) -> str | None:
+    def parse_answer(self, answer: str, query: Example | None, *, cut_off: bool) -> str | None:
         # A chat model may repeat the cue that the prompt ends with: its last words, such as "Summary:".
         if cue := re.search(r"[\w ]+:$", self.task.template.rstrip() or "Answer:"):
             answer = answer.removeprefix(cue[0].strip()).strip()
         return answer or None
-
-    @property
-    def holdout_metric(self) -> str:
-        return "rouge_l" if self.task.matching == "rouge_l" else "exact_match"
 
     def score(self, output: str, gold: str) -> float:
         match = MATCHERS[self.task.matching]
@@ -64,3 +69,28 @@ class FreeText(OutputType):
 
     def _accepted_answers(self, gold: str) -> list[str]:
         return read_list(gold) if self._has_several_answers else [gold]
+
+
+class Sql(FreeText):
+    """Handles SQL queries. A study runs them, but a bank has no databases, and so compares their text."""
+
+    formats = ("sql",)
+    needs_verifier = True
+
+    @classmethod
+    def requested_by(cls, task: "Task") -> str | None:
+        return "output_as: sql" if task.output_as == "sql" else None
+
+    def parse_answer(self, answer: str, query: Example | None, *, cut_off: bool) -> str | None:
+        text = super().parse_answer(answer, query, cut_off=cut_off) or ""
+        fenced = _CODE_FENCE.search(text)
+        return (fenced[2].strip() if fenced else text) or None
+
+    @property
+    def metric(self) -> str:
+        return "test_suite_accuracy"
+
+    def verifier(self, databases: Path | None, default: Path | None) -> Verifier:
+        if (path := databases or default) is None:
+            raise IclError("SQL is run on SQLite databases. Say where they are, with `data.databases`.")
+        return Databases(path)

@@ -12,9 +12,9 @@ from icl.core.records import Constraint, Example, Output, normalize_name, output
 from icl.data.numbers import as_iso_date, parse_truth, without_digit_groups
 from icl.metrics.items import Item
 from icl.tasks.outputs import json_schema
-from icl.tasks.outputs.item_set import ItemSet, says_nothing_applies
-from icl.tasks.outputs.json_replies import STRICT_DECODER, stated_json
+from icl.tasks.outputs.base import NOTHING, ItemSet, says_nothing_applies
 from icl.tasks.outputs.json_schema import allowed_types, branches, listed_values
+from icl.tasks.outputs.json_text import STRICT_DECODER, stated_json
 
 if TYPE_CHECKING:
     from icl.tasks.task import Task
@@ -32,6 +32,7 @@ class JsonObject(ItemSet):
     """Handles objects. Fields are stored in the schema's order, which is the one that grammars enforce."""
 
     f1_name = "field_f1"
+    empty_cell = "{}"
 
     def __init__(self, task: "Task") -> None:
         super().__init__(task)
@@ -41,27 +42,17 @@ class JsonObject(ItemSet):
             raise ValueError(f"schema: {error}") from None
         self._reply_schema = json_schema.closed(self._schema)
         self._fields: dict[str, Any] = self._schema.get("properties", {})
+        self.form_fields = _form_fields(self._fields)
+        if self.form_fields:
+            self.editor = "fields"
+            self.sheet_advice = f"Fill in the fields' columns (if none applies, write {NOTHING} under label)"
+        self.reminder = f"Reply with only a JSON object, and nothing else. {self._described}"
+        least, most = NEW_TOKENS_RANGE
+        self.usual_max_new_tokens = max(least, min(most, TOKENS_PER_FIELD * _field_count(self._schema)))
 
     @classmethod
     def requested_by(cls, task: "Task") -> str | None:
         return None if task.schema is None else "schema"
-
-    @property
-    def empty_output(self) -> dict[str, Any]:
-        return {}
-
-    @cached_property
-    def form_fields(self) -> Mapping[str, Sequence[str]]:
-        """All fields of a flat schema, and none of one with lists or objects in it."""
-        types = {name: allowed_types(field) for name, field in self._fields.items()}
-        if any(kinds & {"array", "object"} for kinds in types.values()):
-            return {}
-        return {
-            name: ["true", "false"]
-            if types[name] - {"null"} == {"boolean"}
-            else [output_text(value) for value in listed_values(field) if value is not None]
-            for name, field in self._fields.items()
-        }
 
     def read_form(self, cells: Mapping[str, str]) -> dict[str, Any]:
         """An empty cell leaves its field out, or is null where a field is required and may be that."""
@@ -96,15 +87,6 @@ class JsonObject(ItemSet):
     def default_instruction(self, *, generating: bool) -> str:
         return f"Answer with a JSON object. {self._described}"
 
-    @property
-    def reminder(self) -> str:
-        return f"Reply with only a JSON object, and nothing else. {self._described}"
-
-    @property
-    def usual_max_new_tokens(self) -> int:
-        least, most = NEW_TOKENS_RANGE
-        return max(least, min(most, TOKENS_PER_FIELD * _field_count(self._schema)))
-
     def constraint(self, example: Example) -> Constraint:
         return self._constraint
 
@@ -114,7 +96,7 @@ class JsonObject(ItemSet):
     def wrong_output(self, right: Output) -> dict[str, Any]:
         return {} if right else dict.fromkeys(self._fields, "0 nothing")
 
-    def _parse(self, answer: str, *, cut_off: bool) -> Output | None:
+    def parse_answer(self, answer: str, query: Example | None, *, cut_off: bool) -> Output | None:
         try:
             return _checked(stated_json(answer, cut_off=cut_off), self._reply_schema)
         except IclError:
@@ -146,6 +128,19 @@ class JsonObject(ItemSet):
             description = field.get("description", "") if isinstance(field, dict) else ""
             lines.append(f"- {name} ({facts}) {description}".rstrip())
         return "\n".join(lines)
+
+
+def _form_fields(fields: Mapping[str, Any]) -> dict[str, list[str]]:
+    """All fields of a flat schema, and none of one with lists or objects in it."""
+    types = {name: allowed_types(field) for name, field in fields.items()}
+    if any(kinds & {"array", "object"} for kinds in types.values()):
+        return {}
+    return {
+        name: ["true", "false"]
+        if types[name] - {"null"} == {"boolean"}
+        else [output_text(value) for value in listed_values(field) if value is not None]
+        for name, field in fields.items()
+    }
 
 
 def _checked(value: Any, schema: json_schema.Schema) -> Output:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from icl.core.records import normalize_name, output_text
 from icl.tasks.outputs import reply_words as words
-from icl.tasks.outputs.json_replies import stated_json
+from icl.tasks.outputs.json_text import stated_json
 
 #: Of a longer answer, nothing is read.
 MAX_ANSWER_CHARACTERS = 20_000
@@ -177,7 +177,7 @@ class LabelParser:
             yield statement
 
     def _opens_unfinished(self, text: str, first: _Statement) -> bool:
-        """Whether a reply that was cut off starts with this statement, whole, and shows no doubt."""
+        """Whether a reply that was cut off starts with this statement, whole, and shows no uncertainty."""
         spelled, rest = text[: first.end], text[first.end :]
         is_half_a_label = not rest and any(
             spelled.endswith(short) and long != short and long.startswith(short)

@@ -10,7 +10,7 @@ from icl.core.errors import IclError
 from icl.core.records import Demonstration, Example, normalize_name
 from icl.data.numbers import without_decimals
 from icl.tasks.outputs.base import OutputType
-from icl.tasks.outputs.json_cells import as_json, read_list
+from icl.tasks.outputs.json_text import as_json, read_list
 from icl.tasks.outputs.label_parsing import LabelParser
 
 if TYPE_CHECKING:
@@ -28,6 +28,9 @@ class MultipleChoice(OutputType):
     #: A data set may also give the right choice by its text, the default. `choices` then selects this type.
     formats = ("position", "letter")
     is_closed = True
+    editor = "choice"
+    reminder = "Reply with only the letter of the best choice, and nothing else."
+    holdout_metric = "accuracy"
 
     def __init__(self, task: "Task") -> None:
         super().__init__(task)
@@ -35,18 +38,12 @@ class MultipleChoice(OutputType):
             raise ValueError(f"output_as: {task.output_as} needs choices")
         # The column with the JSON list, or None if each choice has a column.
         self._list_input = task.choices[0] if len(task.choices) == 1 else None
+        if self._list_input:
+            self.placeholder_inputs[self._list_input] = '["x", "y"]'
 
     @classmethod
     def requested_by(cls, task: "Task") -> str | None:
         return "choices" if task.choices else super().requested_by(task)
-
-    @property
-    def text_inputs(self) -> Sequence[str]:
-        return [name for name in self.task.inputs if name not in self.task.choices]
-
-    @property
-    def placeholder_inputs(self) -> dict[str, str]:
-        return {self._list_input: '["x", "y"]'} if self._list_input else {}
 
     def normalize_inputs(self, fields: dict[str, str]) -> dict[str, str]:
         choices = self.choices(Example("", fields))
@@ -87,10 +84,6 @@ class MultipleChoice(OutputType):
             f"{answer!r:.60} is not the {given_as} of a choice. Give a choice's letter or its text."
         )
 
-    @property
-    def reminder(self) -> str:
-        return "Reply with only the letter of the best choice, and nothing else."
-
     def format_question(self, example: Example, *, generating: bool) -> str:
         if not generating:
             return super().format_question(example, generating=False)
@@ -109,14 +102,8 @@ class MultipleChoice(OutputType):
         choices = self.choices(example)
         return list(LETTERS[: len(choices)]) if generating else choices
 
-    def parse_answer(self, answer: str, query: Example | None) -> str | None:
-        return self._parse(answer, self._require_query(query), cut_off=False)
-
-    def parse_cut_off(self, answer: str, query: Example | None) -> str | None:
-        return self._parse(answer, self._require_query(query), cut_off=True)
-
-    def _parse(self, answer: str, query: Example, *, cut_off: bool) -> str | None:
-        by_letter = dict(zip(LETTERS, self.choices(query), strict=False))
+    def parse_answer(self, answer: str, query: Example | None, *, cut_off: bool) -> str | None:
+        by_letter = dict(zip(LETTERS, self.choices(self._require_query(query)), strict=False))
         # A letter with its own choice, as in "B. Paris" or "(B) Paris", is that letter.
         for letter, text in by_letter.items():
             spelt_out = rf"(?<!\w)\(?{letter}\**(?:[.):]| -)\**\s*{re.escape(text.rstrip('.'))}(?!\w)"
@@ -138,10 +125,6 @@ class MultipleChoice(OutputType):
         return LabelParser(
             dict(zip(LETTERS, LETTERS, strict=True)), [*cues, "letter", "option"], example_starts
         )
-
-    @property
-    def holdout_metric(self) -> str:
-        return "accuracy"
 
 
 def _find_choice(value: str, choices: Sequence[str], given_as: str) -> str | None:

@@ -6,10 +6,9 @@ from icl.core.errors import suggest
 from icl.tasks.outputs.base import OutputType
 from icl.tasks.outputs.class_label import ClassLabel
 from icl.tasks.outputs.dialogue_state import DialogueState
-from icl.tasks.outputs.free_text import FreeText
+from icl.tasks.outputs.free_text import FreeText, Sql
 from icl.tasks.outputs.json_object import JsonObject
 from icl.tasks.outputs.multiple_choice import MultipleChoice
-from icl.tasks.outputs.sql import Sql
 from icl.tasks.outputs.tags import Tags
 
 if TYPE_CHECKING:

@@ -1,19 +1,17 @@
-"""Tags: the output is a list of any number of the task's `labels`."""
+"""Tags: the output is a list of any number of the task's `classes`."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from icl.core.errors import IclError
 from icl.core.records import Constraint, Demonstration, Example, Output, output_text
 from icl.metrics.items import Item
 from icl.metrics.sample import Sample, Values
 from icl.metrics.scores import MACRO_F1
-from icl.tasks.outputs.base import CorpusMetric
-from icl.tasks.outputs.item_set import ItemSet, says_nothing_applies
-from icl.tasks.outputs.json_cells import as_list
-from icl.tasks.outputs.json_replies import stated_json, without_escaped_underscores
-from icl.tasks.outputs.label_set import LabelSet
+from icl.tasks.outputs.base import NOTHING, CorpusMetric, ItemSet, says_nothing_applies
+from icl.tasks.outputs.class_label import LabelSet
+from icl.tasks.outputs.json_text import as_list, stated_json, without_escaped_underscores
 from icl.tasks.outputs.reply_words import CUE
 
 if TYPE_CHECKING:
@@ -29,22 +27,34 @@ class Tags(LabelSet, ItemSet):
 
     has_tags = True
     f1_name = "micro_f1"
+    min_classes = 1
+    empty_cell = "[]"
+    sample_cell: ClassVar[object] = [""]
+    editor = "tags"
+    usual_max_new_tokens = 64
 
     def __init__(self, task: "Task") -> None:
         super().__init__(task)
         if not (task.classes or task.open_classes):
             raise ValueError("multi_label needs `classes`, the tags to choose from")
+        self.sheet_advice += f", as in `{'; '.join(list(task.classes)[:2])}` or `{NOTHING}`"
+        self.reminder = (
+            f"Reply with only a JSON list, and nothing else. It may hold only these labels: {self._listed}."
+        )
 
     @classmethod
     def requested_by(cls, task: "Task") -> str | None:
         return "multi_label" if task.multi_label else None
 
-    @property
-    def empty_output(self) -> list[str]:
-        return []
-
     def labels_in(self, output: Output) -> Sequence[str]:
         return list(output)
+
+    def in_current_names(self, output: Output) -> Output:
+        if not isinstance(output, list):
+            return output
+        tags = list(map(super().in_current_names, output))
+        known = [tag for tag in self.task.classes if tag in tags]
+        return known + [tag for tag in tags if tag not in known]
 
     def read_cell(self, cell: str, example: Example) -> list[str]:
         """Reads a list, as JSON or Python writes it, or tags with a separator between them."""
@@ -70,16 +80,6 @@ class Tags(LabelSet, ItemSet):
     def default_instruction(self, *, generating: bool) -> str:
         return f"Answer with a JSON list of all these labels that apply, which may be empty: {self._listed}."
 
-    @property
-    def reminder(self) -> str:
-        return (
-            f"Reply with only a JSON list, and nothing else. It may hold only these labels: {self._listed}."
-        )
-
-    @property
-    def usual_max_new_tokens(self) -> int:
-        return 64
-
     def constraint(self, example: Example) -> Constraint:
         words = list(self.task.classes.values())
         tag = {"type": "string", "enum": words}
@@ -104,7 +104,7 @@ class Tags(LabelSet, ItemSet):
     def _macro_f1(self, sample: Sample, outputs: Sequence[Any], golds: Sequence[Any]) -> Values:
         return self.item_counts(outputs, golds).macro_f1(sample)
 
-    def _parse(self, answer: str, *, cut_off: bool) -> list[str] | None:
+    def parse_answer(self, answer: str, query: Example | None, *, cut_off: bool) -> list[str] | None:
         """Reads a JSON list, or an answer that is nothing but tags. One unknown tag makes it invalid."""
         answer = without_escaped_underscores(answer)
         names = stated_json(answer, cut_off=cut_off)
@@ -146,7 +146,3 @@ class Tags(LabelSet, ItemSet):
     def _in_order(self, tags: Iterable[str | None]) -> list[str]:
         given = set(tags)
         return [tag for tag in self.task.classes if tag in given]
-
-    @property
-    def _listed(self) -> str:
-        return ", ".join(self.task.classes.values())
