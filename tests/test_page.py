@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from bank_helpers import CLASSES, GOLD, label_pending
@@ -325,3 +326,20 @@ def test_typed_words_survive_an_undo_and_another_view(tmp_path, visit):
         go_to(page, "Label")
         move_on(page, "Enter")
     assert list(labels(bank).values()) == ["A typo mended"]
+
+
+def test_a_saved_model_can_only_be_tried_and_shows_no_labelled_text(tmp_path, visit):
+    bank = light_bank(tmp_path)
+    bank.select(20, "random")
+    label_pending(bank)
+    predictor, query = bank.predictor(), "My password is not accepted any more"
+    predictor.save(tmp_path / "model")
+    with served(SimpleNamespace(path=tmp_path / "model")) as server:
+        page = visit(server, name=None)
+        expect(page.locator("#views").get_by_role("link")).to_have_text(["Try"])
+        with page.expect_response("**/api/trial") as reply:
+            page.get_by_label("A text to try").fill(query)
+            page.keyboard.press("Enter")
+        expect(page.locator("#result .figure")).to_have_text(predictor.predict([query])[0].output)
+        seen = page.locator("body").inner_text() + reply.value.text()
+    assert [demo for demo in bank.demonstrations if demo.example.text in seen] == []

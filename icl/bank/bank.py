@@ -240,7 +240,7 @@ class Bank:
             n: How many examples to pick.
             method: A method's name, `my_module:MyClass`, or an `icl.Selector`. By default the bank's own:
                 "adaptive" for a bank with classes, and otherwise "auto".
-            model: For a method that asks a model: its spec, or an `icl.Learner`. By default the method's own
+            model: For a method that calls a model: its spec, or an `icl.Learner`. By default the method's own
                 choice, which for "adaptive" is "hybrid", and for most others "knn".
             model_settings: The settings of that spec.
             pool: A newer pool, in any form that `create` takes. It replaces the old one, and the labels stay.
@@ -314,7 +314,7 @@ class Bank:
             return extend_pool(store, with_encoding(rows, encoding), self._loaded.embedder)
 
     def pending_for(self, annotator: str) -> RecordList[Example]:
-        """Gives the examples that await one person's answer.
+        """Returns the examples that await one person's answer.
 
         Args:
             annotator: The person's name.
@@ -728,7 +728,7 @@ class Bank:
         max_new_tokens: int | None = None,
         retrieval: RetrieverSpec = DEFAULT_RETRIEVER,
     ) -> Prompter:
-        """Gives a builder of prompts, for a model that you call yourself.
+        """Returns a builder of prompts, for a model that you call yourself.
 
         Args:
             max_context: The most tokens of a prompt together with its reply.
@@ -810,7 +810,7 @@ class Bank:
         return export.write_labels(self._store, target, format, only_holdout=holdout)
 
     def to_dataset(self, *, holdout: bool = False) -> Any:
-        """Gives the demonstrations as a Hugging Face data set.
+        """Returns the demonstrations as a Hugging Face data set.
 
         Args:
             holdout: Whether to give the hold-out instead.
@@ -826,7 +826,7 @@ class Bank:
         return export.as_dataset(self._store, only_holdout=holdout)
 
     def graph(self, k: int | None = None) -> Any:
-        """Gives the pool's vote graph, in which each text points to its nearest neighbours.
+        """Returns the pool's vote graph, in which each text points to its nearest neighbours.
 
         Args:
             k: The number of edges from each text. By default 150, or fewer to keep to a million in all.
@@ -866,7 +866,7 @@ class Bank:
         return read_queries(source, self.task, pool.id_column, pool.keep)
 
     def labelled_set(self) -> LabelledSet:
-        """Gives the task, pool and demonstrations that a learner's `fit` needs. It is not public."""
+        """Returns the task, pool and demonstrations that a learner's `fit` needs. It is not public."""
         return self._loaded.labelled_set(notify_if_empty=False)
 
     @property

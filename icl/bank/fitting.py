@@ -1,5 +1,6 @@
 """Hands a bank's labels to the learners: what an open bank keeps in memory for that, and fitting a model."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -33,7 +34,7 @@ class LoadedBank:
 
     def for_another_thread(self) -> "LoadedBank":
         """A copy that reads the folder for itself, so that its labels hold still. It shares the embedder."""
-        other = LoadedBank(self._last_read.another_reader(), self._given_embedder)
+        other = LoadedBank(copy.copy(self._last_read), self._given_embedder)
         _ = self.embedder
         other._embedder_by_code = self._embedder_by_code
         return other

@@ -48,6 +48,11 @@ class PoolFiles:
         self.sample = bank / f"sample-{record.digest}.safetensors"
         self.calibration_inputs = bank / f"inputs-{record.digest}.jsonl"
 
+    @property
+    def has_rows(self) -> bool:
+        """A bank may be shipped without them."""
+        return self.examples.exists()
+
     def delete(self) -> None:
         for file in (
             self.examples,
@@ -65,7 +70,7 @@ class PoolFiles:
 
     def find_examples(self, task: Task, ids: Iterable[str], texts: Iterable[str]) -> list[Example]:
         """The rows with these ids or `Example.key`s. None are found if the pool's copy was deleted."""
-        if not self.examples.exists():
+        if not self.has_rows:
             return []
         if (index := self._read_index()) is None:
             index = _build_index(self.read_examples(task), None)
@@ -76,7 +81,7 @@ class PoolFiles:
             return self._parse(_find_lines(self.examples, index, ids, texts), task)
 
     def read_examples(self, task: Task) -> list[Example]:
-        if not self.examples.exists():
+        if not self.has_rows:
             raise IclError(
                 f"{self._bank} has no copy of its pool. Give it one with `icl select --pool FILE`."
             )

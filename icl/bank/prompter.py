@@ -28,7 +28,7 @@ class _CountingEngine(Engine):
 
 
 class Prompter:
-    """Gives the prompts that `icl.FewShot` would send to a model that generates. `Bank.prompter` makes one.
+    """Builds the prompts that `icl.FewShot` would send to a model that generates. `Bank.prompter` makes one.
 
     Examples:
         >>> prompter = icl.Bank.open("tickets").prompter(max_shots=1)

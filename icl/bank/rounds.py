@@ -1,7 +1,4 @@
-"""Picks a bank's next round of examples to label, and writes its sheet.
-
-The pool is the texts to pick from. The hold-out is a random sample of it, for estimating accuracy.
-"""
+"""Picks a bank's next round of examples to label, and writes its sheet."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace

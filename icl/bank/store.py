@@ -62,10 +62,6 @@ class BankStore:
         """A lock cannot be copied or pickled, so a copy reads the folder afresh."""
         return BankStore, (self._path,)
 
-    def another_reader(self) -> "BankStore":
-        """A store of the same bank, whose state holds still while this one refreshes."""
-        return BankStore(self._path)
-
     @property
     def task(self) -> Task:
         """The task of bank.json, with the changes to its classes since."""

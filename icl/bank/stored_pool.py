@@ -35,7 +35,7 @@ class StoredPool(TextPool):
 
     @property
     def has_rows(self) -> bool:
-        return self._files.examples.exists()
+        return self._files.has_rows
 
     @property
     def has_sample(self) -> bool:

@@ -14,7 +14,6 @@ from icl.bank.log.classes import describing, present_class, renaming, similar_cl
 from icl.bank.store import BankStore
 from icl.core import limits
 from icl.core.errors import IclError
-from icl.core.records import Prediction
 from icl.server import views
 from icl.server.labelling import Labelling
 from icl.server.models import ServedBank
@@ -23,7 +22,6 @@ from icl.tasks.task import Task
 
 Name = Annotated[str, Field(max_length=limits.NAME_CHARACTERS)]
 Json = dict[str, Any]
-DEMONSTRATIONS_SHOWN = 20
 
 
 class Annotator(Body):
@@ -62,7 +60,7 @@ class Trial(Body):
 
 def reading_routes(store: BankStore, model: ServedBank, service: Service, *, read_only: bool) -> APIRouter:
     """Those that a read-only server has too. Only the event loop uses `store`."""
-    router = APIRouter(prefix="/api", include_in_schema=False)
+    router = _trial_route(service, store)
 
     @router.get("/bank")
     async def bank() -> Json:
@@ -73,44 +71,34 @@ def reading_routes(store: BankStore, model: ServedBank, service: Service, *, rea
     def status() -> Json:
         return asdict(model.status())
 
-    @router.post("/trial")
-    async def trial(request: Trial) -> Json:
-        (prediction,), _ = await service.predict(service.examples([request.query]), service.target)
-        store.refresh()
-        return _trial_view(prediction, _demonstrations(store, prediction))
-
     return router
 
 
 def model_routes(name: str, task: Task, service: Service) -> APIRouter:
     """Those of a saved model, whose page can only try a query, and shows no text."""
-    router = APIRouter(prefix="/api", include_in_schema=False)
+    router = _trial_route(service, None)
 
     @router.get("/bank")
     async def bank() -> Json:
         return {"name": name, "read_only": True, "is_model": True, "task": {"inputs": task.inputs}}
 
-    @router.post("/trial")
-    async def trial(request: Trial) -> Json:
-        (prediction,), _ = await service.predict(service.examples([request.query]), service.target)
-        return _trial_view(prediction, [])
-
     return router
 
 
-def _trial_view(prediction: Prediction, demonstrations: list[Json]) -> Json:
-    likeliest = sorted((prediction.probabilities or {}).items(), key=lambda item: -item[1])
-    return prediction_row(prediction) | {"likeliest": likeliest[:5], "demonstrations": demonstrations}
+def _trial_route(service: Service, store: BankStore | None) -> APIRouter:
+    router = APIRouter(prefix="/api", include_in_schema=False)
 
+    @router.post("/trial")
+    async def trial(request: Trial) -> Json:
+        (prediction,), _ = await service.predict(service.examples([request.query]), service.target)
+        likeliest = sorted((prediction.probabilities or {}).items(), key=lambda item: -item[1])
+        demonstrations = []
+        if store:
+            store.refresh()
+            demonstrations = views.demonstrations_view(store.state, prediction.demonstration_ids)
+        return prediction_row(prediction) | {"likeliest": likeliest[:5], "demonstrations": demonstrations}
 
-def _demonstrations(store: BankStore, prediction: Prediction) -> list[Json]:
-    """A prompt has the nearest last, and the page has it first."""
-    examples = filter(None, map(store.state.by_id.get, prediction.demonstration_ids[::-1]))
-    return [
-        views.example_view(example, store.task) | {"label": store.state.labels[example.key]}
-        for example in examples
-        if example.key in store.state.labels
-    ][:DEMONSTRATIONS_SHOWN]
+    return router
 
 
 def labelling_routes(labelling: Labelling, service: Service) -> APIRouter:

@@ -1,6 +1,5 @@
 """`icl.serve`: puts the routes, the page and the guard together, starts them, and stops them."""
 
-import json
 import socket
 import sys
 import threading
@@ -33,7 +32,7 @@ from icl.server.models import ServedBank, ServedModel
 from icl.server.page_routes import labelling_routes, model_routes, reading_routes
 from icl.server.picking import Picker
 from icl.server.predict_routes import Service, predict_routes
-from icl.server.security import Guard, token_for
+from icl.server.security import Guard, refusal, token_for
 
 #: How long work in progress may take to end, after Ctrl-C.
 CLOSING_SECONDS = 3
@@ -225,26 +224,21 @@ def _create_app(routers: list[APIRouter], token: str | None) -> FastAPI:
 
     @app.exception_handler(IclError)
     async def refuse(_: Request, error: IclError) -> Response:
-        return _problem(422, str(error))
+        return refusal(422, str(error))
 
     @app.exception_handler(RequestValidationError)
     async def refuse_body(request: Request, error: RequestValidationError) -> Response:
         if request.method == "POST" and "json" not in request.headers.get("content-type", ""):
-            return _problem(422, "Send JSON, with the header `Content-Type: application/json`.")
+            return refusal(422, "Send JSON, with the header `Content-Type: application/json`.")
         # Without the input, which may be large.
         problems = [
             f"{'.'.join(map(str, one['loc'][1:3])) or 'The body':.100}: {one['msg']}."
             for one in error.errors()[:PROBLEMS_SHOWN]
         ]
-        return _problem(422, " ".join(problems))
+        return refusal(422, " ".join(problems))
 
     @app.exception_handler(400)
     async def refuse_unreadable_body(_: Request, error: HTTPException) -> Response:
-        return _problem(422, "The body is not JSON in UTF-8, or is nested too deeply.")
+        return refusal(422, "The body is not JSON in UTF-8, or is nested too deeply.")
 
     return app
-
-
-def _problem(status: int, message: str) -> Response:
-    """Escaped to ASCII, since a message may quote half of a character."""
-    return Response(json.dumps({"detail": message}), status, media_type="application/json")

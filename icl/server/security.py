@@ -1,15 +1,15 @@
 """Decides who may ask the server, and refuses a body that is too large before it is read."""
 
 import ipaddress
+import json
 import secrets
 from contextlib import suppress
 from hashlib import sha256
 from urllib.parse import urlsplit
 
-from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
-from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from icl.core import limits
@@ -79,9 +79,9 @@ class Guard:
         host = headers.get("host", "")
         # Another site can point its own name at this machine.
         if self._token is None and not is_loopback(_host_name(host)):
-            return _refusal(403, "This server answers only to localhost. Behind a proxy, give it ICL_TOKEN.")
+            return refusal(403, "This server answers only to localhost. Behind a proxy, give it ICL_TOKEN.")
         if "origin" in headers and headers["origin"].partition("://")[2].lower() != host.lower():
-            return _refusal(403, "A page of another site may not use this server.")
+            return refusal(403, "A page of another site may not use this server.")
         if self._token and path == "/" and _are_equal(request.query_params.get("token", ""), self._token):
             # So that the token does not stay in the address bar.
             response = RedirectResponse("./", 303)
@@ -90,8 +90,9 @@ class Guard:
             return response
         if self._token and path != "/healthz" and not self._is_authorised(request, self._token):
             message = "Open the address that the server printed, or send `Authorization: Bearer TOKEN`."
-            return _refusal(401, message, {"WWW-Authenticate": "Bearer"})
-        return _refusal(413, _TOO_LARGE) if _stated_length(headers) > limits.REQUEST_BYTES else None
+            return refusal(401, message, {"WWW-Authenticate": "Bearer"})
+        is_too_large = int(headers.get("content-length", 0)) > limits.REQUEST_BYTES
+        return refusal(413, _TOO_LARGE) if is_too_large else None
 
     def _is_authorised(self, request: HTTPConnection, token: str) -> bool:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
@@ -109,9 +110,6 @@ def _host_name(host: str) -> str:
     return ""
 
 
-def _stated_length(headers: Headers) -> int:
-    return int(headers.get("content-length", 0))
-
-
-def _refusal(status: int, message: str, headers: dict[str, str] | None = None) -> Response:
-    return JSONResponse({"detail": message}, status, headers)
+def refusal(status: int, message: str, headers: dict[str, str] | None = None) -> Response:
+    """Escaped to ASCII, since a message may quote half of a character."""
+    return Response(json.dumps({"detail": message}), status, headers, media_type="application/json")

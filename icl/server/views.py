@@ -1,6 +1,7 @@
 """What the page is told about a bank, as JSON values."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from icl.bank.log.state import LabelState
@@ -9,6 +10,7 @@ from icl.core.records import Example, normalize_name, output_text
 from icl.tasks.task import Task
 
 ROWS_PER_PAGE = 50
+DEMONSTRATIONS_SHOWN = 20
 
 
 def task_view(state: LabelState) -> dict[str, Any]:
@@ -43,6 +45,15 @@ def example_view(example: Example, task: Task) -> dict[str, Any]:
         "kept": list(example.kept.items()),
         "choices": task.output_type.choices(example) or None,
     }
+
+
+def demonstrations_view(state: LabelState, ids: Sequence[str]) -> list[dict[str, Any]]:
+    """A prompt has the nearest last, and the page has it first."""
+    return [
+        example_view(example, state.task) | {"label": state.labels[example.key]}
+        for example in map(state.by_id.get, reversed(ids))
+        if example and example.key in state.labels
+    ][:DEMONSTRATIONS_SHOWN]
 
 
 def progress_view(state: LabelState, annotator: str) -> dict[str, int]:

@@ -1,6 +1,5 @@
 """Exports a bank's labels as a table or a Hugging Face data set, and its pool as a graph or a picture.
 
-The pool is the texts that the bank picks from. The hold-out is its random sample for estimating accuracy.
 Where a function takes `only_holdout`, True gives the hold-out alone, and False the other labels alone.
 """
 

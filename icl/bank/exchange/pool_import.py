@@ -1,7 +1,4 @@
-"""Reads a user's table as a bank's pool: gives each row an id, and takes the labels that it has.
-
-The pool is the texts that the bank picks from. `Example.key` is the same for copies of a text.
-"""
+"""Reads a user's table as a bank's pool: gives each row an id, and takes the labels that it has."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence

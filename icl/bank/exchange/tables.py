@@ -106,7 +106,7 @@ def _read_answers(
                 exact=not (is_file or id_column),
                 form=form,
                 goes_by_text=is_file and (not id_column or (is_export and id_column != ICL_ID)),
-                # pandas writes a column of numbers with decimals if it has gaps.
+                # pandas writes a column of numbers with decimals if it has empty cells.
                 annotator=without_decimals(annotator) or None,
                 holdout=bool(parse_truth(cells.get(holdout_column, ""))),
                 kept={name: text(cells[name]) for name in keep if name in cells},

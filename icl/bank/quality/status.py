@@ -1,7 +1,4 @@
-"""Measures whether a bank's labels are enough: its classes, coverage, suspect labels and accuracy.
-
-Accuracy is estimated on the hold-out, a labelled random sample of the pool that no model learns from.
-"""
+"""Measures whether a bank's labels are enough: its classes, coverage, suspect labels and accuracy."""
 
 from collections import Counter
 from collections.abc import Mapping

@@ -5,13 +5,13 @@ import { bar, learningCurve } from "./charts.js";
 import { count, element, labelText, percent, show, table } from "./dom.js";
 import { session } from "./session.js";
 
-const DOUBTS_SHOWN = 20;
+const SUSPECTS_SHOWN = 20;
 const VIEW_OF_COMMAND = { label: "Label", select: "Label", conflicts: "Conflicts", classes: "Classes" };
 
 export async function statusView(root) {
   show(root, element("p", { class: "empty", role: "status" }, "Measuring the model…"));
   const status = await get("status");
-  const parts = [tiles, nextSteps, curve, classes, confusions, doubts, people];
+  const parts = [tiles, nextSteps, curve, classes, confusions, suspectLabels, people];
   show(root, parts.map((part) => part(status)));
 }
 
@@ -79,9 +79,9 @@ function confusions({ confusions: pairs }) {
   return rows.length > 0 && section("The commonest mistakes", table("Mistakes", ["Label", "Taken for", "Times"], rows));
 }
 
-function doubts({ suspects, disagreements }) {
+function suspectLabels({ suspects, disagreements }) {
   const byId = new Map([...(suspects ?? []), ...disagreements].reverse().map((row) => [row.id, row]));
-  const ids = [...new Set([...(suspects ?? []), ...disagreements].map((row) => row.id))].slice(0, DOUBTS_SHOWN);
+  const ids = [...new Set([...(suspects ?? []), ...disagreements].map((row) => row.id))].slice(0, SUSPECTS_SHOWN);
   const link = (row) => (session.bank.read_only ? row.text : element("a", { href: `#earlier?${new URLSearchParams({ search: row.id })}` }, row.text));
   const rows = ids.map((id) => byId.get(id)).map((row) => [link(row), labelText(row.label), labelText(row.model_says ?? row.neighbours_say)]);
   return rows.length > 0 && section("Labels to check", table("Labels to check", ["Text", "Label", "Perhaps"], rows));
