@@ -445,7 +445,7 @@ class Bank:
             >>> bank.reopen(example.id).corrected, bank.pending == [example]
             (1, True)
         """
-        return self._store.reopen(as_text(example_id), checked_name(annotator))
+        return importer.reopen(self._store, example_id, annotator)
 
     def add_class(self, name: str) -> None:
         """Adds a class or tag, unless the bank has it. This is `icl classes --add`.

@@ -149,13 +149,6 @@ class BankStore:
         with self.locked():
             self.record([], changes_for(self.task, *arguments))
 
-    def reopen(self, example_id: str, annotator: str | None) -> Recorded:
-        """Takes the lock itself."""
-        with self.locked():
-            if (example := self.state.by_id.get(example_id)) is None:
-                raise IclError(f"The bank has no answer for the id {example_id!r}.")
-            return self.record([Answer.about(example, annotator=annotator)])
-
     def append(self, events: Sequence[Event]) -> None:
         if events:
             self._prepare_to_write()

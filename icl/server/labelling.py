@@ -105,7 +105,7 @@ class Labelling:
         """Takes back their answer, and puts its text on their screen again."""
         with self.store() as store:
             name = self._name(annotator)
-            store.reopen(example_id, name)
+            importer.reopen(store, example_id, name)
             with store.locked():
                 example = store.state.by_id[example_id]
                 again = self._as_shown(example, example.key in store.state.holdout)

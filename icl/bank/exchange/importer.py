@@ -84,6 +84,13 @@ def record(
     return recorded
 
 
+def reopen(store: BankStore, example_id: str, annotator: str | None) -> Recorded:
+    with store.locked():
+        if (example := store.state.by_id.get(as_text(example_id))) is None:
+            raise IclError(f"The bank has no answer for the id {example_id!r}.")
+        return store.record([Answer.about(example, annotator=checked_name(annotator))])
+
+
 def _read(source: Any, options: ReadOptions, state: LabelState, annotator: str | None) -> list[Submission]:
     if is_path(source):
         if user_path(source).is_dir():
