@@ -81,6 +81,8 @@ def test_rounds_come_first_and_only_an_overlap_repeats_a_text(tmp_path):
         ann = label_all(server, "ann", 60)
         bo = label_all(server, "Bo")
         assert label_all(server, "Ann") != []
+        # The text that stayed on Ann's screen meanwhile may be one for two people.
+        assert len(label_all(server, "Bo")) <= 1
         assert label_all(server, "Cy") == []
     assert (ann[:6], bo[:6]) == (assigned["Ann"], assigned["Bo"])
     answers = Counter(line["id"] for line in log_lines(bank))
