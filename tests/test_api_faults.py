@@ -9,7 +9,7 @@ import time
 
 import pytest
 from faulty_server import FAULTS, FaultyServer
-from helpers import GPT2, all_rows, icl_command, run_icl
+from helpers import GPT2, PLAIN, all_rows, icl_command, run_icl
 from scripted_server import ScriptedServer
 
 import icl
@@ -35,7 +35,8 @@ def server(monkeypatch):
 
 @pytest.fixture
 def api(server):
-    def entry(name="mock", **settings):
+    def entry(name="mock", *, plain=True, **settings):
+        settings = PLAIN | settings if plain else settings
         return {"model": f"openai:{name}", "base_url": server.url, "max_context": 400, **settings}
 
     return entry
@@ -114,9 +115,9 @@ def test_a_server_that_stops_giving_log_probabilities_leaves_cells_unfinished(se
     assert {row["model"] for row in broken.rows} == {"knn"}
     assert len(broken.missing) == 4
     server.logprobs = True
-    mended = run(**grid)
-    assert (len(mended.cells), mended.missing) == (8, [])
-    assert {row["status"] for row in all_rows(mended)} == {"ok"}
+    repaired = run(**grid)
+    assert (len(repaired.cells), repaired.missing) == (8, [])
+    assert {row["status"] for row in all_rows(repaired)} == {"ok"}
 
 
 def test_models_without_probabilities_cannot_select_or_be_made_to_score(server, api, run):
@@ -130,7 +131,7 @@ def test_models_without_probabilities_cannot_select_or_be_made_to_score(server, 
 @pytest.mark.slow
 def test_a_comparison_that_mixes_ways_is_flagged(api, run, tiny):
     assert "mock by first-token, tiny by prompt-logprobs" in run(models=[api(), tiny()]).warnings[0]
-    alike = run(models=[api(scoring="generate"), tiny(scoring="generate"), "knn"])
+    alike = run(models=[api(scoring="generate"), tiny(scoring="generate"), {"model": "knn", "smooth": False}])
     # Only the random-weight model's own predictions earn a warning.
     assert {warning.split(":")[0] for warning in alike.warnings} == {"tiny"}
 
@@ -235,7 +236,7 @@ def test_a_dry_run_sends_and_writes_nothing(server, api, write_study, tmp_path):
 @pytest.mark.parametrize("method", ["adaptive", "least-confidence"])
 def test_the_llm_of_hybrid_counts_in_the_forecast_and_the_cap(server, api, write_study, tmp_path, method):
     load(server, tokenizer=GPT2)
-    entry = {"model": "hybrid", "llm": api(tokenizer=GPT2, price=PRICE), "llm_share": 0.5}
+    entry = {"model": "hybrid", "llm": api(tokenizer=GPT2, price=PRICE, plain=False), "llm_share": 0.5}
     study = write_study(models=[entry], methods=[method], budgets=[0, 20], pool_size=40)
     before = len(server.requests)
     expected = icl.forecast(study, tmp_path / "out", progress=False).models[0]
@@ -255,7 +256,8 @@ def test_the_llm_of_hybrid_counts_in_the_forecast_and_the_cap(server, api, write
 @pytest.mark.slow
 def test_the_forecast_is_exact_or_says_that_it_is_a_bound(server, api, write_study, tmp_path, method):
     load(server, tokenizer=GPT2)
-    entry = api(tokenizer=GPT2, price=PRICE)
+    # The exact forecast also has the requests of post-processing.
+    entry = api(tokenizer=GPT2, price=PRICE, plain=method != "mfl")
     study = write_study(models=[entry], methods=["random", method], budgets=[0, 6, 24], seeds=[0, 1])
     forecast = icl.forecast(study, tmp_path / "out", progress=False)
     results = icl.run(study, tmp_path / "out", progress=False)

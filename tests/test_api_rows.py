@@ -12,7 +12,7 @@ from functools import partial
 
 import pytest
 from bank_helpers import write_table
-from helpers import all_rows, icl_command, read_csv
+from helpers import PLAIN, all_rows, icl_command, read_csv
 from jsonschema import Draft202012Validator
 from scripted_server import completion, query_of, rejection
 from toy_parts import WordHash
@@ -60,7 +60,7 @@ def study(scripted, tmp_path):
         "methods": ["random"],
         "budgets": [4],
         "seeds": [0],
-        "models": [{"model": "openai:mock", "base_url": scripted.url, "retries": 1, "price": PRICE}],
+        "models": [{"model": "openai:mock", "base_url": scripted.url, "retries": 1, "price": PRICE, **PLAIN}],
     }
     return lambda call=icl.run, changes=(), **options: call(
         keys | dict(changes), tmp_path / "run", progress=False, **options

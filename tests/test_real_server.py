@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import SMOL_CHAT, all_rows, serving
+from helpers import PLAIN, SMOL_CHAT, all_rows, serving
 
 import icl
 
@@ -25,7 +25,7 @@ def url(tmp_path_factory):
 
 
 def test_a_study_gives_what_the_same_model_gives_locally_at_the_forecast_size(url, write_study, tmp_path):
-    shared = {"max_context": 200, "max_new_tokens": 4, "reasoning_tokens": 0}
+    shared = {"max_context": 200, "max_new_tokens": 4, "reasoning_tokens": 0, **PLAIN}
     served = {"model": f"openai:{SMOL_CHAT}", "base_url": url, "tokenizer": SMOL_CHAT, "concurrency": 2}
     local = {"model": f"hf:{SMOL_CHAT}", "chat": True, "scoring": "generate", "constrain": False}
     grid = {"methods": ["mfl"], "test_size": 8}

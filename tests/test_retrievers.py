@@ -8,7 +8,7 @@ from collections import Counter
 import numpy as np
 import pytest
 from bank_helpers import CLASSES
-from helpers import demonstrations, plain_logprob, support_rows
+from helpers import PLAIN, demonstrations, plain_logprob, support_rows
 from scripted_server import query_of
 from toy_parts import WordHash
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -252,7 +252,7 @@ def test_a_study_compares_them_all_and_counts_cached_tokens(tmp_path, tiny_model
         "budgets": [20],
         "seeds": [0],
         "retrieval": [*modes, {"name": "similar", "order": "reversed", "as": "far-last"}],
-        "models": [f"hf:{tiny_model()}"],
+        "models": [{"model": f"hf:{tiny_model()}", **PLAIN}],
     }
     forecast = icl.forecast(study, tmp_path, progress=False).models[0]
     cells = {cell["retrieval"]: cell for cell in icl.run(study, tmp_path, progress=False).cells}
