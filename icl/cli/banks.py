@@ -1,7 +1,6 @@
-"""The commands on banks."""
+"""The commands that start a bank and label it."""
 
 import shlex
-from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -11,24 +10,15 @@ import typer
 import icl
 from icl.cli.options import (
     BankFolder,
-    BankOrModel,
-    BaseUrl,
-    Confidence,
     EmbedOnRay,
     Encoding,
     Json,
-    MaxContext,
-    MaxCost,
-    MaxShots,
-    Model,
-    ModelSettings,
-    OwnEmbedder,
-    Precision,
+    ModelOptions,
     names,
-    open_bank_or_model,
-    print_result,
     settings,
+    with_model_options,
 )
+from icl.cli.terminal import print_result
 from icl.core import progress
 
 
@@ -43,11 +33,7 @@ def init(
     ] = None,
     classes: Annotated[
         str | None,
-        typer.Option(
-            "--classes",
-            metavar="A,B,C",
-            help="With --text: the classes. Without them, answers are free text.",
-        ),
+        typer.Option(metavar="A,B,C", help="With --text: the classes. Without them, answers are free text."),
     ] = None,
     multi_label: Annotated[
         bool, typer.Option("--multi-label", help="The classes are tags: a text has any number.")
@@ -86,7 +72,6 @@ def init(
     if ignore_labels and label_column:
         raise typer.BadParameter("Give --label-column or --ignore-labels, not both.")
     options = settings(
-        None,
         embedder=embedder,
         ray=ray,
         multi_label=multi_label,
@@ -114,6 +99,7 @@ def init(
     )
 
 
+@with_model_options
 def select(
     bank: BankFolder,
     n: Annotated[
@@ -149,25 +135,21 @@ def select(
         list[str] | None,
         typer.Option(metavar="KEY=VALUE", help="A setting of the method, such as k=50 for fast-votek."),
     ] = None,
-    max_context: MaxContext = None,
-    max_cost: MaxCost = None,
-    base_url: BaseUrl = None,
-    model_setting: ModelSettings = None,
-    embedder: OwnEmbedder = None,
+    *,
+    model_options: ModelOptions,
     ray: EmbedOnRay = None,
     as_json: Json = False,
 ) -> None:
     """Pick the next examples to label, and write them as a sheet."""
     from icl.bank.exchange.sheets import how_to_fill_in
 
-    for_model = settings(model_setting, max_context=max_context, base_url=base_url)
     options = settings(method_setting, model=model, pool=pool, seed=seed, holdout=holdout, ray=ray)
     options |= settings(
-        None, annotators=names(annotators), overlap=overlap, encoding=encoding, max_cost=max_cost
+        annotators=names(annotators), overlap=overlap, encoding=encoding, max_cost=model_options.max_cost
     )
-    opened = icl.Bank.open(bank, embedder=embedder)
+    opened = icl.Bank.open(bank, embedder=model_options.embedder)
     with progress.displayed():
-        picked = opened.select(n, method, model_settings=for_model, **options)
+        picked = opened.select(n, method, model_settings=model_options.settings, **options)
     folder = shlex.quote(str(bank))
     sheet = bank / "rounds" / picked.sheet.name
     lines = [
@@ -187,16 +169,16 @@ def select(
             f"{picked.method} works in stages. Label these, "
             f"then select again for the other {picked.remaining}."
         )
-    content: dict[str, object] = {
+    content = {
         "round": picked.number,
         "method": picked.method,
         "sheet": sheet,
         "holdout": picked.holdout,
+        "ids": [example.id for example in picked.examples],
+        "remaining": picked.remaining,
+        "sheets": sheets,
     }
-    ids = [example.id for example in picked.examples]
-    print_result(
-        as_json, content | {"ids": ids, "remaining": picked.remaining, "sheets": sheets}, "\n".join(lines)
-    )
+    print_result(as_json, content, "\n".join(lines))
 
 
 def label(
@@ -218,18 +200,18 @@ def label(
 ) -> None:
     """Record labels from a file, or give them in the terminal."""
     from icl.bank.bank import store_of
-    from icl.cli.labelling import label_in_terminal
+    from icl.cli.labelling import Labeller
 
     opened = icl.Bank.open(bank)
     if not source and (add_rows or label_column or encoding):
         raise typer.BadParameter(
             "--add-rows, --label-column and --encoding are for a file. Name one with --from."
         )
-    options = settings(None, annotator=annotator, label_column=label_column, encoding=encoding)
+    options = settings(annotator=annotator, label_column=label_column, encoding=encoding)
     recorded = opened.label(
         source or {}, new_classes=new_class or (), ruling=ruling, add_rows=add_rows, **options
     )
-    counts = asdict(recorded) | ({} if source else label_in_terminal(opened, annotator, ruling=ruling))
+    counts = asdict(recorded) | ({} if source else Labeller(opened, annotator, ruling=ruling).run())
     totals = {"labelled": len(opened.demonstrations), "pending": len(opened.pending)}
     changes = ", ".join(f"{count} {what}" for what, count in counts.items() if count or what == "added")
     text = f"{changes}. The bank has {totals['labelled']} labels to learn from, "
@@ -240,190 +222,27 @@ def label(
     print_result(as_json, counts | totals | {"conflicts": conflicts}, text)
 
 
+@with_model_options
 def status(
     bank: BankFolder,
     model: Annotated[
         str | None,
-        typer.Option(
-            metavar="SPEC",
-            help="The model to score on the hold-out.",
-            show_default="hybrid",
-        ),
+        typer.Option(metavar="SPEC", help="The model to score on the hold-out.", show_default="hybrid"),
     ] = None,
-    max_context: MaxContext = None,
-    max_shots: MaxShots = None,
-    max_cost: MaxCost = None,
-    base_url: BaseUrl = None,
-    model_setting: ModelSettings = None,
-    embedder: OwnEmbedder = None,
+    *,
+    model_options: ModelOptions,
     as_json: Json = False,
 ) -> None:
     """Show whether the model is good enough, and what to do next."""
     from icl.cli.status_printing import print_status
     from icl.core.errors import notify
 
-    opened = icl.Bank.open(bank, embedder=embedder)
+    opened = icl.Bank.open(bank, embedder=model_options.embedder)
     picture = None
-    options = settings(model_setting, max_context=max_context, max_shots=max_shots, base_url=base_url)
     with progress.displayed():
-        bank_status = opened.status(model, max_cost=max_cost, **options)
+        bank_status = opened.status(model, max_cost=model_options.max_cost, **model_options.settings)
         try:
             picture = opened.picture()
         except icl.IclError as error:
             notify(f"There is no picture. {error}")
     print_status(bank_status, bank, picture, as_json)
-
-
-def predict(
-    bank: BankOrModel,
-    file: Annotated[str | None, typer.Argument(help="A table of queries.", show_default=False)] = None,
-    model: Model = None,
-    query: Annotated[
-        list[str] | None, typer.Option(metavar="TEXT", help="One query. Give it once for each input.")
-    ] = None,
-    out: Annotated[
-        Path | None,
-        typer.Option("-o", "--out", metavar="FILE", help="Write to a .csv, .jsonl or .parquet file."),
-    ] = None,
-    max_context: MaxContext = None,
-    max_shots: MaxShots = None,
-    show_prompt: Annotated[
-        bool, typer.Option("--show-prompt", help="Show a language model's prompts too.")
-    ] = False,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Forecast requests and cost. Sends no completion.")
-    ] = False,
-    precision: Precision = None,
-    confidence: Confidence = None,
-    encoding: Encoding = None,
-    max_cost: MaxCost = None,
-    base_url: BaseUrl = None,
-    model_setting: ModelSettings = None,
-    embedder: OwnEmbedder = None,
-    as_json: Json = False,
-) -> None:
-    """Predict for one query or for a file of them."""
-    from icl.bank.predicting import prediction_columns, prediction_rows, read_queries
-    from icl.bank.store import refuse_overwriting
-    from icl.cli.bank_printing import (
-        partial_file,
-        print_prediction,
-        print_prediction_forecast,
-        print_predictions,
-    )
-    from icl.core.files import with_encoding
-    from icl.core.records import Example
-    from icl.data.writers import table_format
-
-    if (file is None) == (query is None):
-        raise typer.BadParameter("Give either a FILE or --query.")
-    if out:
-        table_format(out)
-        for target in out, partial_file(out):
-            refuse_overwriting(bank, target, Path(file or bank))
-    options = settings(model_setting, max_context=max_context, max_shots=max_shots, base_url=base_url)
-    options |= settings(None, precision=precision, confidence=confidence)
-    with progress.displayed():
-        opened = open_bank_or_model(bank, embedder, model, options | {"max_cost": max_cost})
-        task = opened.task
-        if query and len(query) != len(task.inputs):
-            raise typer.BadParameter(
-                f"Give --query once for each input, in this order: {', '.join(task.inputs)}."
-            )
-        fields = dict(zip(task.inputs, query, strict=True)) if query else {}
-        if isinstance(opened, icl.Bank):
-            if dry_run:
-                forecast = opened.forecast(file or [fields], model, encoding=file and encoding, **options)
-                print_prediction_forecast(forecast, as_json)
-                return
-            predictor = opened.predictor(model, max_cost=max_cost, **options)
-        elif dry_run:
-            raise typer.BadParameter(
-                "--dry-run needs the bank. For a saved model, cap the cost with --max-cost."
-            )
-        else:
-            predictor = opened
-        keep = predictor.provenance.kept_columns if file else ()
-        queries: Iterable[Example]
-        if file:
-            queries = read_queries(with_encoding(file, encoding), task, predictor.provenance.id_column, keep)
-        else:
-            queries = [Example("1", task.normalize_inputs(fields, "The query"))]
-        rows = prediction_rows(predictor, queries, with_prompt=show_prompt)
-        if query and not out:
-            (row,) = rows
-            print_prediction(row, as_json)
-        else:
-            columns = prediction_columns(
-                task, keep, with_prompt=show_prompt, with_guess=bool(predictor.target)
-            )
-            print_predictions(rows, columns, out, as_json)
-
-
-def export(
-    bank: BankFolder,
-    kind: Annotated[
-        str,
-        typer.Option(
-            "--format",
-            metavar="NAME",
-            help="One of model, jsonl, csv, parquet, label-studio or graphml.",
-            show_default=False,
-        ),
-    ],
-    out: Annotated[
-        Path,
-        typer.Option(
-            "-o",
-            "--out",
-            metavar="FILE",
-            help="The file to write, or the model's folder.",
-            show_default=False,
-        ),
-    ],
-    holdout: Annotated[
-        bool, typer.Option("--holdout", help="Write the hold-out, and not the demonstrations.")
-    ] = False,
-    k: Annotated[int | None, typer.Option(metavar="N", help="For graphml: the edges from each text.")] = None,
-    model: Model = None,
-    with_demonstrations: Annotated[
-        bool,
-        typer.Option(
-            "--with-demonstrations", help="Allow saving a model that prompts, with its labelled texts."
-        ),
-    ] = False,
-    precision: Precision = None,
-    confidence: Confidence = None,
-    max_context: MaxContext = None,
-    max_shots: MaxShots = None,
-    max_cost: MaxCost = None,
-    base_url: BaseUrl = None,
-    model_setting: ModelSettings = None,
-    embedder: OwnEmbedder = None,
-    as_json: Json = False,
-) -> None:
-    """Write the model, the labels, tasks for Label Studio, or the vote graph."""
-    from icl.bank.bank import store_of
-    from icl.bank.exchange.export import check_export
-    from icl.bank.exchange.label_studio import config_file
-    from icl.cli.bank_printing import print_saved_model
-
-    opened = icl.Bank.open(bank, embedder=embedder)
-    options = settings(model_setting, max_context=max_context, max_shots=max_shots, base_url=base_url)
-    options |= settings(None, model=model, precision=precision, confidence=confidence, max_cost=max_cost)
-    if kind == "model":
-        check_export(store_of(opened), out, kind, only_holdout=holdout, k=k)
-        with progress.displayed():
-            opened.predictor(**options).save(out, with_demonstrations=with_demonstrations)
-        print_saved_model(out, as_json)
-        return
-    if options or with_demonstrations:
-        raise typer.BadParameter(f"{min(options, default='with_demonstrations')} goes with --format model.")
-    with progress.displayed():
-        count = opened.export(out, kind, holdout=holdout, k=k)
-    content: dict[str, object] = {"file": out, "rows": count}
-    text = f"Wrote {count:,} {'nodes' if kind == 'graphml' else 'rows'} to {out}"
-    if kind == "label-studio":
-        content["config"] = config_file(out)
-        text += f"\nIn Label Studio, paste {config_file(out)} as the labelling config, then import {out}."
-    print_result(as_json, content, text)

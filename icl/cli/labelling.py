@@ -32,14 +32,6 @@ class _Action(NamedTuple):
     argument: str = ""
 
 
-def label_in_terminal(bank: Bank, annotator: str | None = None, *, ruling: bool = False) -> dict[str, int]:
-    """Asks for each pending example's label, or for a `ruling` on each conflict.
-
-    Returns how many were `added` and `skipped`.
-    """
-    return _Labeller(bank, annotator, ruling=ruling).run()
-
-
 class _TextInput:
     """Reads what is typed as free text."""
 
@@ -174,7 +166,9 @@ def _input_for(bank: Bank) -> type[_TextInput]:
     return _FormInput if output_type.form_fields else _TextInput
 
 
-class _Labeller:
+class Labeller:
+    """Asks for each pending example's label, or for a `ruling` on each conflict."""
+
     def __init__(self, bank: Bank, annotator: str | None, *, ruling: bool) -> None:
         self._bank, self._annotator, self._ruling = bank, annotator, ruling
         self._console = plain_console(stderr=True)
@@ -183,17 +177,17 @@ class _Labeller:
         self._history: list[tuple[Example, str]] = []
 
     def run(self) -> dict[str, int]:
+        """Returns how many were `added` and `skipped`."""
         if self._waiting():
             self._say(f"{self._input.instructions} Every answer is saved at once.")
-        else:
+        elif self._ruling:
+            self._say("There are no conflicts.")
+        elif self._bank.pending:
             self._say(
-                "There are no conflicts."
-                if self._ruling
-                else "What is pending is for other annotators. Check the name, "
-                "or pick more with `icl select`."
-                if self._bank.pending
-                else "Nothing is pending. Pick more with `icl select`."
+                "What is pending is for other annotators. Check the name, or pick more with `icl select`."
             )
+        else:
+            self._say("Nothing is pending. Pick more with `icl select`.")
         undone = None
         with suppress(EOFError, KeyboardInterrupt):
             while pending := self._waiting():

@@ -1,22 +1,17 @@
 """Command-line options that several commands share, and their parsers."""
 
+import inspect
 import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from icl.cli.terminal import printable
-
-if TYPE_CHECKING:
-    from icl.bank.bank import Bank
-    from icl.learners.validated import ValidatedPredictor
-
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 BankFolder = Annotated[Path, typer.Argument(metavar="BANK", help="The bank's folder.", show_default=False)]
-BankOrModel = Annotated[
-    Path, typer.Argument(metavar="BANK", help="The folder of a bank or of a saved model.", show_default=False)
-]
 OwnEmbedder = Annotated[
     str | None,
     typer.Option(
@@ -30,45 +25,63 @@ Encoding = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="The file's encoding, such as cp1252 or utf-16.", show_default="utf-8"),
 ]
-MaxContext = Annotated[int | None, typer.Option(metavar="N", help="Pack prompts to this many tokens.")]
 MaxCost = Annotated[
     float | None,
     typer.Option(metavar="USD", help="Stop before this command has spent so many dollars on a server."),
-]
-MaxShots = Annotated[
-    int | None, typer.Option(metavar="N", help="At most this many demonstrations in a prompt.")
-]
-Model = Annotated[
-    str | None,
-    typer.Option(
-        metavar="SPEC",
-        help="The model, such as hybrid, knn, hf:ID or openai:NAME.",
-        show_default="hybrid",
-    ),
-]
-Precision = Annotated[
-    float | None, typer.Option(metavar="SHARE", help="Abstain, so that this share of the answers is right.")
-]
-Confidence = Annotated[
-    float | None, typer.Option(metavar="SHARE", help="How sure that precision must be.", show_default="0.9")
-]
-BaseUrl = Annotated[str | None, typer.Option(metavar="URL", help="The server of an openai: model.")]
-ModelSettings = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--set", metavar="KEY=VALUE", help="Another setting of the model. VALUE is JSON, or else text."
-    ),
 ]
 
 # These are arguments of the calls that receive the settings, so --set must not supply them.
 _RESERVED_KEYS = ("self", "n", "method", "model", "model_settings", "source", "show_prompt", "max_cost")
 
 
-def print_result(as_json: bool, content: object, text: str) -> None:
-    print(json.dumps(content, default=str) if as_json else printable(text))
+@dataclass(frozen=True)
+class ModelOptions:
+    """The options of every command that loads a model. See `with_model_options`."""
+
+    max_context: Annotated[
+        int | None, typer.Option(metavar="N", help="Pack prompts to this many tokens.")
+    ] = None
+    max_shots: Annotated[
+        int | None, typer.Option(metavar="N", help="At most this many demonstrations in a prompt.")
+    ] = None
+    max_cost: MaxCost = None
+    base_url: Annotated[str | None, typer.Option(metavar="URL", help="The server of an openai: model.")] = (
+        None
+    )
+    model_setting: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="Another setting of the model. VALUE is JSON, or else text."
+        ),
+    ] = None
+    embedder: OwnEmbedder = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return settings(
+            self.model_setting, max_context=self.max_context, max_shots=self.max_shots, base_url=self.base_url
+        )
 
 
-def settings(pairs: list[str] | None, **named: object) -> dict[str, Any]:
+def with_model_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer has no groups of options, so this spells out a command's `model_options` for it."""
+    fields = inspect.signature(ModelOptions).parameters
+    parameters: list[inspect.Parameter] = []
+    for name, parameter in inspect.signature(command).parameters.items():
+        group = fields.values() if name == "model_options" else [parameter]
+        parameters += [one.replace(kind=one.KEYWORD_ONLY) for one in group]
+
+    @wraps(command)
+    def gather(**arguments: Any) -> None:
+        model_options = ModelOptions(**{name: arguments.pop(name) for name in fields})
+        command(**arguments, model_options=model_options)
+
+    gather.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    gather.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return gather
+
+
+def settings(pairs: list[str] | None = None, **named: object) -> dict[str, Any]:
     """Merge KEY=VALUE pairs with the named options that are not None.
 
     A value is parsed as JSON if possible, and is otherwise kept as text.
@@ -85,18 +98,6 @@ def settings(pairs: list[str] | None, **named: object) -> dict[str, Any]:
         except ValueError:
             parsed[key] = value
     return parsed
-
-
-def open_bank_or_model(
-    folder: Path, embedder: str | None, model: str | None, options: dict[str, Any]
-) -> "Bank | ValidatedPredictor":
-    """A saved model takes the `model` and the `options` at once. A bank takes them when it is fitted."""
-    from icl.bank.bank import Bank
-    from icl.learners.saving import is_saved_model, load_model_folder
-
-    if not is_saved_model(folder):
-        return Bank.open(folder, embedder=embedder)
-    return load_model_folder(folder, **options | settings(None, model=model, embedder=embedder))
 
 
 def names(listed: str | None) -> list[str] | None:

@@ -1,11 +1,16 @@
 """Prints users' text in a terminal without interpreting it."""
 
+import json
 import re
 
 from rich.console import Console
 
 #: Follows a forecast for a model that generates.
 SECOND_REQUESTS = "A reply that gives no answer costs a second request, which only --max-cost covers."
+
+
+def print_result(as_json: bool, content: object, text: str) -> None:
+    print(json.dumps(content, default=str) if as_json else printable(text))
 
 
 def plain_console(*, stderr: bool = False, width: int | None = None) -> Console:

@@ -9,7 +9,8 @@ import typer
 from typer.core import TyperCommand
 
 import icl
-from icl.cli.options import BankFolder, Encoding, Json, OwnEmbedder, print_result
+from icl.cli.options import BankFolder, Encoding, Json, OwnEmbedder
+from icl.cli.terminal import print_result
 from icl.core import progress
 
 Pair = tuple[str, str] | None

@@ -1,10 +1,10 @@
-"""Prints a study's results, a forecast or the catalogue on standard output, as tables or as JSON."""
+"""Prints a study's results or its forecast on standard output, as tables or as JSON."""
 
 import json
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich import box
 from rich.table import Column, Table
@@ -12,12 +12,9 @@ from rich.text import Text
 
 from icl.cli.terminal import SECOND_REQUESTS, plain_console, printable
 from icl.core.spending import describe_cached, describe_spending
+from icl.eval.forecast import Forecast
 from icl.eval.report import markup
 from icl.eval.report.results import Results, summary, to_json
-
-if TYPE_CHECKING:
-    # It would load pandas and matplotlib, which `icl list` does without.
-    from icl.eval.forecast import Forecast
 
 
 def print_results(results: Results, as_json: bool) -> None:
@@ -81,28 +78,15 @@ def _rich_table(table: markup.Table) -> Table:
     return rich_table
 
 
-def print_forecast(forecast: "Forecast", as_json: bool) -> None:
+def print_forecast(forecast: Forecast, as_json: bool) -> None:
     if as_json:
         print(json.dumps(asdict(forecast)))
         return
     console = plain_console()
-    numbers = ["requests", "input tokens", "output tokens", "cost"]
-    table = Table(
-        Column("model", overflow="fold"),
-        *(Column(name, justify="right", no_wrap=True) for name in numbers),
-        box=box.SIMPLE_HEAD,
-    )
-    for row in forecast.models:
-        bound = "<= " if row["upper_bound"] else ""
-        estimate = "~" if row["counting"] == "estimate" else ""
-        table.add_row(
-            row["model"],
-            f"{bound}{row['requests']:,}",
-            f"{bound or estimate}{row['input_tokens']:,}",
-            f"<= {row['output_tokens']:,}",
-            "no price" if row["cost"] is None else f"<= ${row['cost']:,.4f}",
-        )
-    console.print(table if forecast.models else "The study asks no language model.")
+    if forecast.models:
+        _print_table(_models_table(forecast))
+    else:
+        console.print("The study asks no language model.")
     for row in forecast.models:
         if row["cached_tokens"]:
             console.print(f"{row['model']}: {describe_cached(row)}")
@@ -120,7 +104,19 @@ def print_forecast(forecast: "Forecast", as_json: bool) -> None:
     )
 
 
-def _selection_table(forecast: "Forecast") -> markup.Table:
+def _models_table(forecast: Forecast) -> markup.Table:
+    rows = []
+    for row in forecast.models:
+        bound = "<= " if row["upper_bound"] else ""
+        estimate = "~" if row["counting"] == "estimate" else ""
+        requests, input_tokens = f"{bound}{row['requests']:,}", f"{bound or estimate}{row['input_tokens']:,}"
+        cost = "no price" if row["cost"] is None else f"<= ${row['cost']:,.4f}"
+        rows.append([row["model"], requests, input_tokens, f"<= {row['output_tokens']:,}", cost])
+    header = ["model", "requests", "input tokens", "output tokens", "cost"]
+    return markup.Table("Language models", header, rows, 1)
+
+
+def _selection_table(forecast: Forecast) -> markup.Table:
     columns: dict[str, Callable[[Mapping[str, Any]], str]] = {
         "method": lambda row: row["method"],
         "asks": lambda row: row["model"],
@@ -136,17 +132,6 @@ def _selection_table(forecast: "Forecast") -> markup.Table:
     return markup.Table(title, list(used), rows, name_columns=2 if "asks" in used else 1)
 
 
-def _training_table(forecast: "Forecast") -> markup.Table:
+def _training_table(forecast: Forecast) -> markup.Table:
     rows = [[row["model"], f"<= {row['trainings']:,}", f"<= {row['steps']:,}"] for row in forecast.training]
     return markup.Table("Training", ["model", "trainings", "optimiser steps"], rows, 1)
-
-
-def print_catalogue(catalogue: dict[str, list[dict[str, str]]], as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(catalogue))
-        return
-    for kind, entries in catalogue.items():
-        table = Table(Column(kind, min_width=16), "", box=box.SIMPLE_HEAD)
-        for entry in entries:
-            table.add_row(entry["name"], entry["description"])
-        plain_console().print(table)

@@ -1,14 +1,12 @@
-"""Prints a bank's predictions."""
+"""Prints predictions, or writes them to a file."""
 
 import json
-import shlex
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from icl.cli.options import print_result
 from icl.cli.terminal import SECOND_REQUESTS, printable
 from icl.core import progress
 from icl.core.errors import IclError, notify
@@ -121,23 +119,3 @@ def print_prediction_forecast(forecast: Mapping[str, Any], as_json: bool) -> Non
         )
         if forecast["cached_tokens"]:
             print(describe_cached(forecast))
-
-
-def print_saved_model(folder: Path, as_json: bool) -> None:
-    from icl.learners.saving import CARD, MANIFEST
-
-    folder = folder.expanduser()
-    card = json.loads((folder / MANIFEST).read_bytes())
-    score = "It has not been measured, since the bank has no labelled hold-out."
-    if holdout := card["holdout"]:
-        score = "On {n} hold-out rows its {metric} is {value:.1%} ({low:.1%} to {high:.1%}).".format(
-            **holdout
-        )
-        score = " ".join([score, *holdout["caveats"]])
-    texts = f"It holds {card['texts']} labelled texts." if card["texts"] else "It holds no text."
-    lines = [
-        f"Saved {card['model']}, fitted to {card['labels']:,} labels, in {folder}. {texts}",
-        score,
-        f"Its card is {folder / CARD}. Next: icl predict {shlex.quote(str(folder))} FILE",
-    ]
-    print_result(as_json, {"file": folder, **card}, "\n".join(lines))
