@@ -12,7 +12,7 @@ from sklearn.metrics import accuracy_score, f1_score
 
 import icl
 from icl.metrics import scores, sql
-from icl.metrics.sample import Sample
+from icl.metrics.scores import Sample
 
 
 def random_sample(seed, *, weighted):

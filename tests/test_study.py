@@ -1,14 +1,18 @@
+import json
 import re
 import shutil
 import subprocess
 import time
+import warnings
 
 import pytest
 from filelock import FileLock
 from helpers import (
+    PLAIN,
     POOL_CSV,
     SUPPORT_TASK,
     TEST_CSV,
+    Page,
     accuracies,
     icl_command,
     read_csv,
@@ -22,9 +26,9 @@ import icl
 from icl.core.cache import Cache
 from icl.core.identity import class_identity
 from icl.embedding import pool
-from icl.eval import worker
-from icl.eval.stages import select
+from icl.eval.stages import trial
 from icl.learners.learner import Traits
+from icl.learners.model_loading import load_learner
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 
@@ -42,7 +46,7 @@ class Unsure(icl.Learner):
 def test_the_grid_shares_its_work(run, tiny, monkeypatch):
     loads = spy(monkeypatch, AutoModelForCausalLM, "from_pretrained")
     graphs = spy(monkeypatch, pool, "nearest_neighbours")
-    loops = spy(monkeypatch, select, "selection_rounds")
+    loops = spy(monkeypatch, trial, "selection_rounds")
     results = run(
         methods=["random", "fast-votek", "votek"],
         budgets=[0, 6, 12, "all"],
@@ -128,7 +132,7 @@ def test_a_finished_run_does_nothing_again_even_after_a_move(run, tmp_path, monk
     before = run().rows
     assert before
     (tmp_path / "out").rename(tmp_path / "moved")
-    monkeypatch.setattr(worker, "fit_and_predict", None)
+    monkeypatch.setattr(trial.Trial, "evaluate", None)
     assert run("moved").rows == before
     with pytest.raises(TypeError, match="not callable"):
         run("new")
@@ -283,3 +287,43 @@ def test_a_newer_or_busy_folder_is_left_alone(run, tmp_path):
     with pytest.raises(icl.IclError, match="format 99"):
         run()
     assert manifest.read_text() == '{"format": 99}'
+
+
+class OwnVote(icl.Learner):
+    def fit(self, labelled):
+        warnings.warn("Fitted by vote.", icl.Notice, stacklevel=1)
+        return load_learner("knn").fit(labelled)
+
+
+class OtherVote(OwnVote):
+    pass
+
+
+def test_a_run_says_each_notice_once(write_study, light_embedder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    study = json.loads(write_study(embedder=light_embedder, diagnostics=False).read_text())
+    with pytest.warns(icl.Notice) as notices:
+        results = icl.run(study | {"models": [OwnVote(), OtherVote()]}, max_cost=1, progress=False)
+    assert len(results.cells) == 4
+    for words in "OwnVote) loads", "OtherVote) loads", "Fitted by vote":
+        assert sum(words in str(notice.message) for notice in notices) == 1
+    assert sum("cost limit" in str(notice.message) for notice in notices) == 2
+
+
+@pytest.mark.slow
+def test_the_page_says_what_post_processing_there_is_with_no_labels(run, tiny):
+    default = {key: value for key, value in tiny("default").items() if key not in PLAIN}
+    keys = {"test_size": 4, "pool_size": 12, "methods": ["random"], "diagnostics": False}
+
+    def page_of(results):
+        return " ".join(Page((results.folder / "report" / "index.html").read_text()).text.split())
+
+    results = run(models=[default, tiny("plain")], budgets=[0], **keys)
+    assert len({str(stored_rows(results, cell)) for cell in results.cells}) == 1
+    assert "With no labels, it recorded this post-processing (default: none; plain: none)" in page_of(results)
+    assert "smooth" not in page_of(results)
+    assert "post-processing" not in " ".join(results.warnings)
+
+    results = run(models=[default, tiny("own", calibrate=True)], budgets=[0, 4], **keys)
+    assert "post-processing (default: smooth, calibrate, blend; own: calibrate)" in page_of(results)
+    assert "post-processing with no labels (default: none; own: calibrate)" in " ".join(results.warnings)

@@ -2,37 +2,29 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from icl.core.cluster import RETRIES, connected, ray, require_release, send_code
+from icl.core.cluster import RETRIES, ray, require_release, send_code
 from icl.core.errors import IclError, Notice, first_line, notify
 from icl.core.installation import release
+from icl.eval.jobs import Job, Worker
 from icl.eval.plan import Plan
 from icl.eval.stages.store import Failed, Outcome
-from icl.eval.worker import Job, TaskData, Worker
 from icl.learners.hybrid.names import texts_to_embed
 from icl.retrieval.arrangement import unarranged
 
 
-@contextmanager
-def on_cluster(
-    address: str, plan: Plan, driver: Worker
-) -> Iterator[Callable[[Sequence[Job]], Iterator[Outcome]]]:
-    """Connects, and yields a function that runs jobs on the cluster."""
-    with connected(address):
-        yield _Cluster(plan, driver).run
+class Cluster:
+    """It needs an open connection to Ray."""
 
-
-class _Cluster:
     def __init__(self, plan: Plan, driver: Worker) -> None:
         self._plan = plan
         self._driver = driver
 
-    def run(self, jobs: Sequence[Job]) -> Iterator[Outcome]:
+    def run_all(self, jobs: Sequence[Job]) -> Iterator[Outcome]:
         # A server's model stays here, so that one process keeps its rate and cost limits and its key.
         remote_jobs = [job for job in jobs if job.models[0].is_heavy]
         streams: dict[Any, Job] = {}
@@ -50,21 +42,20 @@ class _Cluster:
                 ray.cancel(stream)
 
     @cached_property
-    def _data(self) -> Any:
-        """Each task's rows, with the vectors of their texts in place of the embedder."""
-        tasks = {}
-        for name, data in self._driver.tasks.items():
-            parts = [*data.dataset.pools.values(), *(test.rows for test in data.dataset.tests.values())]
+    def _remote_worker(self) -> Any:
+        """A worker that has each task's rows, with the vectors of their texts in place of the embedder."""
+        embedders = {}
+        for name, plan in self._plan.tasks.items():
+            parts = [*plan.dataset.pools.values(), *(test.rows for test in plan.dataset.tests.values())]
             examples = [row.example for rows in parts for row in rows]
             texts = [example.text for example in examples]
-            plan = self._plan.tasks[name]
             # Whichever model `adaptive` asks, its kernel has the views of `hybrid`.
             if any(model.is_heavy and model.traits.learns_from_pool for model in plan.models.values()) or any(
                 method.model and method.selector.accepts_model for method in plan.methods
             ):
-                texts += texts_to_embed(data.dataset.task, examples)
-            tasks[name] = TaskData(data.dataset, data.embedder.frozen(list(dict.fromkeys(texts))))
-        return ray.put(Worker(tasks, is_suite=self._plan.is_suite))
+                texts += texts_to_embed(plan.dataset.task, examples)
+            embedders[name] = self._driver.embedders[name].frozen(list(dict.fromkeys(texts)))
+        return ray.put(Worker(self._plan, embedders))
 
     def _submit(self, job: Job, job_count: int) -> dict[Any, Job]:
         """Starts one task for the job, or one for each share of its seeds if more copies have room."""
@@ -83,7 +74,7 @@ class _Cluster:
         # A process for each task, so that its memory is returned.
         task = ray.remote(num_gpus=gpus, max_calls=1, max_retries=RETRIES)(_run_job)
         return {
-            task.remote(release(), self._data, share): share
+            task.remote(release(), self._remote_worker, share): share
             for share in _split_by_seed(job, max(1, math.ceil(slots / job_count)))
         }
 

@@ -16,9 +16,8 @@ from icl.core.errors import IclError
 from icl.core.files import inside, reading, stored_bytes, write_atomic, write_json
 from icl.core.hashing import digest
 from icl.core.records import Prediction, Prompt
-from icl.eval.manifest import describe
 from icl.eval.migrations import NEWEST_FORMAT, upgrade_manifest, upgrade_prediction, upgrade_selection
-from icl.eval.plan import Cell, Plan, Rounds, Selection
+from icl.eval.plan import Cell, Plan, Rounds, Selection, describe
 from icl.eval.stages.sample import Rows, TestSet
 
 #: Longer than the first line of any cell's file.

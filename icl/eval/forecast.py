@@ -1,28 +1,34 @@
 """`icl.forecast`: what a study would take, found without sending a completion or loading a language model."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from icl.core import progress as display
 from icl.core.notebook import html_table
-from icl.core.records import Example
+from icl.core.records import Example, Prediction
 from icl.core.spending import CostTracker, DryRunError, Price, Usage
 from icl.eval.folder import RunFolder
+from icl.eval.jobs import Worker
 from icl.eval.plan import Cell, Plan, Rounds, Selection
-from icl.eval.runner import local_worker, planned
-from icl.eval.stages.embed import EmbeddedPool
-from icl.eval.stages.fit import fit
+from icl.eval.runner import planned
 from icl.eval.stages.load import Model
-from icl.eval.stages.select import Picked, select
-from icl.eval.stand_in import StandInLearner
+from icl.eval.stages.trial import Trial
 from icl.eval.suite import StudySpec
-from icl.learners.labelled_set import LabelledSet
+from icl.learners.labelled_set import Labelled, LabelledSet, as_labelled_set
+from icl.learners.learner import Learner, Traits
+from icl.learners.predictor import LeftOut, ModelOutputs, Predictor
 from icl.retrieval.arrangement import runs_model
+from icl.tasks.task import Task
+
+#: Is told the labels and the queries of each pass over the pool.
+Observer = Callable[[LabelledSet, Sequence[Example]], None]
 
 
 @dataclass(frozen=True)
@@ -104,7 +110,7 @@ class _Forecaster:
 
     def __init__(self, plan: Plan, folder: RunFolder) -> None:
         self._plan, self._folder = plan, folder
-        self._worker = local_worker(plan)
+        self._worker = Worker(plan, {name: task.embedder for name, task in plan.tasks.items()})
         # By each selection's key. None stands for picks that cannot be known without running a model.
         self._picks: dict[str, Rounds | None] = {}
         self._counted_requests: set[str] = set()
@@ -195,43 +201,39 @@ class _Forecaster:
         return self._picks[selection.key]
 
     def _select_afresh(self, selection: Selection) -> Rounds | None:
-        """Makes the picks if that is cheap.
-
-        Otherwise it counts what making them would take, and gives None.
-        """
-        model, pool = selection.model, self._worker.pool(selection.task, selection.seed)
+        """Makes the picks if that is cheap. Otherwise it counts what that would take, and returns None."""
+        model, trial = selection.model, self._worker.trial(selection)
         cost = self._selection_costs[selection.method, model.label if model else ""]
         cost.selections += 1
-        picked: Picked
         if not (model and (model.is_heavy or model.learner.few_shot)):
             try:
-                *_, picked = select(selection, pool, [])
+                *_, picked = trial.select(selection, [])
             except DryRunError:
                 # A user's own class asks a server, so its picks stay unknown.
                 return None
             cost.rows_read += sum(rows for _, rows in picked.passes)
             cost.seconds = (cost.seconds or 0) + sum(filter(None, picked.seconds))
             return picked.rounds
-        stand_in = StandInLearner(model.learner, partial(self._bound_pass_over_pool, selection, model, cost))
-        *_, picked = select(selection, pool, self._folder.stored_rounds(selection), stand_in)
+        stand_in = _StandInLearner(model.learner, partial(self._bound_pass_over_pool, selection, model, cost))
+        *_, picked = trial.select(selection, self._folder.stored_rounds(selection), stand_in)
         for label_count, rows in picked.passes:
             cost.rows_read += rows
             self._count_training(model, selection, label_count, is_selecting_model=True)
         return None
 
     def _count_cell(self, cell: Cell, picks: Rounds | None) -> None:
-        pool = self._worker.pool(cell.task, cell.seed)
-        label_count = len(pool.rows) if cell.budget == "all" else min(cell.budget, len(pool.rows))
+        trial = self._worker.trial(cell)
+        label_count = len(trial.rows) if cell.budget == "all" else min(cell.budget, len(trial.rows))
         self._count_training(
             cell.model, cell.selection or cell, label_count, is_selecting_model=cell.model_selected
         )
         if not cell.model.learner.few_shot:
             return
-        queries = self._plan.tasks[cell.task].dataset.tests[cell.test_set].scored_by(cell.seed).queries
+        queries = trial.dataset.tests[cell.test_set].scored_by(cell.seed).queries
         if picks is None or cell.feeds_back or (cell.retrieval and runs_model(cell.retrieval.retriever)):
-            self._add_bound(cell.model, pool, queries, label_count)
+            self._add_bound(cell.model, trial, queries, label_count)
             return
-        predictor = fit(cell, pool, picks)
+        predictor = trial.fit(cell, picks)
         for key, usage in predictor.forecast_usage(queries, predictor.find_demonstrations(queries)).items():
             # A prompt that two cells share is sent once.
             if key not in self._counted_requests:
@@ -260,17 +262,15 @@ class _Forecaster:
         examples = {
             example.id: example for example in (*queries, *(d.example for d in labelled.demonstrations))
         }
-        pool = self._worker.pool(selection.task, selection.seed)
-        usage = self._add_bound(model, pool, list(examples.values()), len(labelled.demonstrations))
+        trial = self._worker.trial(selection)
+        usage = self._add_bound(model, trial, list(examples.values()), len(labelled.demonstrations))
         cost.requests += usage.requests
         if (dollars := _cost(model, usage)) is not None:
             cost.cost = (cost.cost or 0) + dollars
 
-    def _add_bound(
-        self, model: Model, pool: EmbeddedPool, queries: Sequence[Example], label_count: int
-    ) -> Usage:
+    def _add_bound(self, model: Model, trial: Trial, queries: Sequence[Example], label_count: int) -> Usage:
         """Adds the most that the queries could take, whichever rows of the pool are labelled."""
-        predictor = model.learner.fit(replace(pool.unlabelled, demonstrations=pool.rows))
+        predictor = model.learner.fit(replace(trial.unlabelled, demonstrations=trial.rows))
         usage = predictor.forecast_max_usage(queries, label_count)
         self._usage[model] += usage
         self._bounded_models.add(model)
@@ -284,3 +284,36 @@ def _price(model: Model) -> Price | None:
 def _cost(model: Model, usage: Usage) -> float | None:
     price = _price(model)
     return price.at_most(usage) if price else None
+
+
+class _StandInLearner(Learner):
+    """Takes a selecting model's place, to find out what the method would ask it. Its answers mean nothing."""
+
+    def __init__(self, real: Learner, observe: Observer) -> None:
+        self._real, self._observe = real, observe
+
+    def traits(self, task: Task) -> Traits:
+        return self._real.traits(task)
+
+    def fit(self, labelled: Labelled) -> Predictor:
+        return _StandInPredictor(as_labelled_set(labelled), self._observe)
+
+
+class _StandInPredictor(Predictor):
+    def __init__(self, labelled: LabelledSet, observe: Observer) -> None:
+        super().__init__(labelled)
+        self._observe = observe
+
+    def answer(self, queries: Sequence[Example], left_out: LeftOut) -> list[Prediction]:
+        self._observe(self.labelled, queries)
+        return [Prediction(None, confidence=0.0)] * len(queries)
+
+    def model_outputs(self, queries: Sequence[Example]) -> ModelOutputs:
+        self._observe(self.labelled, queries)
+        features = np.arange(len(queries), dtype=np.float32)[:, None]
+        return ModelOutputs(np.full((len(queries), 2), 0.5), features, features)
+
+    def dropout_outputs(
+        self, queries: Sequence[Example], passes: int, rng: np.random.Generator
+    ) -> Iterator[ModelOutputs]:
+        return (self.model_outputs(queries) for _ in range(passes))

@@ -1,17 +1,25 @@
-"""Reads a study's labelled table. The texts wait on the disk, since a study samples only a few of them."""
+"""Reads a study's labelled table, and sets test rows aside from it: at random, and by domain.
+
+The texts wait on the disk, since a study samples only a few of them.
+"""
 
 import json
 import sys
+import textwrap
 from array import array
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO, Self
 
+from icl.core import progress
 from icl.core.errors import IclError, located, suggest
 from icl.core.records import Demonstration, Example, normalize_name
 from icl.data.annotation_tools import VERDICT
 from icl.data.numbers import parse_fraction, parse_number, without_decimals
+from icl.data.sampling import sample, shuffled_units, units_to_hold
 from icl.data.tables import Source, source_name
+from icl.eval.study import Study
 from icl.tasks.reading import ExampleRow, LabelReader, read_examples, require_separate_labels, without_empty
 from icl.tasks.task import Task
 
@@ -19,6 +27,7 @@ from icl.tasks.task import Task
 IDENTITIES = "identities"
 #: The group of the rows whose cell is empty.
 NO_VALUE = "(empty)"
+DEFAULT_TEST_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -125,6 +134,64 @@ class LabelledTable:
     def _category(self, cell: str) -> str:
         """The value's first spelling, so that `Mail` and `mail` are one, as are 2018 and 2018.0."""
         return self._first_spellings.setdefault(_category_key(cell), cell or NO_VALUE)
+
+
+def split_rows(
+    table: LabelledTable, study: Study, *, whole_units: bool
+) -> tuple[list[int], dict[str, list[int]], list[str]]:
+    """The rows that pools are drawn from, each test set's rows, and the domains that were held out.
+
+    No pool holds a row of a held-out domain. With `whole_units`, no unit is cut in two either.
+    """
+    share = study.test_share or DEFAULT_TEST_SHARE
+    held_out: list[str] = []
+    shifted: set[int] = set()
+    if study.shift:
+        held_out = list(map(table.find_domain, study.shift.held_out)) or _draw_domains(table, share)
+        shifted = _rows_of_domains(table, set(held_out), whole_units=whole_units)
+    remaining = [row for row in range(len(table)) if row not in shifted]
+    units = shuffled_units(remaining, table.units if whole_units else range(len(table)), "split")
+    test_units = units_to_hold(units, share * len(remaining))
+    if test_units == len(units):
+        key = "shift" if study.shift else "test_share"
+        raise IclError(f"{key}: it leaves no row for the pool. Hold out fewer domains, or lower test_share.")
+    random_rows = sorted(row for unit in units[:test_units] for row in unit)
+    pool_rows = sorted(row for unit in units[test_units:] for row in unit)
+
+    names = study.set_aside_tests
+    tests = {names[0]: random_rows}
+    text = (
+        f"{len(pool_rows):,} rows are left to draw pools from, and {len(random_rows):,} are set aside "
+        f"for the test set {names[0]!r} (test_share: {share:g})."
+    )
+    if study.shift:
+        tests[names[1]] = sorted(shifted)
+        domains = textwrap.shorten(", ".join(held_out), 100, placeholder=" ...")
+        text += f" {names[1]!r} is drawn from the {len(shifted):,} rows whose {study.shift.by} is {domains}."
+    progress.log(text)
+    return pool_rows, tests, held_out
+
+
+def _rows_of_domains(table: LabelledTable, domains: set[str], *, whole_units: bool) -> set[int]:
+    rows = {row for row in range(len(table)) if domains.intersection(table.domains[row])}
+    if not whole_units:
+        return rows
+    units = {table.units[row] for row in rows}
+    return {row for row in range(len(table)) if table.units[row] in units}
+
+
+def _draw_domains(table: LabelledTable, share: float) -> list[str]:
+    """Draws domains until they hold that share of the rows. One that would pass twice that is skipped."""
+    sizes = Counter(domain for domains in table.domains for domain in domains)
+    held, room = [], share * len(table)
+    for name in sample(sorted(sizes), len(sizes), 0, "domains"):
+        if room > 0 and sizes[name] <= room + share * len(table) and sizes[name] < len(table):
+            held.append(name)
+            room -= sizes[name]
+    if not held:
+        found = ", ".join(sorted(sizes)[:10]) or "none"
+        raise IclError(f"shift: no domain is small enough to hold out ({found}). Name one with held_out.")
+    return sorted(held)
 
 
 def _category_key(cell: str) -> str:

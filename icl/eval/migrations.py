@@ -35,7 +35,12 @@ def _upgrade_task(task: Json) -> Json:
         "available_test_rows": {},
         **task,
         "former_methods": {"auto": "fast-votek"} if ran_old_auto else {},
-        # `pipeline` lists the post-processing that was on, and at first there was none.
-        "models": {name: {"pipeline": {}} | model for name, model in task["models"].items()},
+        "models": {name: _upgrade_model(model) for name, model in task["models"].items()},
         "cells": [{"initial": False} | cell for cell in task["cells"]],
     }
+
+
+def _upgrade_model(model: Json) -> Json:
+    """At first there was no post-processing. Then there was only what a model's own entry turned on."""
+    pipeline = model.get("pipeline", {})
+    return {"pipeline": pipeline, "calibrates_zero_shot": "calibrate" in pipeline} | model

@@ -1,20 +1,25 @@
-"""The plan of a study: the selections to make, and the cells to score."""
+"""The plan of a study: the selections to make and the cells to score, and how run.json describes them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from importlib.metadata import version
+from typing import Any
 
 from icl.core.hashing import digest
 from icl.embedding.embedder import Embedder
+from icl.eval.migrations import NEWEST_FORMAT
 from icl.eval.stages.load import Method, Model, Retrieval
 from icl.eval.stages.sample import Dataset
-from icl.eval.study import Budget, Study
+from icl.eval.study import ALL_LABELS, ZERO_SHOT, Budget, Study
 from icl.eval.study_metrics import StudyMetrics
 from icl.selection.active import Active
 from icl.selection.selector import Selector
+from icl.tasks.task import Task
 
 #: The picked rows of a pool, round by round.
 Rounds = list[list[int]]
+_PACKAGES = ("icl-kit", "torch", "transformers", "sentence-transformers", "numpy", "scikit-learn")
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +57,6 @@ class Cell:
     task: str
     test_set: str
     model: Model
-    method: str
     retrieval: Retrieval | None
     budget: Budget
     seed: int
@@ -62,6 +66,12 @@ class Cell:
     feeds_back: bool
     with_diagnostics: bool
     trial: str
+
+    @property
+    def method(self) -> str:
+        if self.selection:
+            return self.selection.method
+        return ALL_LABELS if self.budget == "all" else ZERO_SHOT
 
     @property
     def selecting_model(self) -> Model | None:
@@ -124,10 +134,56 @@ class Plan:
     def selections(self) -> dict[str, Selection]:
         return {cell.selection.key: cell.selection for cell in self.cells if cell.selection}
 
-    @property
-    def models(self) -> list[Model]:
-        return [model for task in self.tasks.values() for model in task.models.values()]
+
+def describe(plan: Plan, test_keys: Mapping[str, Mapping[str, str]]) -> dict[str, Any]:
+    """All that a report needs without the models or the data. `test_keys` names each test set's file."""
+    return {
+        "format": NEWEST_FORMAT,
+        "versions": {package: version(package) for package in _PACKAGES},
+        "suite": plan.is_suite,
+        "failed_tasks": plan.failed_tasks,
+        "tasks": [_describe_task(task) | {"tests": test_keys[name]} for name, task in plan.tasks.items()],
+    }
 
 
-def first_picks(rounds: Rounds, count: int) -> list[int]:
-    return list(chain.from_iterable(rounds))[:count]
+def _describe_task(plan: TaskPlan) -> dict[str, Any]:
+    task = plan.dataset.task
+    unused = {"seeds"} if plan.study.replicates else set()
+    study = plan.study.model_dump(mode="json", by_alias=True, exclude_none=True, exclude=unused)
+    return {
+        "study": study | {"budgets": plan.study.scored_budgets},
+        "task": task.serialize(),
+        "metrics": plan.metrics.records,
+        "available_test_rows": {name: test.available_rows for name, test in plan.dataset.tests.items()},
+        "held_out": plan.dataset.held_out,
+        "embedder": plan.embedder.identity,
+        "models": {label: _describe_model(model, task) for label, model in plan.models.items()},
+        "methods": {method.label: method.class_key for method in plan.methods},
+        "digests": {"pools": plan.pool_digests, "tests": plan.test_digests},
+        "cells": list(map(_describe_cell, plan.cells)),
+    }
+
+
+def _describe_model(model: Model, task: Task) -> dict[str, Any]:
+    few_shot = model.learner.few_shot
+    return {
+        "identity": model.identity,
+        "pipeline": model.traits.options.turned_on,
+        "calibrates_zero_shot": model.calibrates_zero_shot,
+        **(few_shot.prompting_details(task) if few_shot else {"scoring": ""}),
+    }
+
+
+def _describe_cell(cell: Cell) -> dict[str, Any]:
+    return {
+        "key": cell.key,
+        "selection": cell.selection.key if cell.selection else None,
+        "test_set": cell.test_set,
+        "model": cell.model.label,
+        "method": cell.method,
+        "selector_model": cell.selecting_model.label if cell.selecting_model else "",
+        "retrieval": cell.retrieval.label if cell.retrieval else "",
+        "budget": cell.budget,
+        "seed": cell.seed,
+        "initial": cell.is_initial,
+    }

@@ -6,7 +6,7 @@ A run skips whatever its folder already holds under that key. So what goes into 
 releases, unless the results do.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -23,13 +23,13 @@ from icl.eval.stages.load import (
     Method,
     Model,
     Retrieval,
-    load_methods,
+    load_method,
     load_models,
-    load_retrievals,
+    load_retrieval,
     model_specs,
 )
 from icl.eval.stages.sample import Dataset, Rows, TestSet, sample_dataset
-from icl.eval.study import ALL_LABELS, ZERO_SHOT, Budget, Study
+from icl.eval.study import Budget, Study
 from icl.eval.study_metrics import load_metrics
 from icl.eval.suite import Suite
 from icl.learners.model_loading import ModelLoader
@@ -67,7 +67,8 @@ def make_plan(suite: Suite) -> Plan:
 def _plan_task(
     study: Study, name: str, folder: Path, loader: ModelLoader, embedders: dict[object, Embedder]
 ) -> TaskPlan:
-    methods, retrievals = load_methods(study), load_retrievals(study)
+    methods = [load_method(entry, study) for entry in study.methods]
+    retrievals = list(map(load_retrieval, study.retrieval))
     dataset = sample_dataset(study, folder, name)
     metrics = load_metrics(study.metrics, dataset, folder)
     # Tasks with the same embedder share one, so that it is loaded once.
@@ -129,88 +130,67 @@ class _Planner:
         }
 
     def cells(self, model: Model) -> Iterator[Cell]:
-        seeds = self.study.trial_seeds
-        retrievals: list[Retrieval | None] = [*self.retrievals] if model.learner.few_shot else [None]
-        methods = [method for method in self.methods if self.study.runs_method(model.label, method.label)]
         for budget in self.study.budgets_of(model.label):
-            if budget == 0:
-                if model.traits.predicts_zero_shot:
-                    # No seed changes a zero-shot prompt, but each has a pool, and each replicate test rows.
-                    varies = self.study.replicates or model.traits.learns_from_pool
-                    for seed in seeds if varies else seeds[:1]:
-                        yield from self._cell_per_test_set(model, ZERO_SHOT, budget, None, seed, None)
-            elif budget == "all":
-                for retrieval, seed in product(retrievals, seeds):
-                    yield from self._cell_per_test_set(model, ALL_LABELS, budget, retrieval, seed, None)
-            else:
-                for retrieval, method, seed in product(retrievals, methods, seeds):
-                    selection = self._selection(method, model, budget, seed)
-                    yield from self._cell_per_test_set(
-                        model, method.label, budget, retrieval, seed, selection
+            for retrieval, method, seed in self._settings(model, budget):
+                selection = self._selection(method, model, int(budget), seed) if method else None
+                labels_key = selection.source_key if selection else self._pool_key(model, budget, seed)
+                fit_key = model.identity, labels_key, budget, retrieval.identity if retrieval else None, seed
+                for test_set in self.dataset.tests:
+                    yield Cell(
+                        key=digest(self._shared_key, *fit_key, self._share_digests[test_set, seed]),
+                        task=self.dataset.task.name,
+                        test_set=test_set,
+                        model=model,
+                        retrieval=retrieval,
+                        budget=budget,
+                        seed=seed,
+                        selection=selection,
+                        feeds_back=self._feeds_back,
+                        with_diagnostics=self.study.diagnostics,
+                        trial=self._trial_name(seed),
                     )
 
-    def _cell_per_test_set(
-        self,
-        model: Model,
-        method: str,
-        budget: Budget,
-        retrieval: Retrieval | None,
-        seed: int,
-        selection: Selection | None,
-    ) -> Iterator[Cell]:
-        if selection:
-            labels_key = selection.source_key
-        else:
-            few_shot = model.learner.few_shot
-            uses_pool = (
-                budget == "all" or model.traits.learns_from_pool or (few_shot and few_shot.options.calibrate)
-            )
-            labels_key = self.pool_digests[seed] if uses_pool else ""
-        retriever_key = retrieval.identity if retrieval else None
-        for test_set in self.dataset.tests:
-            rows_key = self._share_digests[test_set, seed]
-            key = digest(self._shared_key, model.identity, labels_key, budget, retriever_key, seed, rows_key)
-            yield Cell(
-                key=key,
-                task=self.dataset.task.name,
-                test_set=test_set,
-                model=model,
-                method=method,
-                retrieval=retrieval,
-                budget=budget,
-                seed=seed,
-                selection=selection,
-                feeds_back=self._feeds_back,
-                with_diagnostics=self.study.diagnostics,
-                trial=self._trial_name(seed),
-            )
+    def _settings(
+        self, model: Model, budget: Budget
+    ) -> Iterable[tuple[Retrieval | None, Method | None, int]]:
+        """Each retriever, method and seed with which the model is scored at this budget."""
+        seeds = self.study.trial_seeds
+        if budget == 0:
+            if not model.traits.predicts_zero_shot:
+                return []
+            # No seed changes a zero-shot prompt, but each has a pool, and each replicate test rows.
+            varies = self.study.replicates or model.traits.learns_from_pool
+            return product([None], [None], seeds if varies else seeds[:1])
+        retrievals: list[Retrieval | None] = [*self.retrievals] if model.learner.few_shot else [None]
+        if budget == "all":
+            return product(retrievals, [None], seeds)
+        methods = [method for method in self.methods if self.study.runs_method(model.label, method.label)]
+        return product(retrievals, methods, seeds)
+
+    def _pool_key(self, model: Model, budget: Budget, seed: int) -> str:
+        """For a cell without a selection: the pool's digest, if its predictions depend on the pool."""
+        uses_pool = budget == "all" or model.traits.learns_from_pool or model.calibrates_zero_shot
+        return self.pool_digests[seed] if uses_pool else ""
 
     def _selection(self, method: Method, evaluated: Model, budget: int, seed: int) -> Selection:
-        selector, model = method.selector, None
+        task, selector, model = self.dataset.task, method.selector, None
         if selector.needs_model or method.model:
             model = self.models[method.model.label] if method.model else evaluated
-            require_compatible(selector, method.label, model.learner, model.label, self.dataset.task)
+            require_compatible(selector, method.label, model.learner, model.label, task)
         # The shortcuts for large pools change the picks, so they are in the key wherever they apply.
         pool_size, shortcuts = len(self.dataset.pools[seed]), []
         if is_large(pool_size):
             shortcuts.append("approximate")
         if selector.can_use_model and pool_size > selector.most_rows_read:
             shortcuts.append(str(selector.most_rows_read))
-        own_learner = selector.own_learner(self.dataset.task)
+        own_learner = selector.own_learner(task)
         own_identity = own_learner and part_identity(type(own_learner), LEARNERS, "learner")
         method_key = method.class_key, method.settings_key, model.identity if model else own_identity
         source_key = digest(self._shared_key, method_key, self.pool_digests[seed], seed, *shortcuts)
         budgets = self.study.budgets_of(evaluated.label)
         size = max(b for b in budgets if b != "all") if selector.nested else budget
         return Selection(
-            source_key,
-            self.dataset.task.name,
-            method.label,
-            selector,
-            model,
-            seed,
-            size,
-            self._trial_name(seed),
+            source_key, task.name, method.label, selector, model, seed, size, self._trial_name(seed)
         )
 
     def _trial_name(self, seed: int) -> str:

@@ -1,12 +1,14 @@
 """`icl.run`: plans a study, runs what its folder still lacks, and writes the report."""
 
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from icl.core import progress as display
-from icl.core.errors import require_extra
+from icl.core.errors import Notice, require_extra
 from icl.core.files import user_path
 from icl.core.gpus import cluster_has_gpus
 from icl.core.spending import CostTracker, billed_to
@@ -14,19 +16,15 @@ from icl.core.spending_file import SpendingFile
 from icl.core.user_code import importable
 from icl.core.values import plain_numbers
 from icl.eval.folder import RunFolder
+from icl.eval.jobs import Scheduler, Worker
 from icl.eval.plan import Plan
 from icl.eval.planning import make_plan
 from icl.eval.report.results import Results
 from icl.eval.report.writing import remove_report, write_report
-from icl.eval.scheduling import Scheduler
-from icl.eval.stages.predict import Evaluated
-from icl.eval.stages.store import Outcome, store, store_external_scores
+from icl.eval.stages.store import store, store_external_scores
+from icl.eval.stages.trial import Evaluated
 from icl.eval.suite import StudySpec, read_suite
-from icl.eval.worker import Job, TaskData, Worker
 from icl.learners.billing import notify_if_uncovered
-
-#: Runs jobs, here or on a cluster, and yields their outcomes.
-Executor = Callable[[Sequence[Job]], Iterator[Outcome]]
 
 
 def run(
@@ -76,14 +74,12 @@ def run(
         if ray is not None and _connect_to_gpus(ray, stack):
             # A model's default dtype depends on where it runs, and is part of every key.
             plan, folder = stack.enter_context(planned(study, out, cost_tracker, progress=False))
-        worker = local_worker(plan, ray)
-        execute = stack.enter_context(_executor(ray, plan, worker))
         stack.enter_context(folder.started(plan))
         cost_tracker.save_with(SpendingFile(folder.path).save)
         # At once, so that even a killed run leaves no report of an earlier study behind.
         remove_report(folder)
         try:
-            _run_missing(plan, folder, worker, execute)
+            _run_missing(plan, folder, ray)
         finally:
             for task in plan.tasks.values():
                 store_external_scores(task, folder)
@@ -105,18 +101,32 @@ def planned(
         importable(suite.folder.absolute(), Path.cwd()),
         display.displayed(progress),
         billed_to(cost_tracker),
+        _each_notice_once(),
     ):
         plan = make_plan(suite)
-        notify_if_uncovered(
-            [*(model.learner for model in plan.models), *(one.selector for one in plan.selections.values())]
-        )
+        for task in plan.tasks.values():
+            # One by one, so that the notice is the same as when a model is fitted.
+            for model in task.models.values():
+                notify_if_uncovered([model.learner])
+        notify_if_uncovered(selection.selector for selection in plan.selections.values())
         yield plan, folder
 
 
-def local_worker(plan: Plan, ray: str | None = None) -> Worker:
-    """With the address of a cluster, it embeds large pools there."""
-    tasks = {name: TaskData(task.dataset, task.embedder.on_ray(ray)) for name, task in plan.tasks.items()}
-    return Worker(tasks, is_suite=plan.is_suite)
+@contextmanager
+def _each_notice_once() -> Iterator[None]:
+    """Many cells give the same notice, and libraries reset Python's memory of the warnings it has shown."""
+    show, shown = warnings.showwarning, set()
+
+    def show_if_new(message: Warning | str, category: type[Warning], *where: Any, **more: Any) -> None:
+        if category is not Notice or str(message) not in shown:
+            shown.add(str(message))
+            show(message, category, *where, **more)
+
+    warnings.showwarning = show_if_new
+    try:
+        yield
+    finally:
+        warnings.showwarning = show
 
 
 def _connect_to_gpus(address: str, stack: ExitStack) -> bool:
@@ -130,18 +140,13 @@ def _connect_to_gpus(address: str, stack: ExitStack) -> bool:
     return True
 
 
-@contextmanager
-def _executor(ray: str | None, plan: Plan, worker: Worker) -> Iterator[Executor]:
-    if ray is None:
-        yield lambda jobs: (outcome for job in jobs for outcome in worker.run(job))
-        return
-    from icl.eval.cluster import on_cluster
+def _run_missing(plan: Plan, folder: RunFolder, ray: str | None) -> None:
+    worker = Worker(plan, {name: task.embedder.on_ray(ray) for name, task in plan.tasks.items()})
+    run_jobs = worker.run_all
+    if ray is not None:
+        from icl.eval.cluster import Cluster
 
-    with on_cluster(ray, plan, worker) as execute:
-        yield execute
-
-
-def _run_missing(plan: Plan, folder: RunFolder, worker: Worker, execute: Executor) -> None:
+        run_jobs = Cluster(plan, worker).run_all
     scheduler = Scheduler(plan, folder)
     pending, cells = scheduler.pending_cells(), plan.distinct_cells.values()
     if len(pending) < len(cells):
@@ -150,7 +155,7 @@ def _run_missing(plan: Plan, folder: RunFolder, worker: Worker, execute: Executo
         store(outcome, plan, folder)
     with display.bar("Cells", len(pending), logged=True) as advance:
         for jobs in scheduler.batches():
-            for outcome in execute(jobs):
+            for outcome in run_jobs(jobs):
                 store(outcome, plan, folder)
                 if isinstance(outcome, Evaluated):
                     advance(1)

@@ -1,20 +1,26 @@
-"""The schema of a study of one task.
-
-`icl.eval.suite` reads a file into one of these for each of its tasks.
-"""
+"""The schema of a study of one task. `icl.eval.suite` reads a file into one for each of its tasks."""
 
 import math
 from collections import Counter
 from collections.abc import Callable, Sized
-from dataclasses import dataclass
-from typing import Annotated, Any, Final, Literal, Self
+from typing import Annotated, Any, ClassVar, Final, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    PlainSerializer,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
 from icl.core import limits
 from icl.core.errors import suggest
+from icl.core.registry import name_of
 from icl.embedding.encoders import DEFAULT_EMBEDDER
-from icl.eval.entries import Count, MethodEntry, MetricEntry, ModelEntry, NameOrObject, RetrieverEntry
 from icl.retrieval.registry import DEFAULT_RETRIEVER
 from icl.selection.active import BATCH, INITIAL
 from icl.tasks.sources import DataSources
@@ -25,23 +31,82 @@ ALL_LABELS = "all-labels"
 #: Stands in for the budget, or for the task, in a row that averages over them.
 MEAN: Final = "mean"
 DEFAULT_BASELINE = "random"
-DEFAULT_TEST_SHARE = 0.25
 
 Whole = Annotated[int, Field(ge=0, strict=True)]
 Budget = Whole | Literal["all"]
-
-
 Share = Annotated[float, Field(gt=0, lt=1)]
+Count = Annotated[int, Field(gt=0, strict=True)]
+#: A name, or in Python an object, which whoever loads it checks. A run folder records an object's class name.
+NameOrObject = Annotated[Any, PlainSerializer(name_of, when_used="json")]
+
+
+def _as_list(value: object) -> object:
+    # A mapping is left for the schema to refuse.
+    return value if isinstance(value, list | dict | None) else [value]
+
+
+#: A single value stands for a list of one. Not for seeds, since `seeds: 3` could mean three of them.
+_OR_ONE = BeforeValidator(_as_list)
+
+
+class StudyEntry(BaseModel):
+    """A name, or a mapping of the name and its settings. The named class checks its own settings."""
+
+    model_config = ConfigDict(extra="allow", frozen=True, coerce_numbers_to_str=True)
+    __pydantic_extra__: dict[str, JsonValue] = Field(init=False)
+    #: The key that holds the name.
+    _name_key: ClassVar[str] = "name"
+
+    shown_as: str | None = Field(None, alias="as", min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_bare_name(cls, value: object) -> object:
+        # YAML reads a bare `finetune:` as a key without a value.
+        if isinstance(value, dict) and list(value.values()) == [None] and cls._name_key not in value:
+            value = f"{next(iter(value))}:"
+        return value if isinstance(value, dict | StudyEntry) else {cls._name_key: value}
+
+    @property
+    def label(self) -> str:
+        """Its name in results."""
+        return self.shown_as or name_of(getattr(self, self._name_key))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class ModelEntry(StudyEntry):
+    _name_key = "model"
+
+    model: NameOrObject
+    max_context: Count | None = None
+    gpus: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return super().settings | ({"max_context": self.max_context} if self.max_context else {})
+
+
+class MethodEntry(StudyEntry):
+    name: NameOrObject
+    model: ModelEntry | None = None
+
+
+class RetrieverEntry(StudyEntry):
+    name: NameOrObject
+
+
+class MetricEntry(StudyEntry):
+    name: NameOrObject
+    key: str | None = None
+    lower_is_better: bool | None = None
 
 
 def budget_order(budget: Budget | Literal["mean"]) -> float:
     """A sort key that puts a mean over the budgets first, and `all` last."""
     return {MEAN: -1.0, "all": math.inf}[budget] if isinstance(budget, str) else budget
-
-
-def _as_list(value: object) -> object:
-    """A single value stands for a list of one. A mapping is left for the schema to refuse."""
-    return value if isinstance(value, list | dict | None) else [value]
 
 
 class Shift(BaseModel):
@@ -58,32 +123,13 @@ class Shift(BaseModel):
         return [str(item) for item in (value if isinstance(value, list) else [value])]
 
 
-@dataclass(frozen=True)
-class Split:
-    """Sets test rows aside from `train`: some at random, and with `by`, whole domains as well."""
-
-    test_share: float
-    by: str | None
-    held_out: list[str]
-    #: The study's key that asks for it, for messages.
-    key: str
-    #: The names of the test sets.
-    in_domain: str
-    out_of_domain: str = "out-of-domain"
-
-
 class Only(BaseModel):
     """The part of the study that one model runs. By default that is all of it."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
-    methods: Annotated[list[str], Field(min_length=1)] | None = None
-    budgets: Annotated[list[Budget], Field(min_length=1)] | None = None
-
-    @field_validator("methods", "budgets", mode="before")
-    @classmethod
-    def _allow_single_value(cls, value: object) -> object:
-        return _as_list(value)
+    methods: Annotated[list[str], Field(min_length=1), _OR_ONE] | None = None
+    budgets: Annotated[list[Budget], Field(min_length=1), _OR_ONE] | None = None
 
 
 class ActiveLearning(BaseModel):
@@ -110,31 +156,29 @@ class Study(BaseModel):
     test_size: Count = 500
     embedder: NameOrObject = DEFAULT_EMBEDDER
     embedder_prompt: str | None = None
-    methods: list[MethodEntry] = Field([MethodEntry(name="random"), MethodEntry(name="auto")], min_length=1)
-    budgets: list[Budget] = Field([0, 18, 100, "all"], min_length=1)
+    methods: Annotated[list[MethodEntry], _OR_ONE] = Field(
+        [MethodEntry(name="random"), MethodEntry(name="auto")], min_length=1
+    )
+    budgets: Annotated[list[Budget], _OR_ONE] = Field([0, 18, 100, "all"], min_length=1)
     active_learning: ActiveLearning | None = None
     seeds: list[Whole] = Field([0, 1, 2], min_length=1, max_length=limits.SEEDS)
     replicates: Annotated[Count, Field(le=limits.SEEDS)] | None = None
     baseline: str | None = None
-    retrieval: list[RetrieverEntry] = Field([RetrieverEntry(name=DEFAULT_RETRIEVER)], min_length=1)
-    models: list[ModelEntry] = Field(min_length=1)
-    metrics: list[MetricEntry] = []
+    retrieval: Annotated[list[RetrieverEntry], _OR_ONE] = Field(
+        [RetrieverEntry(name=DEFAULT_RETRIEVER)], min_length=1
+    )
+    models: Annotated[list[ModelEntry], _OR_ONE] = Field(min_length=1)
+    metrics: Annotated[list[MetricEntry], _OR_ONE] = []
     only: dict[str, Only] | None = None
     test_share: Share | None = None
     shift: Shift | None = None
     unit: str | None = None
     groups: str | None = None
-    identities: list[str] = []
+    identities: Annotated[list[str], _OR_ONE] = []
     rows_per_group: Whole | None = None
     smallest_group: Count = 5
     state: Literal["predicted", "gold"] = "predicted"
     diagnostics: bool = True
-
-    @field_validator("methods", "budgets", "retrieval", "models", "metrics", "identities", mode="before")
-    @classmethod
-    def _allow_single_value(cls, value: object) -> object:
-        # Not for seeds, since `seeds: 3` could mean three of them.
-        return _as_list(value)
 
     @field_serializer("retrieval", mode="wrap")
     def _bare_names(self, entries: list[RetrieverEntry], serialize: Callable[[object], Any]) -> object:
@@ -169,12 +213,15 @@ class Study(BaseModel):
         return (self.only or {}).get(model, Only())
 
     @property
-    def train_split(self) -> Split | None:
-        if shift := self.shift:
-            return Split(
-                self.test_share or DEFAULT_TEST_SHARE, shift.by, shift.held_out, "shift", "in-domain"
-            )
-        return Split(self.test_share, None, [], "test_share", "test") if self.test_share else None
+    def set_aside_tests(self) -> list[str]:
+        """The names of the test sets that are taken from `train`. The first is drawn at random."""
+        if self.shift:
+            return ["in-domain", "out-of-domain"]
+        return ["test"] if self.test_share else []
+
+    @property
+    def shift_column(self) -> str | None:
+        return self.shift.by if self.shift else None
 
     @property
     def trial_seeds(self) -> list[int]:
@@ -184,9 +231,7 @@ class Study(BaseModel):
     @property
     def cell_count(self) -> int:
         """An upper bound, since not every model runs at every budget or with every retriever."""
-        test_sets = len(self.data.test) if self.data else 0
-        if split := self.train_split:
-            test_sets += 2 if split.by else 1
+        test_sets = len(self.set_aside_tests) + (len(self.data.test) if self.data else 0)
         axes: list[Sized] = [self.methods, self.scored_budgets, self.trial_seeds, self.retrieval, self.models]
         return math.prod(map(len, axes)) * max(1, test_sets)
 

@@ -10,11 +10,10 @@ import numpy as np
 from icl.core.errors import IclError, suggest
 from icl.core.hashing import digest
 from icl.core.records import Output
-from icl.eval.entries import MetricEntry
 from icl.eval.stages.sample import Dataset, TestSet
+from icl.eval.study import MetricEntry
 from icl.metrics.external import ExternalMetric, Gold
-from icl.metrics.sample import FEWEST_RESAMPLES, Sample
-from icl.metrics.scores import MACRO_F1, P10, WORST_GROUP
+from icl.metrics.scores import FEWEST_RESAMPLES, MACRO_F1, P10, WORST_GROUP, Sample
 from icl.tasks.task import Task
 
 

@@ -74,8 +74,9 @@ def _about_models(task: TaskAnalysis) -> Iterator[Caveat]:
     modes = {name: model["scoring"] for name, model in run.models.items() if model["scoring"]}
     if len(set(modes.values())) > 1:
         yield _caveat("models", "mixed_scoring", modes)
-    if len(set(map(frozenset, run.post_processing.values()))) > 1:
-        yield _caveat("models", "mixed_post_processing", run.post_processing)
+    for by_model, when in (run.post_processing, ""), (run.zero_shot_post_processing, "with no labels"):
+        if len(set(map(frozenset, by_model.values()))) > 1:
+            yield _caveat("models", "mixed_post_processing", by_model, when)
     for method, meaning in run.former_methods.items():
         yield _caveat("methods", "former_method", method, meaning)
 

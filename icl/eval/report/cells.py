@@ -18,7 +18,7 @@ from icl.eval.report.columns import CELL, PUBLIC_COLUMNS, SETTING
 from icl.eval.report.frames import make_frame, rows_of
 from icl.eval.report.stored import Json, StoredTask
 from icl.metrics import scores
-from icl.metrics.sample import Sample, Values
+from icl.metrics.scores import Sample, Values
 from icl.tasks.outputs.base import CorpusMetric
 
 COLUMNS = (

@@ -12,7 +12,7 @@ import numpy as np
 from icl.eval.folder import RunFolder, pooled_key
 from icl.eval.report.columns import CELL, Metric
 from icl.eval.study import DEFAULT_BASELINE, ActiveLearning
-from icl.metrics.sample import Sample, Values
+from icl.metrics.scores import Sample, Values
 from icl.tasks.task import Task
 
 Json = Mapping[str, Any]
@@ -99,8 +99,14 @@ class StoredTask:
 
     @property
     def post_processing(self) -> dict[str, list[str]]:
-        """For each model, the options such as `calibrate` that were on."""
-        return {name: list(model["pipeline"]) for name, model in self.models.items()}
+        """For each model that is scored with labels, the options such as `calibrate` that were on."""
+        names = (cell["model"] for cell in self.planned if cell["budget"] != 0)
+        return {name: list(self.models[name]["pipeline"]) for name in names}
+
+    @property
+    def zero_shot_post_processing(self) -> dict[str, list[str]]:
+        names = (cell["model"] for cell in self.planned if cell["budget"] == 0)
+        return {name: ["calibrate"] if self.models[name]["calibrates_zero_shot"] else [] for name in names}
 
     @property
     def reweighted_tests(self) -> list[str]:

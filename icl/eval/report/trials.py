@@ -22,7 +22,7 @@ from icl.metrics.intervals import (
     VarianceComponents,
     wilson_interval,
 )
-from icl.metrics.sample import Sample, Values
+from icl.metrics.scores import Sample, Values
 
 #: The test rows of each replicate, where a study with seeds is advised to use replicates.
 ADVISED_REPLICATE_ROWS = 20

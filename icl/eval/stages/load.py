@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from icl.core.errors import IclError, located
 from icl.core.hashing import digest
 from icl.core.identity import attributes_identity, part_identity
-from icl.eval.entries import MethodEntry, ModelEntry, RetrieverEntry
-from icl.eval.study import Study
+from icl.eval.study import MethodEntry, ModelEntry, RetrieverEntry, Study
 from icl.learners.billing import asks_server, limit_would_lose_replies
 from icl.learners.learner import Learner, Traits
 from icl.learners.model_loading import ModelLoader, ModelSpec
@@ -59,12 +58,13 @@ class Model:
         """Whether it is worth a worker of its own on a cluster."""
         return self.gpus is not None or self.traits.gpus is not None
 
+    @property
+    def calibrates_zero_shot(self) -> bool:
+        """With no labels, the only post-processing is a `calibrate` that the model itself was given."""
+        return bool(self.learner.few_shot and self.learner.few_shot.options.calibrate)
 
-def load_methods(study: Study) -> list[Method]:
-    return [_load_method(entry, study) for entry in study.methods]
 
-
-def _load_method(entry: MethodEntry, study: Study) -> Method:
+def load_method(entry: MethodEntry, study: Study) -> Method:
     settings, protocol = entry.settings, study.active_learning
     if protocol:
         # Without those that equal the method's defaults, so that spelling them out makes no result stale.
@@ -80,13 +80,7 @@ def _load_method(entry: MethodEntry, study: Study) -> Method:
     if entry.model and not selector.can_use_model:
         raise IclError(f"Method {entry.label} uses no model. Remove its `model` setting.")
     class_key = part_identity(type(selector), METHODS, "method")
-    return Method(
-        entry.label,
-        selector,
-        class_key,
-        settings_key,
-        _asked_model(entry, study),
-    )
+    return Method(entry.label, selector, class_key, settings_key, _asked_model(entry, study))
 
 
 def _asked_model(method: MethodEntry, study: Study) -> ModelEntry | None:
@@ -111,11 +105,7 @@ def _asked_model(method: MethodEntry, study: Study) -> ModelEntry | None:
     return matches[0] if matches else named
 
 
-def load_retrievals(study: Study) -> list[Retrieval]:
-    return list(map(_load_retrieval, study.retrieval))
-
-
-def _load_retrieval(entry: RetrieverEntry) -> Retrieval:
+def load_retrieval(entry: RetrieverEntry) -> Retrieval:
     retriever = load_retriever(entry.name, **entry.settings)
     inner = unarranged(retriever)
     class_key = part_identity(type(inner), RETRIEVERS, "retriever")

@@ -7,15 +7,13 @@ from functools import cache, cached_property
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from icl.core import progress
 from icl.core.errors import IclError, notify, suggest
 from icl.core.files import folder_or_name, user_path, with_encoding
 from icl.core.records import Demonstration, Example
 from icl.data.sampling import sample, shuffled_units, weighted_sample
 from icl.data.shares import deal, share_sizes
 from icl.data.tables import Source, is_path
-from icl.eval.labelled_table import IDENTITIES, LabelledTable, SamplingColumns
-from icl.eval.splits import describe_split, split_rows
+from icl.eval.labelled_table import IDENTITIES, LabelledTable, SamplingColumns, split_rows
 from icl.eval.study import Study
 from icl.tasks.loading import built_in_tasks, find_task_file, load_task
 from icl.tasks.outputs.base import Verifier
@@ -82,10 +80,6 @@ class Dataset:
     #: What checks outputs by running them, for a task that needs that.
     verifier: Verifier | None
 
-    def test_rows_in_pool(self, test_set: str, seed: int) -> int:
-        texts = {row.example.key for row in self.pools[seed]}
-        return sum(query.key in texts for query in self.tests[test_set].scored_by(seed).queries)
-
 
 def sample_dataset(study: Study, folder: Path, task_name: str = "") -> Dataset:
     """Relative paths start at `folder`. A `task_name` replaces the task's own."""
@@ -104,19 +98,19 @@ def sample_dataset(study: Study, folder: Path, task_name: str = "") -> Dataset:
             table.read(located, renamed, part, explain_numbers=not is_built_in)
             yield table
 
-    split, grouped_task = study.train_split, _with_domains_as_groups(task, study)
+    grouped_task = _with_domains_as_groups(task, study)
     tests: dict[str, TestSet] = {}
     held_out: list[str] = []
-    train_columns = SamplingColumns.of(grouped_task, split.by) if split else SamplingColumns()
+    train_columns = (
+        SamplingColumns.of(grouped_task, study.shift_column) if study.set_aside_tests else SamplingColumns()
+    )
     with read(sources.train, sources.columns, "train", train_columns) as table:
         rows: Sequence[int] = range(len(table))
-        if split:
+        if study.set_aside_tests:
             # A reviewer may be on both sides of a random split, but a dialogue may not.
-            rows, parts, held_out = split_rows(
-                table, split, whole_units=bool(task.output_type.feedback_input)
-            )
+            whole_units = bool(task.output_type.feedback_input)
+            rows, parts, held_out = split_rows(table, study, whole_units=whole_units)
             tests = {name: _sample_test_set(table, part, task, study) for name, part in parts.items()}
-            progress.log(describe_split(split, rows, parts, held_out))
         # Cached, so that the pools share the rows that they have in common.
         load_row = cache(table.__getitem__)
         pools: dict[int, Rows] = {
@@ -148,7 +142,7 @@ def _task_with_study_keys(study: Study, folder: Path, name: str) -> Task:
 
 def _with_domains_as_groups(task: Task, study: Study) -> Task:
     """A split's domains are scored as groups, unless the task or the study has groups of its own."""
-    split_by = study.train_split.by if study.train_split else None
+    split_by = study.shift_column
     if split_by == IDENTITIES and not task.identities:
         raise IclError(f"by: the task {task.name} has no identities. Name a column to split by.")
     has_groups = task.groups or task.identities or "groups" in study.model_fields_set
@@ -162,13 +156,9 @@ def _find_sources(study: Study, task: Task, folder: Path) -> tuple[DataSources, 
     sources = study.data or task.data
     if sources is None:
         raise IclError(f"The task {task.name} has no data of its own. Add `data: {{train: ..., test: ...}}`.")
-    if not sources.test and not study.train_split:
+    if not sources.test and not study.set_aside_tests:
         raise IclError("data: name a `test` set, or add `test_share: 0.25` to set one aside from `train`.")
-    columns = [
-        *task.inputs,
-        task.output,
-        *SamplingColumns.of(task, study.train_split.by if study.train_split else None).names,
-    ]
+    columns = [*task.inputs, task.output, *SamplingColumns.of(task, study.shift_column).names]
     renamed = set(sources.columns).union(*(test.columns for test in sources.test.values()))
     if unknown := sorted(renamed - set(columns)):
         raise IclError(

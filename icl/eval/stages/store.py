@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from icl.core.errors import notify
 from icl.eval.folder import RunFolder, pooled_key
 from icl.eval.plan import Cell, Plan, TaskPlan
-from icl.eval.stages.predict import Evaluated
-from icl.eval.stages.select import Picked
+from icl.eval.stages.trial import Evaluated, Picked
 from icl.learners.evaluation import report_failed_rows
 
 

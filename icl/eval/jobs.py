@@ -1,4 +1,4 @@
-"""Runs one job: takes its selections and cells through the stages embed, select, fit and predict."""
+"""Groups what a run folder lacks into jobs, so that each model's weights are loaded once, and runs them."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,13 +8,11 @@ from icl.core import progress
 from icl.core.errors import IclError, TransportError, first_line
 from icl.core.spending import CostLimitError
 from icl.embedding.embedder import Embedder
-from icl.eval.plan import Cell, Rounds, Selection
-from icl.eval.stages.embed import EmbeddedPool, embed_pool
+from icl.eval.folder import RunFolder
+from icl.eval.plan import Cell, Plan, Rounds, Selection
 from icl.eval.stages.load import Model
-from icl.eval.stages.predict import Evaluated, fit_and_predict
-from icl.eval.stages.sample import Dataset
-from icl.eval.stages.select import select
 from icl.eval.stages.store import Failed, Outcome
+from icl.eval.stages.trial import Evaluated, Trial
 
 #: After this many failed steps in a row, the rest of that task's steps are left for a later run.
 FAILURES_TO_GIVE_UP = 2
@@ -47,9 +45,6 @@ class Job:
 
         return self.split(task_of)
 
-    def by_seed(self) -> list["Job"]:
-        return self.split(lambda step: step.seed)
-
     def split(self, part_of: Callable[[Selection | Cell], Hashable]) -> list["Job"]:
         """One job for each value of `part_of`, in the order in which the values first occur."""
         parts: dict[Hashable, tuple[list[Selection], list[Cell]]] = {}
@@ -60,31 +55,100 @@ class Job:
         return [Job(selections, cells, self.stored_rounds) for selections, cells in parts.values()]
 
 
-@dataclass(frozen=True)
-class TaskData:
-    """What a worker needs of one task."""
+class Scheduler:
+    def __init__(self, plan: Plan, folder: RunFolder) -> None:
+        self._plan, self._folder = plan, folder
+        # The keys of the selections and cells that were handed out. One that failed is left for a later run.
+        self._handed_out: set[str] = set()
 
-    dataset: Dataset
-    embedder: Embedder
+    def pending_cells(self) -> list[Cell]:
+        return [cell for cell in self._plan.distinct_cells.values() if self._is_pending(cell)]
+
+    def model_free_selections(self) -> Job:
+        """The missing selections of the methods that ask no model. They come before any batch."""
+        needed = {cell.selection.key: cell.selection for cell in self.pending_cells() if cell.selection}
+        missing = [one for one in needed.values() if not (one.model or self._folder.has_picks(one))]
+        self._handed_out.update(selection.key for selection in missing)
+        return Job(missing, [], {})
+
+    def batches(self) -> Iterator[list[Job]]:
+        """Yields jobs that can run side by side.
+
+        Their outcomes must be stored before the next are asked for.
+        """
+        while pending := self.pending_cells():
+            jobs = [self._job(weights_key, pending) for weights_key in self._ready_weights(pending)]
+            for job in jobs:
+                self._handed_out.update(selection.key for selection in job.selections)
+                self._handed_out.update(cell.key for cell in job.cells)
+            yield jobs
+
+    def _is_pending(self, cell: Cell) -> bool:
+        if cell.key in self._handed_out or self._folder.is_finished(cell):
+            return False
+        selection = cell.selection
+        selection_failed = (
+            selection and selection.key in self._handed_out and not self._folder.has_picks(selection)
+        )
+        return not selection_failed
+
+    def _waits_for(self, cell: Cell) -> str | None:
+        """The weights key of the model that has yet to select this cell's labels, if there is one."""
+        if cell.selection and cell.selecting_model and not self._folder.has_picks(cell.selection):
+            return cell.selecting_model.weights_key
+        return None
+
+    def _ready_weights(self, pending: Sequence[Cell]) -> list[str]:
+        """The weights whose cells wait for no other model's picks."""
+        waits = [(cell.model.weights_key, self._waits_for(cell)) for cell in pending]
+        blocked = {scored for scored, selecting in waits if selecting not in (None, scored)}
+        needed = [*(selecting for _, selecting in waits if selecting), *(scored for scored, _ in waits)]
+        # If two models select for each other, the first goes ahead, and is loaded a second time later.
+        return [key for key in dict.fromkeys(needed) if key not in blocked] or needed[:1]
+
+    def _job(self, weights_key: str, pending: Sequence[Cell]) -> Job:
+        to_select = {
+            c.selection.key: c.selection for c in pending if c.selection and self._waits_for(c) == weights_key
+        }
+        cells = [
+            c
+            for c in pending
+            if c.model.weights_key == weights_key and self._waits_for(c) in (None, weights_key)
+        ]
+        involved = to_select | {cell.selection.key: cell.selection for cell in cells if cell.selection}
+        stored = {
+            key: self._folder.picks(one) or self._folder.stored_rounds(one) for key, one in involved.items()
+        }
+        return Job(list(to_select.values()), cells, stored)
 
 
 class Worker:
     """In a suite, an error in one task becomes a `Failed` outcome, and the other tasks go on."""
 
-    def __init__(self, tasks: Mapping[str, TaskData], *, is_suite: bool) -> None:
-        self.tasks = tasks
-        self._caught = Exception if is_suite else (TransportError, CostLimitError)
+    def __init__(self, plan: Plan, embedders: Mapping[str, Embedder]) -> None:
+        """`embedders` are by task. Of the plan it keeps only the rows, since it may be sent to a cluster."""
+        self._datasets = {name: task.dataset for name, task in plan.tasks.items()}
+        self.embedders = embedders
+        self._caught = Exception if plan.is_suite else (TransportError, CostLimitError)
         # By task and seed, the one that was used longest ago first.
-        self._pools: dict[tuple[str, int], EmbeddedPool] = {}
+        self._trials: dict[tuple[str, int], Trial] = {}
 
-    def pool(self, task: str, seed: int) -> EmbeddedPool:
-        """Recent pools are kept, with their vectors and graphs, for the next step and the next job."""
-        data = self.tasks[task]
-        pool = self._pools.pop((task, seed), None) or embed_pool(data.dataset, seed, data.embedder)
-        while self._pools and sum(len(kept.rows) for kept in (pool, *self._pools.values())) > MAX_KEPT_ROWS:
-            del self._pools[next(iter(self._pools))]
-        self._pools[task, seed] = pool
-        return pool
+    def trial(self, step: Selection | Cell) -> Trial:
+        """Recent trials are kept, with their vectors and graphs, for the next step and the next job."""
+        key = step.task, step.seed
+        trial = self._trials.pop(key, None) or Trial(
+            self._datasets[step.task], step.seed, self.embedders[step.task]
+        )
+        while (
+            self._trials and sum(len(kept.rows) for kept in (trial, *self._trials.values())) > MAX_KEPT_ROWS
+        ):
+            del self._trials[next(iter(self._trials))]
+        self._trials[key] = trial
+        return trial
+
+    def run_all(self, jobs: Sequence[Job]) -> Iterator[Outcome]:
+        for job in jobs:
+            yield from self.run(job)
 
     def run(self, job: Job) -> Iterator[Outcome]:
         """Yields each step's outcome as it ends, and then frees the job's weights."""
@@ -101,7 +165,7 @@ class Worker:
     def _run_task(self, job: Job) -> Iterator[Outcome]:
         failures_in_a_row = 0
         # Seed by seed, so that a run that is stopped has whole trials to compare.
-        for outcome in chain.from_iterable(map(self._steps, job.by_seed())):
+        for outcome in chain.from_iterable(map(self._steps, job.split(lambda step: step.seed))):
             yield outcome
             if isinstance(outcome, Failed):
                 failures_in_a_row += 1
@@ -126,8 +190,7 @@ class Worker:
             progress.log(f"Selecting: {selection.title}")
         waiting = [cell for cell in job.cells if cell.selection and cell.selection.key == selection.key]
         try:
-            pool = self.pool(selection.task, selection.seed)
-            for picked in select(selection, pool, job.stored_rounds.get(selection.key, [])):
+            for picked in self.trial(selection).select(selection, job.stored_rounds.get(selection.key, [])):
                 yield picked
                 for cell in [cell for cell in waiting if picked.finished or int(cell.budget) <= picked.count]:
                     waiting.remove(cell)
@@ -137,9 +200,7 @@ class Worker:
 
     def _score(self, cell: Cell, rounds: Rounds) -> Evaluated | Failed:
         try:
-            return fit_and_predict(
-                cell, self.pool(cell.task, cell.seed), rounds, self.tasks[cell.task].dataset
-            )
+            return self.trial(cell).evaluate(cell, rounds)
         except self._caught as error:
             return _failure(cell.key, error)
 
