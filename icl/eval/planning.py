@@ -1,13 +1,10 @@
-"""Makes a study's plan.
-
-Every selection and cell gets a key, which is a hash of all that its result depends on.
+"""Makes a study's plan. Each selection and cell gets a key: a hash of all that its result depends on.
 
 A run skips whatever its folder already holds under that key. So what goes into a key must not change between
 releases, unless the results do.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
@@ -28,7 +25,7 @@ from icl.eval.stages.load import (
     load_retrieval,
     model_specs,
 )
-from icl.eval.stages.sample import Dataset, Rows, TestSet, sample_dataset
+from icl.eval.stages.sample import Rows, TestSet, sample_dataset
 from icl.eval.study import Budget, Study
 from icl.eval.study_metrics import load_metrics
 from icl.eval.suite import Suite
@@ -51,7 +48,7 @@ def make_plan(suite: Suite) -> Plan:
     tasks, errors = {}, {}
     for name, study in suite.studies.items():
         try:
-            task = _plan_task(study, name, suite.folder, loader, embedders)
+            task = _Planner(study, name, suite.folder, loader, embedders).plan()
         except IclError as error:
             errors[name] = error
         else:
@@ -64,52 +61,22 @@ def make_plan(suite: Suite) -> Plan:
     return Plan(tasks, {name: str(error) for name, error in errors.items()}, suite.has_tasks)
 
 
-def _plan_task(
-    study: Study, name: str, folder: Path, loader: ModelLoader, embedders: dict[object, Embedder]
-) -> TaskPlan:
-    methods = [load_method(entry, study) for entry in study.methods]
-    retrievals = list(map(load_retrieval, study.retrieval))
-    dataset = sample_dataset(study, folder, name)
-    metrics = load_metrics(study.metrics, dataset, folder)
-    # Tasks with the same embedder share one, so that it is loaded once.
-    embedder_key = study.embedder if isinstance(study.embedder, str) else id(study.embedder)
-    if embedder_key not in embedders:
-        embedders[embedder_key] = Embedder(study.embedder, folder=folder)
-    prompt = study.embedder_prompt
-    embedder = embedders[embedder_key]
-    embedder = embedder.with_prompt(embedder.source.usual_prompt() if prompt is None else prompt)
-    notify_if_unsuited(embedder, [row.example for row in next(iter(dataset.pools.values()))])
-    models = load_models(study, methods, dataset.task, loader)
-
-    planner = _Planner(study, dataset, embedder, methods, retrievals, models, is_in_suite=bool(name))
-    cells = [cell for entry in study.models for cell in planner.cells(models[entry.label])]
-    if idle := (study.only or {}).keys() - {cell.model.label for cell in cells}:
-        raise IclError(f"only: {min(idle)} has no zero-shot score, so give it a budget above 0.")
-    if not cells:
-        raise IclError(
-            "Nothing to run: only hybrid and language models have a zero-shot score. Add a budget above 0."
-        )
-    if any(0 in study.budgets_of(entry.label) for entry in study.models) and all(
-        cell.budget for cell in cells
-    ):
-        notify("The budget 0 is left out, since only hybrid and language models have a zero-shot score.")
-    return TaskPlan(
-        study, dataset, metrics, embedder, methods, models, planner.pool_digests, planner.test_digests, cells
-    )
-
-
-@dataclass
 class _Planner:
-    study: Study
-    dataset: Dataset
-    embedder: Embedder
-    methods: list[Method]
-    retrievals: list[Retrieval]
-    models: dict[str, Model]
-    is_in_suite: bool
+    """Plans one task. Its `name` is "" outside a suite."""
 
-    def __post_init__(self) -> None:
+    def __init__(
+        self, study: Study, name: str, folder: Path, loader: ModelLoader, embedders: dict[object, Embedder]
+    ) -> None:
+        self.study, self._is_in_suite = study, bool(name)
+        self.methods = [load_method(entry, study) for entry in study.methods]
+        self.retrievals = list(map(load_retrieval, study.retrieval))
+        self.dataset = sample_dataset(study, folder, name)
+        self.metrics = load_metrics(study.metrics, self.dataset, folder)
+        self.embedder = _shared_embedder(study, folder, embedders)
+        notify_if_unsuited(self.embedder, [row.example for row in next(iter(self.dataset.pools.values()))])
         task = self.dataset.task
+        self.models = load_models(study, self.methods, task, loader)
+
         self._feeds_back = bool(task.output_type.feedback_input) and self.study.state == "predicted"
         self._shared_key = digest(
             RESULTS_VERSION,
@@ -129,7 +96,16 @@ class _Planner:
             for seed in self.study.trial_seeds
         }
 
-    def cells(self, model: Model) -> Iterator[Cell]:
+    def plan(self) -> TaskPlan:
+        study = self.study
+        cells = [cell for entry in study.models for cell in self._cells(self.models[entry.label])]
+        _check_cells(study, cells)
+        digests = self.pool_digests, self.test_digests
+        return TaskPlan(
+            study, self.dataset, self.metrics, self.embedder, self.methods, self.models, *digests, cells
+        )
+
+    def _cells(self, model: Model) -> Iterator[Cell]:
         for budget in self.study.budgets_of(model.label):
             for retrieval, method, seed in self._settings(model, budget):
                 selection = self._selection(method, model, int(budget), seed) if method else None
@@ -195,7 +171,7 @@ class _Planner:
 
     def _trial_name(self, seed: int) -> str:
         trial = f"replicate {seed}" if self.study.replicates else f"seed {seed}"
-        return f"{self.dataset.task.name}, {trial}" if self.is_in_suite else trial
+        return f"{self.dataset.task.name}, {trial}" if self._is_in_suite else trial
 
     def _test_digest(self, test: TestSet) -> str:
         verifier = self.dataset.verifier
@@ -209,6 +185,27 @@ class _Planner:
             return digest(content)
         # An embedder object is known only by the vectors that it gives.
         return digest(content, self.embedder.vectors_digest([row.example.text for row in rows]))
+
+
+def _shared_embedder(study: Study, folder: Path, loaded: dict[object, Embedder]) -> Embedder:
+    """Tasks with the same embedder share one, so that it is loaded once."""
+    key = study.embedder if isinstance(study.embedder, str) else id(study.embedder)
+    if key not in loaded:
+        loaded[key] = Embedder(study.embedder, folder=folder)
+    embedder, prompt = loaded[key], study.embedder_prompt
+    return embedder.with_prompt(embedder.source.usual_prompt() if prompt is None else prompt)
+
+
+def _check_cells(study: Study, cells: list[Cell]) -> None:
+    if idle := (study.only or {}).keys() - {cell.model.label for cell in cells}:
+        raise IclError(f"only: {min(idle)} has no zero-shot score, so give it a budget above 0.")
+    if not cells:
+        raise IclError(
+            "Nothing to run: only hybrid and language models have a zero-shot score. Add a budget above 0."
+        )
+    wants_zero_shot = any(0 in study.budgets_of(entry.label) for entry in study.models)
+    if wants_zero_shot and all(cell.budget for cell in cells):
+        notify("The budget 0 is left out, since only hybrid and language models have a zero-shot score.")
 
 
 def _task_key(task: Task) -> dict[str, object]:
