@@ -4,7 +4,7 @@ import json
 import os
 
 import pytest
-from helpers import ONNX_MINILM, POOL_CSV, SUPPORT_TASK, TEST_CSV, all_rows
+from helpers import ONNX_MINILM, PLAIN, POOL_CSV, SUPPORT_TASK, TEST_CSV, all_rows
 
 import icl
 from icl.core.yaml_reader import read_yaml
@@ -92,7 +92,7 @@ def mortal(write_study, tmp_path):
 
     def run(name, deaths=0, **options):
         (log := tmp_path / f"{name}-log").mkdir()
-        model = {"model": "my_engine:Mortal", "log": str(log), "deaths": deaths, "cache": False}
+        model = {"model": "my_engine:Mortal", "log": str(log), "deaths": deaths, "cache": False, **PLAIN}
         study = write_study(models=[model], seeds=[0, 1], embedder=ONNX_MINILM)
         return icl.run(study, tmp_path / name, progress=False, **options), log
 
