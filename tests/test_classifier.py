@@ -132,8 +132,23 @@ def test_each_column_of_a_table_is_an_input():
     classifier = icl.Classifier(WordHash()).fit(frame, LABELS[:40])
     assert classifier.predict(frame).tolist() == LABELS[:40]
     for other in frame[["body", "subject"]], TEXTS:
-        with pytest.raises(ValueError, match="fitted to the columns"):
+        with pytest.raises(ValueError, match=r"fitted to .*columns"):
             classifier.predict(other)
+    assert classifier.predict(frame.to_numpy()).tolist() == LABELS[:40]
+    with pytest.raises(ValueError, match="fitted to the columns"):
+        classifier.fit(frame[["body"]], LABELS[:40]).predict(frame[["subject"]])
+    classifier.fit(frame.rename(columns={"subject": "Label"}), LABELS[:40])
+
+
+def test_copies_of_a_labelled_text_count_once_and_minus_one_can_mark_an_unlabelled_one():
+    texts, numbers = TEXTS + TEXTS[:6], [CLASSES.index(label) for label in LABELS[:12]]
+    once, twice = (
+        icl.Classifier(WordHash(), classes=range(8), model="knn").fit(texts, labels).predict_proba(QUERIES)
+        for labels in (numbers + [None] * 114, numbers + [-1] * 108 + numbers[:6])
+    )
+    assert once.tolist() == twice.tolist()
+    signed = icl.Classifier(WordHash(), classes=[-1, 0, 1]).fit(["bad", "so so", "good"], [-1, 0, 1])
+    assert signed.predict(["bad"]).tolist() == [-1]
 
 
 @pytest.mark.parametrize(
@@ -144,6 +159,8 @@ def test_each_column_of_a_table_is_an_input():
         ({}, ["x", "y"], ["a"], "inconsistent numbers"),
         ({}, ["x", "y"], ["a", None], "at least two"),
         ({}, ["x", "y", "z"], ["a", "b", -1], "mix texts and numbers"),
+        ({}, ["x", "y", "z"], [0, 1, -1], "-1 may be a class"),
+        ({}, ["x", "y", "z"], np.array(["a", "b", np.nan]), "nan may be a class"),
         ({}, ["", None], ["a", "b"], "no text"),
         ({"classes": ["spam", "ham"]}, ["x", "y"], ["spam", "hamm"], "Did you mean 'ham'"),
         ({"classes": "ab"}, ["x", "y"], ["a", "b"], "as a list"),

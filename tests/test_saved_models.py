@@ -120,25 +120,16 @@ def test_no_table_tells_which_words_the_texts_had(saved):
 
 
 @pytest.mark.parametrize("multi_label", [False, True])
-def test_a_rare_word_leaves_no_trace_beside_its_vector(tmp_path, multi_label):
-    class Blind(WordHash):
-        def encode(self, texts):
-            return super().encode([re.sub("Quackenbush|Ravensworth", "", text) for text in texts])
-
-    def weights(name):
+def test_a_word_gets_weights_only_if_three_texts_have_it(tmp_path, multi_label):
+    def buckets(name, copies):
         rows = [{"text": text, "label": GOLD[text] if n < 30 else ""} for n, text in enumerate(POOL[1:80])]
-        rows += [{"text": f"I am {name}, number {n}", "label": "login"} for n in range(2)]
-        options = {
-            "classes": CLASSES,
-            "label_column": "label",
-            "multi_label": multi_label,
-            "embedder": Blind(),
-        }
-        predictor = icl.Bank.create(tmp_path / name, rows, **options).predictor()
-        return [one.probabilities for one in predictor.predict(["Quackenbush here", "Ravensworth here"])]
+        rows += [{"text": f"I am {name}, number {n}", "label": "login"} for n in range(copies)]
+        options = {"classes": CLASSES, "label_column": "label", "multi_label": multi_label, "embedder": TOY}
+        icl.Bank.create(tmp_path / f"{name}{copies}", rows, **options).predictor().save(tmp_path / "model")
+        return re.findall(r'"buckets": {.*?}', stored_fields(tmp_path / "model"))
 
-    for one, other in zip(weights("Quackenbush"), weights("Ravensworth"), strict=True):
-        assert one == pytest.approx(other, abs=1e-6)
+    assert buckets("Quackenbush", 2) == buckets("Ravensworth", 2)
+    assert buckets("Quackenbush", 3) != buckets("Ravensworth", 3)
 
 
 def test_the_card_says_what_it_is_and_how_good(bank, saved):
@@ -260,7 +251,7 @@ def test_a_model_that_prompts_is_saved_only_with_the_flag(tmp_path, tiny_model, 
     assert {text for text in GOLD if json.dumps(text) in stored_fields(tmp_path / "model")} == labelled
     card = (tmp_path / "model" / "README.md").read_text()
     assert "It holds 18 labelled texts" in card
-    assert f'Prompts:  "{spec}"' in card
+    assert f'Prompts:  "hf:{tiny_model().name}"' in card
     with pytest.raises(icl.IclError, match="max_shots cannot change"):
         icl.Predictor.load(tmp_path / "model", embedder=TOY, max_shots=1)
 
@@ -333,7 +324,7 @@ def test_what_a_saved_model_cannot_do_is_said(small):
         icl.Predictor.load(small)
     with pytest.raises(icl.IclError, match="does not give the vectors"):
         icl.Predictor.load(small, embedder=WordHash(salt=1))
-    with pytest.raises(icl.IclError, match="model cannot change"):
+    with pytest.raises(icl.IclError, match="takes no `model`"):
         icl.Predictor.load(small, embedder=TOY, model="knn")
     with pytest.raises(icl.IclError, match="cannot leave a label out"):
         icl.Predictor.load(small, embedder=TOY).predict([SECRET], leave_out_same=True)
@@ -348,13 +339,31 @@ def test_saving_replaces_a_model_and_nothing_else(toy_bank, small):
     with pytest.raises(icl.IclError, match="Own cannot be saved"):
         Own(toy_bank).save(small)
     assert stored_fields(small) == before
-    toy_bank.predictor("knn").save(small)
+    own = [small / "notes.txt", small / ".gitattributes", small / "encoder" / "LICENSE", small / "README.md"]
+    for file in own:
+        file.write_text("mine")
+    with pytest.warns(icl.Notice, match="card had been edited"):
+        toy_bank.predictor("knn").save(small)
     assert json.loads((small / "model.json").read_text())["model"] == "knn"
-    (small / "notes.txt").write_text("mine")
-    for taken in small, small / "notes.txt", toy_bank.path:
+    toy_bank.predictor().save(small)
+    assert [file.read_text() for file in (*own[:3], *small.glob("README.*.md"))] == ["mine"] * 4
+    for taken in small / "notes.txt", toy_bank.path:
         with pytest.raises(icl.IclError, match="Choose another name"):
             toy_bank.predictor().save(taken)
-    assert (small / "notes.txt").read_text() == "mine"
+
+
+def test_the_seed_of_random_retrieval_is_saved(tmp_path):
+    model = {"model": "toy_parts:Copying", "retrieval": "random", "max_shots": 2, **PLAIN}
+    predictor = (
+        icl.Classifier(TOY, model=model, random_state=3)
+        .fit(POOL[1:40], [GOLD[text] for text in POOL[1:40]])
+        .predictor_
+    )
+    predictor.save(tmp_path / "model", with_demonstrations=True)
+    loaded = icl.Predictor.load(tmp_path / "model", embedder=TOY, model="toy_parts:Copying")
+    assert [one.prompt for one in loaded.predict(QUERIES[:9])] == [
+        one.prompt for one in predictor.predict(QUERIES[:9])
+    ]
 
 
 @pytest.mark.parametrize("name", ["hybrid", "hybrid-tags", "knn", "linear"])

@@ -8,7 +8,6 @@ from icl.bank.store import BankStore
 from icl.bank.stored_embedder import change_embedder, open_embedder
 from icl.bank.stored_pool import ServingPool, StoredPool
 from icl.core.errors import notify
-from icl.core.notebook import RecordList
 from icl.embedding.embedder import Embedder
 from icl.embedding.encoders import EncoderSpec, find_encoder, names_class
 from icl.learners.labelled_set import LabelledSet
@@ -101,7 +100,7 @@ def labelled_set(store: BankStore, pool: StoredPool) -> LabelledSet:
     return LabelledSet(
         store.task,
         pool,
-        RecordList(store.state.labelled()),
+        store.state.labelled(),
         checkpoints=store.checkpoints(),
         pipeline=store.manifest.pipeline,
     )

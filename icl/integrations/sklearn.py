@@ -10,8 +10,8 @@ from sklearn.utils import Tags, check_consistent_length, check_random_state, col
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from icl.core.errors import IclError, suggest
-from icl.core.records import Demonstration, Example, Prediction
+from icl.core.errors import IclError, notify, suggest
+from icl.core.records import Demonstration, Example, Prediction, normalize_name
 from icl.core.spending import CostTracker
 from icl.core.values import is_integer
 from icl.data.rows import is_missing
@@ -24,6 +24,11 @@ from icl.learners.labelled_set import LabelledSet
 from icl.learners.model_loading import HYBRID, ModelSource
 from icl.learners.validated import ValidatedPredictor, fit_predictor
 from icl.tasks.task import Task
+
+#: scikit-learn's semi-supervised estimators mark an unlabelled row with -1, and NumPy spells NaN out.
+_AMBIGUOUS_LABELS = {"-1", "-1.0", "nan"}
+#: Here -1 is plainly a class.
+_SIGNS = [{"-1", "1"}, {"-1.0", "1.0"}]
 
 
 class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -89,11 +94,13 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise IclError("Classifier requires y to be passed, but the target y is None.")
         labels = column_or_1d(y if hasattr(y, "shape") else np.array(y, object), warn=True).tolist()
         check_consistent_length(rows, labels)
-        classes = self._classes(labels)
+        labels = [None if self._is_unlabelled(label) else label for label in labels]
+        classes, inputs = self._classes(labels), _input_names(X, rows.shape[1])
         task = Task(
             name="classifier",
-            inputs=_input_names(X, rows.shape[1]),
-            shorten=_input_names(X, rows.shape[1])[-1],
+            inputs=inputs,
+            output="class" if "label" in map(normalize_name, inputs) else "label",
+            shorten=inputs[-1],
             classes=classes,
             descriptions=self.descriptions or {},
         )
@@ -104,8 +111,11 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         demonstrations = [
             Demonstration(example, name_of[label])
             for example, label in zip(examples, labels, strict=True)
-            if example.text.strip() and not is_missing(label)
+            if example.text.strip() and label is not None
         ]
+        distinct = {(demo.example.key, demo.output) for demo in demonstrations}
+        if len(distinct) > len({text for text, _ in distinct}):
+            notify("Some texts have copies with different labels. The first label of each counts.")
         embedder = Embedder(self.embedder)
         embedder = embedder.with_prompt(embedder.source.usual_prompt())
         notify_if_unsuited(embedder, texts)
@@ -113,6 +123,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         settings = dict(self.model) if isinstance(self.model, Mapping) else {"model": self.model}
         labelled = LabelledSet(task, pool, demonstrations, self._seed())
         self.predictor_ = _without_texts(fit_predictor(settings.pop("model", None), settings, labelled))
+        self._columns = _columns(X)
         self.classes_ = np.unique(np.array(classes))
         self._names = [name_of[label] for label in self.classes_.tolist()]
         return self
@@ -170,15 +181,27 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.two_d_array = False
         return tags
 
+    def _is_unlabelled(self, label: Any) -> bool:
+        if str(label) in _AMBIGUOUS_LABELS and self.classes is not None:
+            return label not in list(self.classes)
+        return bool(is_missing(label) or label == "")
+
     def _classes(self, labels: Sequence[Any]) -> list[Any]:
         """In the user's order, or else sorted."""
-        given = [label for label in labels if not is_missing(label)]
+        given = [label for label in labels if label is not None]
         if given:
             check_classification_targets(np.array(given))
         if isinstance(self.classes, str):
             raise IclError("Pass the classes as a list.")
         if len({isinstance(label, str) for label in given}) > 1:
             raise IclError("The labels mix texts and numbers. Mark an unlabelled text with None.")
+        spellings = set(map(str, given))
+        ambiguous = spellings & _AMBIGUOUS_LABELS if spellings not in _SIGNS else set()
+        if ambiguous and self.classes is None:
+            raise IclError(
+                f"The label {min(ambiguous)} may be a class, or mark an unlabelled text. "
+                "List the `classes`, or mark such a text with None."
+            )
         listed = sorted(set(given)) if self.classes is None else np.array(self.classes, object).tolist()
         classes = [label for label in listed if not is_missing(label)]
         if unknown := [label for label in dict.fromkeys(given) if label not in classes]:
@@ -197,9 +220,10 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _predictions(self, X: Any) -> Sequence[Prediction]:
         check_is_fitted(self)
         task, rows = self.predictor_.task, _rows(X)
-        names = _input_names(X, rows.shape[1])
-        if len(names) != len(task.inputs) or (hasattr(X, "columns") and names != list(task.inputs)):
-            raise IclError(f"It was fitted to the columns {list(task.inputs)}, and X has {names}.")
+        if rows.shape[1] != len(task.inputs):
+            raise IclError(f"It was fitted to {len(task.inputs)} columns, and X has {rows.shape[1]}.")
+        if self._columns and _columns(X) not in (None, self._columns):
+            raise IclError(f"It was fitted to the columns {self._columns}, and X has {_columns(X)}.")
         predictions = self.predictor_.predict(_examples(task, rows))
         for row, prediction in enumerate(predictions):
             if prediction.output is None:
@@ -233,10 +257,14 @@ def _rows(X: Any) -> NDArray[np.object_]:
     return rows if rows.ndim == 2 else rows[:, None]
 
 
+def _columns(X: Any) -> list[str] | None:
+    return list(map(str, X.columns)) if hasattr(X, "columns") else None
+
+
 def _input_names(X: Any, count: int) -> list[str]:
     if count == 1:
         return ["text"]
-    return list(map(str, X.columns)) if hasattr(X, "columns") else [f"text {n + 1}" for n in range(count)]
+    return _columns(X) or [f"text {n + 1}" for n in range(count)]
 
 
 def _examples(task: Task, rows: NDArray[np.object_]) -> list[Example]:

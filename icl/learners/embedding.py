@@ -114,7 +114,7 @@ class _VectorLearner(Learner):
             raise IclError("This learner needs at least one labelled example.")
         smooth = labelled.options.overridden_by(self._options).smooth
         spaces = [labelled.retrieval_space(smooth=smooth, by_labels=by_labels) for by_labels in (True, False)]
-        examples = {demo.example.key: demo.example for demo in reversed(labelled.demonstrations)}
+        examples = {demo.example.key: demo.example for demo in labelled.demonstrations}
         fit = partial(self._fit, task, *(_Embedded(examples, space) for space in spaces))
         return EmbeddingPredictor(labelled, fit, refits_singly=not task.multi_label)
 

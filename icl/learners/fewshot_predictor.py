@@ -95,9 +95,8 @@ class FewShotPredictor(Predictor):
         """A query that leaves a label out is retrieved for in `left_out_space`, which no label has shaped."""
         super().__init__(labelled)
         self._prompting, self._recipe, self._smoothing = prompting, recipe, space.smoothing
-        distinct = replace(labelled, demonstrations=self.demonstrations)
         builder_in = partial(
-            PromptBuilder, retriever, distinct, packer=prompting.packer, engine=prompting.engine
+            PromptBuilder, retriever, labelled, packer=prompting.packer, engine=prompting.engine
         )
         self._builder = self._left_out_builder = builder_in(space)
         if (
@@ -125,6 +124,8 @@ class FewShotPredictor(Predictor):
 
     def serialize(self, folder: Path) -> PredictorState:
         recipe = self._recipe
+        # A loaded model has no seed of a trial to add to its own.
+        recipe = replace(recipe, settings=recipe.settings | {"seed": self.labelled.seed})
         given = {"model": recipe.model, **recipe.settings, **recipe.engine_settings}
         unsaved = [key for key, value in given.items() if key in UNSAVED_SETTINGS or _names_code(value)]
         if recipe.model is None:

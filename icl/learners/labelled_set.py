@@ -9,6 +9,7 @@ from scipy.special import expit, softmax
 
 from icl.core.errors import IclError
 from icl.core.hashing import digest
+from icl.core.notebook import RecordList
 from icl.core.records import Demonstration, output_text
 from icl.embedding.geometry import Vectors
 from icl.embedding.graph import Indices
@@ -40,6 +41,13 @@ class LabelledSet:
     pipeline: InferenceOptions | None = None
     #: A study's, in place of that of a learner that prompts.
     retriever: Retriever | None = None
+
+    def __post_init__(self) -> None:
+        """Of copies of a text, only the first counts."""
+        first_by_text: dict[str, Demonstration] = {}
+        for demo in self.demonstrations:
+            first_by_text.setdefault(demo.example.key, demo)
+        object.__setattr__(self, "demonstrations", RecordList(first_by_text.values()))
 
     @property
     def space(self) -> EmbeddingSpace:

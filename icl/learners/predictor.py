@@ -14,7 +14,7 @@ from pydantic import PlainSerializer, PlainValidator, SerializationInfo, Validat
 
 from icl.core.errors import IclError
 from icl.core.notebook import RecordList
-from icl.core.records import Demonstration, Example, Prediction
+from icl.core.records import Example, Prediction
 from icl.core.serialization import Arrays, schema_of
 from icl.core.spending import Usage
 from icl.embedding.encoders import EncoderSpec
@@ -106,11 +106,8 @@ class Predictor(ABC):
         labelled = as_labelled_set(labelled)
         self.task = labelled.task
         self.labelled = labelled
-        first_by_text: dict[str, Demonstration] = {}
-        for demo in labelled.demonstrations:
-            first_by_text.setdefault(demo.example.key, demo)
-        self.demonstrations = list(first_by_text.values())
-        self._positions = {key: position for position, key in enumerate(first_by_text)}
+        self.demonstrations = list(labelled.demonstrations)
+        self._positions = {demo.example.key: position for position, demo in enumerate(self.demonstrations)}
 
     @cached_property
     def space(self) -> EmbeddingSpace:
@@ -184,7 +181,7 @@ class Predictor(ABC):
         text and no annotator's name.
 
         Args:
-            path: The folder. It must be new or empty, or be a saved model, which is then replaced.
+            path: The folder. It must be new or empty, or be a saved model, whose own files are replaced.
             with_demonstrations: Whether a model that prompts may be saved, with the labelled texts that its
                 prompts show. Other models are saved without them either way.
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory
@@ -9,8 +10,9 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader
 
-from icl.core.errors import IclError
+from icl.core.errors import IclError, notify
 from icl.core.files import inside, stored_bytes, user_path, write_atomic, write_json, writing
+from icl.core.hashing import digest
 from icl.core.installation import release
 from icl.core.records import Demonstration, Example
 from icl.core.serialization import Array, deserialize, serialize
@@ -35,7 +37,6 @@ MANIFEST, STATE, CARD, ENCODER, NETWORK = (
     "encoder",
     "network",
 )
-_DRAFT = ".draft-"
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +83,7 @@ def save_model(predictor: Predictor, path: str | Path, *, with_demonstrations: b
         is_new = not folder.exists()
         folder.mkdir(parents=True, exist_ok=True)
         try:
-            with TemporaryDirectory(prefix=_DRAFT, dir=folder) as draft:
+            with TemporaryDirectory(prefix=".draft-", dir=folder) as draft:
                 _write(validated(predictor), Path(draft))
                 _move_in(Path(draft), folder)
         except BaseException:
@@ -105,7 +106,9 @@ def load_model_folder(
     _check_format(folder)
     saved = deserialize(_SavedModel, inside(folder, STATE))
     if settings and not saved.state.language_model:
-        raise IclError(f"A saved model's {min(settings)} cannot change. Export it again from its bank.")
+        raise IclError(
+            f"A saved model is fitted already, and takes no `{min(settings)}`. Export it again instead."
+        )
     target = precision_target(precision, confidence, saved.target)
     cost_tracker = CostTracker(plain_numbers(max_cost))
     with billed_to(cost_tracker):
@@ -125,13 +128,12 @@ def _write(predictor: ValidatedPredictor, folder: Path) -> None:
     if state.needs_embedder or validation.scorer:
         with billed_to(predictor.cost_tracker):
             space = _Space(save_embedder(labelled.pool.embedder, folder / ENCODER), labelled.pool.mean)
-    scheme, _, name = provenance.model.partition(":")
-    # A path would tell of this machine.
-    shown_name = f"{scheme}:{PurePath(name).name}" if PurePath(name).is_absolute() else provenance.model
     demos = predictor.demonstrations if predictor.gives_prompts else []
     saved = _SavedModel(
         predictor.task,
-        replace(provenance, model=shown_name, sample=provenance.sample if space else None),
+        replace(
+            provenance, model=_without_path(provenance.model), sample=provenance.sample if space else None
+        ),
         state,
         space,
         validation,
@@ -145,21 +147,31 @@ def _write(predictor: ValidatedPredictor, folder: Path) -> None:
     )
     # As JSON in a code block, a user's name stays text.
     templates.filters["quoted"] = lambda text: json.dumps(text, ensure_ascii=False)
-    write_atomic(
-        folder / CARD,
-        templates.get_template("model_card.md").render(manifest, has_network=(folder / NETWORK).exists()),
-    )
-    write_json(folder / MANIFEST, manifest)
+    card = templates.get_template("model_card.md").render(manifest, has_network=(folder / NETWORK).exists())
+    write_atomic(folder / CARD, card)
+    files = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+    write_json(folder / MANIFEST, manifest | {"files": files, "card_digest": _card_digest(folder)})
+
+
+def _without_path(spec: str) -> str:
+    """A path would tell of this machine."""
+    scheme, _, name = spec.partition(":")
+    return f"{scheme}:{PurePath(name).name}" if PurePath(name).is_absolute() else spec
+
+
+def _card_digest(folder: Path) -> str:
+    """Whatever git has done to its line endings."""
+    return digest((folder / CARD).read_text(encoding="utf-8", errors="replace").split())
 
 
 def _manifest(saved: _SavedModel) -> dict[str, Any]:
-    """The model card's facts. Only `format` is read again."""
+    """The model card's facts."""
     embedder = saved.space and saved.space.embedder
     return {
         "format": FORMAT,
         "icl_kit": release(),
         "model": saved.provenance.model,
-        "language_model": saved.state.language_model,
+        "language_model": saved.state.language_model and _without_path(saved.state.language_model),
         "task": saved.task.name,
         "inputs": saved.task.inputs,
         "classes": list(saved.task.classes),
@@ -177,22 +189,29 @@ def _require_replaceable(folder: Path) -> None:
         return
     if not folder.is_dir():
         raise IclError(f"{folder} is a file, and a saved model is a folder. Choose another name.")
-    names = {entry.name for entry in folder.iterdir() if not entry.name.startswith(_DRAFT)}
-    if names and not (STATE in names and names <= {MANIFEST, STATE, CARD, ENCODER, NETWORK}):
+    names = {entry.name for entry in folder.iterdir() if not entry.name.startswith(".")}
+    if names and STATE not in names:
         raise IclError(
-            f"{folder} holds other files than a saved model, and is left as it is. Choose another name."
+            f"{folder} is neither empty nor a saved model, and is left as it is. Choose another name."
         )
 
 
 def _move_in(draft: Path, folder: Path) -> None:
-    """The manifest goes first and comes last, so a folder that has one is whole."""
+    """Replaces an earlier model's files, and no others. A folder that has a manifest is whole."""
+    earlier = {}
+    with suppress(OSError, ValueError, TypeError):
+        earlier = dict(json.loads((folder / MANIFEST).read_bytes()))
+    if (folder / CARD).exists() and _card_digest(folder) != earlier.get("card_digest"):
+        kept = (folder / CARD).rename(folder / f"README.{_card_digest(folder)[:8]}.md")
+        notify(f"The model card had been edited. That version is now {kept}.")
     (folder / MANIFEST).unlink(missing_ok=True)
-    for name in ENCODER, NETWORK:
-        if (folder / name).exists():
-            (folder / name).rename(draft / f"old-{name}")
-    for name in STATE, ENCODER, NETWORK, CARD, MANIFEST:
-        if (draft / name).exists():
-            (draft / name).replace(folder / name)
+    for file in [*folder.glob(f"{ENCODER}/**/*"), *folder.glob(f"{NETWORK}/**/*")]:
+        if (name := file.relative_to(folder).as_posix()) in earlier.get("files", ()):
+            inside(folder, name).unlink()
+    for file in sorted(filter(Path.is_file, draft.rglob("*")), key=lambda file: file == draft / MANIFEST):
+        target = inside(folder, *file.relative_to(draft).parts)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        file.replace(target)
 
 
 def _check_format(folder: Path) -> None:
