@@ -15,15 +15,15 @@ from benchmarks.results import STUDIES
 from benchmarks.samples import DEMO, PLAIN, demo_rows, fit, unlabelled
 from icl.core.hashing import generator
 from icl.embedding.embedder import Embedder
-from icl.engines.onednn import is_faster_with_onednn, use_onednn
+from icl.engines.devices import is_faster_with_onednn, use_onednn
 from icl.eval.stages.sample import sample_dataset
 from icl.eval.suite import read_suite
 from icl.learners.masked import networks
 from icl.learners.model_loading import load_learner
 from icl.learners.network.training import ModelRunner, NetworkTrainer
-from icl.selection.acquisition import AcquisitionModel
 from icl.selection.loop import propose
 from icl.selection.registry import load_selector
+from icl.selection.state import AcquisitionModel
 from icl.tasks.loading import load_task
 
 DISTILGPT2, GPT2 = "distilbert/distilgpt2", "openai-community/gpt2"

@@ -14,8 +14,7 @@ from benchmarks.results import over_trials, print_row, reported, run_study
 from benchmarks.samples import DATA, DISTILGPT2, MINILM, PLAIN, data_files, read_json
 from icl.eval.stages.sample import sample_dataset
 from icl.eval.suite import read_suite
-from icl.prompts.parsing import parse_reply
-from icl.prompts.render import Renderer
+from icl.prompts.render import Renderer, parse_reply
 from icl.tasks.loading import built_in_tasks
 
 # Retrievers
@@ -79,7 +78,7 @@ def _run_retrievers(folder, name, **keys):
         "diagnostics": False,
     }
     # Processor seconds, which other work on the machine does not change.
-    with patch("icl.eval.stages.predict.time", Mock(perf_counter=time.process_time)):
+    with patch("icl.eval.stages.trial.time", Mock(perf_counter=time.process_time)):
         return run_study(study | keys, f"{folder}/{name}")
 
 

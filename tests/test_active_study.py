@@ -22,7 +22,7 @@ from icl.core.cache import cache_folder
 from icl.learners import checkpoint_store
 from icl.learners.network.training import NetworkTrainer
 from icl.selection import uncertainty
-from icl.selection.acquisition import AcquisitionModel
+from icl.selection.state import AcquisitionModel
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::icl.Notice"),

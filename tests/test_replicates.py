@@ -15,7 +15,7 @@ from sklearn.metrics import f1_score
 from toy_parts import Copying, WordHash
 
 import icl
-from icl.data.shares import deal, share_sizes
+from icl.data.sampling import deal, share_sizes
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 

@@ -33,10 +33,10 @@ from icl.bank.stored_pool import StoredPool
 from icl.core.errors import IclError, notify
 from icl.core.files import user_path, with_encoding
 from icl.core.notebook import RecordList, html_table
+from icl.core.numerics import is_integer, plain_numbers
 from icl.core.records import Demonstration, Example, Output
 from icl.core.registry import name_of
 from icl.core.spending import billed_to
-from icl.core.values import is_integer, plain_numbers
 from icl.data.tables import Source, is_path
 from icl.embedding.embedder import Embedder
 from icl.embedding.encoders import DEFAULT_EMBEDDER, EncoderSpec
@@ -141,10 +141,7 @@ class Bank:
         require_unused(folder)
         kept = checked_keep(keep, resolved_task, [label_column])
         imported = import_pool(with_encoding(pool, encoding), resolved_task, id_column, label_column, kept)
-        plain = Embedder(embedder)
-        create_bank(
-            folder, resolved_task, imported, plain.with_prompt(plain.source.usual_prompt()).on_ray(ray)
-        )
+        create_bank(folder, resolved_task, imported, Embedder(embedder).with_usual_prompt().on_ray(ray))
         return cls(path, embedder=embedder)
 
     @classmethod

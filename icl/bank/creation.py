@@ -16,8 +16,7 @@ from icl.core.errors import IclError, notify, validating
 from icl.core.files import user_path
 from icl.core.records import Example, normalize_name
 from icl.data.tables import Source
-from icl.embedding.embedder import Embedder
-from icl.embedding.embedder_checks import notify_if_unsuited
+from icl.embedding.embedder import Embedder, notify_if_unsuited
 from icl.embedding.pool import TextPool
 from icl.learners.inference_options import default_options
 from icl.tasks.loading import TaskSource, load_task, read_schema

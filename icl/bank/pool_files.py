@@ -25,7 +25,7 @@ from icl.core.files import lines_of, reading, replacing, write_atomic
 from icl.core.records import Example
 from icl.embedding.geometry import Vectors
 from icl.embedding.sample import PoolSample
-from icl.embedding.smoothing import Smoother
+from icl.embedding.space import Smoother
 from icl.tasks.task import Task
 
 ROWS_PER_MEMBER = 256

@@ -29,10 +29,9 @@ from icl.bank.records import Recorded, Round
 from icl.core import limits
 from icl.core.errors import IclError
 from icl.core.files import inside, stored_bytes, write_atomic
+from icl.core.numerics import plain_numbers
 from icl.core.records import Example, normalize_name
-from icl.core.spending import CostTracker
-from icl.core.spending_file import SpendingFile
-from icl.core.values import plain_numbers
+from icl.core.spending import CostTracker, SpendingFile
 from icl.learners.checkpoint_store import CheckpointStore
 from icl.tasks.task import Task
 

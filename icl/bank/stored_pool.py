@@ -12,8 +12,7 @@ from icl.core.records import Example
 from icl.embedding.embedder import Embedder
 from icl.embedding.pool import MAX_CALIBRATION_INPUTS, TextPool, sample_by_hash
 from icl.embedding.sample import PoolSample
-from icl.embedding.smoothing import Smoother
-from icl.embedding.space import EmbeddingSpace
+from icl.embedding.space import EmbeddingSpace, Smoother
 from icl.learners.hybrid.names import texts_to_embed
 
 Part = TypeVar("Part")

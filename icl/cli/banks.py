@@ -141,7 +141,6 @@ def select(
     as_json: Json = False,
 ) -> None:
     """Pick the next examples to label, and write them as a sheet."""
-    from icl.bank.exchange.sheets import how_to_fill_in
 
     options = settings(method_setting, model=model, pool=pool, seed=seed, holdout=holdout, ray=ray)
     options |= settings(
@@ -154,14 +153,14 @@ def select(
     sheet = bank / "rounds" / picked.sheet.name
     lines = [
         f"Round {picked.number}: {len(picked.examples)} examples by {picked.method}, in {sheet}",
-        f"{how_to_fill_in(opened.task)}, then: icl label {folder} --from {shlex.quote(str(sheet))}",
+        f"{opened.task.output_type.sheet_advice}, then: icl label {folder} --from {shlex.quote(str(sheet))}",
         f"Or label them in the terminal: icl label {folder}",
     ]
     sheets = {name: sheet.with_name(path.name) for name, path in picked.sheets.items()}
     if sheets:
         lines[1:] = [
             *(f"  For {name}: {path}" for name, path in sheets.items()),
-            f"{how_to_fill_in(opened.task)}, then for each sheet: icl label {folder} --from SHEET",
+            f"{opened.task.output_type.sheet_advice}, then for each sheet: icl label {folder} --from SHEET",
             f"Or each labels in the terminal: icl label {folder} --annotator NAME",
         ]
     if picked.remaining:

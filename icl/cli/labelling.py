@@ -14,7 +14,7 @@ from icl.bank.bank import Bank
 from icl.cli.terminal import plain_console, printable
 from icl.core.errors import IclError, suggest
 from icl.core.records import Example, normalize_name, output_text
-from icl.tasks.outputs.item_set import NOTHING, says_nothing_applies
+from icl.tasks.outputs.base import NOTHING, says_nothing_applies
 
 #: With more classes than this, they are listed only on request.
 MAX_CLASSES_LISTED = 12
@@ -159,11 +159,7 @@ class _FormInput(_TextInput):
         return _Action("label", output_text(output_type.read_form(cells)))
 
 
-def _input_for(bank: Bank) -> type[_TextInput]:
-    output_type = bank.task.output_type
-    if output_type.has_labels:
-        return _TagInput if output_type.has_tags else _ClassInput
-    return _FormInput if output_type.form_fields else _TextInput
+_INPUT_OF_EDITOR = {"class": _ClassInput, "tags": _TagInput, "fields": _FormInput}
 
 
 class Labeller:
@@ -172,7 +168,7 @@ class Labeller:
     def __init__(self, bank: Bank, annotator: str | None, *, ruling: bool) -> None:
         self._bank, self._annotator, self._ruling = bank, annotator, ruling
         self._console = plain_console(stderr=True)
-        self._input = _input_for(bank)(bank, self._console)
+        self._input = _INPUT_OF_EDITOR.get(bank.task.output_type.editor, _TextInput)(bank, self._console)
         # Each answered example, with "added" or "skipped".
         self._history: list[tuple[Example, str]] = []
 

@@ -39,7 +39,7 @@ app.command("list", rich_help_panel="Studies")(studies.list_names)
 
 @app.callback()
 def _find_users_modules(context: typer.Context) -> None:
-    from icl.core.user_code import importable
+    from icl.core.registry import importable
 
     context.with_resource(importable(Path.cwd()))
 

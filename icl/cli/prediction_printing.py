@@ -13,8 +13,7 @@ from icl.core.errors import IclError, notify
 from icl.core.files import replacing
 from icl.core.records import output_text
 from icl.core.spending import describe_cached
-from icl.data.spreadsheet import stream_csv
-from icl.data.writers import table_format, write_table
+from icl.data.writers import stream_csv, table_format, write_table
 
 LABELS_SHOWN = 5
 ROWS_PER_LOG_LINE = 10_000

@@ -14,7 +14,7 @@ from icl.eval.jobs import Job, Worker
 from icl.eval.plan import Plan
 from icl.eval.stages.store import Failed, Outcome
 from icl.learners.hybrid.names import texts_to_embed
-from icl.retrieval.arrangement import unarranged
+from icl.retrieval.registry import unarranged
 
 
 class Cluster:

@@ -24,7 +24,7 @@ from icl.eval.suite import StudySpec
 from icl.learners.labelled_set import Labelled, LabelledSet, as_labelled_set
 from icl.learners.learner import Learner, Traits
 from icl.learners.predictor import LeftOut, ModelOutputs, Predictor
-from icl.retrieval.arrangement import runs_model
+from icl.retrieval.registry import runs_model
 from icl.tasks.task import Task
 
 #: Is told the labels and the queries of each pass over the pool.

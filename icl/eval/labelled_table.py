@@ -15,8 +15,8 @@ from typing import BinaryIO, Self
 from icl.core import progress
 from icl.core.errors import IclError, located, suggest
 from icl.core.records import Demonstration, Example, normalize_name
-from icl.data.annotation_tools import VERDICT
 from icl.data.numbers import parse_fraction, parse_number, without_decimals
+from icl.data.rows import VERDICT
 from icl.data.sampling import sample, shuffled_units, units_to_hold
 from icl.data.tables import Source, source_name
 from icl.eval.study import Study

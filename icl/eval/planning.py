@@ -12,8 +12,7 @@ from icl.core.errors import IclError, notify
 from icl.core.hashing import digest
 from icl.core.identity import RESULTS_VERSION, part_identity
 from icl.core.records import output_text
-from icl.embedding.embedder import Embedder
-from icl.embedding.embedder_checks import notify_if_unsuited
+from icl.embedding.embedder import Embedder, notify_if_unsuited
 from icl.embedding.graph import is_large
 from icl.eval.plan import Cell, Plan, Selection, TaskPlan
 from icl.eval.stages.load import (

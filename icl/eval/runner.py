@@ -11,10 +11,9 @@ from icl.core import progress as display
 from icl.core.errors import Notice, require_extra
 from icl.core.files import user_path
 from icl.core.gpus import cluster_has_gpus
-from icl.core.spending import CostTracker, billed_to
-from icl.core.spending_file import SpendingFile
-from icl.core.user_code import importable
-from icl.core.values import plain_numbers
+from icl.core.numerics import plain_numbers
+from icl.core.registry import importable
+from icl.core.spending import CostTracker, SpendingFile, billed_to
 from icl.eval.folder import RunFolder
 from icl.eval.jobs import Scheduler, Worker
 from icl.eval.plan import Plan

@@ -16,9 +16,8 @@ from typing import Any, TypeGuard
 from icl.core import limits
 from icl.core.errors import IclError, located, suggest, validating
 from icl.core.files import user_path
-from icl.core.registry import name_of
-from icl.core.user_code import import_named, importable, is_import_path
-from icl.core.values import plain_numbers
+from icl.core.numerics import plain_numbers
+from icl.core.registry import import_named, importable, is_import_path, name_of
 from icl.core.yaml_reader import read_yaml
 from icl.data.tables import is_path
 from icl.engines.engine import Engine

@@ -11,12 +11,11 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from icl.core.errors import IclError, notify, suggest
+from icl.core.numerics import is_integer
 from icl.core.records import Demonstration, Example, Prediction, normalize_name
 from icl.core.spending import CostTracker
-from icl.core.values import is_integer
 from icl.data.rows import is_missing
-from icl.embedding.embedder import Embedder
-from icl.embedding.embedder_checks import notify_if_unsuited
+from icl.embedding.embedder import Embedder, notify_if_unsuited
 from icl.embedding.encoders import DEFAULT_EMBEDDER, EncoderSpec
 from icl.embedding.pool import TextPool
 from icl.learners.embedding_predictor import EmbeddingPredictor
@@ -116,8 +115,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         distinct = {(demo.example.key, demo.output) for demo in demonstrations}
         if len(distinct) > len({text for text, _ in distinct}):
             notify("Some texts have copies with different labels. The first label of each counts.")
-        embedder = Embedder(self.embedder)
-        embedder = embedder.with_prompt(embedder.source.usual_prompt())
+        embedder = Embedder(self.embedder).with_usual_prompt()
         notify_if_unsuited(embedder, texts)
         pool = TextPool(texts, embedder)
         settings = dict(self.model) if isinstance(self.model, Mapping) else {"model": self.model}
@@ -238,7 +236,7 @@ def _without_texts(predictor: ValidatedPredictor) -> ValidatedPredictor:
     """So that a pickle does not hold them, and queries are not cached. Other models need their texts."""
     if not isinstance(predictor.inner, EmbeddingPredictor):
         return predictor
-    pool = TextPool((), predictor.space.embedder.for_serving({}))
+    pool = TextPool((), predictor.space.embedder.for_serving({}, read_cache=True))
     pool.mean = predictor.space.mean
     labelled = LabelledSet(predictor.task, pool, ())
     inner = EmbeddingPredictor(labelled, predictor.inner.model)

@@ -9,9 +9,9 @@ from typing import Self
 import numpy as np
 
 from icl.core.errors import IclError
+from icl.core.numerics import plain_numbers
 from icl.core.records import Example, Output, Prediction
 from icl.core.serialization import Array
-from icl.core.values import plain_numbers
 from icl.embedding.graph import nearest_cosines
 from icl.embedding.sample import KnownTexts
 from icl.learners.embedding_predictor import EmbeddingPredictor, batches

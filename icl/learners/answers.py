@@ -17,7 +17,7 @@ from icl.core.records import (
     replace_surrogates,
 )
 from icl.learners.predictor import predict_argmax
-from icl.prompts.parsing import parse_reply
+from icl.prompts.render import parse_reply
 from icl.tasks.task import Task
 
 # Shorter tokens, and these words, start some other word far more often than they start a label.

@@ -9,8 +9,8 @@ from icl.engines.engine import Engine
 from icl.engines.registry import load_model
 from icl.engines.response_cache import ResponseCache
 from icl.prompts.render import Renderer
+from icl.retrieval.reordering import Reordering
 from icl.retrieval.retriever import Candidates
-from icl.retrieval.retrievers.plain import Reordering
 
 
 class ConeRetriever(Reordering):

@@ -16,8 +16,7 @@ from icl.core.errors import IclError
 from icl.core.records import Demonstration, Example
 from icl.core.serialization import Array, SparseArray
 from icl.embedding.geometry import Vectors
-from icl.embedding.smoothing import Smoothing
-from icl.embedding.space import EmbeddingSpace
+from icl.embedding.space import EmbeddingSpace, Smoothing
 from icl.learners.embedding_predictor import (
     MAX_VALIDATION_LABELS,
     EmbeddingModel,

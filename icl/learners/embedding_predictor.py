@@ -10,7 +10,7 @@ from typing import ClassVar, Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from icl.core.arrays import blocks
+from icl.core.numerics import blocks
 from icl.core.records import Demonstration, Example, Prediction
 from icl.core.serialization import Array, SparseArray
 from icl.embedding.embedder import RECENT_TEXTS

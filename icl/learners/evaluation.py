@@ -10,8 +10,7 @@ from icl.core.errors import notify
 from icl.core.records import Example, Output, Prediction
 from icl.learners.predictor import Predictor
 from icl.metrics.intervals import ALPHA, wilson_interval
-from icl.metrics.items import ItemCounts
-from icl.metrics.sample import Sample, Values
+from icl.metrics.scores import ItemCounts, Sample, Values
 from icl.tasks.task import Task
 
 FAILED_ROWS_NAMED = 10

@@ -7,8 +7,8 @@ from pydantic import BaseModel, NonNegativeInt, PositiveInt
 
 from icl.core.errors import IclError, validating
 from icl.core.hashing import digest
+from icl.core.numerics import plain_numbers
 from icl.core.registry import name_of
-from icl.core.values import plain_numbers
 from icl.embedding.space import EmbeddingSpace
 from icl.engines.engine import Engine, Scoring
 from icl.engines.registry import load_model

@@ -8,10 +8,9 @@ from typing import Any
 
 from icl.core.errors import IclError, RequestError, notify
 from icl.core.records import Example, Prediction
+from icl.core.registry import is_import_path
 from icl.core.spending import Usage
-from icl.core.user_code import is_import_path
-from icl.embedding.smoothing import Smoothing
-from icl.embedding.space import EmbeddingSpace
+from icl.embedding.space import EmbeddingSpace, Smoothing
 from icl.engines.registry import names_engine
 from icl.engines.response_cache import with_cached_tokens
 from icl.learners.answers import from_error, from_scores

@@ -14,8 +14,7 @@ from icl.core.records import Demonstration, output_text
 from icl.embedding.geometry import Vectors
 from icl.embedding.graph import Indices
 from icl.embedding.pool import TextPool
-from icl.embedding.smoothing import Smoothing
-from icl.embedding.space import EmbeddingSpace
+from icl.embedding.space import EmbeddingSpace, Smoothing
 from icl.learners.checkpoint_store import CheckpointStore
 from icl.learners.inference_options import InferenceOptions, default_options
 from icl.retrieval.retriever import Retriever

@@ -47,8 +47,7 @@ def require_labels(task: Task) -> None:
 
 def has_enough_classes(task: Task) -> bool:
     """A task with open classes may have too few to choose from."""
-    output_type = task.output_type
-    return len(task.classes) >= (2 if output_type.has_classes else 1 if output_type.has_tags else 0)
+    return len(task.classes) >= task.output_type.min_classes
 
 
 def require_classes(task: Task) -> None:

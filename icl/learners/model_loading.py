@@ -13,8 +13,8 @@ from icl.core.errors import IclError, located
 from icl.core.files import folder_or_name
 from icl.core.hashing import digest
 from icl.core.identity import attributes_identity, class_identity, part_identity
+from icl.core.numerics import plain_numbers
 from icl.core.registry import UnknownSettingError, construct, name_of, require_no_settings
-from icl.core.values import plain_numbers
 from icl.engines.engine import Engine
 from icl.engines.registry import build_engine, find_model_class, names_engine
 from icl.learners.fewshot import FewShot

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from icl.core.errors import notify
-from icl.core.optimization import minimize
+from icl.core.numerics import minimize
 from icl.core.records import Example, Prediction
 from icl.core.serialization import Array
 from icl.learners.embedding import NearestNeighbours

@@ -9,7 +9,7 @@ from scipy.special import bdtrc
 
 from icl.core.errors import notify
 from icl.core.records import Example
-from icl.embedding.embedder_checks import notify_if_cut
+from icl.embedding.embedder import notify_if_cut
 from icl.embedding.pool import TextPool
 from icl.embedding.sample import KnownTexts
 

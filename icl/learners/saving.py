@@ -14,10 +14,10 @@ from icl.core.errors import IclError, notify
 from icl.core.files import inside, stored_bytes, user_path, write_atomic, write_json, writing
 from icl.core.hashing import digest
 from icl.core.installation import release
+from icl.core.numerics import plain_numbers
 from icl.core.records import Demonstration, Example
 from icl.core.serialization import Array, deserialize, serialize
 from icl.core.spending import CostTracker, billed_to
-from icl.core.values import plain_numbers
 from icl.embedding.encoders import EncoderSpec
 from icl.embedding.pool import TextPool
 from icl.embedding.record import EmbedderRecord

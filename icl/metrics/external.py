@@ -12,8 +12,7 @@ from icl.core.hashing import digest
 from icl.core.identity import class_identity
 from icl.core.installation import require_library
 from icl.core.records import Output, output_text
-from icl.core.registry import name_of
-from icl.core.user_code import import_named, is_import_path
+from icl.core.registry import import_named, is_import_path, name_of
 
 #: The right output, or the list of them where a task accepts several.
 Gold = Output

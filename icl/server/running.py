@@ -20,7 +20,7 @@ from icl.bank.bank import Bank, embedder_of
 from icl.bank.store import BankStore
 from icl.core.errors import IclError, notify
 from icl.core.installation import release
-from icl.core.values import is_integer, plain_numbers
+from icl.core.numerics import is_integer, plain_numbers
 from icl.learners.abstention import precision_target
 from icl.learners.model_loading import ModelSource
 from icl.learners.predictor import Predictor

@@ -9,7 +9,7 @@ from typing import Any
 from icl.core import limits
 from icl.core.errors import IclError, suggest, validating
 from icl.core.files import reading, user_path
-from icl.core.values import plain_numbers
+from icl.core.numerics import plain_numbers
 from icl.core.yaml_reader import read_yaml
 from icl.tasks.outputs.json_schema import map_subschemas
 from icl.tasks.task import TASK_KEYS, Task

@@ -23,8 +23,8 @@ from pydantic import (
 
 from icl.core import limits
 from icl.core.errors import IclError, located, suggest, validating
+from icl.core.numerics import plain_numbers
 from icl.core.records import Example, Output, normalize_name, normalize_text
-from icl.core.values import plain_numbers
 from icl.data.rows import cell_text, is_missing
 from icl.tasks.outputs.base import OutputType
 from icl.tasks.outputs.json_schema import check_size

@@ -17,8 +17,8 @@ from icl.bank.stored_pool import StoredPool
 from icl.core.errors import IclError, notify, suggest
 from icl.core.files import replacing
 from icl.core.installation import require_library
+from icl.core.numerics import is_integer
 from icl.core.records import output_text
-from icl.core.values import is_integer
 from icl.data.sampling import sample
 from icl.data.writers import TABLE_FORMATS, write_table
 from icl.selection.votek import VOTES

@@ -17,8 +17,8 @@ from icl.bank.exchange.pool_import import content_id
 from icl.bank.formats import PoolRecord
 from icl.bank.store import BankStore
 from icl.core.errors import IclError, notify
+from icl.core.numerics import plain_numbers
 from icl.core.records import Example, Output, normalize_text
-from icl.core.values import plain_numbers
 from icl.data.numbers import is_same_number, parse_number
 from icl.data.rows import cell_text, is_missing
 from icl.data.writers import FORMULA_ERROR, FORMULA_STARTS, from_spreadsheet_text

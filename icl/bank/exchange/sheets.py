@@ -65,7 +65,3 @@ def annotator_sheets(sheet: Path, assigned: Mapping[str, object]) -> dict[str, P
         stem = re.sub(r"\W+", "_", normalize_name(name))[:40]
         stems[name] = f"{stem}-{number}" if stem in stems.values() else stem
     return {name: sheet.with_stem(f"{sheet.stem}-{stem}") for name, stem in stems.items()}
-
-
-def how_to_fill_in(task: Task) -> str:
-    return task.output_type.sheet_advice

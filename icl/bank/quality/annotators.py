@@ -10,8 +10,8 @@ from icl.bank.records import Conflict
 from icl.core import limits
 from icl.core.errors import IclError
 from icl.core.hashing import generator
+from icl.core.numerics import is_integer
 from icl.core.records import Example, normalize_name, normalize_text, output_text
-from icl.core.values import is_integer
 from icl.metrics.agreement import krippendorff_alpha
 
 

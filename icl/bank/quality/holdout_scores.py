@@ -17,8 +17,7 @@ from icl.learners.checkpoint_store import CheckpointStore
 from icl.learners.evaluation import item_counts, percentile_interval, predict_test_rows, resampled_scores
 from icl.learners.labelled_set import hash_order
 from icl.learners.validated import ValidatedPredictor
-from icl.metrics.items import ItemCounts
-from icl.metrics.sample import Values
+from icl.metrics.scores import ItemCounts, Values
 from icl.metrics.thresholds import PrecisionTarget
 
 PRECISIONS = (0.9, 0.95)

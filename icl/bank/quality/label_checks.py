@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from icl.core.arrays import blocks
 from icl.core.errors import IclError
+from icl.core.numerics import blocks
 from icl.core.records import Demonstration
 from icl.learners.embedding_predictor import MAX_VALIDATION_LABELS, target_matrix
 from icl.learners.hybrid.model import fit_classes

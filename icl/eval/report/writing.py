@@ -8,7 +8,7 @@ from jinja2 import UndefinedError
 
 from icl.core.errors import IclError, notify
 from icl.core.files import inside, user_path, write_atomic, writing
-from icl.data.spreadsheet import write_csv
+from icl.data.writers import write_csv
 from icl.eval.folder import RunFolder
 from icl.eval.report import tables
 from icl.eval.report.analysis import Analysis, RunAnalysis, analyse

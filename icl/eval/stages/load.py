@@ -9,8 +9,7 @@ from icl.eval.study import MethodEntry, ModelEntry, RetrieverEntry, Study
 from icl.learners.billing import asks_server, limit_would_lose_replies
 from icl.learners.learner import Learner, Traits
 from icl.learners.model_loading import ModelLoader, ModelSpec
-from icl.retrieval.arrangement import unarranged
-from icl.retrieval.registry import RETRIEVERS, load_retriever
+from icl.retrieval.registry import RETRIEVERS, load_retriever, unarranged
 from icl.retrieval.retriever import Retriever
 from icl.selection.registry import METHODS, constructor_defaults, load_selector, with_sample
 from icl.selection.selector import Selector

@@ -10,8 +10,7 @@ from tempfile import TemporaryFile
 from icl.core.errors import IclError, notify, suggest
 from icl.core.files import folder_or_name, user_path, with_encoding
 from icl.core.records import Demonstration, Example
-from icl.data.sampling import sample, shuffled_units, weighted_sample
-from icl.data.shares import deal, share_sizes
+from icl.data.sampling import deal, sample, share_sizes, shuffled_units, weighted_sample
 from icl.data.tables import Source, is_path
 from icl.eval.labelled_table import IDENTITIES, LabelledTable, SamplingColumns, split_rows
 from icl.eval.study import Study

@@ -12,8 +12,7 @@ from itertools import compress
 import numpy as np
 from scipy import special
 
-from icl.core.arrays import blocks
-from icl.core.optimization import minimize
+from icl.core.numerics import blocks, minimize
 from icl.core.records import Demonstration, Example
 from icl.core.serialization import Array
 from icl.embedding.features import Features, Matrix

@@ -9,8 +9,8 @@ from icl.core.errors import notify
 from icl.core.hashing import generator
 from icl.core.records import Example
 from icl.embedding.embedder import Embedder
+from icl.embedding.features import split_pair
 from icl.embedding.geometry import Vectors, l2_normalize
-from icl.embedding.pairs import split_pair
 from icl.tasks.task import Task
 
 #: A bare word embeds poorly. What a phrasing adds to all classes alike is taken off again.

@@ -7,7 +7,7 @@ from threading import Lock
 
 import numpy as np
 
-from icl.core.arrays import blocks
+from icl.core.numerics import blocks
 from icl.core.serialization import Array
 from icl.embedding.features import Features, Matrix, Rows
 from icl.embedding.geometry import Vectors

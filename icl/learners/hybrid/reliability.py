@@ -8,10 +8,10 @@ against the names.
 import numpy as np
 from scipy.special import logit, softmax
 
-from icl.core.arrays import blocks
+from icl.core.numerics import blocks
 from icl.embedding.geometry import Vectors
 from icl.embedding.graph import Indices
-from icl.embedding.smoothing import neighbour_count
+from icl.embedding.space import neighbour_count
 from icl.learners.hybrid.model import HybridModel
 from icl.learners.hybrid.teacher import Floats
 

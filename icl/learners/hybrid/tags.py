@@ -14,8 +14,7 @@ from scipy.linalg import cho_factor, cho_solve
 from scipy.sparse import csr_array
 from scipy.special import expit
 
-from icl.core.arrays import blocks
-from icl.core.optimization import minimize
+from icl.core.numerics import blocks, minimize
 from icl.core.records import Demonstration, Example
 from icl.core.serialization import Array
 from icl.embedding.geometry import Vectors

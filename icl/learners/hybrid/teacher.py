@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import cho_factor, cho_solve
 
-from icl.core.arrays import blocks
-from icl.core.optimization import minimize
+from icl.core.numerics import blocks, minimize
 from icl.core.serialization import Array
 from icl.embedding.features import Matrix, kernel
 from icl.embedding.graph import Indices

@@ -11,7 +11,7 @@ from pydantic import Field, TypeAdapter
 from scipy.special import log_softmax, softmax
 
 from icl.core.errors import IclError, notify
-from icl.core.optimization import minimize
+from icl.core.numerics import minimize
 from icl.core.records import Example, Prediction
 from icl.core.serialization import Array
 from icl.core.spending import Usage

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
 from icl.core.errors import IclError
 from icl.core.records import Constraint, Demonstration, Example, Output, normalize_name, output_text
-from icl.metrics.items import Item, ItemCounts
-from icl.metrics.sample import Sample, Values
+from icl.metrics.scores import Item, ItemCounts, Sample, Values
 from icl.tasks.template import fill
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from icl.core.errors import IclError, notify, suggest
 from icl.core.records import Constraint, Example, Output, normalize_name, output_text, replace_surrogates
 from icl.data.numbers import as_iso_date, parse_truth, without_digit_groups
-from icl.metrics.items import Item
+from icl.metrics.scores import Item
 from icl.tasks.outputs import json_schema
 from icl.tasks.outputs.base import NOTHING, ItemSet, says_nothing_applies
 from icl.tasks.outputs.json_schema import allowed_types, branches, listed_values

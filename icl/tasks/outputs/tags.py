@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from icl.core.errors import IclError
 from icl.core.records import Constraint, Demonstration, Example, Output, output_text
-from icl.metrics.items import Item
-from icl.metrics.sample import Sample, Values
-from icl.metrics.scores import MACRO_F1
+from icl.metrics.scores import MACRO_F1, Item, Sample, Values
 from icl.tasks.outputs.base import NOTHING, CorpusMetric, ItemSet, says_nothing_applies
 from icl.tasks.outputs.class_label import LabelSet
 from icl.tasks.outputs.json_text import as_list, stated_json, without_escaped_underscores

@@ -1,1 +1,0 @@
-from icl.core.numerics import minimize as minimize  # shim

@@ -1,1 +1,0 @@
-from icl.core.spending import SpendingFile as SpendingFile  # shim

@@ -1,1 +1,0 @@
-from icl.data.rows import VERDICT as VERDICT  # shim

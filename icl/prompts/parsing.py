@@ -1,1 +1,0 @@
-from icl.prompts.render import parse_reply as parse_reply  # shim

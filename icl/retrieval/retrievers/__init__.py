@@ -1,1 +1,0 @@
-"""The built-in retrievers. docs/retrieval.md compares them."""

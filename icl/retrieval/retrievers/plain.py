@@ -1,1 +1,0 @@
-from icl.retrieval.reordering import Reordering as Reordering  # shim

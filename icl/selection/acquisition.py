@@ -1,1 +1,0 @@
-from icl.selection.state import AcquisitionModel as AcquisitionModel  # shim
