@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from icl.eval.report.writing import report as report
     from icl.eval.runner import run as run
     from icl.integrations.sklearn import Classifier as Classifier
-    from icl.learners.fewshot import FewShot as FewShot
+    from icl.learners.fewshot.learner import FewShot as FewShot
     from icl.learners.learner import Learner as Learner
     from icl.learners.predictor import Predictor as Predictor
     from icl.retrieval.retriever import Retriever as Retriever
@@ -45,7 +45,7 @@ _MODULES = {
     "Demonstration": "core.records",
     "Engine": "engines.engine",
     "Example": "core.records",
-    "FewShot": "learners.fewshot",
+    "FewShot": "learners.fewshot.learner",
     "Forecast": "eval.forecast",
     "Generation": "core.records",
     "IclError": "core.errors",

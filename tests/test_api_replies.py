@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from icl.core.records import ChoiceScore, Generation
 from icl.engines.api.responses import MALFORMED, read_echo, read_generation, read_usage, scores_from_echoes
 from icl.engines.estimate import estimate_tokens, most_tokens
-from icl.learners.answers import from_first_token
+from icl.learners.fewshot.answers import from_first_token
 from icl.tasks.task import Task
 
 TASK = Task(name="t", classes=["very good", "very bad", "billing", "theatre"])

@@ -24,7 +24,7 @@ from icl.demo import STUDY
 from icl.eval.planning import make_plan
 from icl.eval.study import Study
 from icl.eval.suite import read_suite
-from icl.learners.answers import from_first_token, from_reply
+from icl.learners.fewshot.answers import from_first_token, from_reply
 from icl.prompts.render import Renderer, parse_reply
 from icl.tasks.loading import load_task
 from icl.tasks.task import Task

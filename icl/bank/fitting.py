@@ -10,9 +10,9 @@ from icl.bank.stored_pool import ServingPool, StoredPool
 from icl.core.errors import notify
 from icl.embedding.embedder import Embedder
 from icl.embedding.encoders import EncoderSpec, find_encoder, names_class
+from icl.learners.fewshot.prompting import prepare_retriever
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.model_loading import ModelSource
-from icl.learners.prompt_builder import prepare_retriever
 from icl.learners.validated import Holdout, ValidatedPredictor, fit_predictor
 from icl.retrieval.registry import RetrieverSpec, load_retriever
 from icl.retrieval.retriever import PreparedRetriever

@@ -7,9 +7,9 @@ from icl.core.records import Message, Output, Prompt
 from icl.engines.engine import Engine
 from icl.engines.estimate import estimate_tokens
 from icl.engines.tokenizer import Tokenizer
-from icl.learners.fewshot import FewShot
+from icl.learners.fewshot.learner import FewShot
+from icl.learners.fewshot.prompting import PromptBuilder
 from icl.learners.labelled_set import LabelledSet
-from icl.learners.prompt_builder import PromptBuilder
 from icl.prompts.render import parse_reply
 from icl.retrieval.registry import RetrieverSpec
 from icl.tasks.task import Query

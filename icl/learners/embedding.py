@@ -112,9 +112,12 @@ class _VectorLearner(Learner):
         if not labelled.demonstrations:
             raise IclError("This learner needs at least one labelled example.")
         smooth = labelled.options.overridden_by(self._options).smooth
-        spaces = [labelled.retrieval_space(smooth=smooth, by_labels=by_labels) for by_labels in (True, False)]
         examples = {demo.example.key: demo.example for demo in labelled.demonstrations}
-        fit = partial(self._fit, task, *(_Embedded(examples, space) for space in spaces))
+        embedded, left_out = (
+            _Embedded(examples, labelled.retrieval_space(smooth=smooth, by_labels=by_labels))
+            for by_labels in (True, False)
+        )
+        fit = partial(self._fit, task, embedded, left_out)
         return EmbeddingPredictor(labelled, fit, refits_singly=not task.multi_label)
 
     def check(self, task: Task) -> None:

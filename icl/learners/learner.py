@@ -12,7 +12,7 @@ from icl.learners.predictor import Predictor
 from icl.tasks.task import Task
 
 if TYPE_CHECKING:
-    from icl.learners.fewshot import FewShot
+    from icl.learners.fewshot.learner import FewShot
 
 #: What a selection method may need from the model that it selects with.
 Capability = Literal["confidence", "probabilities", "features", "first-token states", "dropout passes"]

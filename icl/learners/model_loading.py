@@ -17,7 +17,7 @@ from icl.core.numerics import plain_numbers
 from icl.core.registry import UnknownSettingError, construct, name_of, require_no_settings
 from icl.engines.engine import Engine
 from icl.engines.registry import build_engine, find_model_class, names_engine
-from icl.learners.fewshot import FewShot
+from icl.learners.fewshot.learner import FewShot
 from icl.learners.hybrid.learner import Hybrid
 from icl.learners.hybrid.with_llm import HybridWithLlm
 from icl.learners.learner import Learner

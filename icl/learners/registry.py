@@ -23,7 +23,7 @@ SAVED_KINDS = {
     "knn": "icl.learners.embedding:NeighboursModel",
     "linear": "icl.learners.embedding:LinearModel",
     "network": "icl.learners.network.saving:NetworkState",
-    "few-shot": "icl.learners.fewshot_predictor:FewShotState",
+    "few-shot": "icl.learners.fewshot.predictor:FewShotState",
     "post-processed": "icl.learners.post_processing:PostProcessedState",
 }
 DEFAULT_BACKBONE = "FacebookAI/roberta-base"

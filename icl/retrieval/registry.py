@@ -33,7 +33,8 @@ RETRIEVERS = {
         "icl.retrieval.reordering:RerankRetriever", "The nearest, reordered by a cross-encoder"
     ),
     "cone": RegistryEntry(
-        "icl.learners.cone:ConeRetriever", "The nearest, by how well each lets the model predict the query"
+        "icl.learners.fewshot.cone:ConeRetriever",
+        "The nearest, by how well each lets the model predict the query",
     ),
     "cached": RegistryEntry(
         "icl.retrieval.plain:CachedRetriever",

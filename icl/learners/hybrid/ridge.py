@@ -45,7 +45,7 @@ class SampleRidge:
         self._inverse: Matrix = inv(gram.T, overwrite_a=True, check_finite=False)
         self._diagonal: Matrix = self._inverse.diagonal()[:, None].copy()
 
-    def fit(self, targets: Matrix) -> tuple[RidgeFit, Matrix]:
+    def fit(self, targets: Array) -> tuple[RidgeFit, Matrix]:
         """Takes a column of targets for each class. Returns the fit, and its predictions for the sample.
 
         Each text of the sample is predicted without its own target, as a new text would be.

@@ -15,9 +15,9 @@ SKEW_RANGE = (0.3, 0.6)
 SINKHORN_STEPS = 10
 
 
-def softmax(logits: Matrix) -> Matrix:
+def softmax(logits: NDArray[Float]) -> NDArray[Float]:
     weights = np.exp(logits - logits.max(axis=1, keepdims=True))
-    probabilities: Matrix = weights / weights.sum(axis=1, keepdims=True)
+    probabilities: NDArray[Float] = weights / weights.sum(axis=1, keepdims=True)
     return probabilities
 
 

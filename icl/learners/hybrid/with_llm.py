@@ -17,7 +17,7 @@ from icl.core.serialization import Array
 from icl.core.spending import Usage
 from icl.embedding.graph import Indices
 from icl.learners.embedding_predictor import EmbeddingPredictor, left_out_groups
-from icl.learners.fewshot import FewShot
+from icl.learners.fewshot.learner import FewShot
 from icl.learners.hybrid.learner import Hybrid
 from icl.learners.hybrid.model import HybridFit, HybridModel, fit_classes
 from icl.learners.hybrid.shares import margins

@@ -13,13 +13,13 @@ from icl.embedding.space import EmbeddingSpace
 from icl.engines.engine import Engine, Scoring
 from icl.engines.registry import load_model
 from icl.engines.response_cache import ResponseCache
-from icl.learners.fewshot_predictor import FewShotPredictor, Recipe
+from icl.learners.fewshot.predictor import FewShotPredictor, Recipe
+from icl.learners.fewshot.prompting import Prompting
 from icl.learners.inference_options import InferenceOptions, default_options
 from icl.learners.labelled_set import Labelled, LabelledSet, as_labelled_set
 from icl.learners.learner import Capability, Learner, Traits, require_classes
 from icl.learners.post_processing import post_processed
 from icl.learners.predictor import Predictor
-from icl.learners.prompting import Prompting
 from icl.learners.registry import learner_name
 from icl.retrieval.registry import DEFAULT_RETRIEVER, RetrieverSpec, load_retriever
 from icl.tasks.task import Task

@@ -13,12 +13,11 @@ from icl.core.spending import Usage
 from icl.embedding.space import EmbeddingSpace, Smoothing
 from icl.engines.registry import names_engine
 from icl.engines.response_cache import with_cached_tokens
-from icl.learners.answers import from_error, from_scores
-from icl.learners.asking import Asker
+from icl.learners.fewshot.answers import from_error, from_scores
+from icl.learners.fewshot.asking import Asker
+from icl.learners.fewshot.prompting import PromptBuilder, Prompting, with_prompt
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.predictor import LeftOut, Predictor, PredictorState, Restoring
-from icl.learners.prompt_builder import PromptBuilder
-from icl.learners.prompting import Prompting, with_prompt
 from icl.prompts.packer import Packed
 from icl.retrieval.retriever import Retriever
 
@@ -48,7 +47,7 @@ class FewShotState(PredictorState):
         return self.recipe.model or "an engine that you give"
 
     def restore(self, context: Restoring) -> Predictor:
-        from icl.learners.fewshot import FewShot
+        from icl.learners.fewshot.learner import FewShot
 
         recipe, given = self.recipe, dict(context.settings)
         if _names_code(asdict(recipe)) or recipe.engine_settings.keys() & set(UNSAVED_SETTINGS):

@@ -16,8 +16,8 @@ from icl.core.reasoning import (
 from icl.core.records import Example, Generation, Prediction, replace_surrogates
 from icl.core.spending import Usage
 from icl.engines.engine import GenerationOptions, cut_at_stop
-from icl.learners.answers import from_error, from_first_token, from_reply
-from icl.learners.prompting import Prompting, with_prompt
+from icl.learners.fewshot.answers import from_error, from_first_token, from_reply
+from icl.learners.fewshot.prompting import Prompting, with_prompt
 from icl.prompts.packer import Packed, Packer
 
 

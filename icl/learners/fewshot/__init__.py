@@ -1,0 +1,1 @@
+"""Prompting a language model with retrieved demonstrations."""
