@@ -44,15 +44,6 @@ def test_a_study_gives_what_the_same_model_gives_locally_at_the_forecast_size(ur
     assert any(row["status"] == "ok" for row in expected)
 
 
-def test_a_forecast_is_a_bound_if_the_server_may_give_nothing_to_post_process(url, write_study, tmp_path):
-    served = {"model": f"openai:{SMOL_CHAT}", "base_url": url, "tokenizer": SMOL_CHAT, "max_context": 200}
-    forecasts = [
-        icl.forecast(write_study(models=[served | options], methods=["mfl"], test_size=8), tmp_path / "run")
-        for options in ({"scoring": "first-token"}, {"scoring": "first-token", **PLAIN})
-    ]
-    assert [forecast.models[0]["upper_bound"] for forecast in forecasts] == [True, False]
-
-
 def test_a_wrong_model_name_is_not_answered_by_the_model_that_is_loaded(url):
     with pytest.raises(icl.IclError, match="no-such-model"):
         icl.load_model("openai:no-such-model", base_url=url)

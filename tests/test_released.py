@@ -145,7 +145,9 @@ def test_a_study_gives_the_same_picks_prompts_predictions_and_figures(recorded, 
         else:
             assert_contains(new, old)
     assert_contains(*(figures(one / "run", corrected, [POST_PROCESSED]) for one in (folder, recorded / kind)))
-    assert len(results.warnings) == len(said(recorded, kind)["warnings"])
+    # What applies with no labels now has a caveat of its own.
+    warnings = [one for one in results.warnings if "post-processing with no labels" not in one]
+    assert len(warnings) == len(said(recorded, kind)["warnings"])
 
 
 @each_kind

@@ -708,7 +708,8 @@ class Bank:
 
         Examples:
             >>> bank = icl.Bank.open("tickets")
-            >>> bank.forecast(["I cannot log in"], "hf:distilbert/distilgpt2", calibrate=False)["requests"]
+            >>> plain = {"calibrate": False, "blend": 0}
+            >>> bank.forecast(["I cannot log in"], "hf:distilbert/distilgpt2", **plain)["requests"]
             1
         """
         queries = self._read_queries(source, encoding)

@@ -22,7 +22,9 @@ MAX_TOKENS = 300
 MAX_CHARACTERS = 10 * MAX_TOKENS
 #: A model learns only from terms that are in this many texts, so a name or a number leaves no trace in it.
 MIN_TEXTS = 3
-#: Of those, it keeps the commonest, up to this many.
+#: Fewer texts share little but words such as "the", which mislead. So no terms are learnt from them.
+MIN_SAMPLE = 50
+#: Of the common terms, it keeps the commonest, up to this many.
 MAX_TERMS = 2**14
 #: So about one in this many of all possible terms falls into a bucket that is in use.
 BUCKETS_PER_TERM = 6
@@ -93,7 +95,7 @@ def common_terms(words: csr_array, vocabulary: Vocabulary) -> tuple[Buckets, csr
     """The buckets of the common terms of a `term_matrix`, and that matrix in those buckets."""
     counts = np.bincount(words.indices, minlength=len(vocabulary))
     commonest = np.argsort(-counts, kind="stable")[:MAX_TERMS]
-    common = commonest[counts[commonest] >= MIN_TEXTS]
+    common = commonest[(counts[commonest] >= MIN_TEXTS) & (words.shape[0] >= MIN_SAMPLE)]
     buckets, kept = Buckets.of(vocabulary[common]), words[:, common]
     hashes = vocabulary[common][kept.indices].astype(np.int64)
     return buckets, _unit_rows(

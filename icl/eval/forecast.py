@@ -227,18 +227,13 @@ class _Forecaster:
         self._count_training(
             cell.model, cell.selection or cell, label_count, is_selecting_model=cell.model_selected
         )
-        if not (few_shot := cell.model.learner.few_shot):
+        if not cell.model.learner.few_shot:
             return
         queries = trial.dataset.tests[cell.test_set].scored_by(cell.seed).queries
         if picks is None or cell.feeds_back or (cell.retrieval and runs_model(cell.retrieval.retriever)):
             self._add_bound(cell.model, trial, queries, label_count)
             return
         predictor = trial.fit(cell, picks)
-        options = cell.model.traits.options
-        is_probed = label_count > 0 and (options.calibrate or options.blend)
-        if is_probed and few_shot.scoring(predictor.task) == "first-token":
-            # A server that turns out to give no probabilities is not asked what post-processing needs.
-            self._bounded_models.add(cell.model)
         for key, usage in predictor.forecast_usage(queries, predictor.find_demonstrations(queries)).items():
             # A prompt that two cells share is sent once.
             if key not in self._counted_requests:

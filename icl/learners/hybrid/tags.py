@@ -23,7 +23,7 @@ from icl.embedding.space import EmbeddingSpace
 from icl.embedding.words import MIN_TEXTS, Buckets, tokenize
 from icl.learners.embedding_predictor import MAX_VALIDATION_LABELS, Copies, EmbeddingModel, best_threshold
 from icl.learners.hybrid.name_features import NameFeatures
-from icl.learners.hybrid.names import classes_have_meaning
+from icl.learners.hybrid.names import as_words, classes_have_meaning
 from icl.learners.hybrid.teacher import MAX_SHARD_LABELS, Floats
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.predictor import Probabilities
@@ -121,10 +121,11 @@ def fit_tags(labelled: LabelledSet, demonstrations: Sequence[Demonstration]) -> 
 
 
 def _common_words(examples: Sequence[Example], labelled: LabelledSet) -> list[list[str]]:
-    """Each text's words, without the rare ones, whose letters could be read back from the weights."""
+    """Each text's words, without rare ones that the tags' names lack, which the weights could give away."""
     texts, sample = [tokenize(example.text) for example in examples], labelled.pool.sample
     counts = Counter(word for words in texts for word in set(words))
     common = {word for word in counts if max(counts[word], sample.texts_with(word)) >= MIN_TEXTS}
+    common.update(*(tokenize(as_words(name)) for name in labelled.task.classes.values()))
     return [[word for word in words if word in common] for words in texts]
 
 
