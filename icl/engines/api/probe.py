@@ -101,7 +101,8 @@ class Probe:
         notify(
             f"{self._requests.model} has not been probed, since a dry run sends no completion. The forecast "
             f"assumes {'chat' if chat else 'plain'} prompts, log-probabilities and no reasoning; if the "
-            "server scores by echo, it takes one request for each label. Any real run, however short, probes it."
+            "server scores by echo, it takes one request for each label. "
+            "Any real run, however short, probes it."
         )
         return ServerCapabilities(
             chat, echo=False, next_tokens=self._listing.is_vllm, top_logprobs=max(TOP_LOGPROBS_LIMITS)
