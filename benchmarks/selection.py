@@ -80,20 +80,20 @@ def language_model():
     neighbours = [PLAIN_KNN, {"model": "knn", "smooth": True, "as": "smooth knn"}]
     budgets = size([18, 100], [18])
     studies = [
-        {"methods": ["fast-votek"], "models": [plain, *neighbours], "budgets": budgets},
+        {"methods": ["fast-votek"], "models": [plain], "budgets": budgets},
         {"methods": ["auto"], "models": [*post_processed, *neighbours], "budgets": budgets},
         {"methods": ["auto"], "models": [plain], "budgets": budgets},
         {"methods": ["votek", "ideal", "adaicl"], "models": [plain], "budgets": [18]},
     ]
-    rows = {
-        **{f"`{method}`": ("plain", method) for method in ("fast-votek", "votek", "ideal", "adaicl", "auto")},
-        "`auto`, `smooth`": ("smooth", "auto"),
-        "`auto`, `smooth`, `calibrate`": ("calibrate", "auto"),
-        "`auto`, `smooth`, `blend`": ("blend", "auto"),
-        "`auto` and all three": ("default", "auto"),
-        "`knn` alone: `fast-votek`": ("knn", "fast-votek"),
-        "`knn` alone: `auto`": ("knn", "auto"),
-        "`knn` alone: `auto`, `smooth`": ("smooth knn", "auto"),
+    methods = {f"`{name}`": ("plain", name) for name in ("fast-votek", "votek", "ideal", "adaicl", "auto")}
+    on_the_same_picks = {
+        "Plain": ("plain", "auto"),
+        "`smooth`": ("smooth", "auto"),
+        "`smooth`, `calibrate`": ("calibrate", "auto"),
+        "`smooth`, `blend`": ("blend", "auto"),
+        "All three": ("default", "auto"),
+        "`knn` alone": ("knn", "auto"),
+        "`knn` alone, `smooth`": ("smooth knn", "auto"),
     }
     design = {"embedder": MINILM, "pool_size": size(500, 20), "test_size": 150}
     by_set = {task: {} for task in size(["trec", "ag_news", "yahoo_answers"], ["trec"])}
@@ -102,8 +102,9 @@ def language_model():
             scores |= _rows_right(
                 design | study | {"task": task, "data": data_files(task)}, f"default_lm/{task}"
             )
-    for budget in budgets:
-        _print_table(by_set, rows, budget)
+    for rows in methods, on_the_same_picks:
+        for budget in budgets:
+            _print_table(by_set, rows, budget)
 
 
 def _rows_right(study, name):
@@ -124,7 +125,7 @@ def _print_table(by_set, rows, budget):
             means = [scores[*row, budget].mean() for scores in by_set.values()]
             differences = [scores[*row, budget] - scores[*baseline, budget] for scores in by_set.values()]
             print_row(
-                name, *means, np.mean(means), "" if row == baseline else over_seeds_and_rows(differences)
+                name, *means, np.mean(means), over_seeds_and_rows(differences) if np.any(differences) else ""
             )
 
 
