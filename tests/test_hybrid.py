@@ -21,7 +21,7 @@ from icl.learners.hybrid.model import calibrate
 from icl.learners.hybrid.names import class_directions, classes_have_meaning, texts_to_embed
 from icl.learners.hybrid.prior import prior_for
 from icl.learners.hybrid.ridge import KERNEL_WEIGHTS, PENALTY, ridge_kernel
-from icl.learners.hybrid.shares import balancing_offsets, softmax
+from icl.learners.hybrid.scores import balancing_offsets, softmax
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.model_loading import load_learner
 

@@ -609,7 +609,7 @@ class Bank:
         """Fits a model to the labels as they are now.
 
         Args:
-            model: A spec such as "hybrid", "finetune:" or "hf:ID", or an `icl.Learner` or `icl.Engine`. By
+            model: A spec such as "hybrid", "tuned" or "hf:ID", or an `icl.Learner` or `icl.Engine`. By
                 default "hybrid".
             precision: The share of the answers that must be right, such as 0.9. Other queries get the status
                 "abstained". It is shown on the hold-out, and holds for queries that are like the pool.

@@ -16,8 +16,10 @@ from icl.core.errors import IclError, notify, validating
 from icl.core.files import user_path
 from icl.core.records import Example, normalize_name
 from icl.data.tables import Source
-from icl.embedding.embedder import Embedder, notify_if_unsuited
+from icl.embedding.embedder import Embedder
 from icl.embedding.pool import TextPool
+from icl.embedding.suitability import notify_if_unsuited
+from icl.learners.hybrid.names import undescribed_names
 from icl.learners.inference_options import default_options
 from icl.tasks.loading import TaskSource, load_task, read_schema
 from icl.tasks.task import Task
@@ -73,7 +75,7 @@ def create_bank(path: Path, task: Task, imported: ImportedPool, embedder: Embedd
     pool = TextPool(imported.examples, embedder)
     # Embedding is slow and may fail, so it comes before the first file.
     _ = pool.mean
-    notify_if_unsuited(embedder, imported.examples)
+    notify_if_unsuited(embedder, imported.examples, undescribed_names(task))
     before, task = task, changed_task(task, *addition(task, list(imported.new_classes)))
     manifest = Manifest(
         format=FORMAT,

@@ -3,7 +3,6 @@
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 
@@ -72,7 +71,7 @@ def change_embedder(store: BankStore, spec: str) -> None:
     window = _recorded_window(record)
     embedder = Embedder(spec, settings={**({"window": window} if window else {}), **record.settings})
     require_same_window(embedder, window, "bank")
-    prompt = record.prompt or embedder.source.default_prompt()
+    prompt = record.prompt or embedder.source.missing_prompt()
     embedder = embedder.with_prompt(prompt)
     _require_stored_vectors(embedder, store)
     with store.locked():
@@ -87,10 +86,10 @@ def _recorded_window(record: EmbedderRecord) -> int | None:
 
 def _load_recorded(record: EmbedderRecord) -> Embedder:
     require_no_code(record, "bank")
-    folder = Path(record.name.removeprefix("onnx:"))
-    if folder.is_absolute() and not folder.is_dir():
-        raise IclError(f"The bank's embedder was in {folder}. Say where it is now, with --embedder.")
-    if not record.revision.isalnum():
+    for folder in record.paths:
+        if folder.is_absolute() and not folder.is_dir():
+            raise IclError(f"The bank's embedder was in {folder}. Say where it is now, with --embedder.")
+    if not all(part.isalnum() for part in record.revision.split("+")):
         raise IclError(f"bank.json is damaged: {record.revision!r:.60} is not an embedder's revision.")
     return Embedder(record.name, record.revision, settings=record.settings)
 

@@ -66,7 +66,12 @@ class StoredPool(TextPool):
 
     @cached_property
     def sample(self) -> PoolSample:
-        stored = self._files.read_sample(len(self.mean))
+        stored, columns = self._files.read_sample(len(self.mean)), self.embedder.source.reading.layer_columns
+        if stored and stored.layers.shape[1] and not columns:
+            notify(f"{self.embedder.name} gives no middle layers, so hybrid does without them.")
+            stored = stored.without_layers()
+        elif stored and stored.layers.shape[1] != columns:
+            stored = None
         return stored or self._rebuild(
             "hybrid", self._files.sample, self._make_sample, self._files.write_sample
         )
@@ -132,10 +137,12 @@ class ServingPool(StoredPool):
         if self._store.task.output_type.has_labels and self.embedder.source.embeds_any_text:
             texts += texts_to_embed(self._store.task, examples)
         keys = {text: self.embedder.key(text) for text in texts}
-        stored = self._files.read_label_vectors(len(self.mean))
+        stored = self._files.read_label_vectors(len(self.mean) + self.embedder.source.reading.layer_columns)
         vectors = {text: stored[key] for text, key in keys.items() if key in stored}
         if missing := [text for text in keys if text not in vectors]:
-            vectors.update(zip(missing, self.embedder.without_cache({}).embed(missing), strict=True))
+            vectors.update(
+                zip(missing, self.embedder.without_cache({}).embed_with_layers(missing), strict=True)
+            )
             # The bank may be read-only, and these can be made again.
             with suppress(IclError):
                 self._files.write_label_vectors({key: vectors[text] for text, key in keys.items()})

@@ -62,7 +62,7 @@ def init(
         typer.Option(
             metavar="SPEC",
             help="What turns texts into vectors.",
-            show_default="sentence-transformers/all-mpnet-base-v2",
+            show_default="intfloat/e5-small-v2 + sentence-transformers/all-MiniLM-L6-v2",
         ),
     ] = None,
     ray: EmbedOnRay = None,

@@ -24,7 +24,9 @@ BankOrModel = Annotated[
 Model = Annotated[
     str | None,
     typer.Option(
-        metavar="SPEC", help="The model, such as hybrid, knn, hf:ID or openai:NAME.", show_default="hybrid"
+        metavar="SPEC",
+        help="The model, such as hybrid, tuned, knn, hf:ID or openai:NAME.",
+        show_default="hybrid",
     ),
 ]
 Precision = Annotated[

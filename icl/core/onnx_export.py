@@ -57,8 +57,11 @@ def export_onnx(
         raise IclError(f"The model cannot be exported to ONNX: {first_line(error)}") from None
 
 
-def onnx_session(path: Path, threads: int = 0) -> Any:
-    """Returns an `onnxruntime.InferenceSession` on the CPU. A call uses `threads`, or with 0 every core."""
+def onnx_session(path: Path, threads: int = 0, appended: bytes = b"") -> Any:
+    """Returns an `onnxruntime.InferenceSession` on the CPU. A call uses `threads`, or with 0 every core.
+
+    The model is read as if its file ended with `appended`.
+    """
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
@@ -67,6 +70,17 @@ def onnx_session(path: Path, threads: int = 0) -> Any:
     # It would print each error as well as raise it.
     options.log_severity_level = 4
     try:
-        return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+        if not appended:
+            return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+        options.add_session_config_entry(
+            "session.model_external_initializers_file_folder_path", str(path.parent)
+        )
+        session = onnxruntime.InferenceSession(
+            path.read_bytes() + appended, options, ["CPUExecutionProvider"]
+        )
+        # It would keep this second copy of the weights, to start again on another provider.
+        session.disable_fallback()
+        session._model_bytes = None
     except Exception as error:  # onnxruntime's errors share no base class.
         raise IclError(f"{path} cannot be used as an ONNX model: {first_line(error)}") from None
+    return session

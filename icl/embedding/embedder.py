@@ -1,8 +1,7 @@
-"""Embeds texts, each of them only once, and tells the user if the embedder does not suit them."""
+"""Embeds texts, each of them only once."""
 
 import copy
 import hashlib
-import re
 import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -13,16 +12,14 @@ import numpy as np
 
 from icl.core import progress
 from icl.core.cache import Cache
-from icl.core.errors import IclError, notify, require_extra
+from icl.core.errors import IclError, require_extra
 from icl.core.gpus import loaded_embedders
 from icl.core.hashing import digest
 from icl.core.numerics import allocate, blocks
-from icl.core.records import Example
 from icl.core.spending import describe_spending
 from icl.embedding.encoder_source import Encoder, EncoderSource
 from icl.embedding.encoders import DEFAULT_EMBEDDER, EncoderSpec, find_encoder
 from icl.embedding.geometry import Vectors
-from icl.embedding.model_files import MAX_TOKEN_CHARACTERS
 
 #: A shard is the texts that are embedded, and then cached, together.
 TEXTS_PER_SHARD = 256
@@ -34,17 +31,6 @@ MAX_LOCAL_TEXTS = 4096
 RECENT_TEXTS = 1024
 #: Threads take turns, since an encoder and its tokenizer may keep state.
 _ENCODER_LOCK = threading.RLock()
-
-#: Of more texts, so many are checked, at even steps.
-MAX_COUNTED_TEXTS = 5000
-MAX_LANGUAGE_TEXTS = 500
-#: A multilingual model has more tokens than this.
-MULTILINGUAL_VOCABULARY = 100_000
-#: An English model has a token for each of these, and for this share of an English pool's words.
-ENGLISH_WORDS = "the which would because people through government yesterday"
-MIN_KNOWN_SHARE = 0.55
-MIN_WORDS = 50
-MULTILINGUAL_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 class _MemoryCache:
@@ -101,6 +87,8 @@ class Embedder:
         #: What its vectors are cached under. Without a `prompt`, that is its source's identity.
         self.identity = self.source.identity
         self.prompt = ""
+        # Vectors that were cached without layers keep their keys.
+        self._reading_key = list(self.source.reading.model_dump(exclude_defaults=True).values())
         self._cache: Cache | _MemoryCache | None = Cache("embeddings") if self.identity else _MemoryCache()
         self._known: Mapping[str, Vectors] = {}
         self._ray: str | None = None
@@ -108,25 +96,12 @@ class Embedder:
         self._loaded = _LoadedEncoder()
 
     def embed(self, texts: Sequence[str]) -> Vectors:
-        """Returns each text's vector, not yet centred.
+        """Returns each text's vector, not yet centred."""
+        return self._rows(texts, without=self.source.reading.layer_columns)
 
-        Shards are cached as they are done, so a stopped run loses little.
-        """
-        first_row: dict[str, int] = {}
-        sources = np.array([first_row.setdefault(text, row) for row, text in enumerate(texts)], dtype=np.intp)
-        result: Vectors | None = None
-        for text, vector in self._vectors(list(first_row)):
-            if result is None:
-                result = allocate(len(texts), len(vector), np.float32)
-            if len(vector) != result.shape[1]:
-                raise IclError(f"The embedder {self.name} gave vectors of different lengths.")
-            result[first_row[text]] = vector
-        if result is None:
-            return np.empty(0, np.float32)
-        copies = np.flatnonzero(sources != np.arange(len(texts)))
-        for part in blocks(len(copies), result.shape[1]):
-            result[copies[part]] = result[sources[copies[part]]]
-        return result
+    def embed_with_layers(self, texts: Sequence[str]) -> Vectors:
+        """The same, and after each vector the states of any middle layers. See `Reading.split`."""
+        return self._rows(texts, without=0)
 
     def load(self) -> Encoder:
         with _ENCODER_LOCK:
@@ -137,7 +112,7 @@ class Embedder:
 
     def key(self, text: str) -> str:
         """Returns the cache key of the text's vector."""
-        return digest(self.identity, text)
+        return digest(self.identity, *self._reading_key, text)
 
     def vectors_digest(self, texts: Sequence[str]) -> str:
         """A hash of these texts' vectors, which stands in for the identity that an object lacks."""
@@ -152,7 +127,7 @@ class Embedder:
         other.identity = identity
         other._cache = Cache("embeddings")
         for shard in _shards(list(texts_to_keep), TEXTS_PER_LOOKUP):
-            other._store(shard, self.embed(shard))
+            other._store(shard, self.embed_with_layers(shard))
         return other
 
     def with_prompt(self, prompt: str) -> Self:
@@ -195,10 +170,32 @@ class Embedder:
 
     def frozen(self, texts: Sequence[str]) -> Self:
         """A copy with these texts' vectors and no encoder, to send to a machine that lacks the model."""
-        other = self.without_cache(dict(zip(texts, self.embed(texts), strict=True)))
+        other = self.without_cache(dict(zip(texts, self.embed_with_layers(texts), strict=True)))
         other.source = EncoderSource()
+        other.source.reading = self.source.reading
+        with suppress(IclError):
+            other.source.checkpoint = self.source.checkpoint
         other._loaded = _LoadedEncoder()
         return other
+
+    def _rows(self, texts: Sequence[str], without: int) -> Vectors:
+        """Leaves out the last so many columns. Shards are cached as they are done, so a stop loses little."""
+        first_row: dict[str, int] = {}
+        sources = np.array([first_row.setdefault(text, row) for row, text in enumerate(texts)], dtype=np.intp)
+        result: Vectors | None = None
+        for text, row in self._vectors(list(first_row)):
+            vector = row[: len(row) - without]
+            if result is None:
+                result = allocate(len(texts), len(vector), np.float32)
+            if len(vector) != result.shape[1]:
+                raise IclError(f"The embedder {self.name} gave vectors of different lengths.")
+            result[first_row[text]] = vector
+        if result is None:
+            return np.empty(0, np.float32)
+        copies = np.flatnonzero(sources != np.arange(len(texts)))
+        for part in blocks(len(copies), result.shape[1]):
+            result[copies[part]] = result[sources[copies[part]]]
+        return result
 
     def _vectors(self, texts: list[str]) -> Iterator[tuple[str, Vectors]]:
         """Each text with its vector, in any order: the known ones, the cached ones, and then new ones."""
@@ -240,75 +237,8 @@ class Embedder:
 
     def _encode(self, texts: list[str]) -> Vectors:
         with _ENCODER_LOCK:
-            encoder: Any = self.load()
-            if self.prompt and not self.source.pools_prompt:
-                encoded = encoder.encode(texts, prompt=self.prompt)
-            else:
-                encoded = encoder.encode([self.prompt + text for text in texts])
-        problem = f"The embedder {self.name} did not give one finite vector per text"
-        try:
-            # A copy, since an encoder may write its next batch into the same array.
-            vectors = np.asarray(encoded, dtype="<f4").copy()
-        except (RuntimeError, TypeError, ValueError):
-            raise IclError(
-                f"{problem}, but a {type(encoded).__name__}. Return a dense NumPy array."
-            ) from None
-        if vectors.shape[:-1] != (len(texts),) or not vectors.size or not np.isfinite(vectors).all():
-            raise IclError(f"{problem}.")
-        return vectors
+            return self.source.encode(self.load(), texts, self.prompt)
 
 
 def _shards(texts: list[str], size: int) -> list[list[str]]:
     return [texts[start : start + size] for start in range(0, len(texts), size)]
-
-
-def notify_if_unsuited(embedder: Embedder, examples: Sequence[Example]) -> None:
-    notify_if_cut(embedder, examples, "texts")
-    if _is_foreign(embedder, _spread(examples, MAX_LANGUAGE_TEXTS)):
-        notify(
-            f"{embedder.name} is made for English, and knows few of these texts' words. "
-            f"If they are in another language, use a multilingual embedder, such as {MULTILINGUAL_EMBEDDER}."
-        )
-
-
-def notify_if_cut(embedder: Embedder, examples: Sequence[Example], kind: str) -> bool:
-    """Returns whether any is longer than the embedder's window."""
-    if not (window := embedder.source.window):
-        return False
-    texts = [embedder.prompt + text for text in _spread(examples, MAX_COUNTED_TEXTS)]
-    # A token has at least one byte, and a few more mark the text's ends.
-    long = [text for text in texts if len(text.encode()) + 4 > window]
-    if not (long and (tokenizer := embedder.source.tokenizer)):
-        return False
-    count = sum(len(tokenizer.encode(text[: window * MAX_TOKEN_CHARACTERS]).ids) > window for text in long)
-    if count:
-        about = "About " if len(texts) < len(examples) else ""
-        notify(
-            f"{about}{round(count * len(examples) / len(texts)):,} of {len(examples):,} {kind} are longer "
-            f"than the {window} tokens that {embedder.name} reads, and the rest is cut off. "
-            "Put the deciding input first, or use an embedder with a longer window."
-        )
-    return bool(count)
-
-
-def _spread(examples: Sequence[Example], most: int) -> list[str]:
-    return [example.text for example in examples[:: len(examples) // most + 1]]
-
-
-def _is_foreign(embedder: Embedder, texts: Sequence[str]) -> bool:
-    tokenizer = embedder.source.tokenizer
-    if not tokenizer or tokenizer.vocabulary_size > MULTILINGUAL_VOCABULARY:
-        return False
-
-    def is_known(word: str) -> bool:
-        ids = tokenizer.encode(f" {word}", add_special_tokens=False).ids
-        return len(ids) == 1 and tokenizer.id_to_token(ids[0]).upper() not in ("[UNK]", "<UNK>")
-
-    words = [word for text in texts for word in re.findall(r"[^\W\d_]{3,}", text[:500].lower())]
-    known = set(filter(is_known, set(words)))
-    is_english = all(map(is_known, ENGLISH_WORDS.split()))
-    return (
-        is_english
-        and len(words) >= MIN_WORDS
-        and sum(word in known for word in words) < MIN_KNOWN_SHARE * len(words)
-    )

@@ -1,14 +1,17 @@
 """The interface of every kind of embedder."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 import numpy as np
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt
 
+from icl.core.errors import IclError
 from icl.core.spending import CostTracker
 from icl.core.tokenization import FastTokenizer
 from icl.embedding.geometry import Vectors
+from icl.embedding.windows import WindowReader
 
 #: This text's vector tells whether an embedder that was moved, saved again or restarted is the same.
 PROBE = "Which of these examples should get a label?"
@@ -19,6 +22,27 @@ TOLERANCE = 0.01
 class Encoder(Protocol):
     def encode(self, texts: list[str], /) -> Any:
         """One vector for each text."""
+
+
+class Reading(BaseModel):
+    """What is read of a text. A bank records it, so that its vectors stay the same."""
+
+    model_config = ConfigDict(frozen=True)
+
+    #: The middle layers whose mean states follow each vector, counted from 1, and the width of each.
+    layers: tuple[PositiveInt, PositiveInt] | tuple[()] = ()
+    layer_width: NonNegativeInt = 0
+    #: Whether a `WindowReader` reads it. If not, it is cut at the encoder's window.
+    whole_text: bool = False
+
+    @property
+    def layer_columns(self) -> int:
+        return len(self.layers) * self.layer_width
+
+    def split(self, encoded: Vectors) -> tuple[Vectors, Vectors]:
+        """The vectors, and the layers' states."""
+        width = encoded.shape[-1] - self.layer_columns
+        return encoded[..., :width], encoded[..., width:]
 
 
 class EncoderSource:
@@ -37,6 +61,7 @@ class EncoderSource:
     is_sentence_transformer = False
     #: What its requests have cost, if it asks a server.
     cost_tracker: CostTracker | None = None
+    reading = Reading()
 
     @property
     def revision(self) -> str | None:
@@ -45,7 +70,12 @@ class EncoderSource:
     @property
     def settings(self) -> Mapping[str, Any]:
         """What a bank must record beside `revision` to get the same vectors again."""
-        return {}
+        return self.reading.model_dump(mode="json", exclude_defaults=True)
+
+    @cached_property
+    def checkpoint(self) -> tuple[str, str] | None:
+        """The name and revision of its model's PyTorch weights, if those can be fine-tuned."""
+        return None
 
     @property
     def pools_prompt(self) -> bool:
@@ -55,13 +85,33 @@ class EncoderSource:
     def load(self) -> Encoder:
         raise NotImplementedError
 
+    def encode(self, encoder: Any, texts: list[str], prompt: str) -> Vectors:
+        """Runs the `encoder` that `load` returned. Each row has a text's vector, and then its layers."""
+        encode = partial(self._encode_windows, encoder, prompt=prompt)
+        reader = self.window_reader(prompt)
+        return reader.encode(encode, texts) if reader else encode(texts)
+
+    def window_reader(self, prompt: str) -> WindowReader | None:
+        if not (self.reading.whole_text and self.tokenizer):
+            return None
+        return WindowReader(self.tokenizer, self.window, self._own_prefix() + prompt)
+
+    def rewrites(self, text: str, prompt: str) -> bool:
+        """Whether `whole_text` changes this text's vector."""
+        reader = self.window_reader(prompt)
+        return reader is not None and reader.windows(text) != [text]
+
     def usual_prompt(self) -> str:
         """What the model wants before each text."""
         return ""
 
     def default_prompt(self) -> str:
-        """What sentence-transformers would put before each text by itself, and this does not."""
+        """What sentence-transformers puts before each text by itself."""
         return ""
+
+    def missing_prompt(self) -> str:
+        """That prompt, if this does not add it by itself."""
+        return "" if self.is_sentence_transformer else self.default_prompt()
 
     @cached_property
     def window(self) -> int | None:
@@ -71,6 +121,27 @@ class EncoderSource:
     @cached_property
     def tokenizer(self) -> FastTokenizer | None:
         return None
+
+    def _own_prefix(self) -> str:
+        """What its encoder puts before each text."""
+        return self.default_prompt()
+
+    def _encode_windows(self, encoder: Any, texts: list[str], prompt: str, **options: Any) -> Vectors:
+        if prompt and not self.pools_prompt:
+            encoded = encoder.encode(texts, prompt=prompt, **options)
+        else:
+            encoded = encoder.encode([prompt + text for text in texts], **options)
+        problem = f"The embedder {self.name} did not give one finite vector per text"
+        try:
+            # A copy, since an encoder may write its next batch into the same array.
+            vectors = np.asarray(encoded, dtype="<f4").copy()
+        except (RuntimeError, TypeError, ValueError):
+            raise IclError(
+                f"{problem}, but a {type(encoded).__name__}. Return a dense NumPy array."
+            ) from None
+        if vectors.shape[:-1] != (len(texts),) or not vectors.size or not np.isfinite(vectors).all():
+            raise IclError(f"{problem}.")
+        return vectors
 
 
 def are_same_vectors(vector: Vectors, stored: Vectors, tolerance: float = TOLERANCE) -> bool:

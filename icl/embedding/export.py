@@ -2,6 +2,8 @@
 
 import copy
 import json
+from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ from sentence_transformers.sentence_transformer.modules import StaticEmbedding
 
 from icl.core.errors import IclError
 from icl.core.onnx_export import export_onnx
+from icl.embedding.middle_layers import appending_layers
 from icl.embedding.onnx_encoder import MODEL_FILE, TOKENIZER_FILE, Recipe
 
 
@@ -36,8 +39,11 @@ class _Layers(torch.nn.Module):
         return features["sentence_embedding"]
 
 
-def export_model(model: Any, prompt: str, pools_prompt: bool, folder: Path) -> Recipe:
-    """Writes the files into `folder`. They are for texts that have `prompt` before them."""
+def export_model(model: Any, prompt: str, pools_prompt: bool, layers: Sequence[int], folder: Path) -> Recipe:
+    """Writes the files into `folder`. They are for texts that have `prompt` before them.
+
+    The states of any middle `layers` follow each vector.
+    """
     model = _plain_copy(model)
     definition, window = _tokenizer(model)
     (folder / TOKENIZER_FILE).write_text(definition, encoding="utf-8")
@@ -49,9 +55,11 @@ def export_model(model: Any, prompt: str, pools_prompt: bool, folder: Path) -> R
     mask[0, -1] = 0
     example = {"input_ids": torch.zeros_like(mask), "attention_mask": mask}
     axes = {name: {0: "texts", 1: "tokens"} for name in example}
-    export_onnx(_Layers(model, prompt_length), example, axes, folder / MODEL_FILE)
+    with appending_layers(model, layers) if layers else nullcontext():
+        export_onnx(_Layers(model, prompt_length), example, axes, folder / MODEL_FILE)
+    truncate_dim = None if layers else model.truncate_dim
     return Recipe(
-        pooling="built-in", normalize=False, window=window, truncate_dim=model.truncate_dim, prefix=prefix
+        pooling="built-in", normalize=False, window=window, truncate_dim=truncate_dim, prefix=prefix
     )
 
 

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,18 +15,18 @@ from scipy.sparse import vstack
 
 from icl.core.records import Example
 from icl.core.serialization import Array, SparseArray
-from icl.embedding.geometry import Vectors
+from icl.embedding.geometry import Vectors, l2_normalize
 from icl.embedding.graph import Indices
 from icl.embedding.space import EmbeddingSpace
-from icl.embedding.words import Terms, hash_term, tokenize
+from icl.embedding.words import tokenize
 
 Matrix = NDArray[np.float32]
 Rows = Indices | slice
 
 #: The columns that `relation_features` gives.
 RELATION_FEATURES = 6
-#: The weight of a word that only the second text has. The first word of all has 1.
-NEW_WORD_WEIGHT = 0.7
+#: Each dimension's variance counts as if so many more texts had the mean of all the variances.
+PRIOR_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,9 @@ class Features:
 
     #: Centred on the pool's mean, and of unit length.
     vectors: Array
-    #: The vectors, moved towards their neighbours in the pool.
-    smoothed: Array
+    #: The states of the encoder's two middle layers, by `LayerScaler`.
+    lower: Array
+    upper: Array
     words: SparseArray
     #: How the two texts of a pair relate, in standard units.
     relation: Array
@@ -48,7 +50,8 @@ class Features:
     def __getitem__(self, rows: Rows) -> "Features":
         return Features(
             self.vectors[rows],
-            self.smoothed[rows],
+            self.lower[rows],
+            self.upper[rows],
             self.words[rows],
             self.relation[rows],
             self.sample_rows[rows],
@@ -57,7 +60,8 @@ class Features:
     def concatenate(self, other: "Features") -> "Features":
         return Features(
             np.concatenate([self.vectors, other.vectors]),
-            np.concatenate([self.smoothed, other.smoothed]),
+            np.concatenate([self.lower, other.lower]),
+            np.concatenate([self.upper, other.upper]),
             vstack([self.words, other.words], format="csr"),
             np.concatenate([self.relation, other.relation]),
             np.concatenate([self.sample_rows, other.sample_rows]),
@@ -70,6 +74,26 @@ class Features:
 
     def without(self, *views: str) -> "Features":
         return replace(self, **{name: getattr(self, name)[:, :0] for name in views})
+
+
+@dataclass(frozen=True, eq=False)
+class LayerScaler:
+    """Standardises each dimension of the middle layers' states, since a few dwarf all others."""
+
+    mean: Array
+    std: Array
+
+    @classmethod
+    def of(cls, states: Vectors) -> Self:
+        variances = states.var(axis=0)
+        usual = variances.sum() / max(len(variances), 1) or 1
+        shrunk = (len(states) * variances + PRIOR_ROWS * usual) / (len(states) + PRIOR_ROWS)
+        return cls(states.mean(axis=0), np.sqrt(shrunk))
+
+    def __call__(self, states: Vectors) -> tuple[Vectors, Vectors]:
+        """The lower and the upper layer, each of unit length."""
+        lower, upper = np.hsplit((states - self.mean) / self.std, 2)
+        return l2_normalize(lower), l2_normalize(upper)
 
 
 def kernel(left: Features, right: Features, weights: Mapping[str, float]) -> Matrix:
@@ -97,7 +121,8 @@ def _gaussian(left: Vectors, right: Vectors, sharpness: float) -> Matrix:
 
 _KERNELS: dict[str, Callable[[Features, Features], Matrix]] = {
     "vectors": lambda left, right: _gaussian(left.vectors, right.vectors, 2),
-    "smoothed": lambda left, right: _gaussian(left.smoothed, right.smoothed, 3),
+    "lower": lambda left, right: _gaussian(left.lower, right.lower, 0.5),
+    "upper": lambda left, right: _gaussian(left.upper, right.upper, 0.5),
     # This way round, it is the few queries that are transposed, and not the sample.
     "words": lambda left, right: (right.words @ left.words.T).toarray().T,
     "relation": lambda left, right: _gaussian(left.relation, right.relation, 0.05),
@@ -115,11 +140,11 @@ def are_pairs(examples: Sequence[Example]) -> bool:
     return 2 * sum(all(split_pair(example)) for example in examples) > len(examples)
 
 
-def new_words(example: Example) -> Terms:
+def new_words(example: Example) -> list[str]:
     """The words that only the second text has, such as a negation, as terms of their own."""
     first, second = map(tokenize, split_pair(example))
     known = set(first)
-    return {hash_term(f"+\n{word}"): NEW_WORD_WEIGHT for word in second if word not in known}
+    return [f"+\n{word}" for word in second if word not in known]
 
 
 def relation_features(examples: Sequence[Example], space: EmbeddingSpace) -> Vectors:

@@ -26,12 +26,12 @@ class ModelFiles:
     """`name` is a folder, or a hub id at the commit `revision`."""
 
     def __init__(self, name: str, revision: str) -> None:
-        self._name, self._revision = name, revision
+        self.name, self.revision = name, revision
 
     def path(self, filename: str) -> Path | None:
-        if Path(self._name).is_dir():
-            return path if (path := Path(self._name, filename)).is_file() else None
-        return hub_file(self._name, filename, self._revision)
+        if Path(self.name).is_dir():
+            return path if (path := Path(self.name, filename)).is_file() else None
+        return hub_file(self.name, filename, self.revision)
 
     def config(self, filename: str) -> dict[str, Any]:
         """Empty if the file is missing or is no JSON object."""
@@ -44,6 +44,11 @@ class ModelFiles:
         with suppress(LookupError, TypeError, AttributeError):
             return {one["type"].rpartition(".")[2]: one["path"] for one in content}
         return {}
+
+    def transformer_config(self) -> dict[str, Any]:
+        """Empty unless the model starts with one transformer, whose files are at the top of its folder."""
+        modules = self.modules()
+        return self.config("config.json") if not modules or modules.get("Transformer") == "" else {}
 
     def pooling(self) -> dict[str, Any]:
         folder = self.modules().get("Pooling")
@@ -82,7 +87,7 @@ class ModelFiles:
         by_name = (
             text
             for pattern, text in PROMPTS_BY_NAME.items()
-            if re.search(pattern, Path(self._name).name.lower())
+            if re.search(pattern, Path(self.name).name.lower())
         )
         stated = (prompts[name] for name in (*SYMMETRIC_PROMPTS, *["query"] * has_both) if name in prompts)
         return str(next(stated, None) or next(by_name, ""))

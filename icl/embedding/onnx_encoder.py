@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
 from icl.core.checkpoints import checkpoint_revision, require_unchanged
@@ -20,8 +21,9 @@ from icl.core.files import reading, writing
 from icl.core.hashing import digest
 from icl.core.onnx_export import onnx_session
 from icl.core.tokenization import FastTokenizer
-from icl.embedding.encoder_source import Encoder, EncoderSource
+from icl.embedding.encoder_source import Encoder, EncoderSource, Reading
 from icl.embedding.geometry import Vectors, l2_normalize
+from icl.embedding.middle_layers import find_onnx_outputs, further_outputs, usual_layers
 from icl.embedding.model_files import MAX_TOKEN_CHARACTERS, ModelFiles
 
 MODEL_FILE, TOKENIZER_FILE = "model.onnx", "tokenizer.json"
@@ -62,7 +64,7 @@ class OnnxSource(EncoderSource):
 
     @property
     def settings(self) -> Mapping[str, Any]:
-        return self.recipe.model_dump(exclude_defaults=True)
+        return {**self.recipe.model_dump(exclude_defaults=True), **super().settings}
 
     @cached_property
     def window(self) -> int | None:
@@ -102,31 +104,44 @@ class OnnxSource(EncoderSource):
         files = self.files()
         model, tokenizer = files.pop(MODEL_FILE), files.pop(TOKENIZER_FILE)
         with located(f"The embedder {self.name} cannot be used"):
+            layers = () if self.recipe.pooling == "built-in" else self.reading.layers
+            if len(outputs := find_onnx_outputs(model, layers)) < len(layers):
+                raise IclError("its file does not name the middle layers, which the bank or model reads.")
             if all(path.resolve().is_relative_to(model.resolve().parent) for path in files.values()):
-                return _OnnxEncoder(model, tokenizer, self.recipe)
+                return _OnnxEncoder(model, tokenizer, self.recipe, outputs)
             # onnxruntime follows no link out of the model's folder, and the hub's cache has such links.
             with TemporaryDirectory(ignore_cleanup_errors=True) as folder, writing(Path(folder)):
                 self.copy_to(Path(folder))
-                return _OnnxEncoder(Path(folder, MODEL_FILE), tokenizer, self.recipe)
+                return _OnnxEncoder(Path(folder, MODEL_FILE), tokenizer, self.recipe, outputs)
+
+    def _own_prefix(self) -> str:
+        return self.recipe.prefix
 
 
 class OnnxModel(OnnxSource):
-    """`settings` has the parts of its `Recipe` that are known already."""
+    """`recorded` has its `Reading`, and the parts of its `Recipe` that are known already."""
 
-    def __init__(self, model: str, revision: str | None, settings: Mapping[str, Any]) -> None:
+    def __init__(self, model: str, revision: str | None, recorded: Mapping[str, Any] | None) -> None:
         self.name = f"onnx:{model}"
         self._model = model
         self._revision = checkpoint_revision(model, revision)
         self._files = ModelFiles(model, self._revision)
+        settings = {key: value for key, value in (recorded or {}).items() if key in Recipe.model_fields}
         if "pooling" not in settings:
             settings = {**_read_recipe(self._original_files), **settings}
         with validating(f"The embedder {self.name}"):
             self.recipe = Recipe(**settings)
-        self.identity = digest("onnx", self._revision, self.settings)
+            self.reading = Reading.model_validate(self._usual_reading() if recorded is None else recorded)
+        self.identity = digest("onnx", self._revision, self.recipe.model_dump(exclude_defaults=True))
 
     @property
     def revision(self) -> str:
         return self._revision
+
+    @cached_property
+    def checkpoint(self) -> tuple[str, str] | None:
+        original = self._original_files
+        return (original.name, original.revision) if original.transformer_config() else None
 
     def usual_prompt(self) -> str:
         return self.default_prompt() or self._original_files.prompt()
@@ -140,6 +155,11 @@ class OnnxModel(OnnxSource):
     def files(self) -> dict[str, Path]:
         require_unchanged(self._model, self._revision)
         return super().files()
+
+    def _usual_reading(self) -> dict[str, Any]:
+        usual = usual_layers(self._files.config("config.json"))
+        has_layers = usual and find_onnx_outputs(self.files()[MODEL_FILE], usual["layers"])
+        return {"whole_text": True} | (usual if has_layers else {})
 
     @cached_property
     def _original_files(self) -> ModelFiles:
@@ -192,11 +212,11 @@ def _weights_files(model: Path) -> set[str]:
 
 
 class _OnnxEncoder:
-    def __init__(self, model: Path, tokenizer: Path, recipe: Recipe) -> None:
+    def __init__(self, model: Path, tokenizer: Path, recipe: Recipe, layer_outputs: list[str]) -> None:
         self._recipe = recipe
         self._tokenizer = FastTokenizer.from_file(tokenizer, window=recipe.window, lowercase=recipe.lowercase)
         # A batch on each core is faster than all cores on one batch, most of all for small batches.
-        self._session = onnx_session(model, threads=1)
+        self._session = onnx_session(model, threads=1, appended=further_outputs(layer_outputs))
         self._threads = ThreadPoolExecutor(min(MAX_THREADS, os.cpu_count() or 1))
         self._input_types = {
             one.name: np.int32 if one.type == "tensor(int32)" else np.int64
@@ -207,7 +227,7 @@ class _OnnxEncoder:
                 f"it takes {', '.join(self._input_types)}. It must take input_ids and attention_mask, "
                 "and may take token_type_ids and position_ids."
             )
-        self._output_name = self._session.get_outputs()[0].name
+        self._output_names = [self._session.get_outputs()[0].name, *layer_outputs]
 
     def encode(self, texts: list[str], /, prompt: str = "") -> Vectors:
         """The tokens of `prompt` are read, but not pooled."""
@@ -223,8 +243,7 @@ class _OnnxEncoder:
         )
         for rows, batch_vectors in zip(batches, encoded, strict=True):
             vectors.update(zip(rows, batch_vectors, strict=True))
-        stacked = np.array([vectors[row] for row in range(len(texts))])
-        return (l2_normalize(stacked) if self._recipe.normalize else stacked)[:, : self._recipe.truncate_dim]
+        return np.array([vectors[row] for row in range(len(texts))])
 
     def _token_ids(self, text: str) -> list[int]:
         text, window = self._recipe.prefix + text, self._recipe.window
@@ -254,21 +273,32 @@ class _OnnxEncoder:
         }
         inputs = {name: known[name].astype(kind) for name, kind in self._input_types.items()}
         try:
-            (states,) = self._session.run([self._output_name], inputs)
+            states, *layers = self._session.run(self._output_names, inputs)
         except Exception as error:  # onnxruntime's errors share no base class.
             raise IclError(f"The embedder's ONNX model fails: {first_line(error)}") from None
+        vectors = self._pool(states, mask, skipped)
+        vectors = (l2_normalize(vectors) if self._recipe.normalize else vectors)[
+            :, : self._recipe.truncate_dim
+        ]
+        return np.hstack([vectors, *(_mean_state(layer, mask) for layer in layers)])
+
+    def _pool(self, states: Vectors, mask: NDArray[np.bool_], skipped: int) -> Vectors:
         if states.ndim == 2:
             if skipped:
                 raise IclError(
                     "The embedder's ONNX model pools all tokens, so its prompt cannot be left out."
                 )
-            return np.asarray(states)
+            return states
         if self._recipe.pooling == "mean":
-            pooled = mask & (positions >= skipped)
-            counts = np.maximum(1, pooled.sum(axis=1, keepdims=True))
-            return np.asarray((states * pooled[:, :, None]).sum(axis=1) / counts, np.float32)
-        chosen = np.minimum(skipped, lengths - 1) if self._recipe.pooling == "cls" else lengths - 1
-        return np.asarray(states[np.arange(len(ids)), chosen])
+            return _mean_state(states, mask & (np.arange(mask.shape[1]) >= skipped))
+        last = mask.sum(axis=1) - 1
+        chosen = np.minimum(skipped, last) if self._recipe.pooling == "cls" else last
+        return np.asarray(states[np.arange(len(mask)), chosen])
+
+
+def _mean_state(states: Vectors, mask: NDArray[np.bool_]) -> Vectors:
+    weights = (mask / np.maximum(1, mask.sum(axis=1, keepdims=True))).astype(np.float32)
+    return np.asarray((weights[:, None] @ states)[:, 0])
 
 
 def _batches(lengths: list[int]) -> Iterator[list[int]]:

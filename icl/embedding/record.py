@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, JsonValue
 
 from icl.core.errors import IclError
 from icl.embedding.embedder import Embedder
 from icl.embedding.encoder_source import are_same_vectors
-from icl.embedding.encoders import names_class
+from icl.embedding.encoders import names_class, part_names
 from icl.embedding.geometry import Vectors
 
 #: Starts the recorded name of an embedder that was a Python object.
@@ -27,16 +27,28 @@ class EmbedderRecord(BaseModel):
     revision: str
     #: What the embedder wants before each text.
     prompt: str = ""
-    settings: dict[str, str | int | bool] = {}
+    settings: dict[str, JsonValue] = {}
+
+    @property
+    def reads_layers(self) -> bool:
+        parts = self.settings.get("parts")
+        first = parts[0] if isinstance(parts, list) and parts else self.settings
+        return isinstance(first, dict) and "layers" in first
+
+    @property
+    def paths(self) -> list[Path]:
+        """Where each of its models would be, if it were a folder."""
+        return [Path(name.removeprefix("onnx:")) for name in part_names(self.name)]
 
 
 def record_of(embedder: Embedder) -> EmbedderRecord:
     """A Python object has no revision."""
     source = embedder.source
-    if source.identity is None:
-        return EmbedderRecord(name=OBJECT_PREFIX + embedder.name, revision="", prompt=embedder.prompt)
+    name, revision = (
+        (embedder.name, source.revision) if source.identity else (OBJECT_PREFIX + embedder.name, "")
+    )
     return EmbedderRecord(
-        name=embedder.name, revision=source.revision, prompt=embedder.prompt, settings=dict(source.settings)
+        name=name, revision=revision, prompt=embedder.prompt, settings=dict(source.settings)
     )
 
 
@@ -49,8 +61,7 @@ def require_no_code(record: EmbedderRecord, owner: Owner) -> None:
             f"which a {owner} cannot store. Pass it again: {_OPENING_CALLS[owner]}(path, embedder=...). "
             "On the command line, name a class or model that gives the same vectors, with --embedder."
         )
-    folder = Path(record.name.removeprefix("onnx:"))
-    if names_class(record.name) or (not folder.is_absolute() and folder.is_dir()):
+    if names_class(record.name) or any(not one.is_absolute() and one.is_dir() for one in record.paths):
         raise IclError(
             f"The {owner} names the embedder {record.name!r}, but a {owner} is data and cannot run code. "
             "If you trust that embedder, name it yourself with --embedder (in Python, embedder=)."

@@ -15,18 +15,26 @@ from icl.core.hashing import digest
 from icl.core.numerics import blocks
 from icl.core.records import Example
 from icl.core.serialization import Array
-from icl.embedding.features import RELATION_FEATURES, Features, are_pairs, new_words, relation_features
+from icl.embedding.features import (
+    RELATION_FEATURES,
+    Features,
+    LayerScaler,
+    are_pairs,
+    new_words,
+    relation_features,
+)
 from icl.embedding.geometry import Vectors, centre
 from icl.embedding.graph import Indices
-from icl.embedding.space import EmbeddingSpace, Smoother
+from icl.embedding.space import EmbeddingSpace
 from icl.embedding.words import (
     Buckets,
     Terms,
     common_terms,
     hash_term,
+    hash_terms,
     shared_vocabulary,
     term_matrix,
-    weighted_terms,
+    terms_of,
 )
 
 #: `hybrid` inverts a matrix of all pairs of these rows.
@@ -75,18 +83,19 @@ class Featurizer:
     """Computes the features of texts that are not in the sample. It holds none of the sample's words."""
 
     sample: KnownTexts
-    smoother: Smoother
+    layer_scaler: LayerScaler
     buckets: Buckets
     #: Those of the sample's `relation_features`. They are empty unless its texts are pairs.
     relation_mean: Array
     relation_std: Array
 
     def __call__(self, examples: Sequence[Example], space: EmbeddingSpace) -> Features:
-        vectors, has_pairs = space.embed(examples), bool(len(self.relation_mean))
+        vectors, layers = space.embed_with_layers(examples)
+        has_pairs = bool(len(self.relation_mean))
         relation = relation_features(examples, space) if has_pairs else _no_columns(len(examples))
         return Features(
             vectors,
-            self.smoother(vectors),
+            *self.layer_scaler(layers),
             self.buckets.matrix(_terms(examples, has_pairs)),
             self.standardize(relation),
             np.full(len(examples), -1),
@@ -109,23 +118,25 @@ class PoolSample:
         self.texts = KnownTexts(arrays["vectors"], arrays["text_hashes"])
         self._vocabulary = arrays["vocabulary"]
         self._words = csr_array(
-            (arrays["word_weights"], arrays["word_columns"], arrays["word_starts"]),
+            (np.ones(len(arrays["word_columns"]), np.float32), arrays["word_columns"], arrays["word_starts"]),
             shape=(len(self.texts), len(self._vocabulary)),
         )
         self._relation: Vectors = arrays["relation"]
+        self.layers: Vectors = arrays.get("layers", _no_columns(len(self.texts)))
 
     @classmethod
     def of(cls, examples: Sequence[Example], space: EmbeddingSpace) -> Self:
-        raw = space.embedder.embed([example.text for example in examples])
+        rows = space.embedder.embed_with_layers([example.text for example in examples])
+        raw, layers = space.embedder.source.reading.split(rows)
         has_pairs = are_pairs(examples)
         terms = _terms(examples, has_pairs)
         vocabulary = shared_vocabulary(terms)
         words = term_matrix(terms, vocabulary)
         arrays: Arrays = {
             "vectors": centre(raw, space.mean),
+            "layers": np.ascontiguousarray(layers),
             "radius": np.linalg.norm(raw - space.mean, axis=1).mean(keepdims=True),
             "vocabulary": vocabulary,
-            "word_weights": words.data,
             "word_columns": words.indices,
             "word_starts": words.indptr,
             "relation": relation_features(examples, space) if has_pairs else _no_columns(len(examples)),
@@ -143,6 +154,7 @@ class PoolSample:
             is_valid = (
                 0 < rows <= MAX_SAMPLE_ROWS
                 and sample.texts.vectors.shape == (rows, width)
+                and sample.layers.shape[:-1] == (rows,)
                 and sample._relation.shape in ((rows, 0), (rows, RELATION_FEATURES))
                 and (arrays["text_hashes"].shape, arrays["radius"].shape) == ((rows,), (1,))
                 and all(np.isfinite(array).all() for array in arrays.values())
@@ -155,6 +167,9 @@ class PoolSample:
 
     def __len__(self) -> int:
         return len(self.texts)
+
+    def without_layers(self) -> Self:
+        return type(self)({name: array for name, array in self.arrays.items() if name != "layers"})
 
     def texts_with(self, word: str) -> int:
         """How many of the texts have the word. One that only a single text has counts as in none."""
@@ -175,7 +190,7 @@ class PoolSample:
     def featurizer(self) -> Featurizer:
         return Featurizer(
             self.texts,
-            Smoother.over(self.texts.vectors),
+            LayerScaler.of(self.layers),
             self._common_terms[0],
             self._relation.mean(axis=0),
             np.maximum(self._relation.std(axis=0), MIN_RELATION_STD),
@@ -187,7 +202,11 @@ class PoolSample:
         vectors, featurizer = self.texts.vectors, self.featurizer
         relation = featurizer.standardize(self._relation)
         return Features(
-            vectors, featurizer.smoother(vectors), self._common_terms[1], relation, np.arange(len(self))
+            vectors,
+            *featurizer.layer_scaler(self.layers),
+            self._common_terms[1],
+            relation,
+            np.arange(len(self)),
         )
 
     def features_of(self, examples: Sequence[Example], space: EmbeddingSpace) -> Features:
@@ -211,10 +230,9 @@ class PoolSample:
 
 
 def vector_features(vectors: Vectors) -> Features:
-    """The features of centred vectors that have no texts. The first of them serve as the sample."""
-    smoothed = Smoother.over(vectors[:MAX_SAMPLE_ROWS])(vectors)
+    """The features of centred vectors that have no texts."""
     nothing = _no_columns(len(vectors))
-    return Features(vectors, smoothed, csr_array(nothing), nothing, np.full(len(vectors), -1))
+    return Features(vectors, nothing, nothing, csr_array(nothing), nothing, np.full(len(vectors), -1))
 
 
 def text_hashes(examples: Sequence[Example]) -> NDArray[np.int64]:
@@ -222,7 +240,7 @@ def text_hashes(examples: Sequence[Example]) -> NDArray[np.int64]:
 
 
 def _terms(examples: Sequence[Example], has_pairs: bool) -> list[Terms]:
-    return [weighted_terms(example.text) | (new_words(example) if has_pairs else {}) for example in examples]
+    return [hash_terms(terms_of(one.text) + (new_words(one) if has_pairs else [])) for one in examples]
 
 
 def _no_columns(rows: int) -> Vectors:

@@ -18,10 +18,11 @@ from icl.core.files import inside, replacing, stored_bytes, write_atomic, writin
 from icl.core.hashing import digest
 from icl.core.installation import release
 from icl.embedding.embedder import Embedder
-from icl.embedding.encoder_source import PROBE, TOLERANCE, are_same_vectors
-from icl.embedding.encoders import EncoderSpec
+from icl.embedding.encoder_source import PROBE, TOLERANCE, EncoderSource, Reading, are_same_vectors
+from icl.embedding.encoders import EncoderSpec, part_names
 from icl.embedding.geometry import Vectors
 from icl.embedding.given_vectors import Lookup, MissingVectorError
+from icl.embedding.joined import SEPARATOR, JoinedModels
 from icl.embedding.onnx_encoder import OnnxSource, Recipe
 from icl.embedding.record import (
     EmbedderRecord,
@@ -55,16 +56,27 @@ class _Description(BaseModel):
     probes: list[list[float]] = []
     #: Those of a few of a user's own vectors, which may have none for a probe.
     vector_hashes: list[str] = []
+    #: Those of the models that it joins, each of which is in a folder named by its number.
+    parts: list[EmbedderRecord] = []
 
 
 class _StoredModel(OnnxSource):
     def __init__(self, record: EmbedderRecord, folder: Path, recipe: Recipe) -> None:
         self.name, self.record, self.recipe = record.name, record, recipe
         self._folder = folder.absolute()
+        with validating(folder):
+            self.reading = Reading.model_validate(record.settings)
 
     def find_file(self, filename: str) -> Path | None:
         path = inside(self._folder, filename)
         return path if path.is_file() else None
+
+
+class _StoredParts(JoinedModels):
+    def __init__(self, record: EmbedderRecord, folder: Path, records: list[EmbedderRecord]) -> None:
+        parts = [_stored_source(one, inside(folder, str(number))) for number, one in enumerate(records, 1)]
+        super().__init__(parts, [one.prompt for one in records])
+        self.record = record
 
 
 def save_embedder(embedder: Embedder, folder: Path) -> EmbedderRecord:
@@ -73,9 +85,18 @@ def save_embedder(embedder: Embedder, folder: Path) -> EmbedderRecord:
     A sentence-transformers or ONNX model is stored whole. Of any other embedder, only what recognises it is.
     """
     source = embedder.source
-    record = source.record if isinstance(source, _StoredModel) else _without_paths(record_of(embedder))
+    if isinstance(source, _StoredModel | _StoredParts):
+        record = source.record
+    else:
+        record = _without_paths(record_of(embedder))
     with _filling(folder), located(f"The embedder {record.name} cannot be saved"):
-        if isinstance(source, OnnxSource):
+        if isinstance(source, JoinedModels):
+            parts = [
+                save_embedder(Embedder(part).with_prompt(prompt), folder / str(number))
+                for number, (part, prompt) in enumerate(zip(source.parts, source.prompts, strict=True), 1)
+            ]
+            _write_description(folder, _Description(probes=embedder.embed(PROBES).tolist(), parts=parts))
+        elif isinstance(source, OnnxSource):
             source.copy_to(folder)
             _describe_stored(embedder, record, folder, source.recipe, EXPORT_TOLERANCE)
         elif source.is_sentence_transformer:
@@ -90,12 +111,16 @@ def load_embedder(record: EmbedderRecord, folder: Path, given: EncoderSpec | Non
 
     It keeps no text's vector on the disk.
     """
-    path = inside(folder.parent, folder.name, DESCRIPTION_FILE)
-    with validating(path):
-        description = _Description.model_validate_json(stored_bytes(path))
+    description = _read_description(folder)
     if given is not None and given != "":
         embedder = Embedder(given, settings=record.settings)
         require_same_window(embedder, description.recipe.window if description.recipe else None, "model")
+        if record.reads_layers and not embedder.source.reading.layers:
+            raise IclError(
+                f"This model reads the middle layers of {record.name}. {embedder.name} gives none."
+            )
+    elif description.parts:
+        embedder = Embedder(_StoredParts(record, folder, description.parts))
     elif description.recipe:
         embedder = Embedder(_StoredModel(record, folder, description.recipe))
     elif record.name.startswith("openai:"):
@@ -111,10 +136,25 @@ def load_embedder(record: EmbedderRecord, folder: Path, given: EncoderSpec | Non
     return embedder
 
 
+def _read_description(folder: Path) -> _Description:
+    path = inside(folder.parent, folder.name, DESCRIPTION_FILE)
+    with validating(path):
+        return _Description.model_validate_json(stored_bytes(path))
+
+
+def _stored_source(record: EmbedderRecord, folder: Path) -> EncoderSource:
+    if not (recipe := _read_description(folder).recipe):
+        raise IclError(f"{folder / DESCRIPTION_FILE} is damaged: it has no recipe.")
+    return _StoredModel(record, folder, recipe)
+
+
 def _without_paths(record: EmbedderRecord) -> EmbedderRecord:
-    scheme = next((one for one in ("onnx:", "vectors:") if record.name.startswith(one)), "")
-    path = Path(record.name.removeprefix(scheme))
-    return record.model_copy(update={"name": scheme + path.name}) if path.is_absolute() else record
+    def short(name: str) -> str:
+        scheme = next((one for one in ("onnx:", "vectors:") if name.startswith(one)), "")
+        path = Path(name.removeprefix(scheme))
+        return scheme + path.name if path.is_absolute() else name
+
+    return record.model_copy(update={"name": SEPARATOR.join(map(short, part_names(record.name)))})
 
 
 @contextmanager
@@ -138,7 +178,7 @@ def _write_description(folder: Path, description: _Description) -> None:
 def _export_or_reuse(embedder: Embedder, record: EmbedderRecord, folder: Path) -> None:
     if embedder.source.identity is None:
         return _export(embedder, record, folder)
-    cached = cache_folder() / "exports" / f"{digest(embedder.identity, release())}.zip"
+    cached = cache_folder() / "exports" / f"{digest(embedder.identity, record.settings, release())}.zip"
     with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(cached) as archive:
         archive.extractall(folder)
         return os.utime(cached)
@@ -155,7 +195,9 @@ def _export(embedder: Embedder, record: EmbedderRecord, folder: Path) -> None:
     model = embedder.load()
     from icl.embedding.export import export_model, has_full_precision
 
-    recipe = export_model(model, embedder.prompt, embedder.source.pools_prompt, folder)
+    recipe = export_model(
+        model, embedder.prompt, embedder.source.pools_prompt, embedder.source.reading.layers, folder
+    )
     tolerance = EXPORT_TOLERANCE if has_full_precision(model) else TOLERANCE
     _describe_stored(embedder, record, folder, recipe, tolerance)
 
@@ -169,11 +211,14 @@ def _describe_stored(
     # The last two are so alike in length that they share a batch, with padding.
     padded = f"{PROBE} {PROBES[1]}"
     texts = [*PROBES, " ".join(words), "a", " A [SEP] <s>\n b\n", padded, f"{padded} A"]
-    vectors = stored.embed(texts)
-    for text, vector, wanted in zip(texts, vectors, original.without_cache({}).embed(texts), strict=True):
-        if not are_same_vectors(vector, wanted, tolerance):
+    split = stored.source.reading.split
+    rows, originals = stored.embed_with_layers(texts), original.without_cache({}).embed_with_layers(texts)
+    for text, row, wanted in zip(texts, rows, originals, strict=True):
+        if not all(
+            are_same_vectors(*pair, tolerance) for pair in zip(split(row), split(wanted), strict=True)
+        ):
             raise IclError(f"in ONNX form it gives another vector for {text!r:.60}.")
-    _write_description(folder, _Description(recipe=recipe, probes=vectors[: len(PROBES)].tolist()))
+    _write_description(folder, _Description(recipe=recipe, probes=split(rows)[0][: len(PROBES)].tolist()))
 
 
 def _describe_unstored(embedder: Embedder) -> _Description:

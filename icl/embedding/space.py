@@ -131,6 +131,13 @@ class EmbeddingSpace:
     def embed(self, examples: Sequence[Example]) -> Vectors:
         return self.embed_texts([example.text for example in examples])
 
+    def embed_with_layers(self, examples: Sequence[Example]) -> tuple[Vectors, Vectors]:
+        """The vectors, which are not smoothed, and the states of any middle layers."""
+        reading = self.embedder.source.reading
+        rows = self.embedder.embed_with_layers([example.text for example in examples])
+        vectors, layers = reading.split(rows.reshape(len(examples), len(self.mean) + reading.layer_columns))
+        return centre(vectors, self.mean), layers
+
     def embed_texts(self, texts: Sequence[str]) -> Vectors:
         vectors = centre(self.embedder.embed(texts).reshape(len(texts), len(self.mean)), self.mean)
         return self.smoothing(vectors) if self.smoothing else vectors

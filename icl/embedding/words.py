@@ -2,9 +2,9 @@
 
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -13,13 +13,13 @@ from scipy.sparse import csr_array, diags_array
 
 from icl.core.records import normalize_name
 from icl.core.serialization import Array
+from icl.embedding.windows import within_limit
 
 #: Thai, Lao, Burmese, Khmer, kana and Chinese characters. These scripts have no spaces, so each is a token.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _TOKEN = re.compile(rf"[^\W{UNSPACED}]+|\S")
-#: About what an embedder reads of a text.
-MAX_TOKENS = 300
-MAX_CHARACTERS = 10 * MAX_TOKENS
+#: A text is normalised in such parts, which end at a space, since that takes quadratic time at worst.
+_CHUNK = re.compile(r".{1,3000}\S{0,100}", re.DOTALL)
 #: A model learns only from terms that are in this many texts, so a name or a number leaves no trace in it.
 MIN_TEXTS = 3
 #: Fewer texts share little but words such as "the", which mislead. So no terms are learnt from them.
@@ -30,39 +30,41 @@ MAX_TERMS = 2**14
 BUCKETS_PER_TERM = 6
 _HASHES = 2**32
 
-#: A term is a word or a pair of words. This maps the hash of each of a text's terms to its weight.
-Terms = dict[int, float]
-#: The hashes of some terms, in ascending order.
-Vocabulary = NDArray[np.uint32]
+#: A term is a word or a pair of words. These are the hashes of some terms, in ascending order.
+Terms = NDArray[np.uint32]
 
 
 def tokenize(text: str) -> list[str]:
-    matches = _TOKEN.finditer(normalize_name(text[:MAX_CHARACTERS]))
-    return [match[0] for match in islice(matches, MAX_TOKENS)]
+    return [
+        token
+        for chunk in _CHUNK.findall(within_limit(text))
+        for token in _TOKEN.findall(normalize_name(chunk))
+    ]
 
 
 def hash_term(term: str) -> int:
     return zlib.crc32(term.encode(errors="replace"))
 
 
-def weighted_terms(text: str) -> Terms:
-    """Each term has the weight 1 / sqrt(its first position), since an opening says most about an intent."""
-    terms: Terms = {}
-    for position, (previous, token) in enumerate(pairwise(["", *tokenize(text)]), 1):
-        for term in token, f"{previous} {token}":
-            terms.setdefault(hash_term(term), position**-0.5)
-    return terms
+def hash_terms(terms: Iterable[str]) -> Terms:
+    return np.unique(np.fromiter(map(hash_term, set(terms)), np.uint32))
 
 
-def shared_vocabulary(texts: Sequence[Terms]) -> Vocabulary:
+def terms_of(text: str) -> list[str]:
+    """The first word is in a pair of its own, since an opening says much about an intent."""
+    tokens = tokenize(text)
+    return [*tokens, *map(" ".join, pairwise(["", *tokens]))]
+
+
+def shared_vocabulary(texts: Sequence[Terms]) -> Terms:
     """The terms of two or more texts. One that is in a single text links it to no other."""
     hashes, counts = np.unique(_all_hashes(texts), return_counts=True)
     return hashes[counts > 1]
 
 
-def term_matrix(texts: Sequence[Terms], vocabulary: Vocabulary) -> csr_array:
-    """A row of unit length for each text, and a column for each term of the vocabulary."""
-    return _unit_rows(_in_columns(_by_hash(texts), vocabulary))
+def term_matrix(texts: Sequence[Terms], vocabulary: Terms) -> csr_array:
+    """1 where a text has a term of the vocabulary."""
+    return _in_columns(_by_hash(texts), vocabulary)
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ class Buckets:
     used: Array
 
     @classmethod
-    def of(cls, terms: Vocabulary) -> Self:
+    def of(cls, terms: Terms) -> Self:
         count = BUCKETS_PER_TERM * len(terms) + 1
         return cls(count, np.unique(terms % count))
 
@@ -91,7 +93,7 @@ class Buckets:
         return _unit_rows(self.fold(_by_hash(texts)))
 
 
-def common_terms(words: csr_array, vocabulary: Vocabulary) -> tuple[Buckets, csr_array]:
+def common_terms(words: csr_array, vocabulary: Terms) -> tuple[Buckets, csr_array]:
     """The buckets of the common terms of a `term_matrix`, and that matrix in those buckets."""
     counts = np.bincount(words.indices, minlength=len(vocabulary))
     commonest = np.argsort(-counts, kind="stable")[:MAX_TERMS]
@@ -104,9 +106,8 @@ def common_terms(words: csr_array, vocabulary: Vocabulary) -> tuple[Buckets, csr
 
 
 def _by_hash(texts: Sequence[Terms]) -> csr_array:
-    weights = np.fromiter((weight for terms in texts for weight in terms.values()), np.float32)
-    starts = np.cumsum([0, *map(len, texts)])
-    return csr_array((weights, _all_hashes(texts).astype(np.int64), starts), shape=(len(texts), _HASHES))
+    hashes, starts = _all_hashes(texts).astype(np.int64), np.cumsum([0, *map(len, texts)])
+    return csr_array((np.ones(len(hashes), np.float32), hashes, starts), shape=(len(texts), _HASHES))
 
 
 def _in_columns(matrix: csr_array, columns: Array) -> csr_array:
@@ -122,5 +123,5 @@ def _unit_rows(matrix: csr_array) -> csr_array:
     return csr_array(diags_array(1 / np.where(lengths > 0, lengths, 1)) @ matrix)
 
 
-def _all_hashes(texts: Sequence[Terms]) -> NDArray[np.uint32]:
-    return np.fromiter((term for terms in texts for term in terms), np.uint32)
+def _all_hashes(texts: Sequence[Terms]) -> Terms:
+    return np.concatenate([np.empty(0, np.uint32), *texts])

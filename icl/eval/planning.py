@@ -12,8 +12,9 @@ from icl.core.errors import IclError, notify
 from icl.core.hashing import digest
 from icl.core.identity import RESULTS_VERSION, part_identity
 from icl.core.records import output_text
-from icl.embedding.embedder import Embedder, notify_if_unsuited
+from icl.embedding.embedder import Embedder
 from icl.embedding.graph import is_large
+from icl.embedding.suitability import notify_if_unsuited
 from icl.eval.plan import Cell, Plan, Selection, TaskPlan
 from icl.eval.stages.load import (
     Method,
@@ -28,6 +29,7 @@ from icl.eval.stages.sample import Rows, TestSet, sample_dataset
 from icl.eval.study import Budget, Study
 from icl.eval.study_metrics import load_metrics
 from icl.eval.suite import Suite
+from icl.learners.hybrid.names import undescribed_names
 from icl.learners.model_loading import ModelLoader
 from icl.learners.registry import LEARNERS
 from icl.selection.selector import require_compatible
@@ -72,8 +74,8 @@ class _Planner:
         self.dataset = sample_dataset(study, folder, name)
         self.metrics = load_metrics(study.metrics, self.dataset, folder)
         self.embedder = _shared_embedder(study, folder, embedders)
-        notify_if_unsuited(self.embedder, [row.example for row in next(iter(self.dataset.pools.values()))])
-        task = self.dataset.task
+        task, first_pool = self.dataset.task, next(iter(self.dataset.pools.values()))
+        notify_if_unsuited(self.embedder, [row.example for row in first_pool], undescribed_names(task))
         self.models = load_models(study, self.methods, task, loader)
 
         self._feeds_back = bool(task.output_type.feedback_input) and self.study.state == "predicted"
@@ -181,7 +183,10 @@ class _Planner:
     def _rows_digest(self, rows: Rows) -> str:
         content = [(row.example.id, row.example.fields, row.output) for row in rows]
         if self.embedder.identity:
-            return digest(content)
+            # Rows that it reads as it always has keep their key, and so their stored results.
+            source, prompt = self.embedder.source, self.embedder.prompt
+            is_rewritten = any(source.rewrites(row.example.text, prompt) for row in rows)
+            return digest(content, *["whole texts"] * is_rewritten)
         # An embedder object is known only by the vectors that it gives.
         return digest(content, self.embedder.vectors_digest([row.example.text for row in rows]))
 

@@ -15,10 +15,12 @@ from icl.core.numerics import is_integer
 from icl.core.records import Demonstration, Example, Prediction, normalize_name
 from icl.core.spending import CostTracker
 from icl.data.rows import is_missing
-from icl.embedding.embedder import Embedder, notify_if_unsuited
+from icl.embedding.embedder import Embedder
 from icl.embedding.encoders import DEFAULT_EMBEDDER, EncoderSpec
 from icl.embedding.pool import TextPool
+from icl.embedding.suitability import notify_if_unsuited
 from icl.learners.embedding_predictor import EmbeddingPredictor
+from icl.learners.hybrid.names import undescribed_names
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.model_loading import HYBRID, ModelSource
 from icl.learners.validated import ValidatedPredictor, fit_predictor
@@ -116,7 +118,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if len(distinct) > len({text for text, _ in distinct}):
             notify("Some texts have copies with different labels. The first label of each counts.")
         embedder = Embedder(self.embedder).with_usual_prompt()
-        notify_if_unsuited(embedder, texts)
+        notify_if_unsuited(embedder, texts, undescribed_names(task))
         pool = TextPool(texts, embedder)
         settings = dict(self.model) if isinstance(self.model, Mapping) else {"model": self.model}
         labelled = LabelledSet(task, pool, demonstrations, self._seed())

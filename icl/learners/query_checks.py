@@ -9,9 +9,9 @@ from scipy.special import bdtrc
 
 from icl.core.errors import notify
 from icl.core.records import Example
-from icl.embedding.embedder import notify_if_cut
 from icl.embedding.pool import TextPool
 from icl.embedding.sample import KnownTexts
+from icl.embedding.suitability import notify_if_cut
 
 #: A text is unusual if it is farther from the pool than all but this share of the pool's own texts are.
 USUAL_SHARE = 0.05

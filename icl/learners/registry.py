@@ -4,7 +4,10 @@ from icl.core.registry import RegistryEntry
 
 LEARNERS = {
     "hybrid": RegistryEntry(
-        "icl.learners.hybrid.learner:Hybrid", "The default: learns from labels, class names and the pool", 2
+        "icl.learners.hybrid.learner:Hybrid", "The default: learns from labels, class names and the pool", 3
+    ),
+    "tuned": RegistryEntry(
+        "icl.learners.tuned.learner:Tuned", "hybrid, with a short fine-tuning of its encoder"
     ),
     "knn": RegistryEntry(
         "icl.learners.embedding:NearestNeighbours", "A vote of the labelled examples, by similarity", 2
@@ -20,6 +23,7 @@ SAVED_KINDS = {
     "hybrid": "icl.learners.hybrid.model:HybridModel",
     "hybrid-tags": "icl.learners.hybrid.tags:HybridTagsModel",
     "hybrid-llm": "icl.learners.hybrid.with_llm:HybridLlmState",
+    "tuned": "icl.learners.tuned.predictor:TunedState",
     "knn": "icl.learners.embedding:NeighboursModel",
     "linear": "icl.learners.embedding:LinearModel",
     "network": "icl.learners.network.saving:NetworkState",

@@ -1,6 +1,6 @@
-"""`adaptive`: picks the rows whose labels say most about the rows that the model is unsure of."""
+"""`adaptive`: picks typical rows, and those whose labels say most about rows that the model is unsure of."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,8 @@ from icl.core.registry import with_settings
 from icl.embedding.features import Features, Matrix, kernel
 from icl.embedding.graph import Indices
 from icl.learners.hybrid.learner import Hybrid
-from icl.learners.hybrid.shares import margins
+from icl.learners.hybrid.scores import margins
+from icl.learners.hybrid.teacher import USUAL_KERNEL_WEIGHTS
 from icl.learners.learner import Capability, Learner, has_enough_classes
 from icl.selection.selector import Selector
 from icl.selection.state import SelectionState
@@ -20,9 +21,13 @@ from icl.tasks.task import Task
 
 Weights = NDArray[np.float64]
 
-#: The Gaussian process whose variance the picks reduce.
-KERNEL_WEIGHTS = {"vectors": 0.25, "smoothed": 0.3, "words": 0.45, "relation": 0.3}
+#: The Gaussian processes whose variance the picks reduce. Typical picks cover the pool's topics, which any
+#: model that retrieves by them needs. Uncertain ones are for `hybrid`, and have its kernel.
+TYPICAL_KERNEL = {"vectors": 1.0}
+UNCERTAIN_KERNEL = USUAL_KERNEL_WEIGHTS
 NOISE = 0.2
+#: Which of each five picks are typical ones.
+IS_TYPICAL = (True, False, True, False, False)
 #: A row's weight is its rank in uncertainty, from 0 to 1, to this power.
 UNCERTAINTY_POWER = 3
 #: A round of a study has this many rows, or a third of the labels so far if that is more.
@@ -38,8 +43,8 @@ MAX_CONDITIONED_ROWS = 3000
 class Adaptive(Selector):
     """Greedily minimises a Gaussian process's posterior variance, summed over the pool with weights.
 
-    A row weighs more, the narrower the model's margin on it, or where outputs cannot be listed, the lower its
-    confidence. Without a model, all rows weigh the same.
+    For two picks in five, all rows weigh the same. For the others a row weighs more, the narrower the model's
+    margin on it, or where outputs cannot be listed, the lower its confidence. Those need a model.
     `batch` is the size of a study's rounds.
     """
 
@@ -61,27 +66,49 @@ class Adaptive(Selector):
     def propose(self, state: SelectionState, count: int) -> Sequence[int]:
         # A round that a budget cuts short has the first picks of the full round.
         full_round = self.round_size(len(state.labelled)) if state.is_simulated else self.batch or count
-        count = min(count, full_round)
         rows = state.sample(max(self.most_rows_read, full_round))
         # Shuffled, so that the heaviest of rows with equal weights are a random sample.
         rows = generator(state.seed, "adaptive").permutation(rows)
         weights = _uncertainty_weights(state, rows)
-        heaviest_first = np.argsort(-weights, kind="stable")
-        picks: list[int] = []
-        while len(picks) < count:
-            candidates = heaviest_first[~np.isin(rows[heaviest_first], picks)][:STAGE_CANDIDATES]
-            known = np.array([*state.labelled, *picks][-MAX_CONDITIONED_ROWS:], dtype=np.intp)
-            features = state.pool.features(np.concatenate([rows[candidates], known]))
-            covariance = posterior_covariance(features[: len(candidates)], features[len(candidates) :])
-            best = reduce_variance(covariance, weights[candidates], min(STAGE_PICKS, count - len(picks)))
-            picks += rows[candidates[best]].tolist()
-        return picks
+        turns = len(state.labelled) + np.arange(min(full_round, len(rows)))
+        is_typical = np.take(IS_TYPICAL, turns, mode="wrap") | (weights is None)
+        picks = np.empty(len(turns), np.intp)
+        picks[is_typical] = typical = _pick(
+            state, rows, np.ones(len(rows)), TYPICAL_KERNEL, is_typical.sum(), []
+        )
+        if weights is not None:
+            picks[~is_typical] = _pick(state, rows, weights, UNCERTAIN_KERNEL, (~is_typical).sum(), typical)
+        chosen: list[int] = picks[:count].tolist()
+        return chosen
 
 
-def _uncertainty_weights(state: SelectionState, rows: Indices) -> Weights:
+def _pick(
+    state: SelectionState,
+    rows: Indices,
+    weights: Weights,
+    kernel_weights: Mapping[str, float],
+    count: int,
+    earlier: list[int],
+) -> list[int]:
+    """So many of the `rows`, given the labelled ones and the `earlier` picks of this round."""
+    heaviest_first = np.argsort(-weights, kind="stable")
+    picks: list[int] = []
+    while len(picks) < count:
+        candidates = heaviest_first[~np.isin(rows[heaviest_first], earlier + picks)][:STAGE_CANDIDATES]
+        known = np.array([*state.labelled, *earlier, *picks][-MAX_CONDITIONED_ROWS:], dtype=np.intp)
+        features = state.pool.features(np.concatenate([rows[candidates], known]))
+        covariance = posterior_covariance(
+            features[: len(candidates)], features[len(candidates) :], kernel_weights
+        )
+        best = reduce_variance(covariance, weights[candidates], min(STAGE_PICKS, count - len(picks)))
+        picks += rows[candidates[best]].tolist()
+    return picks
+
+
+def _uncertainty_weights(state: SelectionState, rows: Indices) -> Weights | None:
     model = state.acquisition_model
     if model is None or not (state.labels or model.predicts_zero_shot):
-        return np.ones(len(rows))
+        return None
     if model.has_candidates:
         row_margins = margins(model.outputs(state.labels, rows.tolist()).probabilities)
     else:
@@ -93,12 +120,12 @@ def _uncertainty_weights(state: SelectionState, rows: Indices) -> Weights:
     return weights
 
 
-def posterior_covariance(candidates: Features, known: Features) -> Matrix:
-    covariance = kernel(candidates, candidates, KERNEL_WEIGHTS)
+def posterior_covariance(candidates: Features, known: Features, weights: Mapping[str, float]) -> Matrix:
+    covariance = kernel(candidates, candidates, weights)
     if len(known):
-        gram = kernel(known, known, KERNEL_WEIGHTS) + NOISE * np.eye(len(known), dtype=np.float32)
+        gram = kernel(known, known, weights) + NOISE * np.eye(len(known), dtype=np.float32)
         explained = solve_triangular(
-            cholesky(gram, lower=True), kernel(known, candidates, KERNEL_WEIGHTS), lower=True
+            cholesky(gram, lower=True), kernel(known, candidates, weights), lower=True
         )
         covariance -= explained.T @ explained
     return covariance

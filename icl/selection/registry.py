@@ -11,7 +11,7 @@ from icl.selection.selector import Selector
 
 METHODS = {
     "adaptive": RegistryEntry(
-        "icl.selection.adaptive:Adaptive", "The default with classes: what helps `hybrid` most"
+        "icl.selection.adaptive:Adaptive", "The default with classes: typical and uncertain texts", 2
     ),
     "auto": RegistryEntry("icl.selection.auto:Auto", "The centre of each cluster of the smoothed pool"),
     "random": RegistryEntry("icl.selection.coverage:Random", "The control"),

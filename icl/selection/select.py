@@ -14,9 +14,10 @@ from icl.core.registry import name_of
 from icl.data.objects import is_data_frame
 from icl.data.rows import is_missing
 from icl.data.tables import read_rows
-from icl.embedding.embedder import Embedder, notify_if_unsuited
+from icl.embedding.embedder import Embedder
 from icl.embedding.encoders import DEFAULT_EMBEDDER, EncoderSpec
 from icl.embedding.pool import Pool, TextPool
+from icl.embedding.suitability import notify_if_unsuited
 from icl.selection.loop import selection_rounds
 from icl.selection.registry import load_selector
 from icl.selection.selector import Selector

@@ -86,6 +86,9 @@ def serve(
         >>> icl.serve(bank, precision=0.9, read_only=True)  # doctest: +SKIP
     """
     opened = _opened(bank, model, settings)
+    if model == "tuned" and not read_only:
+        notify("The page refits after each label, so it stays on hybrid. To serve tuned, add --read-only.")
+        model, settings = None, {}
     token = token_for(host, token)
     target = precision_target(precision, confidence, None if isinstance(opened, Bank) else opened.target)
     if not (0 <= holdout_share <= MAX_HOLDOUT_SHARE and 0 <= overlap <= 1):

@@ -1,6 +1,7 @@
 """Finds the labels that are probably wrong."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from icl.core.errors import IclError
 from icl.core.numerics import blocks
 from icl.core.records import Demonstration
 from icl.learners.embedding_predictor import MAX_VALIDATION_LABELS, target_matrix
-from icl.learners.hybrid.model import fit_classes
+from icl.learners.hybrid.model import HybridFit, fit_classes
 from icl.learners.labelled_set import VOTE_TEMPERATURE, LabelledSet, hash_order
 from icl.learners.predictor import Probabilities
 
@@ -28,15 +29,24 @@ _VOTE_FLOOR = 0.01
 Rows = list[dict[str, Any]]
 
 
-def check_labels(labelled: LabelledSet) -> tuple[Rows, Rows | None]:
-    """The labels that their neighbours outvote, and the suspects, which are None if `hybrid` cannot run.
+def fit_for_checks(labelled: LabelledSet) -> HybridFit | None:
+    """`hybrid` on the first labels, or None if it cannot run."""
+    task = labelled.task
+    if task.output_type.has_classes and min(len(labelled.demonstrations), len(task.classes)) >= 2:
+        with suppress(IclError):
+            return fit_classes(labelled, _in_hash_order(labelled)[:MAX_VALIDATION_LABELS])
+    return None
+
+
+def check_labels(labelled: LabelledSet, fit: HybridFit | None) -> tuple[Rows, Rows | None]:
+    """The labels that their neighbours outvote, and the suspects, which need the `fit_for_checks`.
 
     The hold-out is not checked: repairing only what the model disagrees with would flatter the model.
     """
     task = labelled.task
     if not task.output_type.has_classes or min(len(labelled.demonstrations), len(task.classes)) < 2:
         return [], None
-    demos = [labelled.demonstrations[position] for position in hash_order(labelled.demonstrations)]
+    demos = _in_hash_order(labelled)
     votes, nearest = _neighbours_votes(labelled, demos)
     names = list(task.classes)
     outvoted = [
@@ -44,7 +54,12 @@ def check_labels(labelled: LabelledSet) -> tuple[Rows, Rows | None]:
         for demo, shares, cosine in zip(demos, votes, nearest, strict=True)
         if shares.max() >= OUTVOTING_SHARE and cosine >= NEAR_COSINE and names[shares.argmax()] != demo.output
     ]
-    return sorted(outvoted, key=lambda row: row["share"], reverse=True), _suspects(labelled, demos, votes)
+    outvoted.sort(key=lambda row: row["share"], reverse=True)
+    return outvoted, _suspects(labelled, demos, votes, fit) if fit else None
+
+
+def _in_hash_order(labelled: LabelledSet) -> list[Demonstration]:
+    return [labelled.demonstrations[position] for position in hash_order(labelled.demonstrations)]
 
 
 def _neighbours_votes(
@@ -63,15 +78,13 @@ def _neighbours_votes(
     return np.concatenate(votes), np.concatenate(nearest)
 
 
-def _suspects(labelled: LabelledSet, demos: Sequence[Demonstration], votes: Probabilities) -> Rows | None:
+def _suspects(
+    labelled: LabelledSet, demos: Sequence[Demonstration], votes: Probabilities, fit: HybridFit
+) -> Rows:
     """Those that both the model and the neighbours find least likely come first.
 
     A right label that misleads the model usually has some support among its neighbours.
     """
-    try:
-        fit = fit_classes(labelled, demos[:MAX_VALIDATION_LABELS])
-    except IclError:
-        return None
     # Its own labels are judged by cross-validation, and it has not seen the others.
     unseen = fit.model.logits([demo.example for demo in demos[MAX_VALIDATION_LABELS:]], labelled.space)
     probabilities = softmax(np.concatenate([fit.validation_logits, unseen]), axis=1)

@@ -8,12 +8,13 @@ from typing import Any
 from icl.bank.fitting import fit_to_bank, labelled_set
 from icl.bank.quality.annotators import agreement
 from icl.bank.quality.holdout_scores import HoldoutScores
-from icl.bank.quality.label_checks import NEAR_COSINE, check_labels
+from icl.bank.quality.label_checks import NEAR_COSINE, check_labels, fit_for_checks
 from icl.bank.store import BankStore
 from icl.bank.stored_pool import StoredPool
 from icl.core.notebook import html_table
 from icl.data.sampling import sample
 from icl.embedding.graph import nearest_cosines
+from icl.learners.hybrid.model import HybridFit
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.model_loading import ModelSource
 
@@ -25,6 +26,10 @@ ENOUGH_HOLDOUT = 100
 LOW_AGREEMENT = 0.667
 #: More labels are advised if they would probably add this much.
 WORTHWHILE_GAIN = 0.01
+#: Fine-tuning pays where the labels teach what the names and the pool do not, so that they have changed this
+#: share of the pool's answers. It takes this many labels, and this many a class.
+TUNING_CHANGED_SHARE = 0.2
+TUNING_LABELS, TUNING_LABELS_PER_CLASS = 50, 12
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,6 +66,7 @@ class Status:
             each of the `annotators` gave. None without named answers.
         conflicts: On how many examples annotators differ.
         suggestions: How many answers came after the page had `shown` a suggestion, and how many `took` it.
+        tuning_may_pay: Whether the model `tuned` is likely to beat `hybrid`.
         next_steps: What to do next, as sentences, the most pressing first.
 
     Examples:
@@ -89,6 +95,7 @@ class Status:
     conflicts: int = 0
     next_steps: list[str] = field(default_factory=list)
     suggestions: dict[str, int] | None = None
+    tuning_may_pay: bool = False
 
     def __repr__(self) -> str:
         parts = [f"{name}={getattr(self, name)}" for name in ("labelled", "pending", "skipped", "holdout")]
@@ -134,7 +141,8 @@ def bank_status(
     counts = Counter(
         label for demo in labelled.demonstrations for label in store.task.output_type.labels_in(demo.output)
     )
-    disagreements, suspects = check_labels(labelled)
+    fit = fit_for_checks(labelled)
+    disagreements, suspects = check_labels(labelled, fit)
     took = list(state.took_suggestion.values())
     status = Status(
         labelled=len(labelled.demonstrations),
@@ -152,6 +160,7 @@ def bank_status(
         agreement=agreement(state),
         conflicts=sum(answers.is_conflict for answers in state.answers.copy().values()),
         suggestions={"shown": len(took), "took": sum(took)} if took else None,
+        tuning_may_pay=_tuning_may_pay(fit, pool),
     )
     if model:
         predictor = fit_to_bank(store, labelled, model, settings, max_cost)
@@ -177,6 +186,14 @@ def _coverage(pool: StoredPool, labelled: LabelledSet) -> dict[str, float] | Non
         pool.space.embed(sample(pool.imported_examples, MAX_COVERED_ROWS, 0, "coverage")), labelled_vectors
     )
     return {"near": float((cosines >= NEAR_COSINE).mean()), "mean_cosine": float(cosines.mean())}
+
+
+def _tuning_may_pay(fit: HybridFit | None, pool: StoredPool) -> bool:
+    # A server and given vectors have no tokenizer, and no model to fine-tune.
+    if not (fit and pool.embedder.source.tokenizer):
+        return False
+    enough = max(TUNING_LABELS, TUNING_LABELS_PER_CLASS * fit.validation_logits.shape[1])
+    return len(fit.classes) >= enough and fit.changed_share >= TUNING_CHANGED_SHARE
 
 
 def _next_steps(status: Status, unanswered: dict[str, int]) -> list[str]:
@@ -211,4 +228,9 @@ def _next_steps(status: Status, unanswered: dict[str, int]) -> list[str]:
     elif not status.pending and left > 0:
         more = min(100, left // 2 + 1)
         steps.append(f"To improve the model, label more chosen examples: `icl select -n {more}`.")
+    if status.tuning_may_pay and (status.estimate or {}).get("model") != "tuned":
+        steps.append(
+            "Your labels teach much that the classes' names do not, so a short fine-tuning is likely to add "
+            "a point or two. Compare with `icl status --model tuned`."
+        )
     return steps

@@ -21,9 +21,9 @@ from icl.embedding.graph import Indices
 from icl.embedding.sample import Featurizer
 from icl.embedding.space import EmbeddingSpace
 from icl.learners.embedding_predictor import MAX_VALIDATION_LABELS, Copies, EmbeddingModel
-from icl.learners.hybrid.prior import SELF_TRAINED, PoolPrior, Prior, prior_for
+from icl.learners.hybrid.prior import PoolPrior, Prior, TeacherInputs, prior_for
 from icl.learners.hybrid.ridge import RidgeFit, ridge_kernel
-from icl.learners.hybrid.shares import balancing_offsets, skew, softmax
+from icl.learners.hybrid.scores import skew, softmax
 from icl.learners.hybrid.teacher import Floats, Teacher, TeacherFit
 from icl.learners.labelled_set import LabelledSet
 
@@ -32,15 +32,20 @@ FOLDS = 10
 COPY_PROBABILITY = 0.9
 #: The student's targets are the teacher's scores to this power.
 SHARPENING = 3.0
-#: How far the student evens out the classes, if the pool looks balanced and the self-trained scores have
-#: at least the second value as their weight.
-BALANCE = 0.5
-TRUSTED_WEIGHT = 0.6
 #: The teacher's share before any label, in a balanced pool, and in a skewed or tiny one, where the student
 #: has too few texts of the rare classes to learn from.
-TEACHER_SHARES = (0.3, 0.9)
-#: The log of the logits' scale before any label.
+TEACHER_SHARES = (0.4, 0.9)
+#: The log of the logits' scale that suits many labels, and their number that counts as much as the names.
 LOG_SCALE = 0.15
+HALFWAY_LABELS = 10
+#: With no labels, the share of right answers above chance is taken as that of `agreement`, to this power.
+AGREEMENT_POWER = 1.5
+#: The scales that are tried for that, and on how many of the sample's texts.
+LOG_SCALES = np.linspace(-2.5, 0.5, 7)
+SCALED_ROWS = 500
+#: See `stand_in_labels`.
+STAND_IN_FACTOR = 1.5
+STAND_INS_PER_LABEL = 2
 #: The standard deviations of the normal priors on the logit of that share, and on the log of that scale.
 CALIBRATION_STDS = np.array([1.0, 0.55])
 #: Added to each score before its root is taken, so that a score near 0 does not count as certain.
@@ -112,6 +117,8 @@ class HybridFit:
     validation_logits: Floats
     #: Those, and the logits of the sample's unlabelled texts.
     unseen_logits: Floats
+    #: The share of the sample whose class is not the one that it has with no labels.
+    changed_share: float
 
 
 def fit_classes(labelled: LabelledSet, demonstrations: Sequence[Demonstration]) -> HybridFit:
@@ -121,13 +128,14 @@ def fit_classes(labelled: LabelledSet, demonstrations: Sequence[Demonstration]) 
     classes = copies.targets.indices.astype(np.intp)
     features = prior.sample.features_of([demo.example for demo in demonstrations], labelled.space)
     inputs = prior.inputs(features)
-    teacher_fit = TeacherFit(prior, inputs, classes)
+    rows, their_classes = stand_in_labels(prior, inputs, classes)
+    teacher_fit = TeacherFit(
+        prior, inputs.concatenate(prior.sample_inputs[rows]), np.append(classes, their_classes)
+    )
     teacher = teacher_fit.teacher
     teacher_on_sample = teacher.scores(prior.sample_inputs)
 
-    skewed = skew(teacher_on_sample)
-    balance = BALANCE * min(1.0, teacher.prior_weights[SELF_TRAINED] / TRUSTED_WEIGHT) * (1 - skewed)
-    student = _StudentFit(prior, student_targets(teacher_on_sample, balance, features.sample_rows, classes))
+    student = _StudentFit(prior, student_targets(teacher_on_sample, features.sample_rows, classes))
 
     # The scores of teacher and student for labelled texts, each without the labels of its fold.
     validated = inputs[:MAX_VALIDATION_LABELS]
@@ -140,11 +148,16 @@ def fit_classes(labelled: LabelledSet, demonstrations: Sequence[Demonstration]) 
     for fold, own_change, sample_change in zip(folds, own_changes, sample_changes, strict=True):
         by_teacher[fold] += own_change[fold]
         kept = np.delete(features.sample_rows, fold), np.delete(classes, fold)
-        targets = student_targets(teacher_on_sample + sample_change, balance, *kept)
+        targets = student_targets(teacher_on_sample + sample_change, *kept)
         by_student[fold] = student.scores_with(targets, target_weights[fold])
 
-    usual_share = float(np.interp(max(skewed, 1 - prior.pool_trust), (0, 1), TEACHER_SHARES))
-    calibration = calibrate(by_teacher, by_student, classes[: len(validated)], usual_share)
+    usual_share = float(np.interp(max(skew(teacher_on_sample), 1 - prior.pool_trust), (0, 1), TEACHER_SHARES))
+    label_share = len(classes) / (len(classes) + HALFWAY_LABELS)
+    log_scale = label_share * LOG_SCALE + (1 - label_share) * _zero_shot_log_scale(
+        prior, usual_share, teacher_on_sample, student.on_sample
+    )
+    usual = Calibration(usual_share, math.exp(log_scale))
+    calibration = calibrate(by_teacher, by_student, classes[: len(validated)], usual)
     model = HybridModel(
         copies=copies,
         featurizer=prior.sample.featurizer,
@@ -154,19 +167,51 @@ def fit_classes(labelled: LabelledSet, demonstrations: Sequence[Demonstration]) 
         student=student.fit,
         calibration=calibration,
         sample_logits=calibration.logits(teacher_on_sample, student.on_sample),
-        sample_name_classes=np.where(prior.weights.any(), prior.sample_inputs.name_scores.argmax(axis=1), -1),
+        sample_name_classes=np.where(
+            prior.weights.any(), prior.sample_inputs.zero_shot[:, 1].argmax(axis=1), -1
+        ),
     )
     validation_logits = calibration.logits(by_teacher, by_student)
     unlabelled = np.setdiff1d(np.arange(len(prior.sample)), features.sample_rows)
     unseen_logits = np.concatenate([model.sample_logits[unlabelled], validation_logits])
-    return HybridFit(model, classes, validation_logits, unseen_logits)
+    changed = model.sample_logits.argmax(axis=1) != prior.probabilities.argmax(axis=1)
+    return HybridFit(model, classes, validation_logits, unseen_logits, float(changed.mean()))
 
 
-def student_targets(teacher_scores: Matrix, balance: float, sample_rows: Indices, classes: Indices) -> Matrix:
+def stand_in_labels(prior: PoolPrior, labelled: TeacherInputs, classes: Indices) -> tuple[Indices, Indices]:
+    """Rows of the sample, with their classes by the prior, for the classes that the labels have passed over.
+
+    People often start by labelling texts of one class. That must not teach that all texts have it. If the
+    prior finds 10 of those labels in a class with a tenth of the pool, they stand for 100 random labels, so
+    each other class gets stand-ins up to its share of 100. Its own labels and the labels that refute it
+    count against that. Random labels so get next to none.
+    """
+    size = prior.class_count
+    if not (len(classes) and prior.weights.any()):
+        return np.empty(0, np.intp), np.empty(0, np.intp)
+    on_sample = prior.probabilities.argmax(axis=1)
+    predicted = np.einsum("s,isc->ic", prior.weights, labelled.zero_shot).argmax(axis=1)
+    shares = (np.bincount(on_sample, minlength=size) + 1) / len(on_sample)
+    counts, hits, refuted = (
+        np.bincount(values, minlength=size)
+        for values in (classes, classes[predicted == classes], predicted[predicted != classes])
+    )
+    # One hit may be luck.
+    random_labels = np.average(np.maximum(hits - 1, 0) / shares, weights=counts)
+    missing = STAND_IN_FACTOR * random_labels * shares - STAND_INS_PER_LABEL * counts - refuted
+    unlabelled = np.setdiff1d(np.arange(len(on_sample)), labelled.features.sample_rows)
+    # The sample's order is random.
+    wanted = np.minimum(missing, counts.max()).astype(int)
+    rows = [unlabelled[on_sample[unlabelled] == one][: wanted[one]] for one in np.flatnonzero(wanted > 0)]
+    chosen = np.concatenate([unlabelled[:0], *rows])
+    return chosen, on_sample[chosen]
+
+
+def student_targets(teacher_scores: Matrix, sample_rows: Indices, classes: Indices) -> Matrix:
     """Probabilities for the sample's texts. `sample_rows` and `classes` are those of the labelled texts."""
     class_count = teacher_scores.shape[1]
     logits = SHARPENING * np.log(np.maximum(teacher_scores, 1e-3 / class_count))
-    targets = softmax(logits + balancing_offsets(logits, balance))
+    targets = softmax(logits)
     in_sample = sample_rows >= 0
     targets[sample_rows[in_sample]] = np.eye(class_count)[classes[in_sample]]
     return targets
@@ -177,7 +222,7 @@ class _StudentFit:
         fit, on_sample = prior.ridge.fit(targets)
         # Ridge regression shrinks a rare class until it never wins. This gives each its spread back.
         self._gains = (targets.std(axis=0) + _TINY) / (on_sample.std(axis=0) + _TINY)
-        self.fit = RidgeFit(fit.intercept, self._gains * fit.coefficients, self._gains * fit.word_weights)
+        self.fit = fit.rescaled(self._gains, (1 - self._gains) * fit.intercept)
         self.on_sample = fit.intercept + self._gains * (on_sample - fit.intercept)
 
     def scores_with(self, other_targets: Matrix, target_weights: Matrix) -> Matrix:
@@ -187,9 +232,19 @@ class _StudentFit:
         return scores
 
 
-def calibrate(teacher: Matrix, student: Matrix, classes: Indices, usual_share: float) -> Calibration:
-    """The likeliest calibration, given cross-validated scores and normal priors around the usual values."""
-    usual = np.array([special.logit(usual_share), LOG_SCALE])
+def _zero_shot_log_scale(prior: PoolPrior, share: float, teacher: Matrix, student: Matrix) -> float:
+    """The scale at which the pool's answers are as sure as the names and the pool's clusters agree."""
+    chance = 1 / prior.class_count
+    above_chance = max(prior.agreement - chance, 0) / (1 - chance)
+    target = chance + (1 - chance) * above_chance**AGREEMENT_POWER
+    logits = Calibration(share, 1).logits(teacher[:SCALED_ROWS], student[:SCALED_ROWS])
+    confidences = [softmax(math.exp(one) * logits).max(axis=1).mean() for one in LOG_SCALES]
+    return float(np.interp(target, confidences, LOG_SCALES))
+
+
+def calibrate(teacher: Matrix, student: Matrix, classes: Indices, expected: Calibration) -> Calibration:
+    """The likeliest calibration, given cross-validated scores and normal priors around what is `expected`."""
+    usual = np.array([special.logit(expected.teacher_share), math.log(expected.scale)])
 
     def calibration(values: Floats) -> Calibration:
         return Calibration(float(special.expit(values[0])), math.exp(values[1]))

@@ -21,12 +21,15 @@ BARE_PHRASINGS = ("{}", "{}.", "{}?")
 NAME_WEIGHT = 0.5
 PROMPT_WEIGHT = 2.0
 DESCRIPTION_WEIGHT = 20.0
+#: `not spam` embeds much as `spam` does. So such a class stands for these words, which are about nothing.
+NEUTRAL_WORDS = ("something", "normal", "text", "other", "general", "ordinary")
+NEGATIONS = ("not", "non", "no", "nicht", "kein", "keine", "pas", "não", "niet", "geen", "не", "非", "不")
+REMAINDER_NAMES = {"other", "others", "else", "rest", "misc", "none", "neither", "noneoftheabove"}
 
 
 def texts_to_embed(task: Task, examples: Sequence[Example]) -> list[str]:
     """What `hybrid` embeds besides the examples' texts: the classes' phrases, and the halves of pairs."""
-    phrases = (_weighted_phrases(task, name, bare=bare) for bare in (False, True) for name in task.classes)
-    texts = [text for of_class in phrases for text, _ in of_class]
+    texts = [text for bare in (False, True) for of_class in _phrases(task, bare=bare) for text, _ in of_class]
     if len(task.inputs) > 1:
         texts += [text for example in examples for text in split_pair(example) if text]
     return texts
@@ -43,6 +46,39 @@ def class_directions(task: Task, embedder: Embedder, pool_vectors: Vectors) -> V
         return l2_normalize(generator(0, "class directions").standard_normal(shape, dtype=np.float32))
     in_sentences, bare = (_directions(task, embedder, bare=bare) for bare in (False, True))
     return max(in_sentences, bare, key=lambda directions: (pool_vectors @ directions.T).var())
+
+
+def remainder_class(task: Task) -> int | None:
+    """The number of the one class that is named only by what it is not, as `not spam` or `other` is."""
+    if task.multi_label:
+        return None
+    names = [re.findall(r"[^\W_]+", as_words(name).casefold()) for name in task.classes.values()]
+    joined = {"".join(words) for words in names}
+
+    def is_remainder(words: list[str]) -> bool:
+        whole = "".join(words)
+        inside = {"".join(word for word in words if word != negation) for negation in NEGATIONS}
+        in_front = {whole.removeprefix(negation) for negation in NEGATIONS}
+        return whole in REMAINDER_NAMES or not joined.isdisjoint((inside | in_front) - {whole, ""})
+
+    found = [number for number, words in enumerate(names) if is_remainder(words)]
+    return found[0] if len(found) == 1 else None
+
+
+def undescribed_names(task: Task) -> list[str]:
+    return [word for label, word in task.classes.items() if label not in task.descriptions]
+
+
+def _phrases(task: Task, *, bare: bool) -> list[list[tuple[str, float]]]:
+    """Each class's phrases, with their weights."""
+    by_class = [_weighted_phrases(task, label, bare=bare) for label in task.classes]
+    if (remainder := remainder_class(task)) is not None:
+        phrasings = BARE_PHRASINGS if bare else PHRASINGS
+        weight = 1 / len(NEUTRAL_WORDS)
+        by_class[remainder] = [(one.format(word), weight) for one in phrasings for word in NEUTRAL_WORDS]
+        if description := task.descriptions.get(list(task.classes)[remainder]):
+            by_class[remainder].append((description, DESCRIPTION_WEIGHT))
+    return by_class
 
 
 def _weighted_phrases(task: Task, label: str, *, bare: bool) -> list[tuple[str, float]]:
@@ -62,7 +98,7 @@ def _weighted_phrases(task: Task, label: str, *, bare: bool) -> list[tuple[str, 
 
 
 def _directions(task: Task, embedder: Embedder, *, bare: bool) -> Vectors:
-    by_class = [_weighted_phrases(task, label, bare=bare) for label in task.classes]
+    by_class = _phrases(task, bare=bare)
     texts, weights = zip(*(phrase for phrases in by_class for phrase in phrases), strict=True)
     weighted = l2_normalize(embedder.embed(texts)) * np.array(weights, np.float32)[:, None]
     starts = np.cumsum([0, *map(len, by_class[:-1])])

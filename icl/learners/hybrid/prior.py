@@ -13,32 +13,29 @@ from icl.embedding.features import Features, Matrix, Rows
 from icl.embedding.geometry import Vectors
 from icl.embedding.pool import TextPool
 from icl.embedding.sample import PoolSample
-from icl.learners.hybrid.names import class_directions, classes_have_meaning
+from icl.learners.hybrid.names import class_directions, classes_have_meaning, remainder_class
 from icl.learners.hybrid.ridge import RidgeFit, SampleRidge, ridge_kernel
-from icl.learners.hybrid.shares import margins, skew, softmax
+from icl.learners.hybrid.scores import margins, skew, softmax
 from icl.tasks.task import Task
 
 SELF_TRAINING_ROUNDS = 4
 #: The share of the names' own scores in each round. Without it, the classes drift to the pool's main topics.
 NAME_SHARE = 0.2
-#: The mean margin of the logits: in self-training, in its result, and in the uncentred scores.
+#: The mean margin of the logits: in self-training, and in its result.
 TRAINING_MARGIN = 4.0
 SELF_TRAINED_MARGIN = 1.8
-UNCENTRED_MARGIN = 4.0
-#: Before any label: the weight of the direct scores, and that which the other two share.
-DIRECT_WEIGHT = 0.3
-POOL_WEIGHT = 0.8
-#: The uncentred scores have at least this share of that.
-MIN_UNCENTRED_SHARE = 0.1
+#: The weight of the self-trained scores before any label. The direct ones have the rest.
+SELF_TRAINED_WEIGHT = 0.7
 #: Self-training on a small pool does far worse than the names alone. It counts in full from the second size.
 POOL_ROWS_RANGE = (100, 800)
 ROWS_PER_CLASS_RANGE = (3, 15)
-#: That one class dominates shows in far fewer rows.
-SKEW_ROWS_PER_CLASS_RANGE = (1.5, 4)
 #: Stands in for the mean margin of the names' cosines, where the pool is too small to measure it.
 TYPICAL_MARGIN = 0.05
-#: The position of the self-trained scores among the three.
-SELF_TRAINED = 0
+#: Beside a class such as `not spam`, the other starts with this share, and stays in this range.
+NAMED_SHARE = 0.2
+NAMED_SHARE_RANGE = (0.1, 0.5)
+#: To see whether one class dominates, texts are moved this close to the pool's mean.
+SHRINKAGE = 0.75
 #: Each holds a matrix of 36 MB, and takes a second or two to make.
 PRIORS_KEPT = 2
 _TINY = 1e-6
@@ -49,130 +46,120 @@ class TeacherInputs:
     """Some texts, as the teacher sees them."""
 
     features: Features
-    #: The probabilities by each of the three scores of `Prior`, as [text, score, class].
+    #: The probabilities by the two scores of `Prior`, as [text, score, class].
     zero_shot: Array
-    #: The scores on the classes' directions, scaled to a mean squared length of 1.
-    name_scores: Array
 
     def __len__(self) -> int:
         return len(self.features)
 
     def __getitem__(self, rows: Rows) -> "TeacherInputs":
-        return TeacherInputs(self.features[rows], self.zero_shot[rows], self.name_scores[rows])
+        return TeacherInputs(self.features[rows], self.zero_shot[rows])
 
-    @property
-    def self_trained(self) -> Matrix:
-        return self.zero_shot[:, SELF_TRAINED]
+    def concatenate(self, other: "TeacherInputs") -> "TeacherInputs":
+        features = self.features.concatenate(other.features)
+        return TeacherInputs(features, np.concatenate([self.zero_shot, other.zero_shot]))
 
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """Three zero-shot scores for a text's classes. The labels later decide how far each is trusted.
+    """Two zero-shot scores for a text's classes. The labels later decide how far each is trusted.
 
-    1. Self-trained: the names' scores, refined on the pool. It is the best where the classes are clusters.
-    2. Uncentred: the names' scores of the smoothed vector with the pool's mean put back. Where one class
-       dominates, it is the mean, and centring would hide it.
-    3. Direct: the names' scores as they are, for classes that cut across the pool's clusters.
+    1. Self-trained: the names' scores, refined on the pool. It is the better where the classes are clusters.
+    2. Direct: the names' scores as they are, for classes that cut across the pool's clusters.
     """
 
+    #: These give the direct scores.
     directions: Array
-    #: The mean margin and length of the direct scores in the pool.
-    direct_margin: float
-    direct_length: float
-    #: These give the uncentred scores from a smoothed vector, in units of their mean margin.
-    uncentred_scale: float
-    uncentred_offsets: Array
-    #: The last round of self-training, and what each class's prediction is multiplied by.
+    offsets: Array
+    #: The last round of self-training.
     self_training: RidgeFit
-    class_scales: Array
 
-    def inputs(self, texts: Features, self_trained: Matrix) -> TeacherInputs:
-        """`self_trained` is what `self_training` predicts for the texts."""
-        direct = texts.vectors @ self.directions.T
-        uncentred = self.uncentred_scale * (texts.smoothed @ self.directions.T) + self.uncentred_offsets
-        logits = [
-            SELF_TRAINED_MARGIN * _with_names(self_trained * self.class_scales, direct / self.direct_margin),
-            UNCENTRED_MARGIN * uncentred,
-            direct / self.direct_margin,
-        ]
-        zero_shot = np.stack(list(map(softmax, logits)), axis=1)
-        return TeacherInputs(texts, zero_shot, _without_row_mean(direct) / self.direct_length)
+    def inputs(self, texts: Features, fitted: Matrix) -> TeacherInputs:
+        """`fitted` is what `self_training` predicts for the texts."""
+        direct = texts.vectors @ self.directions.T + self.offsets
+        logits = SELF_TRAINED_MARGIN * (fitted + NAME_SHARE * direct), direct
+        return TeacherInputs(texts, np.stack(list(map(softmax, logits)), axis=1))
 
 
 class PoolPrior:
-    """Fits the `prior` to a pool's sample, and keeps what fitting to labels needs of that."""
+    """Fits the `prior` to a pool's sample, and keeps what fitting to labels needs of that.
 
-    def __init__(self, sample: PoolSample, mean: Vectors, directions: Vectors, *, trusted: bool) -> None:
-        self.sample = sample
+    `remainder` is the number of a class that holds whatever the only other class does not.
+    """
+
+    def __init__(
+        self, sample: PoolSample, mean: Vectors, directions: Vectors, remainder: int | None, *, trusted: bool
+    ) -> None:
+        self.sample, self.remainder = sample, remainder
         self.class_count = len(directions)
-        features = sample.features
-        self.ridge = SampleRidge(features)
-        rows_per_class = len(sample) / self.class_count
+        self.ridge = SampleRidge(sample.features)
         #: From 0, for a pool that is too small to learn from, to 1.
         self.pool_trust = min(
-            _ramp(len(sample), POOL_ROWS_RANGE), _ramp(rows_per_class, ROWS_PER_CLASS_RANGE)
+            _ramp(len(sample), POOL_ROWS_RANGE), _ramp(len(sample) / self.class_count, ROWS_PER_CLASS_RANGE)
         )
 
-        direct = features.vectors @ directions.T
-        min_scale = _TINY + TYPICAL_MARGIN * (1 - self.pool_trust)
-        direct_margin = max(_mean_margin(direct), min_scale)
-        direct_length = max(float(np.sqrt((_without_row_mean(direct) ** 2).sum(axis=1).mean())), min_scale)
+        cosines = sample.features.vectors @ directions.T
+        margin = max(_mean_margin(cosines), _TINY + TYPICAL_MARGIN * (1 - self.pool_trust))
+        centred = cosines / margin
+        if remainder is None:
+            # Where one class dominates, it is the pool's mean, and centring hides it.
+            of_mean = directions @ mean / max(SHRINKAGE * sample.radius * margin, _TINY)
+            offsets = skew(centred + of_mean) * of_mean
+        else:
+            offsets = self._limit_named_share(centred, (NAMED_SHARE, NAMED_SHARE))
+        direct = centred + offsets
+        fit, on_sample = self._self_train(direct)
+        self.prior = Prior(directions / margin, offsets, fit)
+        self.sample_inputs = self.prior.inputs(sample.features, on_sample)
 
-        # Averaging over neighbours shortens a vector, which lets the mean count for more.
-        length = sample.radius * float(np.einsum("ij,ij->i", features.vectors, features.smoothed).mean())
-        mean_scores = directions @ mean
-        uncentred = length * (features.smoothed @ directions.T) + mean_scores
-        margin = _mean_margin(uncentred)
-
-        fit, on_sample, class_scales = _self_train(self.ridge, direct / direct_margin, uncentred / margin)
-        self.prior = Prior(
-            directions, direct_margin, direct_length, length / margin, mean_scores / margin, fit, class_scales
-        )
-        self.sample_inputs = self.prior.inputs(features, on_sample)
-
-        uncentred_share = max(skew(uncentred), MIN_UNCENTRED_SHARE)
-        self_trained_weight = POOL_WEIGHT * self.pool_trust * (1 - uncentred_share)
-        uncentred_weight = POOL_WEIGHT * _ramp(rows_per_class, SKEW_ROWS_PER_CLASS_RANGE) * uncentred_share
-        # What the pool is too small to earn goes to the names alone.
-        direct_weight = DIRECT_WEIGHT + (POOL_WEIGHT - self_trained_weight - uncentred_weight)
+        self_trained_weight = SELF_TRAINED_WEIGHT * self.pool_trust
         #: The weight of each score before any label.
-        self.weights = np.array([self_trained_weight, uncentred_weight, direct_weight]) * trusted
+        self.weights = np.array([self_trained_weight, 1 - self_trained_weight]) * trusted
+        #: The probabilities of the sample's texts with no labels, if the names are trusted.
+        self.probabilities: Matrix = np.einsum("s,isc->ic", self.weights, self.sample_inputs.zero_shot)
+        #: The share of the sample that self-training leaves in the class of its nearest name.
+        self.agreement = float(
+            np.mean(self.sample_inputs.zero_shot[:, 0].argmax(axis=1) == centred.argmax(axis=1))
+        )
 
     def inputs(self, texts: Features) -> TeacherInputs:
         """For any number of texts, inside the sample or not."""
-        known = self.sample_inputs[texts.sample_rows]
+        zero_shot = self.sample_inputs.zero_shot[texts.sample_rows]
         new = np.flatnonzero(texts.sample_rows < 0)
         for block in blocks(len(new), len(self.sample)):
             part = texts[new[block]]
             fitted = self.prior.self_training.predict(part, ridge_kernel(part, self.ridge.support))
-            inputs = self.prior.inputs(part, fitted)
-            known.zero_shot[new[block]], known.name_scores[new[block]] = inputs.zero_shot, inputs.name_scores
-        return TeacherInputs(texts, known.zero_shot, known.name_scores)
+            zero_shot[new[block]] = self.prior.inputs(part, fitted).zero_shot
+        return TeacherInputs(texts, zero_shot)
+
+    def _self_train(self, direct: Matrix) -> tuple[RidgeFit, Matrix]:
+        """Fits the pool to its own predicted classes, again and again.
+
+        Nothing pushes the classes towards equal shares, since few real pools have them. Returns the last
+        round's fit, and its predictions for the sample.
+        """
+        scores = direct / _mean_margin(direct)
+        for _ in range(SELF_TRAINING_ROUNDS):
+            fit, on_sample = self.ridge.fit(softmax(TRAINING_MARGIN * scores))
+            # Ridge regression shrinks a small class more, which would make it smaller in every round.
+            spreads = on_sample.std(axis=0) + _TINY
+            gains = (1 - NAME_SHARE) / (spreads * _mean_margin(on_sample / spreads))
+            scores = gains * on_sample + NAME_SHARE * direct
+            offsets = self._limit_named_share(scores, NAMED_SHARE_RANGE)
+            scores += offsets
+        return fit.rescaled(gains, offsets), gains * on_sample + offsets
+
+    def _limit_named_share(self, scores: Matrix, share_range: tuple[float, float]) -> Matrix:
+        """What to add to each class's scores, so that the one beside the `remainder` has such a share."""
+        offsets = np.zeros(self.class_count, np.float32)
+        if self.remainder is not None:
+            leads = scores[:, 1 - self.remainder] - scores[:, self.remainder]
+            most, least = np.quantile(leads, 1 - np.array(share_range))
+            offsets[self.remainder] = np.clip(0, least, most)
+        return offsets
 
 
-def _self_train(ridge: SampleRidge, direct: Array, uncentred: Array) -> tuple[RidgeFit, Matrix, Matrix]:
-    """Fits the pool to its own predicted classes, again and again.
-
-    Nothing pushes the classes towards equal shares, since few real pools have them. Returns the last round's
-    fit, its predictions for the sample, and the classes' scales.
-    """
-    scores: Array = direct + uncentred
-    scores /= _mean_margin(scores)
-    for _ in range(SELF_TRAINING_ROUNDS):
-        fit, on_sample = ridge.fit(softmax(TRAINING_MARGIN * scores))
-        # Ridge regression shrinks a small class more, which would make it smaller in every round.
-        spreads = on_sample.std(axis=0) + _TINY
-        class_scales = 1 / (spreads * _mean_margin(on_sample / spreads))
-        scores = _with_names(on_sample * class_scales, direct)
-    return fit, on_sample, class_scales
-
-
-def _with_names(fitted: Matrix, direct: Matrix) -> Matrix:
-    mixed: Matrix = (1 - NAME_SHARE) * fitted + NAME_SHARE * direct
-    return mixed
-
-
-_recent: OrderedDict[tuple[str, str, bool], PoolPrior] = OrderedDict()
+_recent: OrderedDict[tuple[str, str, int | None, bool], PoolPrior] = OrderedDict()
 _recent_lock = Lock()
 
 
@@ -183,11 +170,18 @@ def has_recent_prior(sample: PoolSample) -> bool:
 
 def prior_for(task: Task, pool: TextPool) -> PoolPrior:
     """The latest priors are kept by their content, so that fitting again to other labels is quick."""
-    directions = class_directions(task, pool.space.embedder, pool.sample.texts.vectors)
-    trusted = classes_have_meaning(task, pool.space.embedder)
-    key = pool.sample.digest, hashlib.sha256(directions.tobytes() + pool.mean.tobytes()).hexdigest(), trusted
+    sample, embedder = pool.sample, pool.space.embedder
+    directions = class_directions(task, embedder, sample.texts.vectors)
+    trusted = classes_have_meaning(task, embedder)
+    remainder = remainder_class(task) if trusted and len(task.classes) == 2 else None
+    key = (
+        sample.digest,
+        hashlib.sha256(directions.tobytes() + pool.mean.tobytes()).hexdigest(),
+        remainder,
+        trusted,
+    )
     with _recent_lock:
-        prior = _recent.pop(key, None) or PoolPrior(pool.sample, pool.mean, directions, trusted=trusted)
+        prior = _recent.pop(key, None) or PoolPrior(sample, pool.mean, directions, remainder, trusted=trusted)
         _recent[key] = prior
         if len(_recent) > PRIORS_KEPT:
             _recent.popitem(last=False)
@@ -201,8 +195,3 @@ def _ramp(value: float, ends: tuple[float, float]) -> float:
 
 def _mean_margin(scores: Matrix) -> float:
     return max(float(margins(scores).mean()), _TINY)
-
-
-def _without_row_mean(scores: Matrix) -> Matrix:
-    centred: Matrix = scores - scores.mean(axis=1, keepdims=True)
-    return centred

@@ -8,7 +8,7 @@ from scipy.linalg import inv
 from icl.core.serialization import Array
 from icl.embedding.features import Features, Matrix, kernel
 
-KERNEL_WEIGHTS = {"vectors": 0.6, "words": 0.4, "relation": 0.4}
+KERNEL_WEIGHTS = {"vectors": 0.6, "lower": 0.4, "upper": 1.2, "words": 0.4, "relation": 0.4}
 PENALTY = 1.6
 
 
@@ -28,6 +28,12 @@ class RidgeFit:
         scores: Matrix = self.intercept + similarities @ self.coefficients + texts.words @ self.word_weights
         return scores
 
+    def rescaled(self, gains: Array, offsets: Array) -> "RidgeFit":
+        """The fit whose predictions are this one's times the `gains`, plus the `offsets`."""
+        return RidgeFit(
+            gains * self.intercept + offsets, gains * self.coefficients, gains * self.word_weights
+        )
+
 
 def ridge_kernel(texts: Features, sample: Features) -> Matrix:
     return kernel(texts, sample, KERNEL_WEIGHTS)
@@ -39,7 +45,7 @@ class SampleRidge:
     def __init__(self, sample: Features) -> None:
         self._sample = sample
         #: What a `RidgeFit` needs of the sample.
-        self.support = sample.without("words", "smoothed")
+        self.support = sample.without("words")
         gram = ridge_kernel(sample, sample)
         gram[np.diag_indices_from(gram)] += PENALTY
         self._inverse: Matrix = inv(gram.T, overwrite_a=True, check_finite=False)

@@ -17,6 +17,7 @@ from scipy.special import expit
 from icl.core.numerics import blocks, minimize
 from icl.core.records import Demonstration, Example
 from icl.core.serialization import Array
+from icl.embedding.features import LayerScaler
 from icl.embedding.geometry import Vectors
 from icl.embedding.graph import Indices
 from icl.embedding.space import EmbeddingSpace
@@ -30,6 +31,8 @@ from icl.learners.predictor import Probabilities
 
 #: A tag often rests on one word, which the embedding of a whole text blurs. So letters weigh most.
 VECTOR_WEIGHT, LETTER_WEIGHT, CONSTANT_WEIGHT = 0.35, 0.65, 0.05
+#: The length of each middle layer's states, beside a vector of length 1.
+LAYER_SCALE = 0.7
 NOISE = 0.15
 #: The normal prior on the weights of `NameFeatures` in the mean.
 MEAN_WEIGHTS = np.array([0.04, 0.03, 0.1, 0.0, 0.2, 0.15])
@@ -48,6 +51,7 @@ class HybridTagsModel(EmbeddingModel):
     """The kernel is linear, so the labelled texts are summed into weights, and none of them is kept."""
 
     name_features: NameFeatures
+    layer_scaler: LayerScaler
     mean_weights: Array
     #: These have a column for each tag.
     vector_weights: Array
@@ -58,13 +62,12 @@ class HybridTagsModel(EmbeddingModel):
     calibration_weights: Array
 
     def probabilities(self, queries: Sequence[Example], space: EmbeddingSpace) -> Probabilities:
-        vectors, parts = space.embed(queries), []
+        (vectors, layers), parts = space.embed_with_layers(queries), []
         for rows in blocks(len(queries), len(MEAN_WEIGHTS) * len(self.intercepts)):
             means = self.name_features(queries[rows], vectors[rows]) @ self.mean_weights
             letters = self.buckets.fold(_letters([tokenize(query.text) for query in queries[rows]]))
-            scores = (
-                means + self.intercepts + vectors[rows] @ self.vector_weights + letters @ self.letter_weights
-            )
+            joined = _with_layers(vectors[rows], self.layer_scaler(layers[rows]))
+            scores = means + self.intercepts + joined @ self.vector_weights + letters @ self.letter_weights
             parts.append(
                 expit(_calibration_terms(scores, means, self.label_counts) @ self.calibration_weights)
             )
@@ -91,10 +94,13 @@ def fit_tags(labelled: LabelledSet, demonstrations: Sequence[Demonstration]) -> 
     task, pool = labelled.task, labelled.pool
     examples = [demo.example for demo in demonstrations]
     copies = Copies.of(task, demonstrations, COPY_SHARE)
-    targets, vectors = copies.targets.toarray(), pool.space.embed(examples)
+    targets, layer_scaler = copies.targets.toarray(), pool.sample.featurizer.layer_scaler
+    vectors, layers = pool.space.embed_with_layers(examples)
     letters = _letters(_common_words(examples, labelled))
     buckets, name_features = Buckets.of(np.unique(letters.indices)), NameFeatures.of(task, pool)
-    texts = _Texts(vectors, buckets.fold(letters), name_features(examples, vectors))
+    texts = _Texts(
+        _with_layers(vectors, layer_scaler(layers)), buckets.fold(letters), name_features(examples, vectors)
+    )
 
     usual_weights = MEAN_WEIGHTS.copy()
     if not classes_have_meaning(task, pool.space.embedder):
@@ -107,8 +113,9 @@ def fit_tags(labelled: LabelledSet, demonstrations: Sequence[Demonstration]) -> 
     model = HybridTagsModel(
         copies=copies,
         name_features=name_features,
+        layer_scaler=layer_scaler,
         mean_weights=mean_weights,
-        vector_weights=VECTOR_WEIGHT * (vectors.T @ coefficients),
+        vector_weights=VECTOR_WEIGHT * (texts.vectors.T @ coefficients),
         letter_weights=LETTER_WEIGHT * (texts.letters.T @ coefficients),
         intercepts=CONSTANT_WEIGHT * coefficients.sum(axis=0),
         label_counts=counts,
@@ -118,6 +125,10 @@ def fit_tags(labelled: LabelledSet, demonstrations: Sequence[Demonstration]) -> 
     on_pool = model.probabilities(pool.calibration_inputs, pool.space)
     unseen = np.concatenate([on_pool, expit(terms @ model.calibration_weights)])
     return replace(model, threshold=max(best_threshold(unseen, unseen), MIN_THRESHOLD))
+
+
+def _with_layers(vectors: Vectors, layers: tuple[Vectors, Vectors]) -> Vectors:
+    return np.hstack([vectors, *(np.float32(LAYER_SCALE) * layer for layer in layers)])
 
 
 def _common_words(examples: Sequence[Example], labelled: LabelledSet) -> list[list[str]]:

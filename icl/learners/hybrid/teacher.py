@@ -20,21 +20,19 @@ from icl.learners.hybrid.prior import PoolPrior, TeacherInputs
 
 Floats = NDArray[np.float64]
 
-#: The weights before any label. `constant` learns the classes' shares, `clusters` which of the self-trained
-#: classes are mixed up, and `names` a better use of the names' scores.
+#: The weights before any label. `constant` learns the classes' shares.
 USUAL_KERNEL_WEIGHTS = {
-    "vectors": 0.2,
-    "smoothed": 0.15,
-    "words": 0.5,
+    "vectors": 0.15,
+    "lower": 0.6,
+    "upper": 1.0,
+    "words": 0.3,
     "relation": 0.4,
-    "constant": 0.02,
-    "clusters": 0.05,
-    "names": 0.04,
+    "constant": 0.03,
 }
-NOISE = 0.15
+NOISE = 0.1
 #: The standard deviations of the normal priors on the logs of those, and on the `prior_weights`.
 LOG_WEIGHT_STD = 1.2
-PRIOR_WEIGHT_STD = 0.3
+PRIOR_WEIGHT_STD = 0.2
 LOG_WEIGHT_RANGE = (-6.0, 3.0)
 PRIOR_WEIGHT_RANGE = (0.0, 2.0)
 #: The weights are learnt from the first labels, up to this many.
@@ -107,8 +105,6 @@ def _mean(texts: TeacherInputs, prior_weights: Floats) -> Matrix:
 def teacher_kernel(left: TeacherInputs, right: TeacherInputs, weights: Mapping[str, float]) -> Matrix:
     total = kernel(left.features, right.features, weights)
     total += weights.get("constant", 0)
-    total += (weights.get("clusters", 0) * left.self_trained) @ right.self_trained.T
-    total += (weights.get("names", 0) * left.name_scores) @ right.name_scores.T
     return total
 
 
@@ -119,7 +115,7 @@ def tune(
 
     Each has a normal prior around its usual value.
     """
-    names = [*labelled.features.kernels, "constant", "clusters", "names"]
+    names = [*labelled.features.kernels, "constant"]
     usual = np.concatenate(
         [np.log([*(USUAL_KERNEL_WEIGHTS[name] for name in names), NOISE]), usual_prior_weights]
     )

@@ -20,7 +20,7 @@ from icl.learners.embedding_predictor import EmbeddingPredictor, left_out_groups
 from icl.learners.fewshot.learner import FewShot
 from icl.learners.hybrid.learner import Hybrid
 from icl.learners.hybrid.model import HybridFit, HybridModel, fit_classes
-from icl.learners.hybrid.shares import margins
+from icl.learners.hybrid.scores import margins
 from icl.learners.hybrid.teacher import Floats
 from icl.learners.inference_options import InferenceOptions
 from icl.learners.labelled_set import Labelled, LabelledSet, as_labelled_set, hash_order

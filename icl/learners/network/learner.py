@@ -40,6 +40,9 @@ class NetworkSettings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
+    #: Whether a batch has texts of like lengths, which spares most of the padding.
+    groups_by_length: ClassVar[bool] = False
+
     epochs: PositiveInt = 10
     min_steps: NonNegativeInt = 100
     batch_size: PositiveInt = 8

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +34,8 @@ from icl.learners.predictor import ModelOutputs
 
 GPU_BATCH_TOKENS = 16384
 MAX_GRADIENT_NORM = 1.0
+#: Lengths are blurred by about this share, so that batches of like lengths differ from epoch to epoch.
+LENGTH_JITTER = 0.25
 
 
 class NetworkTrainer:
@@ -49,6 +51,9 @@ class NetworkTrainer:
         self.recipe = digest(RESULTS_VERSION, learner.identity(labelled), wording, self._settings.seed)
 
     def train(self, demonstrations: Sequence[Demonstration], previous: Path | None, target: Path) -> None:
+        write_weights(self.trained(demonstrations, previous), target)
+
+    def trained(self, demonstrations: Sequence[Demonstration], previous: Path | None) -> nn.Module:
         # Sorted, so that the same labels give the same model in whatever order they came.
         ordered = sorted(demonstrations, key=lambda demo: demo.example.key)
         labelled, settings = replace(self._labelled, demonstrations=ordered), self._settings
@@ -59,20 +64,11 @@ class NetworkTrainer:
         rng = generator(settings.seed, "training")
         with seeded(rng, self._device):
             network = self._learner.network(labelled)
-            stored = partial(_stored_weights, previous) if previous else None
+            stored = partial(stored_weights, previous) if previous else None
             self._learner.initialize(network, labelled, stored)
             items = [self.inputs.encode(demo.example) for demo in ordered]
             self._runner(network).train(items, targets, settings, self._learner.loss, rng)
-        with replacing(target) as draft:
-            draft.touch()
-            usual_mode = draft.stat().st_mode
-            try:
-                save_model(network.cpu(), str(draft))
-            except SafetensorError as error:
-                raise IclError(f"{target}: cannot be written: {first_line(error)}") from None
-            # safetensors lets only the owner read it, and a bank may be served by another user.
-            with suppress(OSError):
-                draft.chmod(usual_mode)
+        return network
 
     def open(self, path: Path) -> "ModelRunner":
         # Without labels, so that nothing but the weights can tell of one that was left out.
@@ -111,7 +107,7 @@ class ModelRunner(Scorer):
         rng: np.random.Generator,
     ) -> None:
         """Trains with AdamW and a linear warm-up and decay. The weights after the last step are kept."""
-        network, size, steps = self._network, settings.batch_size, settings.steps(len(items))
+        network, steps = self._network, settings.steps(len(items))
         contexts, answers = self._contexts(items), torch.tensor(targets, device=self._device)
         trainable = [weights for weights in network.parameters() if weights.requires_grad and weights.numel()]
         optimiser = torch.optim.AdamW(trainable, settings.learning_rate, fused=True)
@@ -119,8 +115,7 @@ class ModelRunner(Scorer):
         scaler = torch.GradScaler(
             self._device.type, enabled=self._mixed_precision and self._half_dtype == torch.float16
         )
-        epochs = (rng.permutation(len(items)).tolist() for _ in count())
-        batches = (order[start : start + size] for order in epochs for start in range(0, len(order), size))
+        batches = _training_batches([item.length for item in items], settings, rng)
         network.train()
         with progress.bar("Training", steps) as advance:
             for positions in islice(batches, steps):
@@ -228,6 +223,20 @@ class _Whole(nn.Module):
         return _outputs(self.network, tensors)[0][:, : self.columns]
 
 
+def _training_batches(
+    lengths: Sequence[int], settings: NetworkSettings, rng: np.random.Generator
+) -> Iterator[list[int]]:
+    """The positions of each batch's examples, for one epoch after another."""
+    starts = np.arange(0, len(lengths), settings.batch_size)
+    while True:
+        if settings.groups_by_length:
+            order = np.argsort(np.log1p(lengths) + rng.normal(0, LENGTH_JITTER, len(lengths)))
+            rng.shuffle(starts)
+        else:
+            order = rng.permutation(len(lengths))
+        yield from (order[start : start + settings.batch_size].tolist() for start in starts)
+
+
 def _outputs(network: nn.Module, arguments: Mapping[str, Tensor]) -> tuple[Tensor, ...]:
     outputs = network(**arguments)
     return outputs if isinstance(outputs, tuple) else (outputs,)
@@ -246,7 +255,20 @@ def seeded(rng: np.random.Generator, device: torch.device) -> Iterator[None]:
         yield
 
 
-def _stored_weights(path: Path, name: str) -> Tensor:
+def write_weights(network: nn.Module, target: Path) -> None:
+    with replacing(target) as draft:
+        draft.touch()
+        usual_mode = draft.stat().st_mode
+        try:
+            save_model(network.cpu(), str(draft))
+        except SafetensorError as error:
+            raise IclError(f"{target}: cannot be written: {first_line(error)}") from None
+        # safetensors lets only the owner read it, and a bank may be served by another user.
+        with suppress(OSError):
+            draft.chmod(usual_mode)
+
+
+def stored_weights(path: Path, name: str) -> Tensor:
     with _opening(path), safe_open(path, "pt") as file:
         # Tied weights are stored once, and their other names lead to them.
         weights: Tensor = file.get_tensor((file.metadata() or {}).get(name, name))

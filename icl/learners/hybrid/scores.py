@@ -1,4 +1,4 @@
-"""The classes' shares of the pool: how uneven they look, and how to even them out."""
+"""Measures of a matrix of scores: each row's margin, and how uneven the classes' shares look."""
 
 from typing import TypeVar
 
@@ -12,7 +12,6 @@ Float = TypeVar("Float", np.float32, np.float64)
 #: How far the largest share has gone from an equal one (0) to the whole pool (1). A name that is merely
 #: closer to all texts than the others gives up to the first value. From the second on, the skew is real.
 SKEW_RANGE = (0.3, 0.6)
-SINKHORN_STEPS = 10
 
 
 def softmax(logits: NDArray[Float]) -> NDArray[Float]:
@@ -33,18 +32,3 @@ def skew(scores: Matrix) -> float:
     equal_share = 1 / scores.shape[1]
     largest_share = np.bincount(scores.argmax(axis=1)).max() / len(scores)
     return float(np.interp((largest_share - equal_share) / (1 - equal_share), SKEW_RANGE, (0, 1)))
-
-
-def balancing_offsets(logits: Matrix, strength: float) -> Matrix:
-    """What to add to each class's logits to move the shares towards equal ones: none at 0, all the way at 1.
-
-    These are the steps of Sinkhorn's algorithm for unbalanced transport.
-    """
-    rows, classes = logits.shape
-    unweighted = softmax(logits) + np.float32(1e-12)
-    weights = np.ones(classes, np.float32)
-    for _ in range(SINKHORN_STEPS):
-        unweighted_shares = (1 / (unweighted @ weights)) @ unweighted / rows
-        weights = (classes * unweighted_shares) ** -np.float32(strength)
-    offsets: Matrix = np.log(weights)
-    return offsets
