@@ -1,9 +1,7 @@
-"""The accuracy of `hybrid` and `adaptive`: on six sets, where their assumptions fail, and beside others."""
+"""The accuracy of `hybrid` and `adaptive` where their assumptions fail, and with a language model."""
 
-import time
 from collections import defaultdict
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,21 +9,14 @@ from sklearn.metrics import f1_score
 
 import icl
 from benchmarks import samples
-from benchmarks.measuring import scratch, size, timed
+from benchmarks.measuring import size
 from benchmarks.results import (
     over_rows,
     over_trials,
-    predictions_of,
     print_row,
-    read_study,
-    reported,
-    run_study,
-    stored,
 )
 from benchmarks.samples import (
     DISTILGPT2,
-    MINILM,
-    MPNET,
     PLAIN,
     SIX_TASKS,
     draw,
@@ -38,7 +29,6 @@ from benchmarks.samples import (
     unlabelled,
 )
 from icl.core.yaml_reader import read_yaml
-from icl.metrics.savings import labels_to_reach
 from icl.tasks.loading import load_task
 
 SEEDS = range(size(3, 2))
@@ -47,85 +37,6 @@ POOL_ROWS, TEST_ROWS = size(3000, 120), 1000
 
 def _pool_and_test(task, seed):
     return draw(read_rows(task, "train"), POOL_ROWS, seed), read_rows(task, "test")[:TEST_ROWS]
-
-
-# Studies
-
-
-def accuracy():
-    study = read_study("hybrid")
-    results = run_study(study, "hybrid")
-    scores = _print_scores(results)
-    _print_calibration(results)
-    only_random = study | {"methods": ["random"], "budgets": size([18, 50, 100, 200, 400], [18, 100])}
-    by_setting = _accuracies(run_study(only_random, "hybrid_random").scores)
-    curve = {budget: row["mean"] for (budget, *_, task), row in by_setting.items() if task == "mean"}
-    print("Random labels:", {budget: round(100 * score, 1) for budget, score in curve.items()})
-    for budget in 18, 100:
-        score = scores[budget, "hybrid", "adaptive", "mean"]["mean"]
-        print(f"{budget} adaptive labels are worth", *labels_to_reach(score, curve), "random ones")
-
-
-def mpnet():
-    tasks = [
-        {
-            "task": name,
-            "data": {"train": read_json(name, "train")[:1500], "test": read_json(name, "test")[:500]},
-        }
-        for name in SIX_TASKS
-    ]
-    changes = {
-        "tasks": tasks,
-        "embedder": size(MPNET, MINILM),
-        "pool_size": 1400,
-        "test_size": 500,
-        "seeds": [0, 1, 2],
-        "methods": ["random", "adaptive", "auto"],
-        "models": ["hybrid", {"model": "knn", "smooth": True}],
-    }
-    _print_scores(run_study(read_study("hybrid") | changes, "hybrid_mpnet"))
-
-
-def _accuracies(rows):
-    return {
-        (row["budget"], row["model"], row["method"], row["task"]): row
-        for row in rows
-        if row["metric"] == "accuracy"
-    }
-
-
-def _print_scores(results):
-    scores, differences = _accuracies(results.scores), _accuracies(results.comparisons)
-    tasks = list(dict.fromkeys(task for *_, task in scores if task != "mean"))
-    print_row("Labels", "Model", "Method", *tasks, "Mean", "Difference from random")
-    for (*setting, task), mean in scores.items():
-        if task == "mean":
-            by_task = [100 * scores[*setting, name]["mean"] for name in tasks]
-            difference = differences.get((*setting, task))
-            print_row(*setting, *by_task, reported(mean, "mean"), difference and reported(difference, "gap"))
-            if difference:
-                print("  on a new task:", reported(difference, "gap", "new_task_"))
-                print("  by task:", *(reported(differences[*setting, name], "gap") for name in tasks))
-    return scores
-
-
-def _calibration_error(rows):
-    """The mean difference between confidence and accuracy, over ten bins of equal width."""
-    confidences = np.array([max(row["probabilities"].values()) for row in rows])
-    errors = confidences - [row["output"] == row["gold"] for row in rows]
-    return 100 * np.abs(np.bincount(np.minimum(confidences * 10, 9).astype(int), errors)).sum() / len(rows)
-
-
-def _print_calibration(results):
-    errors = defaultdict(lambda: defaultdict(list))
-    for cell in results.cells:
-        if cell["method"] in ("zero-shot", "random", "adaptive"):
-            error = _calibration_error(predictions_of(results, cell))
-            errors[cell["budget"], cell["method"]][cell["task"]].append(error)
-    for setting, by_task in errors.items():
-        means = {name: np.mean(values) for name, values in by_task.items()}
-        means["mean"] = np.mean(list(means.values()))
-        print("Calibration error", setting, *(f"{name} {value:.1f}" for name, value in means.items()))
 
 
 # Where the assumptions fail
@@ -303,67 +214,3 @@ def _compare_with_llm(name, llm, seeds, test_rows):
     print(f"{name}: llm_share=0.5 asked about {np.mean(asked):.0%} of {len(test)} rows")
     for setting, rows in by_row.items():
         print(f"  {setting}: {rows.mean():.1f}, {over_rows([rows - better])}")
-
-
-# Beside SetFit
-
-
-def setfit(only=SIX_TASKS):
-    """Both have the same embedder, random labels and test rows."""
-    print_row("Labels", "Model", *only, "Mean", "Processor seconds")
-    for budget in size([100, 0], [2]):
-        results = {"SetFit": [], "hybrid": []}
-        for name in only:
-            task = load_task(name)
-            pool, test = _pool_and_test(task, 0)
-            labels = pool[:budget]
-            results["SetFit"].append(stored(f"setfit/{name}-{budget}", partial(_setfit, task, labels, test)))
-            results["hybrid"].append(_hybrid(task, pool, labels, test))
-        for model, by_set in results.items():
-            accuracies = [np.mean(result["right"]) for result in by_set]
-            seconds = np.mean([result["seconds"] for result in by_set])
-            print_row(budget, model, *accuracies, np.mean(accuracies), seconds)
-        both = zip(results["hybrid"], results["SetFit"], strict=True)
-        differences = [np.subtract(ours["right"], theirs["right"]) for ours, theirs in both]
-        print("hybrid less SetFit, over test rows:", over_rows(differences))
-
-
-def _setfit(task, labels, test):
-    """It has its paper's recipe: 20 pairs of each kind for each example, one epoch, and batches of 16.
-
-    Its examples from the classes' words are 8 a class with no labels, as in its guide, and else its default.
-    """
-    from datasets import Dataset
-    from setfit import SetFitModel, Trainer, TrainingArguments, get_templated_dataset
-
-    classes = list(task.classes)
-    columns = {
-        "text": [row.example.text for row in labels],
-        "label": [classes.index(row.output) for row in labels],
-    }
-    dataset = get_templated_dataset(
-        Dataset.from_dict(columns) if labels else None,
-        candidate_labels=list(task.classes.values()),
-        sample_size=2 if labels else 8,
-    )
-    model = SetFitModel.from_pretrained(MINILM)
-    with scratch() as folder:
-        arguments = TrainingArguments(
-            str(folder),
-            num_iterations=size(20, 1),
-            report_to="none",
-            save_strategy="no",
-            show_progress_bar=False,
-        )
-        trainer = Trainer(model=model, args=arguments, train_dataset=dataset)
-        _, seconds = timed(trainer.train, clock=time.process_time)
-    numbers = model.predict([row.example.text for row in test]).tolist()
-    right = [100.0 * (classes[number] == row.output) for number, row in zip(numbers, test, strict=True)]
-    return {"right": right, "seconds": seconds}
-
-
-def _hybrid(task, pool, labels, test):
-    start = unlabelled(task, pool)
-    _ = start.pool.vectors
-    predictor, seconds = timed(fit, "hybrid", start, labels, clock=time.process_time)
-    return {"right": percent_right(predict(predictor, test), test), "seconds": seconds}

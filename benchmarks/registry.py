@@ -3,16 +3,22 @@
 from importlib import import_module
 
 SUITES = {
+    "wide": {
+        "default": "The default model and picks on 18 sets (--only SET ...)",
+        "tuned": "tuned against hybrid (--only SET ...)",
+        "setfit": "Beside SetFit: accuracy and processor time (--only SET ...)",
+        "published": "Beside SetFit's published means",
+        "queries": "Queries a second, beside SetFit",
+        "encoders": "Embedders, on training rows (--only EMBEDDER ...)",
+        "multilingual": "Multilingual embedders, on training rows (--only EMBEDDER ...)",
+    },
     "hybrid": {
-        "accuracy": "Accuracy, calibration and labels saved, on six sets",
-        "mpnet": "A smaller study on mpnet, beside knn",
         "shuffled": "Every class has another's name",
         "skewed": "One class is 90% of the rows",
         "described": "A sentence for each class",
         "pairs": "Tasks with two texts",
         "llm-replayed": "With GPT's stored replies",
         "llm-local": "With DistilGPT2",
-        "setfit": "Beside SetFit (--only SET ...)",
     },
     "selection": {
         "headline": "auto against random and fast-votek, on knn",

@@ -38,7 +38,7 @@ def load(name, *, on_training_rows=False):
     """The task, the rows that pools are drawn from, and the rows to score."""
     task, train, test = _votes() if name == "convabuse" else _files(name)
     source_rows, test_rows = FEWER_ROWS.get(name, (SOURCE_ROWS, TEST_ROWS))
-    scored = train[source_rows:] if on_training_rows else test
+    scored = train[source_rows:][:300] if on_training_rows else test
     return task, train[:source_rows], scored[:test_rows]
 
 

@@ -1,5 +1,7 @@
 """`adaptive`: its greedy step against the formula, and how it works in studies, banks and `icl.select`."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from bank_helpers import CLASSES, GOLD, label_pending, make_bank
@@ -15,12 +17,14 @@ from icl.embedding.pool import TextPool
 from icl.embedding.sample import vector_features
 from icl.learners.hybrid.learner import Hybrid
 from icl.learners.labelled_set import LabelledSet
+from icl.learners.model_loading import load_learner
 from icl.selection import adaptive
 from icl.selection.adaptive import NOISE, Adaptive, posterior_covariance, reduce_variance
 from icl.selection.loop import initial_state, selection_rounds
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 ROWS = demonstrations(support_rows())
+KERNEL = {"vectors": 0.55}
 
 
 @pytest.fixture(scope="module")
@@ -39,14 +43,14 @@ def test_each_pick_lowers_the_weighted_posterior_variance_most(seed, known):
     rng = np.random.default_rng(seed)
     features = vector_features(l2_normalize(rng.standard_normal((known + 25, 4)).astype("f4")))
     weights = rng.random(25)
-    prior = kernel(features, features, adaptive.KERNEL_WEIGHTS).astype(float)
+    prior = kernel(features, features, KERNEL).astype(float)
 
     def variance_left(rows):
         gram = prior[np.ix_(rows, rows)] + NOISE * np.eye(len(rows))
         return weights @ (prior - prior[:, rows] @ np.linalg.solve(gram, prior[rows])).diagonal()[known:]
 
     chosen = list(range(known))
-    for pick in reduce_variance(posterior_covariance(features[known:], features[:known]), weights, 6):
+    for pick in reduce_variance(posterior_covariance(features[known:], features[:known], KERNEL), weights, 6):
         left = {row: variance_left([*chosen, row]) for row in range(known, known + 25) if row not in chosen}
         assert left[known + pick] == pytest.approx(min(left.values()), abs=1e-5)
         chosen.append(known + pick)
@@ -59,10 +63,10 @@ def test_a_study_picks_in_rounds_and_a_smaller_budget_gets_the_first_picks(start
     assert list(map(len, rounds(start, 25, Adaptive(batch=20)))) == [20, 5]
 
 
-def test_it_picks_where_the_model_is_unsure(start):
-    (picks,) = rounds(start, 20, Adaptive(batch=20))
+def test_every_other_pick_is_where_the_model_is_unsure(start):
+    (picks,) = rounds(start, 40, Adaptive(batch=40))
     confidences = np.array([one.confidence for one in Hybrid().fit(start).predict(start.pool.examples)])
-    assert np.mean(confidences[picks] < np.median(confidences)) >= 0.8
+    assert np.mean(confidences[picks[1::2]] < np.median(confidences)) >= 0.8
 
 
 def test_without_classes_it_covers_every_cluster_of_vectors():
@@ -121,3 +125,23 @@ def test_a_study_asks_no_evaluated_model_and_resumes_to_the_same_picks(run):
     (picks,) = selections(whole)
     assert picks["picks"] in [stored["picks"] for stored in selections(resumed)]
     assert {cell["selector_model"] for cell in whole.cells} == {""}
+
+
+@pytest.mark.parametrize("names", [CLASSES, ["delivery", "other"], ["good", "bad"]])
+def test_one_large_first_round_meets_every_sizeable_class_whatever_the_names(start, names):
+    state = initial_state(replace(start, task=icl.Task(classes=names)), Adaptive(), None)
+    assert {ROWS[row].output for row in Adaptive().propose(state, 40)} == set(CLASSES)
+
+
+def test_its_picks_serve_knn_as_well_as_random_ones_do(start):
+    test = demonstrations(support_rows("test"))
+
+    def accuracy(rows):
+        predictor = load_learner("knn").fit(replace(start, demonstrations=[ROWS[row] for row in rows]))
+        answers = predictor.predict([row.example for row in test])
+        return np.mean([one.output == row.output for one, row in zip(answers, test, strict=True)])
+
+    picks = np.concatenate(rounds(start, 100))
+    for count in 18, 100:
+        at_random = [np.random.default_rng(seed).permutation(len(ROWS))[:count] for seed in range(8)]
+        assert accuracy(picks[:count]) >= np.mean(list(map(accuracy, at_random)))

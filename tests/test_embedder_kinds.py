@@ -48,8 +48,11 @@ def test_onnx_gives_the_vectors_of_torch_alone_or_in_a_batch():
     texts = [*ODD_TEXTS, *QUERIES[:40]]
     onnx, torch = (find_encoder(spec).load() for spec in (ONNX_MINILM, MINILM))
     together = onnx.encode(texts)
-    assert together == pytest.approx(torch.encode(texts), abs=1e-5)
-    assert together == pytest.approx(np.concatenate([onnx.encode([text]) for text in texts]), abs=1e-6)
+    assert together[:, :384] == pytest.approx(torch.encode(texts), abs=1e-5)
+    alone = np.concatenate([onnx.encode([text]) for text in texts])
+    assert together[:, :384] == pytest.approx(alone[:, :384], abs=1e-6)
+    # The layers' states are not normalised, and so are larger.
+    assert together[:, 384:] == pytest.approx(alone[:, 384:], abs=1e-5)
 
 
 @pytest.mark.slow

@@ -4,24 +4,25 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import demonstrations, support_rows
+from helpers import MINILM, demonstrations, support_rows
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import multivariate_normal
+from sklearn.metrics import balanced_accuracy_score
+from sklearn.metrics.pairwise import cosine_similarity
 from toy_parts import WordHash
 
 import icl
 from icl.embedding.embedder import Embedder
 from icl.embedding.features import kernel
 from icl.embedding.pool import TextPool
-from icl.embedding.words import shared_vocabulary, term_matrix, tokenize, weighted_terms
+from icl.embedding.words import hash_terms, shared_vocabulary, term_matrix, terms_of, tokenize
 from icl.learners.hybrid import teacher
 from icl.learners.hybrid.learner import Hybrid
-from icl.learners.hybrid.model import calibrate
-from icl.learners.hybrid.names import class_directions, classes_have_meaning, texts_to_embed
+from icl.learners.hybrid.model import Calibration, calibrate, stand_in_labels
+from icl.learners.hybrid.names import class_directions, classes_have_meaning, remainder_class, texts_to_embed
 from icl.learners.hybrid.prior import prior_for
 from icl.learners.hybrid.ridge import KERNEL_WEIGHTS, PENALTY, ridge_kernel
-from icl.learners.hybrid.scores import balancing_offsets, softmax
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.model_loading import load_learner
 
@@ -71,15 +72,13 @@ def naive_scores(hyperparameters, labelled, classes, texts):
     return mean(texts) + teacher.teacher_kernel(texts, labelled, weights) @ solved
 
 
-def test_the_word_kernel_is_the_cosine_of_shared_terms_weighted_by_position():
-    texts = ["Where is it", "where IS she", "is it here", "unrelated"]
-    terms = list(map(weighted_terms, texts))
+def test_a_text_has_its_shared_words_and_pairs_of_words_wherever_they_stand():
+    texts = ["Where is it", "where IS she", "blah " * 2000 + "is it here", "unrelated"]
+    terms = [hash_terms(terms_of(text)) for text in texts]
     words = term_matrix(terms, shared_vocabulary(terms))
     # The shared terms: where, ^where, is, "where is", it, "is it".
-    half, third = 2**-0.5, 3**-0.5
-    naive = np.array([[1, 1, half, half, third, third], [1, 1, half, half, 0, 0], [0, 0, 1, 0, half, half]])
-    naive /= np.linalg.norm(naive, axis=1, keepdims=True)
-    assert (words @ words.T).toarray() == pytest.approx(np.pad(naive @ naive.T, (0, 1)), abs=1e-6)
+    naive = np.array([[1, 1, 1, 1, 1, 1], [1, 1, 1, 1, 0, 0], [0, 0, 1, 0, 1, 1]])
+    assert (words @ words.T).toarray() == pytest.approx(np.pad(naive @ naive.T, (0, 1)))
 
 
 def test_a_script_without_spaces_has_a_token_for_each_character():
@@ -89,8 +88,13 @@ def test_a_script_without_spaces_has_a_token_for_each_character():
 def test_the_vector_kernels_are_exponentials_of_the_cosine(pool):
     features = pool.sample.features[:20]
     naive = 0.3 * np.exp(2 * (features.vectors @ features.vectors.T - 1))
-    naive += 0.5 * np.exp(3 * (features.smoothed @ features.smoothed.T - 1))
-    assert kernel(features, features, {"vectors": 0.3, "smoothed": 0.5}) == pytest.approx(naive, abs=1e-5)
+    states = pool.embedder.embed_with_layers([one.text for one in pool._sampled_examples])[:, 384:]
+    variances = (len(states) * states.var(axis=0) + 10 * states.var(axis=0).mean()) / (len(states) + 10)
+    standardised = ((states - states.mean(axis=0)) / np.sqrt(variances))[:20]
+    for weight, layer in (0.5, standardised[:, :384]), (0.7, standardised[:, 384:]):
+        naive += weight * np.exp(0.5 * (cosine_similarity(layer) - 1))
+    weights = {"vectors": 0.3, "lower": 0.5, "upper": 0.7}
+    assert kernel(features, features, weights) == pytest.approx(naive, abs=1e-5)
 
 
 def test_ridge_predicts_a_sampled_text_without_its_own_target_and_a_new_one_with_all(pool):
@@ -144,7 +148,7 @@ def test_the_hyperparameters_maximise_the_marginal_likelihood_with_its_priors(po
     usual = np.log([*map(teacher.USUAL_KERNEL_WEIGHTS.get, names), teacher.NOISE])
 
     def log_posterior(values):
-        logs, score_weights = values[:-3], values[-3:]
+        logs, score_weights = values[:-2], values[-2:]
         weights = dict(zip(names, np.exp(logs[:-1]), strict=True))
         covariance = teacher.teacher_kernel(labelled, labelled, weights) + np.exp(logs[-1]) * np.eye(25)
         residuals = (
@@ -160,18 +164,8 @@ def test_the_hyperparameters_maximise_the_marginal_likelihood_with_its_priors(po
 
     best = np.array([*np.log([*kernel_weights.values(), noise]), *prior_weights])
     for step in np.vstack([np.eye(len(best)), -np.eye(len(best))]) * 0.1:
-        if (best + step)[-3:].min() >= 0:
+        if (best + step)[-2:].min() >= 0:
             assert log_posterior(best + step) < log_posterior(best)
-
-
-@given(st.integers(0, 1000), st.integers(2, 6))
-def test_full_balancing_gives_equal_shares_and_none_changes_nothing(seed, classes):
-    rng = np.random.default_rng(seed)
-    logits = (rng.standard_normal((200, classes)) + rng.standard_normal(classes)).astype("f4")
-    assert softmax(logits + balancing_offsets(logits, 1)).mean(axis=0) == pytest.approx(
-        1 / classes, abs=0.005
-    )
-    assert not balancing_offsets(logits, 0).any()
 
 
 def test_names_alone_beat_knn_with_18_labels_and_labels_add_to_them(pool):
@@ -410,5 +404,78 @@ def test_rounding_in_the_scores_does_not_move_the_calibration(seed):
     rng = np.random.default_rng(seed)
     classes = rng.integers(8, size=160)
     scores = (0.4 * np.eye(8)[classes] + rng.normal(0.08, 0.2, (2, 160, 8))).astype(np.float32)
-    one, other = (calibrate(*values, classes, 0.3) for values in (scores, np.nextafter(scores, 1)))
+    one, other = (
+        calibrate(*values, classes, Calibration(0.3, 1.16)) for values in (scores, np.nextafter(scores, 1))
+    )
     assert (one.scale, one.teacher_share) == pytest.approx((other.scale, other.teacher_share), rel=1e-4)
+
+
+@pytest.mark.parametrize("others", [0, 1, 3])
+@pytest.mark.parametrize("name", ["privacy", "billing"])
+def test_labels_that_are_mostly_of_one_class_leave_the_others_predicted(pool, name, others):
+    labels = [
+        row
+        for one in CLASSES
+        for row in [r for r in POOL if r.output == one][: 25 if one == name else others]
+    ]
+    rest = [row for row in TEST if row.output != name]
+    assert accuracy(fit(pool, labels), rest) > 0.85 * accuracy(fit(pool, []), rest)
+
+
+def test_random_labels_get_next_to_no_stand_ins(pool):
+    for count in 18, 100:
+        assert len(stand_in_labels(*teacher_inputs(pool, POOL[:count]))[0]) <= count / 6
+
+
+@pytest.mark.parametrize(
+    ("names", "remainder"),
+    [
+        (["spam", "not spam"], 1),
+        (["NOT_URGENT", "Urgent"], 0),
+        (["toxic", "non-toxic"], 1),
+        (["NotSpam", "Spam", "phishing"], 0),
+        (["is a bug", "is not a bug"], 1),
+        (["Werbung", "keine Werbung"], 1),
+        (["card", "Other"], 1),
+        (["not working", "billing"], None),
+        (["yes", "no"], None),
+        (["a", "not a", "b", "not b"], None),
+    ],
+)
+def test_which_class_is_the_remainder(names, remainder):
+    assert remainder_class(icl.Task(classes=names)) == remainder
+
+
+@pytest.mark.parametrize("pattern", ["not {}", "other"])
+def test_a_negated_name_gives_useful_answers_with_no_labels(pool, pattern):
+    balanced = []
+    for name in "login", "delivery", "privacy":
+        predictions = fit(pool, [], icl.Task(classes=[name, pattern.format(name)])).predict(QUERIES)
+        golds, outputs = [row.output == name for row in TEST], [one.output == name for one in predictions]
+        balanced.append(balanced_accuracy_score(golds, outputs))
+    assert min(balanced) > 0.7
+
+
+def test_names_that_have_nothing_to_do_with_the_texts_give_less_sure_answers(pool):
+    unrelated = icl.Task(classes=["violin", "glacier", "tulip", "comet", "walrus", "marble", "poem", "chess"])
+    guessing, knowing = (
+        matrix(fit(pool, [], task).predict(QUERIES)).max(axis=1).mean() for task in (unrelated, TASK)
+    )
+    assert guessing < 0.5
+    assert guessing < knowing < accuracy(fit(pool, [])) + 0.05
+
+
+def test_status_says_when_tuning_is_likely_to_pay(tmp_path):
+    def status(name, label_of):
+        rows = [{"text": row.example.text, "label": label_of(row)} for row in POOL[:200]]
+        classes = sorted({row["label"] for row in rows})
+        bank = icl.Bank.create(
+            tmp_path / name, [row["text"] for row in rows], classes=classes, embedder=MINILM
+        )
+        bank.label(rows[:80])
+        return bank.status()
+
+    by_form = status("form", lambda row: "question" if "?" in row.example.text else "statement")
+    assert by_form.tuning_may_pay
+    assert "--model tuned" in by_form.next_steps[-1]
+    assert not status("topic", lambda row: "login" if row.output == "login" else "other").tuning_may_pay

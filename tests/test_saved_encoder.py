@@ -5,6 +5,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -57,6 +58,13 @@ def prompted(spec, **options):
     return plain.with_prompt(plain.source.usual_prompt())
 
 
+def over_windows(embedder, encode, texts):
+    """The mean of what `encode` gives for each text's windows."""
+    by_text = map(embedder.source.window_reader(embedder.prompt).windows, texts)
+    means = [np.average(encode(parts), 0, [len(part) + 1 for part in parts]) for parts in by_text]
+    return pytest.approx(np.array(means), abs=1e-5)
+
+
 def as_onnx(model, folder, inputs=("input_ids", "attention_mask"), weights_file=None):
     """Saves the model with its transformer in ONNX form, as the hub has such models."""
     import onnx
@@ -92,13 +100,13 @@ def as_onnx(model, folder, inputs=("input_ids", "attention_mask"), weights_file=
 def test_an_object_is_exported_with_all_its_layers(build, tmp_path, options):
     model = build(**options)
     loaded = moved(Embedder(model), tmp_path)
-    assert loaded.embed(TEXTS) == pytest.approx(model.encode(TEXTS), abs=1e-5)
+    assert loaded.embed(TEXTS) == over_windows(loaded, model.encode, TEXTS)
 
 
 def test_an_unpooled_prompt_stays_out_of_the_vector_in_every_form(build, tmp_path):
     model = build(pooled=False, **PROMPTS)
     in_onnx, folder = as_onnx(model, tmp_path / "model"), str(tmp_path / "model")
-    wanted = pytest.approx(model.encode(TEXTS, prompt_name="query"), abs=1e-5)
+    wanted = over_windows(prompted(folder), partial(model.encode, prompt_name="query"), TEXTS)
     for number, spec in enumerate([folder, in_onnx]):
         assert prompted(spec).embed(TEXTS) == wanted
         assert moved(prompted(spec), tmp_path / str(number)).embed(TEXTS) == wanted
@@ -125,7 +133,7 @@ def test_an_onnx_model_is_cut_lowered_and_copied_with_its_weights(build, tmp_pat
     spec = as_onnx(model, tmp_path / "model", weights_file="model.onnx.data")
     (tmp_path / "model" / "sentence_bert_config.json").write_text('{"do_lower_case": true}')
     texts = [text for text in TEXTS if "<mask>" not in text]
-    wanted = pytest.approx(model.encode([text.lower() for text in texts]), abs=1e-5)
+    wanted = over_windows(Embedder(spec), lambda parts: model.encode([one.lower() for one in parts]), texts)
     # As in the hub's cache, the weights are a link into another folder.
     weights = tmp_path / "model" / "onnx" / "model.onnx.data"
     weights.symlink_to(weights.rename(tmp_path / "blob"))
@@ -148,7 +156,8 @@ def test_an_export_that_gives_other_vectors_is_refused(build, tmp_path):
     model = build()
     model.tokenizer.truncation_side = "left"
     with pytest.raises(icl.IclError, match=r"cannot be saved.*another vector"):
-        save_embedder(Embedder(model), tmp_path / "saved")
+        # As in an older bank, which cuts long texts.
+        save_embedder(Embedder(model, settings={}), tmp_path / "saved")
     assert not (tmp_path / "saved").exists()
 
 

@@ -17,6 +17,17 @@ from icl.embedding.windows import WindowReader
 PROBE = "Which of these examples should get a label?"
 #: How far a vector may lie from the stored one, as a share of its length.
 TOLERANCE = 0.01
+#: These show how far apart an embedder puts unrelated texts. Stored vectors depend on them.
+VARIED_TEXTS = [
+    "Where is my order?",
+    "The home side won the final in extra time.",
+    "I loved every minute of this film.",
+    "Interest rates rose again last month.",
+    "Boil the rice for ten minutes.",
+    "The cells were grown overnight.",
+    "my phone keeps crashing lol",
+    "She was born in a village near the coast.",
+]
 
 
 class Encoder(Protocol):

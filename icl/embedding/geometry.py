@@ -13,6 +13,11 @@ def pool_mean(vectors: Vectors) -> Vectors:
     return mean
 
 
+def spread(vectors: Vectors) -> float:
+    """The root of their mean squared distance from their mean, or 1 if all are equal."""
+    return float(np.sqrt(vectors.var(axis=0).sum())) or 1.0
+
+
 def centre(vectors: Vectors, mean: Vectors) -> Vectors:
     """Subtract `mean` from each vector and L2-normalise it, in blocks to bound memory.
 

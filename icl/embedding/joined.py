@@ -8,21 +8,10 @@ import numpy as np
 
 from icl.core.hashing import digest
 from icl.core.tokenization import FastTokenizer
-from icl.embedding.encoder_source import Encoder, EncoderSource
-from icl.embedding.geometry import Vectors
+from icl.embedding.encoder_source import VARIED_TEXTS, Encoder, EncoderSource
+from icl.embedding.geometry import Vectors, spread
 
 SEPARATOR = " + "
-#: Each model is scaled so that these texts lie equally far apart in all. Stored vectors depend on them.
-SCALE_TEXTS = [
-    "Where is my order?",
-    "The home side won the final in extra time.",
-    "I loved every minute of this film.",
-    "Interest rates rose again last month.",
-    "Boil the rice for ten minutes.",
-    "The cells were grown overnight.",
-    "my phone keeps crashing lol",
-    "She was born in a village near the coast.",
-]
 
 
 class JoinedModels(EncoderSource):
@@ -69,8 +58,9 @@ class _JoinedEncoder:
     def __init__(self, source: JoinedModels) -> None:
         self._source = source
         self._encoders = [part.load() for part in source.parts]
-        vectors, _ = self._encode_parts(SCALE_TEXTS)
-        self._spreads = [np.sqrt(part.var(axis=0).sum()) or 1 for part in vectors]
+        # Each model is scaled so that the same texts lie equally far apart in all.
+        vectors, _ = self._encode_parts(VARIED_TEXTS)
+        self._spreads = list(map(spread, vectors))
 
     def encode(self, texts: list[str], /) -> Vectors:
         vectors, layers = self._encode_parts(texts)

@@ -135,7 +135,6 @@ class PoolSample:
         arrays: Arrays = {
             "vectors": centre(raw, space.mean),
             "layers": np.ascontiguousarray(layers),
-            "radius": np.linalg.norm(raw - space.mean, axis=1).mean(keepdims=True),
             "vocabulary": vocabulary,
             "word_columns": words.indices,
             "word_starts": words.indptr,
@@ -156,7 +155,7 @@ class PoolSample:
                 and sample.texts.vectors.shape == (rows, width)
                 and sample.layers.shape[:-1] == (rows,)
                 and sample._relation.shape in ((rows, 0), (rows, RELATION_FEATURES))
-                and (arrays["text_hashes"].shape, arrays["radius"].shape) == ((rows,), (1,))
+                and arrays["text_hashes"].shape == (rows,)
                 and all(np.isfinite(array).all() for array in arrays.values())
             )
         except (KeyError, TypeError):
@@ -174,11 +173,6 @@ class PoolSample:
     def texts_with(self, word: str) -> int:
         """How many of the texts have the word. One that only a single text has counts as in none."""
         return self._text_counts.get(hash_term(word), 0)
-
-    @property
-    def radius(self) -> float:
-        """The mean distance of the raw vectors from the pool's mean."""
-        return float(self.arrays["radius"][0])
 
     @cached_property
     def digest(self) -> str:

@@ -1,6 +1,6 @@
 """`adaptive`: picks typical rows, and those whose labels say most about rows that the model is unsure of."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,8 @@ from icl.core.hashing import generator
 from icl.core.registry import with_settings
 from icl.embedding.features import Features, Matrix, kernel
 from icl.embedding.graph import Indices
+from icl.embedding.sample import vector_features
+from icl.embedding.space import Smoother
 from icl.learners.hybrid.learner import Hybrid
 from icl.learners.hybrid.scores import margins
 from icl.learners.hybrid.teacher import USUAL_KERNEL_WEIGHTS
@@ -21,13 +23,10 @@ from icl.tasks.task import Task
 
 Weights = NDArray[np.float64]
 
-#: The Gaussian processes whose variance the picks reduce. Typical picks cover the pool's topics, which any
-#: model that retrieves by them needs. Uncertain ones are for `hybrid`, and have its kernel.
-TYPICAL_KERNEL = {"vectors": 1.0}
-UNCERTAIN_KERNEL = USUAL_KERNEL_WEIGHTS
+#: The noise of the Gaussian processes whose variance the picks reduce.
 NOISE = 0.2
-#: Which of each five picks are typical ones.
-IS_TYPICAL = (True, False, True, False, False)
+#: Smoothed vectors are stretched by this, so that a typical pick speaks only for its own cluster.
+CLUSTER_SCALE = 1.7
 #: A row's weight is its rank in uncertainty, from 0 to 1, to this power.
 UNCERTAINTY_POWER = 3
 #: A round of a study has this many rows, or a third of the labels so far if that is more.
@@ -43,8 +42,9 @@ MAX_CONDITIONED_ROWS = 3000
 class Adaptive(Selector):
     """Greedily minimises a Gaussian process's posterior variance, summed over the pool with weights.
 
-    For two picks in five, all rows weigh the same. For the others a row weighs more, the narrower the model's
-    margin on it, or where outputs cannot be listed, the lower its confidence. Those need a model.
+    For every other pick all rows weigh the same, which gives the typical texts that a model which retrieves
+    needs. For the rest a row weighs more, the narrower the model's margin on it, or where outputs cannot be
+    listed, the lower its confidence. Without a model, all picks are typical ones.
     `batch` is the size of a study's rounds.
     """
 
@@ -71,13 +71,13 @@ class Adaptive(Selector):
         rows = generator(state.seed, "adaptive").permutation(rows)
         weights = _uncertainty_weights(state, rows)
         turns = len(state.labelled) + np.arange(min(full_round, len(rows)))
-        is_typical = np.take(IS_TYPICAL, turns, mode="wrap") | (weights is None)
+        is_typical = (turns % 2 == 0) | (weights is None)
         picks = np.empty(len(turns), np.intp)
         picks[is_typical] = typical = _pick(
-            state, rows, np.ones(len(rows)), TYPICAL_KERNEL, is_typical.sum(), []
+            state, rows, np.ones(len(rows)), _by_cluster, is_typical.sum(), []
         )
         if weights is not None:
-            picks[~is_typical] = _pick(state, rows, weights, UNCERTAIN_KERNEL, (~is_typical).sum(), typical)
+            picks[~is_typical] = _pick(state, rows, weights, _as_hybrid_sees, (~is_typical).sum(), typical)
         chosen: list[int] = picks[:count].tolist()
         return chosen
 
@@ -86,23 +86,35 @@ def _pick(
     state: SelectionState,
     rows: Indices,
     weights: Weights,
-    kernel_weights: Mapping[str, float],
+    view: Callable[[Features], tuple[Features, Mapping[str, float]]],
     count: int,
     earlier: list[int],
 ) -> list[int]:
-    """So many of the `rows`, given the labelled ones and the `earlier` picks of this round."""
+    """So many of the `rows`, given the labelled ones and the `earlier` picks of this round.
+
+    `view` returns the features and the kernels' weights that the covariance is computed from.
+    """
     heaviest_first = np.argsort(-weights, kind="stable")
     picks: list[int] = []
     while len(picks) < count:
         candidates = heaviest_first[~np.isin(rows[heaviest_first], earlier + picks)][:STAGE_CANDIDATES]
         known = np.array([*state.labelled, *earlier, *picks][-MAX_CONDITIONED_ROWS:], dtype=np.intp)
-        features = state.pool.features(np.concatenate([rows[candidates], known]))
+        features, kernel_weights = view(state.pool.features(np.concatenate([rows[candidates], known])))
         covariance = posterior_covariance(
             features[: len(candidates)], features[len(candidates) :], kernel_weights
         )
         best = reduce_variance(covariance, weights[candidates], min(STAGE_PICKS, count - len(picks)))
         picks += rows[candidates[best]].tolist()
     return picks
+
+
+def _by_cluster(features: Features) -> tuple[Features, Mapping[str, float]]:
+    smoothed = Smoother.over(features.vectors[:STAGE_CANDIDATES])(features.vectors)
+    return vector_features(np.float32(CLUSTER_SCALE) * smoothed), {"vectors": 1}
+
+
+def _as_hybrid_sees(features: Features) -> tuple[Features, Mapping[str, float]]:
+    return features, USUAL_KERNEL_WEIGHTS
 
 
 def _uncertainty_weights(state: SelectionState, rows: Indices) -> Weights | None:

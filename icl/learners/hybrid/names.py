@@ -9,6 +9,7 @@ from icl.core.errors import notify
 from icl.core.hashing import generator
 from icl.core.records import Example
 from icl.embedding.embedder import Embedder
+from icl.embedding.encoder_source import VARIED_TEXTS
 from icl.embedding.features import split_pair
 from icl.embedding.geometry import Vectors, l2_normalize
 from icl.tasks.task import Task
@@ -28,8 +29,9 @@ REMAINDER_NAMES = {"other", "others", "else", "rest", "misc", "none", "neither",
 
 
 def texts_to_embed(task: Task, examples: Sequence[Example]) -> list[str]:
-    """What `hybrid` embeds besides the examples' texts: the classes' phrases, and the halves of pairs."""
+    """What `hybrid` embeds besides the examples, such as the phrases of classes and the halves of pairs."""
     texts = [text for bare in (False, True) for of_class in _phrases(task, bare=bare) for text, _ in of_class]
+    texts += VARIED_TEXTS
     if len(task.inputs) > 1:
         texts += [text for example in examples for text in split_pair(example) if text]
     return texts

@@ -9,8 +9,9 @@ import numpy as np
 
 from icl.core.numerics import blocks
 from icl.core.serialization import Array
+from icl.embedding.encoder_source import VARIED_TEXTS
 from icl.embedding.features import Features, Matrix, Rows
-from icl.embedding.geometry import Vectors
+from icl.embedding.geometry import Vectors, spread
 from icl.embedding.pool import TextPool
 from icl.embedding.sample import PoolSample
 from icl.learners.hybrid.names import class_directions, classes_have_meaning, remainder_class
@@ -35,7 +36,7 @@ TYPICAL_MARGIN = 0.05
 NAMED_SHARE = 0.2
 NAMED_SHARE_RANGE = (0.1, 0.5)
 #: To see whether one class dominates, texts are moved this close to the pool's mean.
-SHRINKAGE = 0.75
+SHRINKAGE = 0.7
 #: Each holds a matrix of 36 MB, and takes a second or two to make.
 PRIORS_KEPT = 2
 _TINY = 1e-6
@@ -84,6 +85,7 @@ class Prior:
 class PoolPrior:
     """Fits the `prior` to a pool's sample, and keeps what fitting to labels needs of that.
 
+    `mean` is the pool's, in units of how far unrelated texts lie from theirs.
     `remainder` is the number of a class that holds whatever the only other class does not.
     """
 
@@ -103,7 +105,7 @@ class PoolPrior:
         centred = cosines / margin
         if remainder is None:
             # Where one class dominates, it is the pool's mean, and centring hides it.
-            of_mean = directions @ mean / max(SHRINKAGE * sample.radius * margin, _TINY)
+            of_mean = directions @ mean / (SHRINKAGE * margin)
             offsets = skew(centred + of_mean) * of_mean
         else:
             offsets = self._limit_named_share(centred, (NAMED_SHARE, NAMED_SHARE))
@@ -174,6 +176,8 @@ def prior_for(task: Task, pool: TextPool) -> PoolPrior:
     directions = class_directions(task, embedder, sample.texts.vectors)
     trusted = classes_have_meaning(task, embedder)
     remainder = remainder_class(task) if trusted and len(task.classes) == 2 else None
+    # Not the pool's own spread, which a preamble that all texts share would shrink.
+    mean = pool.mean / spread(embedder.embed(VARIED_TEXTS)) if trusted else 0 * pool.mean
     key = (
         sample.digest,
         hashlib.sha256(directions.tobytes() + pool.mean.tobytes()).hexdigest(),
@@ -181,7 +185,7 @@ def prior_for(task: Task, pool: TextPool) -> PoolPrior:
         trusted,
     )
     with _recent_lock:
-        prior = _recent.pop(key, None) or PoolPrior(sample, pool.mean, directions, remainder, trusted=trusted)
+        prior = _recent.pop(key, None) or PoolPrior(sample, mean, directions, remainder, trusted=trusted)
         _recent[key] = prior
         if len(_recent) > PRIORS_KEPT:
             _recent.popitem(last=False)

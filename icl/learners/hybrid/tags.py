@@ -31,8 +31,6 @@ from icl.learners.predictor import Probabilities
 
 #: A tag often rests on one word, which the embedding of a whole text blurs. So letters weigh most.
 VECTOR_WEIGHT, LETTER_WEIGHT, CONSTANT_WEIGHT = 0.35, 0.65, 0.05
-#: The length of each middle layer's states, beside a vector of length 1.
-LAYER_SCALE = 0.7
 NOISE = 0.15
 #: The normal prior on the weights of `NameFeatures` in the mean.
 MEAN_WEIGHTS = np.array([0.04, 0.03, 0.1, 0.0, 0.2, 0.15])
@@ -66,7 +64,7 @@ class HybridTagsModel(EmbeddingModel):
         for rows in blocks(len(queries), len(MEAN_WEIGHTS) * len(self.intercepts)):
             means = self.name_features(queries[rows], vectors[rows]) @ self.mean_weights
             letters = self.buckets.fold(_letters([tokenize(query.text) for query in queries[rows]]))
-            joined = _with_layers(vectors[rows], self.layer_scaler(layers[rows]))
+            joined = np.hstack([vectors[rows], *self.layer_scaler(layers[rows])])
             scores = means + self.intercepts + joined @ self.vector_weights + letters @ self.letter_weights
             parts.append(
                 expit(_calibration_terms(scores, means, self.label_counts) @ self.calibration_weights)
@@ -99,7 +97,7 @@ def fit_tags(labelled: LabelledSet, demonstrations: Sequence[Demonstration]) -> 
     letters = _letters(_common_words(examples, labelled))
     buckets, name_features = Buckets.of(np.unique(letters.indices)), NameFeatures.of(task, pool)
     texts = _Texts(
-        _with_layers(vectors, layer_scaler(layers)), buckets.fold(letters), name_features(examples, vectors)
+        np.hstack([vectors, *layer_scaler(layers)]), buckets.fold(letters), name_features(examples, vectors)
     )
 
     usual_weights = MEAN_WEIGHTS.copy()
@@ -125,10 +123,6 @@ def fit_tags(labelled: LabelledSet, demonstrations: Sequence[Demonstration]) -> 
     on_pool = model.probabilities(pool.calibration_inputs, pool.space)
     unseen = np.concatenate([on_pool, expit(terms @ model.calibration_weights)])
     return replace(model, threshold=max(best_threshold(unseen, unseen), MIN_THRESHOLD))
-
-
-def _with_layers(vectors: Vectors, layers: tuple[Vectors, Vectors]) -> Vectors:
-    return np.hstack([vectors, *(np.float32(LAYER_SCALE) * layer for layer in layers)])
 
 
 def _common_words(examples: Sequence[Example], labelled: LabelledSet) -> list[list[str]]:
