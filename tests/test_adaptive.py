@@ -130,7 +130,10 @@ def test_a_study_asks_no_evaluated_model_and_resumes_to_the_same_picks(run):
 @pytest.mark.parametrize("names", [CLASSES, ["delivery", "other"], ["good", "bad"]])
 def test_one_large_first_round_meets_every_sizeable_class_whatever_the_names(start, names):
     state = initial_state(replace(start, task=icl.Task(classes=names)), Adaptive(), None)
-    assert {ROWS[row].output for row in Adaptive().propose(state, 40)} == set(CLASSES)
+    # 40 random picks would miss a class of this size once in 200 draws.
+    sizeable = {name for name in CLASSES if np.mean([row.output == name for row in ROWS]) >= 1 / 8}
+    assert len(sizeable) >= 3
+    assert {ROWS[row].output for row in Adaptive().propose(state, 40)} >= sizeable
 
 
 def test_its_picks_serve_knn_as_well_as_random_ones_do(start):

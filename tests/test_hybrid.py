@@ -449,11 +449,13 @@ def test_which_class_is_the_remainder(names, remainder):
 @pytest.mark.parametrize("pattern", ["not {}", "other"])
 def test_a_negated_name_gives_useful_answers_with_no_labels(pool, pattern):
     balanced = []
-    for name in "login", "delivery", "privacy":
+    for name in CLASSES:
         predictions = fit(pool, [], icl.Task(classes=[name, pattern.format(name)])).predict(QUERIES)
         golds, outputs = [row.output == name for row in TEST], [one.output == name for one in predictions]
         balanced.append(balanced_accuracy_score(golds, outputs))
-    assert min(balanced) > 0.7
+    # Chance is 0.5. The word `product` says little about its messages.
+    assert np.mean(balanced) > 0.7
+    assert sorted(balanced)[1] > 0.6
 
 
 def test_names_that_have_nothing_to_do_with_the_texts_give_less_sure_answers(pool):

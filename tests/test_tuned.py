@@ -15,7 +15,7 @@ from icl.learners.model_loading import load_learner
 from icl.learners.network.learner import NetworkSettings
 from icl.learners.network.training import _training_batches
 from icl.learners.tuned.learner import TuningSettings
-from icl.learners.tuned.predictor import SHARE, TunedPredictor, mix
+from icl.learners.tuned.predictor import TunedPredictor, mix
 from icl.learners.tuned.training import FoldTrainer
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
@@ -52,8 +52,8 @@ def matrix(predictor, texts):
 
 
 def test_the_mixture_leaves_a_class_without_labels_as_it_is():
-    mixed = mix(np.array([[0.2, 0.3, 0.5]]), np.array([[0.6, 0.2, 0.2]]), np.array([True, True, False]))
-    assert mixed[0] == pytest.approx([0.2 + SHARE * (0.375 - 0.2), 0.3 + SHARE * (0.125 - 0.3), 0.5])
+    mixed = mix(np.array([[0.2, 0.3, 0.5]]), np.array([[0.6, 0.2, 0.2]]), np.array([True, True, False]), 0.3)
+    assert mixed[0] == pytest.approx([0.2 + 0.3 * (0.375 - 0.2), 0.3 + 0.3 * (0.125 - 0.3), 0.5])
 
 
 def test_it_is_kept_where_it_helps_and_is_saved_like_any_model(settings, tmp_path, monkeypatch):
@@ -88,7 +88,8 @@ def test_nothing_is_trained_for_picks_or_with_too_few_labels(settings, monkeypat
     picking = learner.fit(labelled(rows_of(45, 3), checkpoints=CheckpointStore(selecting=True)))
     with pytest.warns(icl.Notice, match="needs 3 labels in each of two classes"):
         few = learner.fit(labelled(rows_of(4, 3)))
-    assert not (trainings or isinstance(picking, TunedPredictor) or isinstance(few, TunedPredictor))
+    assert not trainings
+    assert TunedPredictor not in (type(picking), type(few))
 
 
 def test_what_it_cannot_do_is_refused_with_a_remedy():

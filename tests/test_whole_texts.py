@@ -86,19 +86,21 @@ def test_a_study_computes_long_texts_anew_and_keeps_the_results_of_short_ones(em
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", [("positive", "negative"), ("😀", "😡")])
 def test_emoji_are_read_as_texts_and_as_names(names):
     signs = dict(zip(names, ["😀😍👍🥰😊🎉", "😡👎🤮😠😤😞"], strict=True))
     rows = [(a + b, name) for name in names for a, b in product(signs[name], repeat=2)]
     texts, labels = zip(*rows, strict=True)
-    model = icl.Classifier(classes=list(names), embedder=MINILM).fit(texts, [None] * len(texts))
-    assert model.score(texts, labels) >= 0.75
+    with pytest.warns(icl.Notice, match="mostly emoji"):
+        model = icl.Classifier(classes=list(names)).fit(texts, [None] * len(texts))
+    assert model.score(texts, labels) >= 0.8
 
 
 @pytest.mark.parametrize(
     "foreign",
     [
-        "我被重复扣款了，请帮忙",
+        "我被重复扣款了",
         "Meine Rechnung ist leider wieder falsch",
         "ฉันลืมรหัสผ่าน",
         "Мой заказ не пришёл",

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterable, Sequence
 from functools import cache
+from operator import or_
 
 from icl.core.errors import notify
 from icl.core.records import Example
+from icl.core.tokenization import FastTokenizer
 from icl.embedding.embedder import Embedder
 from icl.embedding.encoders import MULTILINGUAL_EMBEDDER
 from icl.embedding.model_files import MAX_TOKEN_CHARACTERS
@@ -33,12 +35,13 @@ def notify_if_unsuited(embedder: Embedder, examples: Sequence[Example], names: I
         return
     texts = [text[:CHECKED_CHARACTERS] for text in _spread(examples, MAX_LANGUAGE_TEXTS)]
     remedy = f"use a multilingual embedder, such as {MULTILINGUAL_EMBEDDER}"
-    unreadable = {text for text in texts if _is_unreadable(embedder, text)}
-    count = sum(text in unreadable or is_foreign for text, is_foreign in _are_foreign(embedder, texts))
-    if count >= max(NOTABLE_SHARE * len(texts), NOTABLE_TEXTS):
+    tokenizer, enough = embedder.source.tokenizer, max(NOTABLE_SHARE * len(texts), NOTABLE_TEXTS)
+    # Emoji count too, though their names are read: those say less than they do.
+    is_unknown = [tokenizer.unknown_share(text) >= MAX_UNKNOWN_SHARE for text in texts]
+    if (count := sum(map(or_, is_unknown, _are_foreign(tokenizer, texts)))) >= enough:
         notify(
             f"{embedder.name} knows few of the words or symbols in {count / len(texts):.0%} of these texts. "
-            f"If they are not in English, {remedy}."
+            f"If they are in another language, or mostly emoji, {remedy}."
         )
     elif name := next((name for name in names if _is_unreadable(embedder, name)), None):
         notify(f"{embedder.name} cannot read the name {name!r}. Describe the class in English, or {remedy}.")
@@ -86,10 +89,8 @@ def _is_unreadable(embedder: Embedder, text: str) -> bool:
     return embedder.source.tokenizer.unknown_share(read) >= MAX_UNKNOWN_SHARE
 
 
-def _are_foreign(embedder: Embedder, texts: Sequence[str]) -> Iterable[tuple[str, bool]]:
-    """Each text, and whether the embedder is for English and the text is not."""
-    tokenizer = embedder.source.tokenizer
-    assert tokenizer
+def _are_foreign(tokenizer: FastTokenizer, texts: Sequence[str]) -> Iterable[bool]:
+    """For each text, whether the tokenizer is for English and the text is not."""
 
     @cache
     def is_known(word: str) -> bool:
@@ -101,4 +102,4 @@ def _are_foreign(embedder: Embedder, texts: Sequence[str]) -> Iterable[tuple[str
     )
     for text in texts:
         words = re.findall(r"[^\W\d_]{3,}", text.lower()) if is_english else []
-        yield text, sum(map(len, filter(is_known, words))) < MIN_KNOWN_SHARE * sum(map(len, words))
+        yield sum(map(len, filter(is_known, words))) < MIN_KNOWN_SHARE * sum(map(len, words))

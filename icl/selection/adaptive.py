@@ -1,6 +1,7 @@
 """`adaptive`: picks typical rows, and those whose labels say most about rows that the model is unsure of."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,9 @@ from scipy.linalg import cholesky, solve_triangular
 from icl.core.hashing import generator
 from icl.core.registry import with_settings
 from icl.embedding.features import Features, Matrix, kernel
+from icl.embedding.geometry import l2_normalize
 from icl.embedding.graph import Indices
+from icl.embedding.pool import Pool
 from icl.embedding.sample import vector_features
 from icl.embedding.space import Smoother
 from icl.learners.hybrid.learner import Hybrid
@@ -22,11 +25,11 @@ from icl.selection.state import SelectionState
 from icl.tasks.task import Task
 
 Weights = NDArray[np.float64]
+#: Some rows' features, and the weights of the kernels that their covariance is computed with.
+View = tuple[Features, Mapping[str, float]]
 
 #: The noise of the Gaussian processes whose variance the picks reduce.
 NOISE = 0.2
-#: Smoothed vectors are stretched by this, so that a typical pick speaks only for its own cluster.
-CLUSTER_SCALE = 1.7
 #: A row's weight is its rank in uncertainty, from 0 to 1, to this power.
 UNCERTAINTY_POWER = 3
 #: A round of a study has this many rows, or a third of the labels so far if that is more.
@@ -69,15 +72,15 @@ class Adaptive(Selector):
         rows = state.sample(max(self.most_rows_read, full_round))
         # Shuffled, so that the heaviest of rows with equal weights are a random sample.
         rows = generator(state.seed, "adaptive").permutation(rows)
-        weights = _uncertainty_weights(state, rows)
+        weights, probabilities = _ask_model(state, rows)
         turns = len(state.labelled) + np.arange(min(full_round, len(rows)))
         is_typical = (turns % 2 == 0) | (weights is None)
         picks = np.empty(len(turns), np.intp)
-        picks[is_typical] = typical = _pick(
-            state, rows, np.ones(len(rows)), _by_cluster, is_typical.sum(), []
-        )
+        by_cluster = partial(_by_cluster, state.pool, probabilities)
+        picks[is_typical] = typical = _pick(state, rows, np.ones(len(rows)), by_cluster, is_typical.sum(), [])
         if weights is not None:
-            picks[~is_typical] = _pick(state, rows, weights, _as_hybrid_sees, (~is_typical).sum(), typical)
+            as_hybrid = partial(_as_hybrid_sees, state.pool)
+            picks[~is_typical] = _pick(state, rows, weights, as_hybrid, (~is_typical).sum(), typical)
         chosen: list[int] = picks[:count].tolist()
         return chosen
 
@@ -86,50 +89,52 @@ def _pick(
     state: SelectionState,
     rows: Indices,
     weights: Weights,
-    view: Callable[[Features], tuple[Features, Mapping[str, float]]],
+    view_of: Callable[[Indices], View],
     count: int,
     earlier: list[int],
 ) -> list[int]:
-    """So many of the `rows`, given the labelled ones and the `earlier` picks of this round.
-
-    `view` returns the features and the kernels' weights that the covariance is computed from.
-    """
+    """So many of the `rows`, given the labelled ones and the `earlier` picks of this round."""
     heaviest_first = np.argsort(-weights, kind="stable")
     picks: list[int] = []
     while len(picks) < count:
         candidates = heaviest_first[~np.isin(rows[heaviest_first], earlier + picks)][:STAGE_CANDIDATES]
         known = np.array([*state.labelled, *earlier, *picks][-MAX_CONDITIONED_ROWS:], dtype=np.intp)
-        features, kernel_weights = view(state.pool.features(np.concatenate([rows[candidates], known])))
-        covariance = posterior_covariance(
-            features[: len(candidates)], features[len(candidates) :], kernel_weights
-        )
+        features, kernels = view_of(np.concatenate([rows[candidates], known]))
+        covariance = posterior_covariance(features[: len(candidates)], features[len(candidates) :], kernels)
         best = reduce_variance(covariance, weights[candidates], min(STAGE_PICKS, count - len(picks)))
         picks += rows[candidates[best]].tolist()
     return picks
 
 
-def _by_cluster(features: Features) -> tuple[Features, Mapping[str, float]]:
-    smoothed = Smoother.over(features.vectors[:STAGE_CANDIDATES])(features.vectors)
-    return vector_features(np.float32(CLUSTER_SCALE) * smoothed), {"vectors": 1}
+def _by_cluster(pool: Pool, probabilities: Mapping[int, Weights], rows: Indices) -> View:
+    """Rows are alike if they share a cluster and a likely class. So each class gets its typical texts."""
+    vectors = pool.features(rows).vectors
+    smoothed = Smoother.over(vectors[:STAGE_CANDIDATES])(vectors)
+    classes = np.array([probabilities[row] for row in rows], np.float32) ** 2 if probabilities else smoothed
+    return vector_features(np.hstack([smoothed, l2_normalize(classes)])), {"vectors": 1}
 
 
-def _as_hybrid_sees(features: Features) -> tuple[Features, Mapping[str, float]]:
-    return features, USUAL_KERNEL_WEIGHTS
+def _as_hybrid_sees(pool: Pool, rows: Indices) -> View:
+    return pool.features(rows), USUAL_KERNEL_WEIGHTS
 
 
-def _uncertainty_weights(state: SelectionState, rows: Indices) -> Weights | None:
-    model = state.acquisition_model
-    if model is None or not (state.labels or model.predicts_zero_shot):
-        return None
+def _ask_model(state: SelectionState, rows: Indices) -> tuple[Weights | None, Mapping[int, Weights]]:
+    """Each row's weight, and from a cheap model the probabilities of these and the latest labelled rows."""
+    model, by_row = state.acquisition_model, {}
+    if model is None or not (state.labels or model.traits.predicts_zero_shot):
+        return None, {}
     if model.has_candidates:
-        row_margins = margins(model.outputs(state.labels, rows.tolist()).probabilities)
+        asked = [*rows.tolist(), *(state.labelled[-MAX_CONDITIONED_ROWS:] if model.traits.is_cheap else ())]
+        probabilities = model.outputs(state.labels, asked).probabilities
+        row_margins = margins(probabilities[: len(rows)])
+        if model.traits.is_cheap:
+            by_row = dict(zip(asked, np.nan_to_num(probabilities, copy=False), strict=True))
     else:
         row_margins = np.exp(np.array([one.confidence for one in model(state.labels, rows.tolist())], float))
     # A row that the model could not read counts as certain. Rounding makes equal margins tie.
     row_margins = np.nan_to_num(row_margins, nan=1).round(6)
     as_sure_or_surer = len(rows) - np.searchsorted(np.sort(row_margins), row_margins)
-    weights: Weights = (as_sure_or_surer / len(rows)) ** UNCERTAINTY_POWER
-    return weights
+    return (as_sure_or_surer / len(rows)) ** UNCERTAINTY_POWER, by_row
 
 
 def posterior_covariance(candidates: Features, known: Features, weights: Mapping[str, float]) -> Matrix:

@@ -12,7 +12,7 @@ from icl.core.hashing import generator
 from icl.core.records import Demonstration, Example, Output, Prediction
 from icl.embedding.pool import Pool
 from icl.learners.labelled_set import LabelledSet
-from icl.learners.learner import Learner
+from icl.learners.learner import Learner, Traits
 from icl.learners.predictor import ModelOutputs, Predictor
 
 #: The label of each labelled row of the pool.
@@ -32,8 +32,8 @@ class AcquisitionModel:
         self.passes: list[tuple[int, int]] = []
 
     @property
-    def predicts_zero_shot(self) -> bool:
-        return self._learner.traits(self._template.task).predicts_zero_shot
+    def traits(self) -> Traits:
+        return self._learner.traits(self._template.task)
 
     @property
     def has_candidates(self) -> bool:

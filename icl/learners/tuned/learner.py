@@ -64,10 +64,10 @@ class Tuned(Learner):
             notify(f"Fine-tuning needs {FOLDS} labels in each of two classes, so tuned is just hybrid.")
             return frozen
         trainer = FoldTrainer(encoder, labelled)
-        if not trainer.is_favoured(labelled.checkpoints.fetch(trainer, labelled.demonstrations)):
+        if not (share := trainer.share_in(labelled.checkpoints.fetch(trainer, labelled.demonstrations))):
             notify("Fine-tuning did not help on the labels that were held out, so tuned is just hybrid.")
             return frozen
-        return TunedPredictor(frozen, NetworkPredictor(labelled, trainer), is_learnt)
+        return TunedPredictor(frozen, NetworkPredictor(labelled, trainer), is_learnt, share)
 
     def check(self, task: Task) -> None:
         if task.multi_label:

@@ -21,15 +21,12 @@ from icl.learners.predictor import (
     predict_argmax,
 )
 
-#: The fine-tuned encoder's share of the mixture. Alone it is no better than `hybrid`, but it errs elsewhere.
-SHARE = 0.3
 
-
-def mix(frozen: Probabilities, tuned: Probabilities, is_learnt: Array) -> Probabilities:
-    """The classes that are not `is_learnt` keep the probabilities that they have in `frozen`."""
+def mix(frozen: Probabilities, tuned: Probabilities, is_learnt: Array, share: float) -> Probabilities:
+    """`share` is that of `tuned`. The classes that are not `is_learnt` keep the probabilities that they have in `frozen`."""
     learnt = tuned * is_learnt
     learnt *= (frozen @ is_learnt / np.maximum(learnt.sum(axis=1), 1e-12))[:, None]
-    return np.where(is_learnt, (1 - SHARE) * frozen + SHARE * learnt, frozen)
+    return np.where(is_learnt, (1 - share) * frozen + share * learnt, frozen)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,17 +34,20 @@ class TunedState(PredictorState):
     frozen: HybridModel
     network: AnyState
     is_learnt: Array
+    share: float
 
     def restore(self, context: Restoring) -> Predictor:
         frozen = EmbeddingPredictor(context.labelled, self.frozen)
-        return TunedPredictor(frozen, self.network.restore(context), self.is_learnt)
+        return TunedPredictor(frozen, self.network.restore(context), self.is_learnt, self.share)
 
 
 class TunedPredictor(PredictorWrapper):
-    def __init__(self, frozen: EmbeddingPredictor, network: Predictor, is_learnt: Array) -> None:
+    def __init__(
+        self, frozen: EmbeddingPredictor, network: Predictor, is_learnt: Array, share: float
+    ) -> None:
         super().__init__(frozen, frozen.labelled)
         assert isinstance(frozen.model, HybridModel)
-        self._frozen, self._network, self._is_learnt = frozen.model, network, is_learnt
+        self._frozen, self._network, self._is_learnt, self._share = frozen.model, network, is_learnt, share
 
     def answer(self, queries: Sequence[Example], left_out: LeftOut) -> list[Prediction]:
         answers = self.inner.answer(queries, left_out)
@@ -55,11 +55,11 @@ class TunedPredictor(PredictorWrapper):
         tuned = self._probability_matrix(queries, self._network.answer(queries, left_out))
         assert self._frozen.copies
         has_label = (self._frozen.copies.rows_of(queries) >= 0) & [one is None for one in left_out]
-        mixed = np.where(has_label[:, None], frozen, mix(frozen, tuned, self._is_learnt))
+        mixed = np.where(has_label[:, None], frozen, mix(frozen, tuned, self._is_learnt, self._share))
         return [
             replace(predict_argmax(self.task.classes, row), demonstration_ids=answer.demonstration_ids)
             for row, answer in zip(mixed, answers, strict=True)
         ]
 
     def serialize(self, folder: Path) -> PredictorState:
-        return TunedState(self._frozen, self._network.serialize(folder), self._is_learnt)
+        return TunedState(self._frozen, self._network.serialize(folder), self._is_learnt, self._share)

@@ -36,6 +36,9 @@ LOGIT_SCALE = 8
 LABEL_SMOOTHING = 0.05
 #: The token embeddings and this share of the blocks stay as they are, which saves a quarter of the time.
 FROZEN_SHARE = 1 / 3
+#: The shares that it may have in the mixture, and the log-likelihood that each must add to the held-out labels.
+#: Alone it is usually no better than `hybrid` but errs elsewhere, so a large share needs more evidence.
+COST_BY_SHARE = {0.0: 0.0, 0.3: 1.0, 0.5: 2.0, 0.7: 3.0, 0.9: 5.0}
 #: The head starts from so many labels at most, which are read so many at a time.
 MAX_HEAD_LABELS, HEAD_BATCH = 1000, 8
 
@@ -44,7 +47,7 @@ class CosineClassifier(nn.Module):
     """The logits are the scaled cosines of a text's centred mean state to a vector for each class."""
 
     centre: Tensor
-    is_favoured: Tensor
+    share: Tensor
 
     def __init__(self, encoder: Any, classes: int) -> None:
         super().__init__()
@@ -53,7 +56,7 @@ class CosineClassifier(nn.Module):
         blocks[round(FROZEN_SHARE * len(blocks)) :].requires_grad_(True)
         self.head = nn.Parameter(torch.zeros(classes, encoder.config.hidden_size))
         self.register_buffer("centre", torch.zeros(encoder.config.hidden_size))
-        self.register_buffer("is_favoured", torch.zeros(1))
+        self.register_buffer("share", torch.zeros(1))
 
     def mean_states(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         states: Tensor = self.encoder(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
@@ -154,22 +157,23 @@ class FoldTrainer(NetworkTrainer):
         folds = np.argsort(np.argsort(classes, kind="stable")) % FOLDS
         is_learnt = learnt_classes(task, ordered)
         mean_weights: dict[str, Tensor] = {}
-        gain = 0.0
+        merits = {share: -cost for share, cost in COST_BY_SHARE.items()}
         for fold in np.unique(folds):
             kept, held_out = list(compress(ordered, folds != fold)), list(compress(ordered, folds == fold))
             network, examples = self.trained(kept, None), [demo.example for demo in held_out]
             tuned = self._runner(network).read(list(map(self.inputs.encode, examples))).probabilities
             frozen = fit_classes(labelled, kept).model.probabilities(examples, labelled.space)
             given = np.arange(len(held_out)), classes[folds == fold]
-            gain += np.log(mix(frozen, tuned, is_learnt)[given] / frozen[given]).sum()
+            for share in merits:
+                merits[share] += np.log(mix(frozen, tuned, is_learnt, share)[given]).sum()
             for name, weights in network.state_dict().items():
                 mean = mean_weights.setdefault(name, weights.clone())
                 if weights.is_floating_point():
                     mean.lerp_(weights, 1 / (int(fold) + 1))
-        mean_weights["is_favoured"].fill_(float(gain > 0))
+        mean_weights["share"].fill_(max(merits, key=merits.__getitem__))
         network.load_state_dict(mean_weights)
         write_weights(network, target)
 
-    def is_favoured(self, path: Path) -> bool:
-        """Whether the mixture found the labels that were held out likelier than `hybrid` alone did."""
-        return bool(stored_weights(path, "is_favoured"))
+    def share_in(self, path: Path) -> float:
+        """The share that the held-out labels gave the stored model, which is 0 if it did not help."""
+        return float(stored_weights(path, "share"))
