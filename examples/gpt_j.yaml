@@ -2,6 +2,7 @@
 task: dbpedia
 test_size: 256
 methods: [random, fast-votek, votek]
+embedder: sentence-transformers/all-mpnet-base-v2  # The paper's.
 budgets: [18, 100]
 seeds: [0, 1, 2]  # Few trials, since in each of them votek has the model read the whole pool.
 models:

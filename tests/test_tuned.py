@@ -75,12 +75,14 @@ def test_it_is_kept_where_it_helps_and_is_saved_like_any_model(settings, tmp_pat
     assert matrix(loaded, texts) == pytest.approx(matrix(tuned, texts), abs=1e-4)
 
 
-def test_it_is_dropped_where_labels_are_noise(settings):
-    rng = np.random.default_rng(0)
-    start = labelled([(text, rng.choice(list(WORDS)).item()) for text, _ in rows_of(90, 2)])
+def test_it_is_dropped_where_it_does_not_help(settings):
+    # The network reads no further than the opening that all texts share.
+    demos = demonstrations(("so " * 20 + text, label) for text, label in rows_of(45, 2))
+    start = LabelledSet(TASK, TextPool([demo.example for demo in demos], Embedder(WordHash())), demos)
     with pytest.warns(icl.Notice, match="did not help"):
-        tuned = load_learner("tuned", **settings | {"min_steps": 40}).fit(start)
-    assert matrix(tuned, ["red one"]) == pytest.approx(matrix(load_learner("hybrid").fit(start), ["red one"]))
+        tuned = load_learner("tuned", **settings, max_context=16).fit(start)
+    frozen = load_learner("hybrid").fit(start)
+    assert matrix(tuned, ["red one"]) == pytest.approx(matrix(frozen, ["red one"]))
 
 
 def test_nothing_is_trained_for_picks_or_with_too_few_labels(settings, monkeypatch):

@@ -16,6 +16,7 @@ tasks:
     test_size: 6750
 test_size: 256
 methods: [random, votek]
+embedder: sentence-transformers/all-mpnet-base-v2  # The paper's.
 budgets: [100]
 seeds: [0, 1, 2]
 models:

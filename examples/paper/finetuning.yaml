@@ -14,6 +14,7 @@ test_size: 256
 methods:
   - random
   - {name: votek, model: LM}
+embedder: sentence-transformers/all-mpnet-base-v2  # The paper's.
 budgets: [18, 100, 300, 800]
 seeds: [0, 1, 2]
 models:

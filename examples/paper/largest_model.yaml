@@ -3,6 +3,7 @@
 task: hellaswag
 test_size: 256
 methods: [random, votek]
+embedder: sentence-transformers/all-mpnet-base-v2  # The paper's.
 budgets: [18, 100, 300, 800]
 seeds: [0, 1, 2]
 models:

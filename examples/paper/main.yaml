@@ -24,6 +24,7 @@ tasks:
     model_settings: {LM: {max_context: 1900}}
 test_size: 256
 methods: [random, votek]
+embedder: sentence-transformers/all-mpnet-base-v2  # The paper's.
 budgets: [18, 100]
 seeds: [0, 1, 2]
 models:

@@ -12,6 +12,7 @@ tasks:
       OPT-30B: {max_context: 1900}
 test_size: 256
 methods: [random, votek]
+embedder: sentence-transformers/all-mpnet-base-v2  # The paper's.
 budgets: [100]
 seeds: [0, 1, 2]
 models:

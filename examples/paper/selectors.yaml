@@ -14,6 +14,7 @@ tasks:
         <<: &plain {smooth: false, calibrate: false, blend: 0}  # No post-processing, as in the paper.
 test_size: 256
 methods: [random, mfl, diversity, least-confidence, fast-votek, votek]
+embedder: sentence-transformers/all-mpnet-base-v2  # The paper's.
 budgets: [100]
 seeds: [0, 1, 2]
 models:

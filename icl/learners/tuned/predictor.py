@@ -23,7 +23,7 @@ from icl.learners.predictor import (
 
 
 def mix(frozen: Probabilities, tuned: Probabilities, is_learnt: Array, share: float) -> Probabilities:
-    """`share` is that of `tuned`. The classes that are not `is_learnt` keep the probabilities that they have in `frozen`."""
+    """`share` is that of `tuned`. A class that is not learnt keeps its probability in `frozen`."""
     learnt = tuned * is_learnt
     learnt *= (frozen @ is_learnt / np.maximum(learnt.sum(axis=1), 1e-12))[:, None]
     return np.where(is_learnt, (1 - share) * frozen + share * learnt, frozen)

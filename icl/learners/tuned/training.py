@@ -36,7 +36,7 @@ LOGIT_SCALE = 8
 LABEL_SMOOTHING = 0.05
 #: The token embeddings and this share of the blocks stay as they are, which saves a quarter of the time.
 FROZEN_SHARE = 1 / 3
-#: The shares that it may have in the mixture, and the log-likelihood that each must add to the held-out labels.
+#: Its possible shares of the mixture, and the log-likelihood that each must add to the held-out labels.
 #: Alone it is usually no better than `hybrid` but errs elsewhere, so a large share needs more evidence.
 COST_BY_SHARE = {0.0: 0.0, 0.3: 1.0, 0.5: 2.0, 0.7: 3.0, 0.9: 5.0}
 #: The head starts from so many labels at most, which are read so many at a time.
