@@ -66,7 +66,7 @@ def test_a_bank_ships_with_no_text_of_its_pool_and_needs_no_cache(bank, tmp_path
     assert probabilities(icl.Bank.open(shipped).predictor()) == pytest.approx(expected, abs=1e-5)
 
 
-@pytest.mark.parametrize("damage", ["word_columns", "vectors", "text_hashes", "radius", None])
+@pytest.mark.parametrize("damage", ["word_columns", "vectors", "text_hashes", "layers", None])
 def test_a_damaged_sample_is_made_again_from_the_pool_or_named(bank, damage):
     expected, (file,), (pool,) = (
         probabilities(bank.predictor()),

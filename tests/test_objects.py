@@ -20,6 +20,7 @@ from toy_parts import Constant, Copying, WordHash
 
 import icl
 from icl.data.tables import read_rows
+from icl.embedding.encoder_source import VARIED_TEXTS
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 
@@ -219,9 +220,9 @@ def test_a_bank_with_an_embedder_object_reopens_in_a_new_process(create):
     done = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True, check=True)
     answer, encoded, error = done.stdout.splitlines()
     assert answer == f"{expected} 3"
-    # The texts by which it is recognised, the query, and nine phrases for each class, but not the pool
-    # again.
-    assert int(encoded) == 10 + 9 * len(CLASSES)
+    # The texts by which it is recognised, the query, the fixed texts and nine phrases for each class, but
+    # not the pool again.
+    assert int(encoded) == 10 + len(VARIED_TEXTS) + 9 * len(CLASSES)
     assert "object, of the class WordHash" in error
     assert "icl.Bank.open(path, embedder=...)" in error
 

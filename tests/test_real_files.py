@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import icl
 from icl.data.tables import read_rows
 from icl.data.writers import _as_spreadsheet_text, from_spreadsheet_text
+from icl.embedding.encoders import find_encoder
 from icl.embedding.model_files import ModelFiles
 from icl.prompts.render import Renderer
 from icl.tasks.loading import load_task
@@ -296,11 +297,12 @@ def test_a_file_of_no_bytes(save, create, name):
         create(save(name, ""))
 
 
-def test_texts_past_the_embedders_window_are_counted_also_from_the_cache(tmp_path):
+def test_texts_that_an_older_bank_cuts_are_counted_also_from_the_cache(tmp_path):
+    older = find_encoder(MINILM, settings={})
     rows = [(1, "word " * 255), (2, "word " * 254), (3, "short")]
     for name in "first", "cached":
         with pytest.warns(icl.Notice, match="1 of 3 texts are longer than the 256 tokens"):
-            bank = make_bank(tmp_path, rows, name=name)
+            bank = make_bank(tmp_path, rows, name=name, embedder=older)
     with pytest.warns(icl.Notice, match="1 of 2 queries are longer"):
         bank.predictor().predict(["a " * 300, "b"])
 
@@ -315,7 +317,7 @@ def test_texts_past_the_embedders_window_are_counted_also_from_the_cache(tmp_pat
     ],
 )
 def test_a_pool_in_a_language_that_the_embedder_lacks(sentence):
-    with pytest.warns(icl.Notice, match="made for English.*multilingual"):
+    with pytest.warns(icl.Notice, match="knows few of the words.*multilingual"):
         icl.select([f"{sentence} {number}" for number in range(20)], 1, "random", embedder=MINILM)
     with warnings.catch_warnings(action="error", category=icl.Notice):
         icl.select([text for text, _ in support_rows()], 1, "random", embedder=MINILM)

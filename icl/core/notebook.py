@@ -23,7 +23,9 @@ class RecordList(list[Record]):
         require_library("pandas")
         import pandas
 
-        return pandas.DataFrame([record.as_row() for record in self])
+        # A table must have the same columns whatever its rows happen to hold.
+        always = dict.fromkeys(getattr(self[0], "frame_columns", ()) if self else ())
+        return pandas.DataFrame([always | record.as_row() for record in self])
 
     def _repr_html_(self) -> str:
         return html_table([record.as_row() for record in self[:ROWS_SHOWN]], total=len(self))

@@ -145,6 +145,8 @@ class Prediction:
         # That of the whole set of tags.
         return math.exp(self.confidence) if self.probabilities and self.confidence is not None else None
 
+    frame_columns = "output", "status", "probability", "best_guess"
+
     def as_row(self) -> dict[str, Any]:
         row = {"output": self.output, "status": self.status, "probability": self.probability}
         return row if self.best_guess is None else row | {"best_guess": self.best_guess}

@@ -126,6 +126,7 @@ class AnswerScorer:
         own = np.array([one.probability for one in answers], np.float64)
         if not (self.hybrid and self.hybrid.copies):
             return cosines * own, own
+        cosines = self._with_upper_layer(cosines, texts, labelled)
         numbers = {name: number for number, name in enumerate(labelled.task.classes)}
         classes = np.array([numbers[str(one.output)] for one in answers], np.intp)
         second = self.hybrid.probabilities(texts, labelled.space)
@@ -135,6 +136,16 @@ class AnswerScorer:
         # A text that a person has labelled is answered, whatever its neighbours say.
         reliability[(self.hybrid.copies.rows_of(texts) >= 0) & (second.argmax(axis=1) == classes)] = np.inf
         return cosines * second.max(axis=1), reliability
+
+    def _with_upper_layer(self, cosines: Array, texts: Sequence[Example], labelled: LabelledSet) -> Array:
+        """`hybrid` leans on that layer, so a text must be like the pool there too."""
+        assert self.hybrid
+        known = KnownTexts(self.hybrid.support.upper, self.sample.hashes)
+        if not known.vectors.size:
+            return cosines
+        _, upper = self.hybrid.featurizer.layer_scaler(labelled.space.embed_with_layers(texts)[1])
+        both: Array = np.sqrt(cosines * np.maximum(known.nearest_cosines(upper, known.rows_of(texts)), 0))
+        return both
 
     @cached_property
     def _reliability(self) -> Reliability:

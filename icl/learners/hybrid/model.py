@@ -38,7 +38,7 @@ TEACHER_SHARES = (0.4, 0.9)
 #: The log of the logits' scale that suits many labels, and their number that counts as much as the names.
 LOG_SCALE = 0.15
 HALFWAY_LABELS = 10
-#: With no labels, the share of right answers above chance is taken as that of `agreement`, to this power.
+#: With no labels, the share of right answers above chance is taken as the prior's `agreement`, to this power.
 AGREEMENT_POWER = 1.5
 #: The scales that are tried for that, and on how many of the sample's texts.
 LOG_SCALES = np.linspace(-2.5, 0.5, 7)
@@ -151,7 +151,10 @@ def fit_classes(labelled: LabelledSet, demonstrations: Sequence[Demonstration]) 
         targets = student_targets(teacher_on_sample + sample_change, *kept)
         by_student[fold] = student.scores_with(targets, target_weights[fold])
 
-    usual_share = float(np.interp(max(skew(teacher_on_sample), 1 - prior.pool_trust), (0, 1), TEACHER_SHARES))
+    unlabelled = np.setdiff1d(np.arange(len(prior.sample)), features.sample_rows)
+    # A pool's labelled texts cannot mislead the student, however few they are.
+    too_small = (1 - prior.pool_trust) * len(unlabelled) / len(prior.sample)
+    usual_share = float(np.interp(max(skew(teacher_on_sample), too_small), (0, 1), TEACHER_SHARES))
     label_share = len(classes) / (len(classes) + HALFWAY_LABELS)
     log_scale = label_share * LOG_SCALE + (1 - label_share) * _zero_shot_log_scale(
         prior, usual_share, teacher_on_sample, student.on_sample
@@ -172,7 +175,6 @@ def fit_classes(labelled: LabelledSet, demonstrations: Sequence[Demonstration]) 
         ),
     )
     validation_logits = calibration.logits(by_teacher, by_student)
-    unlabelled = np.setdiff1d(np.arange(len(prior.sample)), features.sample_rows)
     unseen_logits = np.concatenate([model.sample_logits[unlabelled], validation_logits])
     changed = model.sample_logits.argmax(axis=1) != prior.probabilities.argmax(axis=1)
     return HybridFit(model, classes, validation_logits, unseen_logits, float(changed.mean()))
@@ -235,8 +237,7 @@ class _StudentFit:
 def _zero_shot_log_scale(prior: PoolPrior, share: float, teacher: Matrix, student: Matrix) -> float:
     """The scale at which the pool's answers are as sure as the names and the pool's clusters agree."""
     chance = 1 / prior.class_count
-    above_chance = max(prior.agreement - chance, 0) / (1 - chance)
-    target = chance + (1 - chance) * above_chance**AGREEMENT_POWER
+    target = chance + (1 - chance) * prior.agreement**AGREEMENT_POWER
     logits = Calibration(share, 1).logits(teacher[:SCALED_ROWS], student[:SCALED_ROWS])
     confidences = [softmax(math.exp(one) * logits).max(axis=1).mean() for one in LOG_SCALES]
     return float(np.interp(target, confidences, LOG_SCALES))

@@ -32,11 +32,15 @@ POOL_ROWS_RANGE = (100, 800)
 ROWS_PER_CLASS_RANGE = (3, 15)
 #: Stands in for the mean margin of the names' cosines, where the pool is too small to measure it.
 TYPICAL_MARGIN = 0.05
-#: Beside a class such as `not spam`, the other starts with this share, and stays in this range.
-NAMED_SHARE = 0.2
-NAMED_SHARE_RANGE = (0.1, 0.5)
+#: Stands in for `agreement` there.
+USUAL_AGREEMENT = 0.6
+#: Beside a class such as `not spam`, the other starts with the first share. If self-training leaves it under
+#: the second, it is no cluster of the pool, and is held at the first.
+NAMED_SHARE, MIN_NAMED_SHARE = 0.3, 0.03
 #: To see whether one class dominates, texts are moved this close to the pool's mean.
 SHRINKAGE = 0.7
+#: A small pool's mean is mostly the classes that it happens to have, so this share of it is put back.
+SMALL_POOL_MEAN = 0.2
 #: Each holds a matrix of 36 MB, and takes a second or two to make.
 PRIORS_KEPT = 2
 _TINY = 1e-6
@@ -92,7 +96,7 @@ class PoolPrior:
     def __init__(
         self, sample: PoolSample, mean: Vectors, directions: Vectors, remainder: int | None, *, trusted: bool
     ) -> None:
-        self.sample, self.remainder = sample, remainder
+        self.sample = sample
         self.class_count = len(directions)
         self.ridge = SampleRidge(sample.features)
         #: From 0, for a pool that is too small to learn from, to 1.
@@ -106,11 +110,14 @@ class PoolPrior:
         if remainder is None:
             # Where one class dominates, it is the pool's mean, and centring hides it.
             of_mean = directions @ mean / (SHRINKAGE * margin)
-            offsets = skew(centred + of_mean) * of_mean
+            offsets = max(skew(centred + of_mean), SMALL_POOL_MEAN * (1 - self.pool_trust)) * of_mean
         else:
-            offsets = self._limit_named_share(centred, (NAMED_SHARE, NAMED_SHARE))
+            offsets = _named_share_offsets(centred, remainder)
         direct = centred + offsets
-        fit, on_sample = self._self_train(direct)
+        fit, on_sample = self._self_train(direct, None)
+        is_named = (on_sample + NAME_SHARE * direct).argmax(axis=1) != remainder
+        if is_named.mean() < MIN_NAMED_SHARE:
+            fit, on_sample = self._self_train(direct, remainder)
         self.prior = Prior(directions / margin, offsets, fit)
         self.sample_inputs = self.prior.inputs(sample.features, on_sample)
 
@@ -119,9 +126,11 @@ class PoolPrior:
         self.weights = np.array([self_trained_weight, 1 - self_trained_weight]) * trusted
         #: The probabilities of the sample's texts with no labels, if the names are trusted.
         self.probabilities: Matrix = np.einsum("s,isc->ic", self.weights, self.sample_inputs.zero_shot)
-        #: The share of the sample that self-training leaves in the class of its nearest name.
+        chance = 1 / self.class_count
+        kept = np.mean(self.sample_inputs.zero_shot[:, 0].argmax(axis=1) == centred.argmax(axis=1))
+        #: How far above chance, from 0 to 1, self-training leaves texts in the class of their nearest name.
         self.agreement = float(
-            np.mean(self.sample_inputs.zero_shot[:, 0].argmax(axis=1) == centred.argmax(axis=1))
+            np.interp(self.pool_trust, (0, 1), (USUAL_AGREEMENT, max(kept - chance, 0) / (1 - chance)))
         )
 
     def inputs(self, texts: Features) -> TeacherInputs:
@@ -134,7 +143,7 @@ class PoolPrior:
             zero_shot[new[block]] = self.prior.inputs(part, fitted).zero_shot
         return TeacherInputs(texts, zero_shot)
 
-    def _self_train(self, direct: Matrix) -> tuple[RidgeFit, Matrix]:
+    def _self_train(self, direct: Matrix, held_remainder: int | None) -> tuple[RidgeFit, Matrix]:
         """Fits the pool to its own predicted classes, again and again.
 
         Nothing pushes the classes towards equal shares, since few real pools have them. Returns the last
@@ -147,18 +156,17 @@ class PoolPrior:
             spreads = on_sample.std(axis=0) + _TINY
             gains = (1 - NAME_SHARE) / (spreads * _mean_margin(on_sample / spreads))
             scores = gains * on_sample + NAME_SHARE * direct
-            offsets = self._limit_named_share(scores, NAMED_SHARE_RANGE)
+            offsets = _named_share_offsets(scores, held_remainder)
             scores += offsets
         return fit.rescaled(gains, offsets), gains * on_sample + offsets
 
-    def _limit_named_share(self, scores: Matrix, share_range: tuple[float, float]) -> Matrix:
-        """What to add to each class's scores, so that the one beside the `remainder` has such a share."""
-        offsets = np.zeros(self.class_count, np.float32)
-        if self.remainder is not None:
-            leads = scores[:, 1 - self.remainder] - scores[:, self.remainder]
-            most, least = np.quantile(leads, 1 - np.array(share_range))
-            offsets[self.remainder] = np.clip(0, least, most)
-        return offsets
+
+def _named_share_offsets(scores: Matrix, remainder: int | None) -> Matrix:
+    """What to add to each class's scores, so that the one beside any `remainder` has the `NAMED_SHARE`."""
+    offsets = np.zeros(scores.shape[1], np.float32)
+    if remainder is not None:
+        offsets[remainder] = np.quantile(scores[:, 1 - remainder] - scores[:, remainder], 1 - NAMED_SHARE)
+    return offsets
 
 
 _recent: OrderedDict[tuple[str, str, int | None, bool], PoolPrior] = OrderedDict()

@@ -116,9 +116,11 @@ def tune(
     Each has a normal prior around its usual value.
     """
     names = [*labelled.features.kernels, "constant"]
-    usual = np.concatenate(
-        [np.log([*(USUAL_KERNEL_WEIGHTS[name] for name in names), NOISE]), usual_prior_weights]
-    )
+    usual_weights = [USUAL_KERNEL_WEIGHTS[name] for name in names]
+    # A tiny pool gives no words. Its labels must count no less for that.
+    if "words" not in names:
+        usual_weights[names.index("vectors")] += USUAL_KERNEL_WEIGHTS["words"]
+    usual = np.concatenate([np.log([*usual_weights, NOISE]), usual_prior_weights])
     label_count, class_count = targets.shape
     # The noise is one more kernel.
     kernel_count = len(names) + 1
