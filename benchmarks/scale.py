@@ -21,7 +21,6 @@ from benchmarks.samples import (
     draw,
     fit,
     messages,
-    minilm,
     numbered_copies,
     percent_right,
     predict,
@@ -30,6 +29,7 @@ from benchmarks.samples import (
     write_table,
 )
 from icl.embedding.embedder import Embedder
+from icl.embedding.encoder_source import EncoderSource
 from icl.learners.hybrid import prior
 from icl.learners.hybrid.names import texts_to_embed
 from icl.selection.loop import initial_state, propose
@@ -41,7 +41,7 @@ from icl.tasks.loading import load_task
 
 def hybrid():
     """The pool is banking77's texts, each many times with a number added and noise on its vector."""
-    sizes = [(3000, 100), *((100_000, labels) for labels in (100, 1000, 10_000, 30_000)), (1_000_000, 100)]
+    sizes = [(3000, 100), *((100_000, labels) for labels in (100, 1000, 10_000)), (1_000_000, 100)]
     print_row("Pool", "Labels", "Prepare", "Fit", "1,000 queries", "Pick 100", "GB", "Accuracy")
     # Each size has a process of its own, which does not start at this one's memory.
     with ProcessPoolExecutor(1, get_context("forkserver"), max_tasks_per_child=1) as apart:
@@ -51,24 +51,32 @@ def hybrid():
             )
 
 
-class _NoisyCopies:
-    def __init__(self, texts):
-        self.vectors = dict(zip(texts, minilm().embed(texts), strict=True))
-        self.rng = np.random.default_rng(0)
+class _NoisyCopies(EncoderSource):
+    """The default embedder, which stays loaded. A text with a number added gets its original's row and noise."""
 
-    def encode(self, texts):
-        vectors = np.array([self.vectors[text.partition(" #")[0]] for text in texts])
-        return vectors + [[0.005 * (" #" in text)] for text in texts] * self.rng.standard_normal(
-            vectors.shape
-        )
+    name = "noisy copies"
+
+    def __init__(self):
+        self.original, self.rng = Embedder(), np.random.default_rng(0)
+        self.reading = self.original.source.reading
+        self.original.load()
+
+    def load(self):
+        return self
+
+    def encode(self, encoder, texts, prompt):
+        rows = self.original.embed_with_layers([text.partition(" #")[0] for text in texts])
+        noise = [[0.005 * (" #" in text)] for text in texts] * self.rng.standard_normal(rows.shape)
+        return (rows + noise).astype(np.float32)
 
 
 def _time_hybrid(pool_rows, label_count):
     task = load_task("banking77")
-    train, test = draw(read_rows(task, "train"), 10_000, 0), read_rows(task, "test")[:1000]
-    texts = [row.example.text for row in train + test] + texts_to_embed(task, [])
+    train, test = draw(read_rows(task, "train"), 3000, 0), read_rows(task, "test")[:1000]
+    source = _NoisyCopies()
+    source.original.embed([row.example.text for row in train + test] + texts_to_embed(task, []))
     pool = train[:pool_rows] + numbered_copies(train, len(train), pool_rows)
-    start = unlabelled(task, pool, embedder=Embedder(_NoisyCopies(texts)))
+    start = unlabelled(task, pool, embedder=Embedder(source))
     # A bank has stored the mean. Finding it, as embedding, is not the model's cost.
     start.pool.mean = start.pool.embedder.embed([row.example.text for row in pool[:10_000]]).mean(axis=0)
     _, preparing = timed(fit, "hybrid", start, [])

@@ -112,9 +112,10 @@ class Bank:
             open_classes: Whether a label may name a new class, which is then added. `classes` may be empty.
             keep: Other columns, which people see in sheets and exports. They are never embedded or prompted.
             encoding: The encoding of a text file, such as "cp1252" or "utf-16". By default UTF-8.
-            embedder: A sentence-transformers model's id or folder, `onnx:ID`, `openai:NAME`, `vectors:FILE`,
-                `my_module:MyClass`, a mapping from texts to their vectors, or any object with a method
-                `encode(texts)`. The last three must be given again to `Bank.open`.
+            embedder: A sentence-transformers model's id or folder, `onnx:ID`, several of those joined by
+                " + ", `openai:NAME`, `vectors:FILE`, `my_module:MyClass`, a mapping from texts to their
+                vectors, or any object with a method `encode(texts)`.
+                The last three must be given again to `Bank.open`.
             ray: The address of a Ray cluster to embed the pool on.
 
         Returns:
