@@ -52,7 +52,7 @@ def hybrid():
 
 
 class _NoisyCopies(EncoderSource):
-    """The default embedder, which stays loaded. A text with a number added gets its original's row and noise."""
+    """The default embedder, loaded. A text with a number added gets its original's row, with noise."""
 
     name = "noisy copies"
 

@@ -439,6 +439,10 @@ def test_random_labels_get_next_to_no_stand_ins(pool):
         (["card", "Other"], 1),
         (["not working", "billing"], None),
         (["yes", "no"], None),
+        (["notspam", "spam"], 0),
+        (["fiction", "nonfiction"], None),
+        (["profit", "non-profit", "government"], None),
+        (["work", "rest", "play"], None),
         (["a", "not a", "b", "not b"], None),
     ],
 )

@@ -121,6 +121,15 @@ def test_a_bank_that_recorded_no_layers_reads_none_in_any_form(tmp_path):
     assert probabilities(reopened.predictor()) == pytest.approx(before, abs=2e-3)
 
 
+def test_a_bank_that_moves_to_given_vectors_and_back_reads_as_before(tmp_path):
+    bank = make_bank(tmp_path, embedder=ONNX_MINILM)
+    before, texts = probabilities(bank.predictor()), [one.text for one in bank.labelled_set().pool.examples]
+    np.savez(tmp_path / "vectors.npz", texts=texts, vectors=Embedder(ONNX_MINILM).embed(texts))
+    bank.change_embedder(f"vectors:{tmp_path / 'vectors.npz'}")
+    bank.change_embedder(ONNX_MINILM)
+    assert probabilities(icl.Bank.open(bank.path).predictor()) == pytest.approx(before, abs=1e-4)
+
+
 def test_an_embedder_without_the_layers_is_named(embedder, tmp_path):
     class Plain:
         encode = embedder.load().encode
@@ -132,7 +141,7 @@ def test_an_embedder_without_the_layers_is_named(embedder, tmp_path):
             == "login"
         )
     bank.predictor().save(tmp_path / "model")
-    with pytest.raises(icl.IclError, match="reads the middle layers"):
+    with pytest.raises(icl.IclError, match="saved with the middle layers"):
         icl.Predictor.load(tmp_path / "model", embedder=Plain())
 
 

@@ -10,9 +10,10 @@ from icl.bank.store import BankStore
 from icl.core.errors import IclError
 from icl.core.records import Example
 from icl.embedding.embedder import Embedder
-from icl.embedding.encoder_source import PROBE
+from icl.embedding.encoder_source import PROBE, EncoderSource
 from icl.embedding.encoders import EncoderSpec
 from icl.embedding.geometry import Vectors
+from icl.embedding.joined import JoinedModels
 from icl.embedding.pool import TextPool
 from icl.embedding.record import (
     OBJECT_PREFIX,
@@ -68,20 +69,30 @@ def open_embedder(store: BankStore, given: EncoderSpec | None) -> Embedder:
 def change_embedder(store: BankStore, spec: str) -> None:
     """Records another form of the bank's embedder. The caller holds the lock for selecting."""
     record = store.manifest.embedder
-    window = _recorded_window(record)
-    embedder = Embedder(spec, settings={**({"window": window} if window else {}), **record.settings})
-    require_same_window(embedder, window, "bank")
+    windows = _recorded_windows(record)
+    known = {"window": windows[0]} if len(windows) == 1 and windows[0] else {}
+    embedder = Embedder(spec, settings=known | record.settings)
+    parts = _parts(embedder.source)
+    for part, window in zip(parts, windows, strict=True) if len(parts) == len(windows) else ():
+        require_same_window(part, window, "bank")
     prompt = record.prompt or embedder.source.missing_prompt()
     embedder = embedder.with_prompt(prompt)
     _require_stored_vectors(embedder, store)
+    moved = describe_embedder(embedder, ())
+    # A server or a class has no settings. The old ones stay, for a move back.
+    moved = moved.model_copy(update={"settings": moved.settings or record.settings})
     with store.locked():
-        store.update_manifest(embedder=describe_embedder(embedder, ()))
+        store.update_manifest(embedder=moved)
 
 
-def _recorded_window(record: EmbedderRecord) -> int | None:
+def _recorded_windows(record: EmbedderRecord) -> list[int | None]:
     with suppress(IclError):
-        return _load_recorded(record).source.window
-    return None
+        return [part.window for part in _parts(_load_recorded(record).source)]
+    return []
+
+
+def _parts(source: EncoderSource) -> Sequence[EncoderSource]:
+    return source.parts if isinstance(source, JoinedModels) else [source]
 
 
 def _load_recorded(record: EmbedderRecord) -> Embedder:

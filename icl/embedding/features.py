@@ -92,7 +92,8 @@ class LayerScaler:
 
     def __call__(self, states: Vectors) -> tuple[Vectors, Vectors]:
         """The lower and the upper layer, each of unit length."""
-        lower, upper = np.hsplit((states - self.mean) / self.std, 2)
+        standardized: Vectors = (states - self.mean) / self.std
+        lower, upper = np.hsplit(standardized, 2)
         return l2_normalize(lower), l2_normalize(upper)
 
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, JsonValue
 
 from icl.core.errors import IclError
 from icl.embedding.embedder import Embedder
-from icl.embedding.encoder_source import are_same_vectors
+from icl.embedding.encoder_source import EncoderSource, are_same_vectors
 from icl.embedding.encoders import names_class, part_names
 from icl.embedding.geometry import Vectors
 
@@ -82,9 +82,7 @@ def require_same_vectors(
         raise IclError(f"{embedder.name} does not give the vectors of this {owner}'s embedder, {name}.")
 
 
-def require_same_window(embedder: Embedder, window: int | None, owner: Owner) -> None:
+def require_same_window(source: EncoderSource, window: int | None, owner: Owner) -> None:
     """The texts of the checks are short, and would not show that a longer one is cut elsewhere."""
-    if window and embedder.source.window not in (None, window):
-        raise IclError(
-            f"{embedder.name} reads {embedder.source.window} tokens, and this {owner}'s reads {window}."
-        )
+    if window and source.window not in (None, window):
+        raise IclError(f"{source.name} reads {source.window} tokens, and this {owner}'s reads {window}.")

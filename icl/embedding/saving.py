@@ -114,10 +114,12 @@ def load_embedder(record: EmbedderRecord, folder: Path, given: EncoderSpec | Non
     description = _read_description(folder)
     if given is not None and given != "":
         embedder = Embedder(given, settings=record.settings)
-        require_same_window(embedder, description.recipe.window if description.recipe else None, "model")
+        require_same_window(
+            embedder.source, description.recipe.window if description.recipe else None, "model"
+        )
         if record.reads_layers and not embedder.source.reading.layers:
             raise IclError(
-                f"This model reads the middle layers of {record.name}. {embedder.name} gives none."
+                f"This model was saved with the middle layers of {record.name}. {embedder.name} gives none."
             )
     elif description.parts:
         embedder = Embedder(_StoredParts(record, folder, description.parts))

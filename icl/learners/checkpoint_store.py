@@ -19,10 +19,13 @@ CACHE_BYTES = 8 * 2**30
 
 
 class Trainer(Protocol):
-    #: A hash of all that a model depends on, apart from its labels and the previous round's model.
+    #: A hash of all that a model depends on, apart from `data_digest` and the previous round's model.
     recipe: str
     #: Whether training needs the model of the previous round of active learning, as PromptAL's does.
     uses_previous: bool
+
+    def data_digest(self, demonstrations: Sequence[Demonstration]) -> str:
+        """A hash of the labels, and of whatever else changes in the life of a bank."""
 
     def train(self, demonstrations: Sequence[Demonstration], previous: Path | None, target: Path) -> None: ...
 
@@ -49,7 +52,7 @@ class CheckpointStore:
         """The file of the model for these labels. If there is none, the model is trained first."""
         if self.bank:
             if folder := self.folder_in_bank(trainer.recipe):
-                path = folder / f"{labels_digest(demonstrations)}.safetensors"
+                path = folder / f"{trainer.data_digest(demonstrations)}.safetensors"
                 if path.exists() or _is_writable(self.bank):
                     return self._fetch_from_bank(trainer, demonstrations, path)
             problem = "cannot be written" if folder else "leads out of the bank"
@@ -84,7 +87,7 @@ class CheckpointStore:
         key = ""
         chain = []
         for size in sizes:
-            key = digest(trainer.recipe, labels_digest(demonstrations[:size]), key)
+            key = digest(trainer.recipe, trainer.data_digest(demonstrations[:size]), key)
             chain.append(cache_folder() / "models" / f"{key}.safetensors")
         last_stored = max((step for step, path in enumerate(chain) if path.exists()), default=-1)
         if last_stored >= 0:

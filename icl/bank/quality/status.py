@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
 from typing import Any
 
 from icl.bank.fitting import fit_to_bank, labelled_set
@@ -11,6 +13,7 @@ from icl.bank.quality.holdout_scores import HoldoutScores
 from icl.bank.quality.label_checks import NEAR_COSINE, check_labels, fit_for_checks
 from icl.bank.store import BankStore
 from icl.bank.stored_pool import StoredPool
+from icl.core.errors import IclError
 from icl.core.notebook import html_table
 from icl.data.sampling import sample
 from icl.embedding.graph import nearest_cosines
@@ -189,11 +192,12 @@ def _coverage(pool: StoredPool, labelled: LabelledSet) -> dict[str, float] | Non
 
 
 def _tuning_may_pay(fit: HybridFit | None, pool: StoredPool) -> bool:
-    # A server and given vectors have no tokenizer, and no model to fine-tune.
-    if not (fit and pool.embedder.source.tokenizer):
+    if not (fit and fit.changed_share >= TUNING_CHANGED_SHARE):
         return False
     enough = max(TUNING_LABELS, TUNING_LABELS_PER_CLASS * fit.validation_logits.shape[1])
-    return len(fit.classes) >= enough and fit.changed_share >= TUNING_CHANGED_SHARE
+    with suppress(IclError):
+        return bool(len(fit.classes) >= enough and find_spec("torch") and pool.embedder.source.checkpoint)
+    return False
 
 
 def _next_steps(status: Status, unanswered: dict[str, int]) -> list[str]:

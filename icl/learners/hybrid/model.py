@@ -117,7 +117,7 @@ class HybridFit:
     validation_logits: Floats
     #: Those, and the logits of the sample's unlabelled texts.
     unseen_logits: Floats
-    #: The share of the sample whose class is not the one that it has with no labels.
+    #: The share of the sample whose class is not the one that it has with no labels, if the names give one.
     changed_share: float
 
 
@@ -177,7 +177,9 @@ def fit_classes(labelled: LabelledSet, demonstrations: Sequence[Demonstration]) 
     validation_logits = calibration.logits(by_teacher, by_student)
     unseen_logits = np.concatenate([model.sample_logits[unlabelled], validation_logits])
     changed = model.sample_logits.argmax(axis=1) != prior.probabilities.argmax(axis=1)
-    return HybridFit(model, classes, validation_logits, unseen_logits, float(changed.mean()))
+    return HybridFit(
+        model, classes, validation_logits, unseen_logits, float(np.mean(changed & prior.weights.any()))
+    )
 
 
 def stand_in_labels(prior: PoolPrior, labelled: TeacherInputs, classes: Indices) -> tuple[Indices, Indices]:

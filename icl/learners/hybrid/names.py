@@ -24,8 +24,10 @@ PROMPT_WEIGHT = 2.0
 DESCRIPTION_WEIGHT = 20.0
 #: `not spam` embeds much as `spam` does. So such a class stands for these words, which are about nothing.
 NEUTRAL_WORDS = ("something", "normal", "text", "other", "general", "ordinary")
-NEGATIONS = ("not", "non", "no", "nicht", "kein", "keine", "pas", "não", "niet", "geen", "не", "非", "不")
-REMAINDER_NAMES = {"other", "others", "else", "rest", "misc", "none", "neither", "noneoftheabove"}
+NEGATIONS = ("not", "non", "no", "nicht", "kein", "keine", "pas", "não", "niet", "geen", "не")
+#: These may be joined to the word that they negate.
+NEGATING_PREFIXES = ("not", "非", "不")
+REMAINDER_NAMES = {"other", "others", "else", "misc", "none", "neither", "noneoftheabove"}
 
 
 def texts_to_embed(task: Task, examples: Sequence[Example]) -> list[str]:
@@ -57,11 +59,14 @@ def remainder_class(task: Task) -> int | None:
     names = [re.findall(r"[^\W_]+", as_words(name).casefold()) for name in task.classes.values()]
     joined = {"".join(words) for words in names}
 
+    # Among several classes, `non-profit` is one of its own.
+    negations, prefixes = (NEGATIONS, NEGATING_PREFIXES) if len(names) == 2 else (["not"], ())
+
     def is_remainder(words: list[str]) -> bool:
         whole = "".join(words)
-        inside = {"".join(word for word in words if word != negation) for negation in NEGATIONS}
-        in_front = {whole.removeprefix(negation) for negation in NEGATIONS}
-        return whole in REMAINDER_NAMES or not joined.isdisjoint((inside | in_front) - {whole, ""})
+        positives = {"".join(word for word in words if word != negation) for negation in negations}
+        positives |= {whole.removeprefix(prefix) for prefix in prefixes}
+        return whole in REMAINDER_NAMES or not joined.isdisjoint(positives - {whole, ""})
 
     found = [number for number, words in enumerate(names) if is_remainder(words)]
     return found[0] if len(found) == 1 else None

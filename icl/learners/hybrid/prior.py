@@ -106,7 +106,7 @@ class PoolPrior:
 
         cosines = sample.features.vectors @ directions.T
         margin = max(_mean_margin(cosines), _TINY + TYPICAL_MARGIN * (1 - self.pool_trust))
-        centred = cosines / margin
+        centred: Matrix = cosines / margin
         if remainder is None:
             # Where one class dominates, it is the pool's mean, and centring hides it.
             of_mean = directions @ mean / (SHRINKAGE * margin)

@@ -25,6 +25,7 @@ from icl.core.identity import RESULTS_VERSION
 from icl.core.onnx_export import export_onnx
 from icl.core.records import Demonstration
 from icl.engines.devices import find_device
+from icl.learners.checkpoint_store import labels_digest
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.network.inputs import Batch, Encoded, Inputs
 from icl.learners.network.learner import NetworkLearner, NetworkSettings
@@ -49,6 +50,9 @@ class NetworkTrainer:
         self.uses_previous = learner.uses_previous
         wording = task.inputs, task.choices, list(task.classes.items()), task.template
         self.recipe = digest(RESULTS_VERSION, learner.identity(labelled), wording, self._settings.seed)
+
+    def data_digest(self, demonstrations: Sequence[Demonstration]) -> str:
+        return labels_digest(demonstrations)
 
     def train(self, demonstrations: Sequence[Demonstration], previous: Path | None, target: Path) -> None:
         write_weights(self.trained(demonstrations, previous), target)

@@ -90,10 +90,8 @@ class EncoderLearner(NetworkLearner):
         self.settings = settings.model_copy(update={"seed": settings.seed + labelled.seed})
 
     def identity(self, labelled: LabelledSet) -> str:
-        """It has all that `hybrid` depends on too, since the two are validated together."""
         versions = LEARNERS["tuned"].version, LEARNERS["hybrid"].version
-        of_hybrid = labelled.pool.sample.digest, labelled.task.serialize()
-        return digest(versions, of_hybrid, self._files.revision, self.settings.model_dump())
+        return digest(versions, self._files.revision, self.settings.model_dump())
 
     def tokenizer(self, labelled: LabelledSet) -> str:
         if not (path := self._files.path("tokenizer.json")):
@@ -149,6 +147,11 @@ class EncoderLearner(NetworkLearner):
 
 
 class FoldTrainer(NetworkTrainer):
+    def data_digest(self, demonstrations: Sequence[Demonstration]) -> str:
+        """It has what `hybrid` learns from too, since the two are validated together."""
+        of_hybrid = self._labelled.pool.sample.digest, self._labelled.task.serialize()
+        return digest(super().data_digest(demonstrations), of_hybrid)
+
     def train(self, demonstrations: Sequence[Demonstration], previous: Path | None, target: Path) -> None:
         labelled, task = self._labelled, self._labelled.task
         ordered = [demonstrations[row] for row in hash_order(demonstrations)]
