@@ -17,7 +17,7 @@ FEW, SOME, MANY = BUDGETS
 SETTINGS = [("random", 0), ("random", FEW), ("adaptive", FEW), ("random", MANY), ("adaptive", MANY)]
 TUNED_DRAWS = 1
 RESAMPLES = size(1000, 20)
-SETFIT_SETS = size(["trec", "customer_reviews", "counterfactual", "sst5"], ["trec"])
+SETFIT_SETS = size(["trec", "customer_reviews", "counterfactual", "snips"], ["trec"])
 #: Tunstall et al. (2022), Table 2, with 8 and with 64 labels a class. For counterfactual it is Matthews'.
 PUBLISHED = {
     "sst5": (43.6, 51.9),

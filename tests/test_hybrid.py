@@ -18,8 +18,9 @@ from icl.embedding.features import kernel
 from icl.embedding.pool import TextPool
 from icl.embedding.words import hash_terms, shared_vocabulary, term_matrix, terms_of, tokenize
 from icl.learners.hybrid import teacher
+from icl.learners.hybrid.calibration import Calibration, calibrate
 from icl.learners.hybrid.learner import Hybrid
-from icl.learners.hybrid.model import Calibration, calibrate, stand_in_labels
+from icl.learners.hybrid.model import stand_in_labels
 from icl.learners.hybrid.names import class_directions, classes_have_meaning, remainder_class, texts_to_embed
 from icl.learners.hybrid.prior import prior_for
 from icl.learners.hybrid.ridge import KERNEL_WEIGHTS, PENALTY, ridge_kernel

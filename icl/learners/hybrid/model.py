@@ -4,7 +4,6 @@ The student is ridge regression on the pool's sample, with the teacher's sharpen
 sees thousands of texts where the teacher sees a few labels, so the teacher's stray errors average out.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -12,7 +11,7 @@ from itertools import compress
 import numpy as np
 from scipy import special
 
-from icl.core.numerics import blocks, minimize
+from icl.core.numerics import blocks
 from icl.core.records import Demonstration, Example
 from icl.core.serialization import Array
 from icl.embedding.features import Features, Matrix
@@ -21,9 +20,10 @@ from icl.embedding.graph import Indices
 from icl.embedding.sample import Featurizer
 from icl.embedding.space import EmbeddingSpace
 from icl.learners.embedding_predictor import MAX_VALIDATION_LABELS, Copies, EmbeddingModel
+from icl.learners.hybrid.calibration import Calibration, calibrate, expected_calibration
 from icl.learners.hybrid.prior import PoolPrior, Prior, TeacherInputs, prior_for
 from icl.learners.hybrid.ridge import RidgeFit, ridge_kernel
-from icl.learners.hybrid.scores import skew, softmax
+from icl.learners.hybrid.scores import softmax
 from icl.learners.hybrid.teacher import Floats, Teacher, TeacherFit
 from icl.learners.labelled_set import LabelledSet
 
@@ -32,42 +32,10 @@ FOLDS = 10
 COPY_PROBABILITY = 0.9
 #: The student's targets are the teacher's scores to this power.
 SHARPENING = 3.0
-#: The teacher's share before any label, in a balanced pool, and in a skewed or tiny one, where the student
-#: has too few texts of the rare classes to learn from.
-TEACHER_SHARES = (0.4, 0.9)
-#: The log of the logits' scale that suits many labels, and their number that counts as much as the names.
-LOG_SCALE = 0.15
-HALFWAY_LABELS = 10
-#: With no labels, the share of right answers above chance is taken as the prior's `agreement`, to this power.
-AGREEMENT_POWER = 1.5
-#: The scales that are tried for that, and on how many of the sample's texts.
-LOG_SCALES = np.linspace(-2.5, 0.5, 7)
-SCALED_ROWS = 500
 #: See `stand_in_labels`.
 STAND_IN_FACTOR = 1.5
 STAND_INS_PER_LABEL = 2
-#: The standard deviations of the normal priors on the logit of that share, and on the log of that scale.
-CALIBRATION_STDS = np.array([1.0, 0.55])
-#: Added to each score before its root is taken, so that a score near 0 does not count as certain.
-SCORE_FLOOR = 0.02
 _TINY = 1e-4
-
-
-@dataclass(frozen=True)
-class Calibration:
-    """Turns the scores of teacher and student into logits."""
-
-    teacher_share: float
-    scale: float
-
-    def mix(self, teacher: Matrix, student: Matrix) -> Floats:
-        share = self.teacher_share
-        return share * teacher.astype(np.float64) + (1 - share) * student.astype(np.float64)
-
-    def logits(self, teacher: Matrix, student: Matrix) -> Floats:
-        # With more classes, a sure answer must outweigh more rivals.
-        span = 2 + math.log(teacher.shape[1])
-        return self.scale * span * np.sqrt(np.maximum(self.mix(teacher, student), 0) + SCORE_FLOOR)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -152,15 +120,10 @@ def fit_classes(labelled: LabelledSet, demonstrations: Sequence[Demonstration]) 
         by_student[fold] = student.scores_with(targets, target_weights[fold])
 
     unlabelled = np.setdiff1d(np.arange(len(prior.sample)), features.sample_rows)
-    # A pool's labelled texts cannot mislead the student, however few they are.
-    too_small = (1 - prior.pool_trust) * len(unlabelled) / len(prior.sample)
-    usual_share = float(np.interp(max(skew(teacher_on_sample), too_small), (0, 1), TEACHER_SHARES))
-    label_share = len(classes) / (len(classes) + HALFWAY_LABELS)
-    log_scale = label_share * LOG_SCALE + (1 - label_share) * _zero_shot_log_scale(
-        prior, usual_share, teacher_on_sample, student.on_sample
+    expected = expected_calibration(
+        prior, teacher_on_sample, student.on_sample, len(classes), len(unlabelled)
     )
-    usual = Calibration(usual_share, math.exp(log_scale))
-    calibration = calibrate(by_teacher, by_student, classes[: len(validated)], usual)
+    calibration = calibrate(by_teacher, by_student, classes[: len(validated)], expected)
     model = HybridModel(
         copies=copies,
         featurizer=prior.sample.featurizer,
@@ -214,8 +177,7 @@ def stand_in_labels(prior: PoolPrior, labelled: TeacherInputs, classes: Indices)
 def student_targets(teacher_scores: Matrix, sample_rows: Indices, classes: Indices) -> Matrix:
     """Probabilities for the sample's texts. `sample_rows` and `classes` are those of the labelled texts."""
     class_count = teacher_scores.shape[1]
-    logits = SHARPENING * np.log(np.maximum(teacher_scores, 1e-3 / class_count))
-    targets = softmax(logits)
+    targets = softmax(SHARPENING * np.log(np.maximum(teacher_scores, 1e-3 / class_count)))
     in_sample = sample_rows >= 0
     targets[sample_rows[in_sample]] = np.eye(class_count)[classes[in_sample]]
     return targets
@@ -234,29 +196,3 @@ class _StudentFit:
         shares = other_targets.mean(axis=0)
         scores: Matrix = shares + self._gains * (target_weights @ (other_targets - shares))
         return scores
-
-
-def _zero_shot_log_scale(prior: PoolPrior, share: float, teacher: Matrix, student: Matrix) -> float:
-    """The scale at which the pool's answers are as sure as the names and the pool's clusters agree."""
-    chance = 1 / prior.class_count
-    target = chance + (1 - chance) * prior.agreement**AGREEMENT_POWER
-    logits = Calibration(share, 1).logits(teacher[:SCALED_ROWS], student[:SCALED_ROWS])
-    confidences = [softmax(math.exp(one) * logits).max(axis=1).mean() for one in LOG_SCALES]
-    return float(np.interp(target, confidences, LOG_SCALES))
-
-
-def calibrate(teacher: Matrix, student: Matrix, classes: Indices, expected: Calibration) -> Calibration:
-    """The likeliest calibration, given cross-validated scores and normal priors around what is `expected`."""
-    usual = np.array([special.logit(expected.teacher_share), math.log(expected.scale)])
-
-    def calibration(values: Floats) -> Calibration:
-        return Calibration(float(special.expit(values[0])), math.exp(values[1]))
-
-    def loss(values: Floats) -> float:
-        log_probabilities = special.log_softmax(calibration(values).logits(teacher, student), axis=1)
-        distances = (values - usual) / CALIBRATION_STDS
-        return float(distances @ distances / 2 - log_probabilities[np.arange(len(classes)), classes].sum())
-
-    if not len(classes):
-        return calibration(usual)
-    return calibration(minimize(loss, usual, method="L-BFGS-B", bounds=[(-6, 6), (-4, 3)]).x)

@@ -115,8 +115,8 @@ class PoolPrior:
             offsets = _named_share_offsets(centred, remainder)
         direct = centred + offsets
         fit, on_sample = self._self_train(direct, None)
-        is_named = (on_sample + NAME_SHARE * direct).argmax(axis=1) != remainder
-        if is_named.mean() < MIN_NAMED_SHARE:
+        self_trained = (on_sample + NAME_SHARE * direct).argmax(axis=1)
+        if remainder is not None and np.mean(self_trained != remainder) < MIN_NAMED_SHARE:
             fit, on_sample = self._self_train(direct, remainder)
         self.prior = Prior(directions / margin, offsets, fit)
         self.sample_inputs = self.prior.inputs(sample.features, on_sample)
@@ -146,8 +146,8 @@ class PoolPrior:
     def _self_train(self, direct: Matrix, held_remainder: int | None) -> tuple[RidgeFit, Matrix]:
         """Fits the pool to its own predicted classes, again and again.
 
-        Nothing pushes the classes towards equal shares, since few real pools have them. Returns the last
-        round's fit, and its predictions for the sample.
+        Nothing pushes the classes towards equal shares, since few real pools have them. But the class
+        beside a `held_remainder` keeps its share. Returns the last fit, and its predictions for the sample.
         """
         scores = direct / _mean_margin(direct)
         for _ in range(SELF_TRAINING_ROUNDS):
@@ -186,12 +186,8 @@ def prior_for(task: Task, pool: TextPool) -> PoolPrior:
     remainder = remainder_class(task) if trusted and len(task.classes) == 2 else None
     # Not the pool's own spread, which a preamble that all texts share would shrink.
     mean = pool.mean / spread(embedder.embed(VARIED_TEXTS)) if trusted else 0 * pool.mean
-    key = (
-        sample.digest,
-        hashlib.sha256(directions.tobytes() + pool.mean.tobytes()).hexdigest(),
-        remainder,
-        trusted,
-    )
+    content = hashlib.sha256(directions.tobytes() + pool.mean.tobytes()).hexdigest()
+    key = sample.digest, content, remainder, trusted
     with _recent_lock:
         prior = _recent.pop(key, None) or PoolPrior(sample, mean, directions, remainder, trusted=trusted)
         _recent[key] = prior
