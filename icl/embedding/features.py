@@ -92,8 +92,7 @@ class LayerScaler:
 
     def __call__(self, states: Vectors) -> tuple[Vectors, Vectors]:
         """The lower and the upper layer, each of unit length."""
-        standardized: Vectors = (states - self.mean) / self.std
-        lower, upper = np.hsplit(standardized, 2)
+        lower, upper = np.hsplit(np.asarray((states - self.mean) / self.std, np.float32), 2)
         return l2_normalize(lower), l2_normalize(upper)
 
 

@@ -107,13 +107,14 @@ class PoolPrior:
         cosines = sample.features.vectors @ directions.T
         margin = max(_mean_margin(cosines), _TINY + TYPICAL_MARGIN * (1 - self.pool_trust))
         centred: Matrix = cosines / margin
+        offsets: Array
         if remainder is None:
             # Where one class dominates, it is the pool's mean, and centring hides it.
             of_mean = directions @ mean / (SHRINKAGE * margin)
             offsets = max(skew(centred + of_mean), SMALL_POOL_MEAN * (1 - self.pool_trust)) * of_mean
         else:
             offsets = _named_share_offsets(centred, remainder)
-        direct = centred + offsets
+        direct: Array = centred + offsets
         fit, on_sample = self._self_train(direct, None)
         self_trained = (on_sample + NAME_SHARE * direct).argmax(axis=1)
         if remainder is not None and np.mean(self_trained != remainder) < MIN_NAMED_SHARE:
