@@ -88,7 +88,8 @@ class FastTokenizer:
     def unknown_share(self, text: str) -> float:
         """The share of the text's tokens that stand for something that the vocabulary lacks."""
         ids = self.encode(text, add_special_tokens=False).ids
-        return sum(self.id_to_token(one).upper() in ("[UNK]", "<UNK>") for one in ids) / max(len(ids), 1)
+        unknown = {self.token_to_id(token) for token in ("[UNK]", "<unk>")}
+        return sum(one in unknown for one in ids) / max(len(ids), 1)
 
     def first_tokens(self, text: str, count: int) -> str:
         """The start of `text` that has its first `count` tokens, or fewer if those end inside a character.

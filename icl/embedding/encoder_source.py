@@ -103,9 +103,9 @@ class EncoderSource:
         return reader.encode(encode, texts) if reader else encode(texts)
 
     def window_reader(self, prompt: str) -> WindowReader | None:
-        if not (self.reading.whole_text and self.tokenizer):
-            return None
-        return WindowReader(self.tokenizer, self.window, self._own_prefix() + prompt)
+        if self.reading.whole_text and self.tokenizer and prompt not in self._readers:
+            self._readers[prompt] = WindowReader(self.tokenizer, self.window, self._own_prefix() + prompt)
+        return self._readers.get(prompt)
 
     def rewrites(self, text: str, prompt: str) -> bool:
         """Whether `whole_text` changes this text's vector."""
@@ -132,6 +132,10 @@ class EncoderSource:
     @cached_property
     def tokenizer(self) -> FastTokenizer | None:
         return None
+
+    @cached_property
+    def _readers(self) -> dict[str, WindowReader]:
+        return {}
 
     def _own_prefix(self) -> str:
         """What its encoder puts before each text."""
