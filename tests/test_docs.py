@@ -63,14 +63,14 @@ def commands_in(code):
 
 
 def command(words):
-    """As a reader would run it, but with two replicates, and few rows for a language model."""
+    """As a reader would run it, but with two replicates, and few rows and budgets for a language model."""
     if words[0] == "python":
         return subprocess.run([sys.executable, *words[1:]], check=True, capture_output=True, text=True).stdout
     if words[1] == "run":
         study = read_yaml(path := Path(words[2]))
         study |= {"replicates": 2} if "replicates" in study else {"seeds": [0]}
         if study["models"] != ["hybrid"]:
-            study |= {"test_size": 2}
+            study |= {"test_size": 2, "budgets": study["budgets"][:2]}
         path.write_text(json.dumps(study))
     done = CliRunner().invoke(app, words[1:], catch_exceptions=False)
     assert done.exit_code == 0, done.output
