@@ -1,5 +1,6 @@
 """The default model and picks on 18 data sets, and beside SetFit."""
 
+import itertools
 from functools import partial
 
 import numpy as np
@@ -129,7 +130,11 @@ def setfit(only=SETFIT_SETS):
     trials = Trials()
     settings = [("hybrid", "random", MANY, 1), ("hybrid", "adaptive", SOME), ("hybrid", "adaptive", MANY)]
     settings.append(("tuned", "adaptive", SOME, TUNED_DRAWS))
-    print_row("Accuracy (processor seconds)", f"SetFit, {MANY} random", *(one[:3] for one in settings))
+    print_row(
+        "Accuracy (processor seconds)",
+        f"SetFit, {MANY} random",
+        *(f"{one[0]}, {one[2]} {one[1]}" for one in settings),
+    )
     differences, times = [], []
     for name in only:
         task, rows, test = sets.load(name)
@@ -188,7 +193,7 @@ def queries():
 
 def _asking(predict, texts, batch):
     """Each call has a new last word, so that no vector is remembered."""
-    numbers = iter(range(1000))
+    numbers = itertools.count(10 * batch)
 
     def ask():
         number = next(numbers)
