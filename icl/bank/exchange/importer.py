@@ -1,13 +1,10 @@
-"""Imports labels from any source: reads them, matches them to examples, and records all of them or none.
-
-To read another tool's export, write a function like `label_studio.read_export`, and add it to `FILE_READERS`.
-"""
+"""Imports labels from any source: reads them, matches them to examples, and records all of them or none."""
 
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
-from icl.bank.exchange import label_studio
 from icl.bank.exchange.matching import ExampleMatcher, ReadOptions, Submission, as_text, by_id
+from icl.bank.exchange.readers import read_file
 from icl.bank.exchange.tables import read_table
 from icl.bank.log.classes import addition, changed_task, report_new_classes, unknown_classes
 from icl.bank.log.events import Answer
@@ -17,7 +14,6 @@ from icl.bank.records import Recorded
 from icl.bank.store import BankStore
 from icl.core import limits
 from icl.core.errors import IclError, located, notify
-from icl.core.files import user_path
 from icl.core.records import Demonstration, Example, Output, normalize_name, output_text
 from icl.data.objects import is_data_frame, is_instance
 from icl.data.rows import is_missing
@@ -25,8 +21,6 @@ from icl.data.tables import is_path
 from icl.data.writers import FORMULA_ERROR
 from icl.tasks.task import Task
 
-#: The first that does not return None reads the file.
-FILE_READERS = (label_studio.read_export, read_table)
 PROBLEMS_SHOWN = 10
 
 
@@ -93,9 +87,7 @@ def reopen(store: BankStore, example_id: str, annotator: str | None) -> Recorded
 
 def _read(source: Any, options: ReadOptions, state: LabelState, annotator: str | None) -> list[Submission]:
     if is_path(source):
-        if user_path(source).is_dir():
-            raise IclError(f"{source} is not a file. Name a sheet.")
-        return next(found for read in FILE_READERS if (found := read(source, options)) is not None)
+        return read_file(source, options)
     if is_data_frame(source) or is_instance(source, "pandas", "Series"):
         return read_table(source, options)
     if isinstance(source, Mapping):
