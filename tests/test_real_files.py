@@ -11,6 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import icl
+from icl.bank.bank import store_of
+from icl.bank.exchange.matching import ReadOptions
+from icl.bank.exchange.pool_import import import_pool
+from icl.bank.exchange.tables import read_table
 from icl.data.tables import read_rows
 from icl.data.writers import _as_spreadsheet_text, from_spreadsheet_text
 from icl.embedding.encoders import find_encoder
@@ -261,6 +265,23 @@ def test_our_exports_come_back_as_they_were_and_held_out(create, tmp_path, kind)
     other.label(path)
     for copy in other, create(path, label_column="label"):
         assert (copy.demonstrations, sorted(copy.to_dataset(holdout=True)["text"])) == ([], sorted(texts))
+
+
+def test_our_predictions_are_known_under_any_name(create):
+    bank = create({"text": TEXTS[:2], "label": CLASSES}, label_column="label")
+    frame = pd.DataFrame(bank.predict_rows(TEXTS, "knn"))
+    renamed = frame.rename(columns={"output": "label"})
+    for table, column, expected in [
+        (frame, "output", True),
+        (renamed, "label", True),
+        (renamed[["text", "label", "status", "probability"]], "label", True),
+        (frame.assign(label="login"), "label", False),
+        (renamed[["text", "label", "probability"]].assign(status="open"), "label", False),
+    ]:
+        answers = read_table(table, ReadOptions(bank.task, store_of(bank).manifest.pool, column, False))
+        assert {one.is_prediction for one in answers} == {expected}
+        assert [one.confidence for one in answers] == (list(frame["probability"]) if expected else [None] * 4)
+        assert import_pool(table, bank.task, None, column).are_predictions == expected
 
 
 def test_a_sheet_may_use_the_tasks_column_and_errors_count_rows_as_a_spreadsheet_does(create, tmp_path):

@@ -5,12 +5,12 @@ import math
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, get_args
 
 import numpy as np
 
 from icl.core.errors import IclError, notify
-from icl.core.records import normalize_name
+from icl.core.records import PredictionStatus, normalize_name
 
 #: The header is looked for in this many lines, since a title may stand above it.
 HEADER_SEARCH_LINES = 30
@@ -21,6 +21,8 @@ NO_CLASS = -1
 VERDICT, TICKED = "answer", "accept"
 #: Columns that only Prodigy, doccano and Label Studio write. The `id` of such a row is the tool's own.
 OWN_ID_MARKERS = ("annotation_id", "_task_hash", "Comments")
+#: The columns by which `are_predictions` knows a table of our own predictions.
+PREDICTION_COLUMNS = ("output", "status", "probability", "probabilities", "demonstration_ids")
 
 Place = TypeVar("Place")
 
@@ -137,6 +139,21 @@ def _extra_header_rows(header: Sequence[str], rows: Sequence[Sequence[str]]) -> 
     is_qualtrics = below.get("ResponseId") == "Response ID"
     is_survey_monkey = below.get("Respondent ID") == "" and "Collector ID" in header
     return int(is_qualtrics or is_survey_monkey)
+
+
+def is_from_predict(rows: Sequence[Mapping[str, str]]) -> bool:
+    """Whether the rows have the marks of our own predictions, even with some columns renamed or deleted."""
+    present = {column for cells in rows for column in cells}
+    statuses = {cells.get("status", "") for cells in rows} - {""}
+    has_statuses = bool(statuses) and statuses <= set(get_args(PredictionStatus))
+    marks = has_statuses + len(present & {"probability", "probabilities"})
+    return marks > 1 or "demonstration_ids" in present
+
+
+def are_predictions(rows: Sequence[Mapping[str, str]], label_column: str) -> bool:
+    """Whether the column holds our own model's outputs. One that was added beside `output` is people's."""
+    is_output = normalize_name(label_column) in ("output", "best_guess")
+    return is_from_predict(rows) and (is_output or not any("output" in cells for cells in rows))
 
 
 def is_rejected(cells: Mapping[str, str], label_column: str) -> bool:

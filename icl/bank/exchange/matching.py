@@ -60,8 +60,10 @@ class Submission(NamedTuple):
     is_ruling: bool = False
     holdout: bool = False
     kept: Mapping[str, str] = MappingProxyType({})
-    #: Whether its label is from a file of predictions, where no one may have looked at it.
+    #: Whether its label is our own model's output, which no one may have looked at.
     is_prediction: bool = False
+    #: How sure a model was of the label, from 0 to 1, if the table says so.
+    confidence: float | None = None
     suggestion: Output | None = None
     #: The pool's example, if the caller has it, so that the pool need not be searched.
     example: Example | None = None

@@ -13,7 +13,7 @@ from icl.core.errors import IclError, notify
 from icl.core.hashing import digest
 from icl.core.records import Example, normalize_name
 from icl.data.numbers import parse_truth
-from icl.data.rows import TICKED, VERDICT
+from icl.data.rows import PREDICTION_COLUMNS, TICKED, VERDICT, are_predictions
 from icl.data.tables import Source, source_name
 from icl.tasks.reading import ExampleRow, LabelReader, read_examples, require_separate_labels, without_empty
 from icl.tasks.task import Task
@@ -26,6 +26,8 @@ class ImportedPool:
     record: PoolRecord
     #: With open classes, the names that the labels brought in, each with its count.
     new_classes: Counter[str]
+    #: Whether the labels are our own model's outputs, which no one may have looked at.
+    are_predictions: bool = False
 
 
 def content_id(example: Example) -> str:
@@ -54,7 +56,7 @@ def import_pool(
     # A replacement pool need not have the columns that were named for the first.
     required = [name for name in (id_column, label_column, *keep) if name and is_new_bank]
     optional = [name for name in (ids_from, labels_from, *keep) if name]
-    optional += [VERDICT, TICKED, extra_column(HOLDOUT, task)] if labels_from else []
+    optional += [VERDICT, TICKED, extra_column(HOLDOUT, task), *PREDICTION_COLUMNS] if labels_from else []
     rows = list(without_empty(read_examples(source, task, required, optional), source, task))
     if absent := [name for name in keep if name not in rows[0].cells]:
         notify(f"{source_name(source)} has no column {absent[0]!r}, so it is empty for these rows.")
@@ -104,7 +106,9 @@ def import_pool(
     )
     new_classes = unknown_classes(task, (reader.unguarded(row.cells[labels_from]) for row in labelled))
     reader.task = changed_task(task, *addition(task, list(new_classes)))
-    return ImportedPool(examples, _read_labels(labelled, reader, labels_from), record, new_classes)
+    labels = _read_labels(labelled, reader, labels_from)
+    by_model = are_predictions([row.cells for row in labelled], labels_from)
+    return ImportedPool(examples, labels, record, new_classes, by_model)
 
 
 def pool_digest(examples: Sequence[Example]) -> str:

@@ -8,9 +8,18 @@ from icl.bank.exchange.matching import ReadOptions, Submission
 from icl.bank.exchange.sheets import ANNOTATOR, HOLDOUT, ICL_ID, extra_column, form_columns
 from icl.core.errors import IclError, notify
 from icl.core.records import normalize_name
-from icl.data.numbers import parse_truth, without_decimals
+from icl.data.numbers import parse_fraction, parse_truth, without_decimals
 from icl.data.objects import is_data_frame, is_instance
-from icl.data.rows import OWN_ID_MARKERS, TICKED, VERDICT, Row, is_rejected
+from icl.data.rows import (
+    OWN_ID_MARKERS,
+    PREDICTION_COLUMNS,
+    TICKED,
+    VERDICT,
+    Row,
+    are_predictions,
+    is_from_predict,
+    is_rejected,
+)
 from icl.data.tables import Source, is_path, is_spreadsheet, read_rows, source_name
 from icl.data.writers import from_spreadsheet_text
 from icl.tasks.task import Task
@@ -36,7 +45,7 @@ def read_table(source: Source, options: ReadOptions) -> list[Submission]:
         *form_columns(task).values(),
         *pool.keep,
         *(extra_column(column, task) for column in (ANNOTATOR, HOLDOUT)),
-        *(_PRODIGY_ANNOTATOR, VERDICT, *OWN_ID_MARKERS),
+        *(_PRODIGY_ANNOTATOR, VERDICT, *OWN_ID_MARKERS, *PREDICTION_COLUMNS, "confidence"),
     ]
     rows = list(read_rows(source, [], list(dict.fromkeys(filter(None, wanted))), with_others=True))
     # git repeats the header when it merges two sheets.
@@ -44,8 +53,11 @@ def read_table(source: Source, options: ReadOptions) -> list[Submission]:
     present = list(dict.fromkeys(column for row in rows for column in row.cells))
     id_column = next((column for column in id_columns if column in present), None)
     labels_from = _label_column(rows, [column for column in label_columns if column and column in present])
+    table = [row.cells for row in rows]
+    by_model = are_predictions(table, labels_from or "output")
     if labels_from is None and not label_column:
-        labels_from = _other_label_column(rows, present, task, name, add_rows=add_rows)
+        by_model = "output" in present and (by_model or add_rows)
+        labels_from = "output" if by_model else _other_label_column(rows, present, task, name)
     has_form = not set(form_columns(task).values()).isdisjoint(present)
     has_inputs = set(task.inputs) <= set(present)
     if rows and not ((labels_from or has_form) and (id_column or has_inputs)):
@@ -56,9 +68,9 @@ def read_table(source: Source, options: ReadOptions) -> list[Submission]:
             "--label-column names another column of labels."
         )
 
-    submissions = _read_answers(rows, source, options, id_column or "", labels_from or "")
-    if {"output", "status", "probability"} <= set(present) - {task.output}:
-        submissions = _from_predictions(submissions, rows, name, is_output=labels_from == "output")
+    submissions = _read_answers(rows, source, options, id_column or "", labels_from or "", by_model=by_model)
+    if by_model or is_from_predict(table):
+        submissions = _from_predictions(submissions, rows, name, by_model=by_model)
     _refuse_unclear_numbers(submissions, task)
     if not submissions:
         advice = f" It has nothing under the name `{labels_from or 'label'}`. Was it filled in, and saved?"
@@ -75,12 +87,23 @@ def read_table(source: Source, options: ReadOptions) -> list[Submission]:
 
 
 def _read_answers(
-    rows: Sequence[Row], source: Source, options: ReadOptions, id_column: str, label_column: str
+    rows: Sequence[Row],
+    source: Source,
+    options: ReadOptions,
+    id_column: str,
+    label_column: str,
+    *,
+    by_model: bool,
 ) -> list[Submission]:
     task, keep, columns = options.task, options.pool.keep, form_columns(options.task)
     annotator_column, holdout_column = extra_column(ANNOTATOR, task), extra_column(HOLDOUT, task)
     is_file, has_guards = is_path(source), is_spreadsheet(source)
     text = from_spreadsheet_text if has_guards else str
+    sureness = [
+        name
+        for name in ["probability"] * by_model + ["confidence"]
+        if name not in (*task.inputs, *columns.values())
+    ]
     submissions, rejected = [], 0
     for _, place, cells, _ in rows:
         cell = cells.get(label_column, "")
@@ -109,6 +132,8 @@ def _read_answers(
                 # pandas writes a column of numbers with decimals if it has empty cells.
                 annotator=without_decimals(annotator) or None,
                 holdout=bool(parse_truth(cells.get(holdout_column, ""))),
+                is_prediction=by_model,
+                confidence=parse_fraction(next((cells[name] for name in sureness if cells.get(name)), "")),
                 kept={name: text(cells[name]) for name in keep if name in cells},
             )
         )
@@ -145,9 +170,9 @@ def _is_header(row: Row) -> bool:
 
 
 def _from_predictions(
-    submissions: Sequence[Submission], rows: Sequence[Row], name: str, *, is_output: bool
+    submissions: Sequence[Submission], rows: Sequence[Row], name: str, *, by_model: bool
 ) -> list[Submission]:
-    if not is_output:
+    if not by_model:
         notify(
             f"{name} has labels of its own, so changes to `output` are not read. "
             "--label-column output reads those."
@@ -155,9 +180,7 @@ def _from_predictions(
     # `icl predict` numbers rows that have no id. Another file's rows have the same numbers.
     is_numbered = all(row.cells.get("id") == str(row.number) for row in rows)
     return [
-        one._replace(
-            is_prediction=is_output, goes_by_text=one.goes_by_text or (is_numbered and bool(one.fields))
-        )
+        one._replace(goes_by_text=one.goes_by_text or (is_numbered and bool(one.fields)))
         for one in submissions
     ]
 
@@ -185,14 +208,10 @@ def _label_column(rows: Sequence[Row], candidates: Sequence[str]) -> str | None:
     return next(filled, candidates[0] if candidates else None)
 
 
-def _other_label_column(
-    rows: Sequence[Row], present: Sequence[str], task: Task, name: str, *, add_rows: bool
-) -> str | None:
-    """Where a file of predictions, or another program's export, has its labels."""
+def _other_label_column(rows: Sequence[Row], present: Sequence[str], task: Task, name: str) -> str | None:
+    """Where another program's export has its labels."""
     found = []
-    if add_rows and "output" in present:
-        found = ["output"]
-    elif not set(OWN_ID_MARKERS).isdisjoint(present) and task.output_type.has_labels:
+    if not set(OWN_ID_MARKERS).isdisjoint(present) and task.output_type.has_labels:
         found = [
             column
             for column in present
@@ -201,7 +220,7 @@ def _other_label_column(
         ]
     if len(found) != 1:
         return None
-    notify(f"{name} has no column `label`, so every cell of {found[0]!r} is taken as a checked label.")
+    notify(f"{name} has no column `label`, so the labels are read from {found[0]!r}.")
     return found[0]
 
 
