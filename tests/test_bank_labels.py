@@ -84,7 +84,8 @@ def test_a_correction_is_a_new_line_and_a_repeat_is_none(sheet, tmp_path):
     assert (recorded.added, recorded.corrected, recorded.skipped, recorded.unchanged) == (0, 1, 0, 11)
     after = (bank.path / "labels.jsonl").read_text()
     assert after.startswith(before)
-    assert [json.loads(line).get("label") for line in after[len(before) :].splitlines()] == [None, "refund"]
+    added, corrected, commit = map(json.loads, after[len(before) :].splitlines())
+    assert (added["to"], corrected["label"], commit) == ("refund", "refund", {"commit": added["unit"]})
     assert contents(bank)[:3] == [tuple(rows[0]), tuple(rows[1]), (rows[2][0], rows[2][1][:-1], rows[2][2])]
 
 

@@ -175,8 +175,8 @@ def test_the_first_write_raises_the_format_and_an_old_copy_still_merges(tmp_path
     bank, old = released(version, tmp_path / "ours"), released(version, tmp_path / "theirs")
     before, log = contents(bank), (bank.path / "labels.jsonl").read_bytes()
     bank.add("ours", "login")
-    assert json.loads((bank.path / "bank.json").read_text())["format"] == 3
-    assert (bank.path / "labels.jsonl").read_bytes().startswith(log)
+    assert json.loads((bank.path / "bank.json").read_text())["format"] == 4
+    assert contents(bank)[:-1] == before
 
     # So those releases added a class, and a label.
     manifest = json.loads((old.path / "bank.json").read_text())
@@ -210,7 +210,7 @@ def test_an_export_cannot_land_among_the_fitted_models(bank):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda m: m.update(format=4, more="x"), "bank format 4, and this icl-kit reads up to 3"),
+        (lambda m: m.update(format=5, more="x"), "bank format 5, and this icl-kit reads up to 4"),
         (lambda m: m["task"]["labels"].pop("billing"), "line .*'billing' is not in bank.json"),
         (lambda m: m["pool"].update(digest="../../x"), "pool.digest"),
         (lambda m: m["embedder"].update(name="os:system"), "cannot run code"),

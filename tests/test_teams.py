@@ -211,11 +211,13 @@ def diverge(one, other):
 
 
 def assert_merged(bank):
-    assert labels(bank) == {"m0": "account", "m1": "billing", "m2": "other", "m3": "account", "m4": "cancel"}
-    assert ([one.answers for one in bank.conflicts], bank.status().rounds) == (
-        [{"a": "legal", "b": "other"}],
-        3,
-    )
+    conflicts = {one.example.id: one for one in bank.conflicts}
+    settled = {key: label for key, label in labels(bank).items() if key not in conflicts}
+    assert (settled, bank.status().rounds) == ({"m0": "account", "m1": "billing", "m3": "account"}, 3)
+    assert conflicts.keys() == {"m2", "m4"}
+    assert conflicts["m2"].answers == {"a": "legal", "b": "other"}
+    assert conflicts["m4"].answers.keys() == {"unnamed", "unnamed (2)"}
+    assert set(conflicts["m4"].answers.values()) == {"account", "cancel"}
 
 
 @pytest.mark.needs("git", "git")
@@ -235,6 +237,7 @@ def test_git_merges_two_copies_the_same_in_both_directions(bank, tmp_path):
     for copy in bank, other:
         assert_merged(copy)
         assert git(copy.path, "status", "--porcelain") == ""
+    assert labels(bank) == labels(other)
     assert "vectors" not in git(other.path, "ls-files")
     assert bank.merge(other) == {"answers": 0, "rounds": 0}
 
@@ -246,6 +249,7 @@ def test_the_command_merges_two_copies_and_refuses_a_stranger(bank, tmp_path):
     other.merge(bank)
     assert_merged(bank)
     assert_merged(other)
+    assert labels(bank) == labels(other)
     stranger = make_bank(tmp_path, [("m0", "another text")], name="stranger", embedder=TOY)
     stranger.label({"m0": "login"})
     with pytest.raises(icl.IclError, match="stands for another text"):
@@ -368,7 +372,7 @@ OPERATIONS = {
 }
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_a_kill_at_any_write_of_a_migration_loses_nothing(tmp_path, monkeypatch, version, name):
     source = Path(__file__).parent / "fixtures" / f"bank-format-{version}"
@@ -381,7 +385,7 @@ def test_a_kill_at_any_write_of_a_migration_loses_nothing(tmp_path, monkeypatch,
         OPERATIONS[name](survivor, other)
         assert (contents(survivor), survivor.task, survivor.pipeline) == (contents(bank), bank.task, pipeline)
     manifest = json.loads((bank.path / "bank.json").read_text())
-    assert (manifest["format"], "defaults" in manifest) == (3, False)
+    assert (manifest["format"], "defaults" in manifest) == (4, False)
 
 
 @pytest.mark.parametrize("name", ["extend", "split", "reopen", "rounds"])
@@ -415,10 +419,11 @@ def test_an_interrupted_init_can_be_run_again(tmp_path, monkeypatch):
 
 
 def test_a_log_that_was_cut_short_says_what_is_dropped(bank):
-    bank.label({"m0": "login", "m1": "login"})
+    bank.label({"m0": "login"})
+    bank.label({"m1": "login"})
     log = bank.path / "labels.jsonl"
     log.write_bytes(log.read_bytes()[:-20])
-    with pytest.warns(icl.Notice, match="unfinished line, which is dropped: .*m1"):
+    with pytest.warns(icl.Notice, match="unfinished write, which is dropped: .*m1"):
         assert labels(bank) == {"m0": "login"}
 
 
@@ -427,9 +432,14 @@ def test_predictions_replace_no_label_and_never_enter_the_holdout(tmp_path):
     held_out = [example.id for example in bank.select(20, holdout=True).examples]
     bank.label(dict.fromkeys(held_out[:10], "privacy"))
     command("predict", bank.path, tmp_path / "bank-pool.csv", "-o", tmp_path / "p.csv", "--embedder", TOY)
-    with pytest.warns(icl.Notice, match="20 predictions are left out"):
-        assert bank.label(tmp_path / "p.csv", add_rows=True) == icl.Recorded(added=100)
+    with pytest.warns(icl.Notice, match="a model's predictions"):
+        assert bank.label(tmp_path / "p.csv", add_rows=True) == icl.Recorded(added=120)
     assert [example.id for example in bank.pending] == held_out[10:]
+    assert (bank.demonstrations, bank.to_dataset(holdout=True)["label"][:]) == (
+        [],
+        [CLASSES.index("privacy")] * 10,
+    )
+    assert len(bank.model_labels["predictions"]) == 120
 
 
 def test_rows_that_predict_numbered_get_ids_of_their_own(tmp_path):
@@ -438,7 +448,7 @@ def test_rows_that_predict_numbered_get_ids_of_their_own(tmp_path):
     for one, text in (bank, "A new text"), (copy, "Another new text"):
         one.add("A first label", "login")
         command("predict", one.path, "--query", text, "-o", tmp_path / "p.csv", "--embedder", TOY)
-        one.label(tmp_path / "p.csv", add_rows=True)
+        one.label(tmp_path / "p.csv", add_rows=True, checked=True)
     bank.merge(copy)
     assert len(labels(bank)) == 3
 
@@ -448,13 +458,13 @@ def test_a_merge_says_what_it_changed(tmp_path):
     bank.label({"m0": "login", "m1": "damage", "m2": "privacy"})
     copy = icl.Bank.open(shutil.copytree(bank.path, tmp_path / "copy"))
     bank.rename_class("billing", "other")
-    copy.rename_class("privacy", "other")
+    copy.rename_class("privacy", "product")
     copy.label({"m0": "cancel"})
     copy.reopen_class("damage")
     with pytest.warns(icl.Notice) as notices:
         bank.merge(copy)
     assert [str(notice.message) for notice in notices] == [
-        "The copy changed classes: 'privacy' is merged into 'other'.",
+        "The copy changed classes: 'privacy' is merged into 'product'.",
         "1 examples have another label now: m0.",
         "1 examples were reopened or skipped later in the copy, and lost their label: m1.",
     ]
@@ -481,8 +491,9 @@ def test_slips_with_sheets_lose_nothing_unseen(tmp_path):
     with pytest.warns(icl.Notice, match="4 examples that were reopened got the same label"):
         bank.label(tmp_path / "c.csv")
     bank.rename_class("login", "account")
-    with pytest.warns(icl.Notice, match="'login' was the name of 'account'"):
-        bank.add_class("login")
+    bank.add_class("login")
+    with pytest.raises(icl.IclError, match="'login' was another class's name"):
+        bank.label(tmp_path / "c.csv")
 
 
 @pytest.mark.parametrize(

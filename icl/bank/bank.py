@@ -88,6 +88,7 @@ class Bank:
         schema: Mapping[str, Any] | str | Path | None = None,
         id_column: str | None = None,
         label_column: str | None = None,
+        by_model: str | None = None,
         open_classes: bool = False,
         keep: Sequence[str] = (),
         encoding: str | None = None,
@@ -109,6 +110,8 @@ class Bank:
             id_column: The column of ids. By default `id` if it is usable, or else made from the texts.
             label_column: The column of labels that the pool already has, or "" to read none. By default the
                 task's output column is read if it is only partly filled.
+            by_model: The name of the model that gave the labels in `label_column`. They are kept apart from
+                people's.
             open_classes: Whether a label may name a new class, which is then added. `classes` may be empty.
             keep: Other columns, which people see in sheets and exports. They are never embedded or prompted.
             encoding: The encoding of a text file, such as "cp1252" or "utf-16". By default UTF-8.
@@ -138,11 +141,17 @@ class Bank:
         resolved_task = bank_task(
             task, text, classes, schema, multi_label=multi_label, open_classes=open_classes
         )
+        if (model := checked_name(by_model)) and not label_column:
+            raise IclError(
+                "Name the column of the model's labels, with --label-column (in Python, label_column)."
+            )
         folder = user_path(path)
         require_unused(folder)
         kept = checked_keep(keep, resolved_task, [label_column])
         imported = import_pool(with_encoding(pool, encoding), resolved_task, id_column, label_column, kept)
-        create_bank(folder, resolved_task, imported, Embedder(embedder).with_usual_prompt().on_ray(ray))
+        create_bank(
+            folder, resolved_task, imported, Embedder(embedder).with_usual_prompt().on_ray(ray), model
+        )
         return cls(path, embedder=embedder)
 
     @classmethod
@@ -184,6 +193,17 @@ class Bank:
     def demonstrations(self) -> RecordList[Demonstration]:
         """The labelled examples, without the hold-out, as a list. Its `to_frame()` gives a DataFrame."""
         return RecordList(self._store.state.labelled())
+
+    @property
+    def model_labels(self) -> dict[str, RecordList[Demonstration]]:
+        """For each model that has given labels, its latest for each text, as such a list."""
+        store = self._store
+        return {
+            model: RecordList(
+                Demonstration(one.example(store.task, model), copy.deepcopy(one.label)) for one in answers
+            )
+            for model, answers in store.state.model_answers().items()
+        }
 
     @property
     def pending(self) -> RecordList[Example]:
@@ -337,7 +357,9 @@ class Bank:
         *,
         new_classes: Sequence[str] = (),
         annotator: str | None = None,
+        by_model: str | None = None,
         ruling: bool = False,
+        checked: bool = False,
         add_rows: bool = False,
         label_column: str | None = None,
         encoding: str | None = None,
@@ -347,7 +369,7 @@ class Bank:
         Args:
             labels: One of these:
 
-                - The path of a sheet, or of an export of Label Studio, doccano or Prodigy.
+                - The path of a sheet, or of an export of Label Studio, doccano, Prodigy or Argilla.
                 - A mapping from ids to labels.
                 - A DataFrame, `datasets.Dataset` or list of dicts, with the column `label`, and `id` or the
                   inputs. Rows without a label are passed over. The fields of a flat schema may have a
@@ -357,7 +379,11 @@ class Bank:
             new_classes: Classes to add to the task.
             annotator: Who gave the labels. By default a table's column `annotator` says so. A label without a
                 name replaces the answers so far.
+            by_model: The name of the model that gave the labels. They replace no person's, are no
+                demonstrations, and never enter the hold-out.
             ruling: Whether the labels settle conflicts. A ruling counts whatever annotators say.
+            checked: Whether people have checked the table as it is now. Otherwise a file of predictions is a
+                model's labels, an import replaces no person's label, and an old sheet undoes no correction.
             add_rows: Whether to add the rows whose text the bank lacks, such as corrected predictions.
             label_column: A table's column of labels. By default `label`, or what the task or pool calls it.
             encoding: The encoding of a text file, such as "cp1252" or "utf-16". By default UTF-8.
@@ -376,10 +402,10 @@ class Bank:
             >>> bank.label(sheet)
             Recorded(added=1, corrected=0, skipped=1, unchanged=0)
         """
-        source = with_encoding(labels, encoding)
-        return importer.import_labels(
-            self._store, source, new_classes, annotator, label_column, ruling=ruling, add_rows=add_rows
+        options = importer.LabelOptions(
+            new_classes, annotator, by_model, ruling, checked, add_rows, label_column
         )
+        return importer.import_labels(self._store, with_encoding(labels, encoding), options)
 
     def add(self, query: Query, label: Output, *, annotator: str | None = None) -> Recorded:
         """Records a label for any text, whether or not it is in the pool.

@@ -5,10 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from icl.bank.exchange.importer import PREDICTIONS, PREDICTIONS_NOTICE, as_model_labels
 from icl.bank.exchange.pool_import import ImportedPool, import_pool, pool_digest
 from icl.bank.formats import FORMAT, Manifest
 from icl.bank.log.classes import addition, changed_task, report_new_classes
-from icl.bank.log.events import Answer
+from icl.bank.log.events import Answer, new_id
 from icl.bank.pool_files import PoolFiles
 from icl.bank.store import BankStore, new_bank
 from icl.bank.stored_embedder import describe_embedder, probe_vectors
@@ -71,7 +72,9 @@ def bank_task(
     return task
 
 
-def create_bank(path: Path, task: Task, imported: ImportedPool, embedder: Embedder) -> None:
+def create_bank(
+    path: Path, task: Task, imported: ImportedPool, embedder: Embedder, by_model: str | None
+) -> None:
     pool = TextPool(imported.examples, embedder)
     # Embedding is slow and may fail, so it comes before the first file.
     _ = pool.mean
@@ -79,12 +82,14 @@ def create_bank(path: Path, task: Task, imported: ImportedPool, embedder: Embedd
     before, task = task, changed_task(task, *addition(task, list(imported.new_classes)))
     manifest = Manifest(
         format=FORMAT,
+        id=new_id(),
+        pool_labels_by=by_model,
         task=task,
         embedder=describe_embedder(embedder, imported.examples),
         pool=imported.record,
         pipeline=default_options(task),
     )
-    with new_bank(path, manifest, imported.labels, embedder.source.cost_tracker) as files:
+    with new_bank(path, manifest, _with_source(imported, by_model), embedder.source.cost_tracker) as files:
         _write_pool(files, pool, task)
     report_new_classes(before, task, imported.new_classes)
 
@@ -135,8 +140,9 @@ def _install_pool(store: BankStore, imported: ImportedPool, embedder: Embedder) 
         if imported.record != old:
             notify(f"The bank's pool is now {imported.record.name}, with {imported.record.rows:,} rows.")
         state, before = store.state, store.task
-        new = [one for one in imported.labels if state.is_open(one.key)]
-        answered = [one for one in imported.labels if not state.is_open(one.key)]
+        labels = _with_source(imported, store.manifest.pool_labels_by)
+        new = [one for one in labels if one.source == "model" or state.is_open(one.key)]
+        answered = [one for one in labels if one.source != "model" and not state.is_open(one.key)]
         if differing := [one.id for one in answered if state.labels.get(one.key) != one.label]:
             notify(
                 f"The pool has other labels than the bank for {len(differing)} rows, such as "
@@ -147,6 +153,15 @@ def _install_pool(store: BankStore, imported: ImportedPool, embedder: Embedder) 
     report_new_classes(before, store.task, imported.new_classes)
     if old.digest != imported.record.digest:
         store.pool_files(old).delete()
+
+
+def _with_source(imported: ImportedPool, model: str | None) -> list[Answer]:
+    if imported.are_predictions and imported.labels and not model:
+        model = PREDICTIONS
+        notify(PREDICTIONS_NOTICE)
+    if model:
+        return as_model_labels(imported.labels, model)
+    return [one.model_copy(update={"source": "import"}) for one in imported.labels]
 
 
 def _write_pool(files: PoolFiles, pool: TextPool, task: Task) -> None:

@@ -19,7 +19,7 @@ from icl.learners.inference_options import ALL_OFF, InferenceOptions
 from icl.tasks.task import StoredTask, Task
 
 #: The version of the bank format that is written. `migrations` reads the older ones.
-FORMAT = 3
+FORMAT = 4
 #: After so long on one person's page, a text may be given to someone else.
 RESERVED_SECONDS = 30 * 60
 _SPACE = re.compile(r"\s*")
@@ -47,9 +47,13 @@ class Manifest(Stored):
     """The content of bank.json."""
 
     format: int
+    #: Tells the bank from a later one in the same folder. Its copies share it.
+    id: str = ""
     task: StoredTask
     embedder: EmbedderRecord
     pool: PoolRecord
+    #: The model whose labels the pool's column holds, and that of any later pool.
+    pool_labels_by: str | None = None
     pipeline: InferenceOptions = ALL_OFF
 
 
@@ -84,6 +88,7 @@ class RoundRecord(Stored):
 
     `remaining` counts the picks that the method makes only once these are labelled. `assigned` has the ids
     for each annotator. `time` tells apart the rounds of two copies of a bank, which may have the same picks.
+    `step` is that of the log's latest event when it was drawn.
     """
 
     method: str
@@ -95,6 +100,7 @@ class RoundRecord(Stored):
     remaining: int = 0
     items: list[Item]
     assigned: dict[str, list[str]] = {}
+    step: int = 0
     time: str = ""
 
 

@@ -1,17 +1,26 @@
-"""Reads what banks of formats 1 and 2 hold. No other module knows of those formats.
+"""Reads what banks of formats 1 to 3 hold. No other module knows of those formats.
 
-Each format only adds to the last, so reading changes no file, and rewriting bank.json is the whole migration.
-The log is append-only, so a migrated bank keeps its older lines and rounds for good.
+Reading changes no file. Each older line becomes the same event in every copy of a bank, so copies can be
+migrated at different times, and an old one can be merged in later.
 """
 
 import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from icl.bank.formats import FORMAT, Manifest, RoundRecord
+from icl.bank.formats import FORMAT, Manifest, RoundRecord, Stored
+from icl.bank.log.answers import Answers
+from icl.bank.log.class_ids import Classes
+from icl.bank.log.events import Answer, ClassChange, Event, LogEntry
+from icl.bank.log.state import LabelState, in_ids
 from icl.core.errors import IclError, validating
+from icl.core.hashing import digest
 from icl.learners.inference_options import default_options
 from icl.tasks.task import Task
 
+#: Format 3 has such times, which order its lines and tell them from their like. Older ones have seconds.
 _EXACT_TIME = re.compile(r"[2-8]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}\+00:00")
 
 
@@ -33,9 +42,65 @@ def current_manifest(content: object, path: Path) -> tuple[Manifest, bool]:
     return manifest, stored.format < FORMAT
 
 
-def is_exact_time(time: str) -> bool:
-    """Whether a line's time can order it and tell it from its like. Older lines have whole seconds."""
-    return bool(_EXACT_TIME.fullmatch(time))
+class _OlderClassChange(Stored):
+    add_classes: tuple[str, ...] = ()
+    #: If the new name is another class's, the two become one.
+    rename_class: tuple[str, str] | None = None
+    describe_class: tuple[str, str] | None = None
+    time: str = ""
+
+    def changes(self, classes: Classes) -> Iterator[ClassChange]:
+        for name in self.add_classes:
+            if not classes.has_name(name):
+                yield ClassChange(change="add", class_id=name, to=name, time=self.time)
+        if self.rename_class:
+            name, new = self.rename_class
+            is_merge = classes.has_name(new) and classes.id_of(new) != classes.id_of(name)
+            yield ClassChange(change="merge" if is_merge else "rename", class_id=name, to=new, time=self.time)
+        if self.describe_class:
+            name, description = self.describe_class
+            yield ClassChange(change="describe", class_id=name, to=description, time=self.time)
+
+
+def as_entries(older_lines: Sequence[tuple[str, Any]], task: Task) -> list[LogEntry]:
+    """The events of one copy's older lines. Each had seen those before it, as those formats took it."""
+    state, entries = LabelState(task), list[LogEntry]()
+    classes = state.classes
+
+    def add(event: Event, event_id: str, place: str) -> None:
+        entries.append(
+            LogEntry(place, event.model_copy(update={"event": event_id, "step": len(entries) + 1}))
+        )
+        state.apply(entries[-1].event, place)
+
+    for _, line_id, place, line in sorted(_identified(older_lines), key=lambda found: found[0]):
+        if isinstance(line, Answer):
+            label = classes.label_in_names(classes.label_in_ids(line.label))
+            name = line.annotator and state.spelling(line.annotator)
+            named = line.model_copy(update={"label": label, "annotator": name})
+            add(in_ids(Answers(state.current_answers(line.key)).linked(named), classes), line_id, place)
+        else:
+            for number, change in enumerate(line.changes(classes)):
+                add(classes.change_in_ids(change), f"{line_id}.{number}", place)
+    return entries
+
+
+def _identified(
+    older_lines: Sequence[tuple[str, Any]],
+) -> Iterator[tuple[str, str, str, Answer | _OlderClassChange]]:
+    """Each line with its exact time (or that of the line above), an id from its content, and its place."""
+    time, copies = "", Counter[str]()
+    for place, keys in older_lines:
+        with validating(place):
+            is_change = keys.keys() & {"add_classes", "rename_class", "describe_class"}
+            line = (_OlderClassChange if is_change else Answer).model_validate(keys)
+        copies[content := line.model_dump_json(exclude_defaults=True)] += 1
+        if _EXACT_TIME.fullmatch(line.time):
+            time = line.time
+            # Merging twice, by git and by command, repeated lines.
+            if copies[content] > 1:
+                continue
+        yield time, digest(content, copies[content])[:16], place, line
 
 
 def round_identity(record: RoundRecord, file: Path, position: int) -> object:
@@ -43,6 +108,10 @@ def round_identity(record: RoundRecord, file: Path, position: int) -> object:
     return record.model_dump_json() if record.time else (file, position)
 
 
-def classes_outside_log(copy: Manifest, task: Task) -> list[str]:
-    """The classes that only a copy's bank.json has, which is where older formats added them."""
-    return [name for name in copy.task.classes if not task.output_type.find_class(name)]
+def classes_outside_log(copy: Manifest, classes: Classes) -> list[ClassChange]:
+    """Adds the classes that only a copy's bank.json has, which is where older formats added them."""
+    return [
+        ClassChange(change="add", class_id=name, to=name, event=digest(name)[:16])
+        for name in copy.task.classes
+        if not classes.has_id(name)
+    ]

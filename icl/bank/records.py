@@ -77,7 +77,8 @@ class Recorded:
         added: How many examples got a label and had none, or none from this annotator.
         corrected: How many had their earlier answer replaced by another label, or taken back.
         skipped: How many were skipped.
-        unchanged: How many had this answer already, or kept their label against a skip.
+        unchanged: How many had this answer already, or kept their label against a skip, an import or an old
+            sheet.
 
     Examples:
         >>> icl.Bank.open("tickets").add("Where is my new lamp?", "delivery")
@@ -99,7 +100,8 @@ class Conflict:
 
     Attributes:
         example: The `icl.Example`.
-        answers: Each annotator's latest label, by name.
+        answers: Each annotator's latest label, by name. Merged copies can also differ in answers that are
+            "unnamed", "imported" or a "ruling by" someone. A name that comes twice gets a number.
         label: The label that counts for now: the commonest answer, and in a tie the newest. If someone has
             contradicted a ruling, it is still that ruling.
 

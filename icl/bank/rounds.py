@@ -93,6 +93,7 @@ def run_round(store: BankStore, pool: StoredPool, request: RoundRequest, learner
         remaining=min(request.count, available) - len(examples),
         items=[Item(**item_keys(example)) for example in examples],
         assigned=assign(examples, request.annotators, request.overlap, request.seed),
+        step=store.state.latest[0],
         time=datetime.now(UTC).isoformat(),
     )
     with store.locked():

@@ -3,10 +3,13 @@
 Only the store and its parts touch the folder: `folder`, `formats`, `log.events` and `pool_files`.
 """
 
+import re
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from itertools import count
 from pathlib import Path
 
 from icl.bank import folder, migrations
@@ -22,13 +25,24 @@ from icl.bank.formats import (
     write_manifest,
     write_round,
 )
-from icl.bank.log.events import Answer, ClassChange, Event, LogEntry, Position, append_log, read_log, timed
+from icl.bank.log.events import (
+    Answer,
+    ClassChange,
+    Event,
+    LogEntry,
+    Position,
+    append_log,
+    as_line,
+    new_id,
+    read_log,
+)
 from icl.bank.log.state import LabelState
 from icl.bank.pool_files import PoolFiles
 from icl.bank.records import Recorded, Round
 from icl.core import limits
 from icl.core.errors import IclError
 from icl.core.files import inside, stored_bytes, write_atomic
+from icl.core.hashing import digest
 from icl.core.numerics import plain_numbers
 from icl.core.records import Example, normalize_name
 from icl.core.spending import CostTracker, SpendingFile
@@ -55,6 +69,8 @@ class BankStore:
         self._signature_when_read: list[object] = []
         self._position = Position()
         self._thread_lock = threading.RLock()
+        self._held_locks: set[tuple[str, int]] = set()
+        self._event_ids: Iterator[str] | None = None
         self.refresh()
 
     def __reduce__(self) -> tuple[type, tuple[Path]]:
@@ -65,6 +81,11 @@ class BankStore:
     def task(self) -> Task:
         """The task of bank.json, with the changes to its classes since."""
         return self.state.task
+
+    @property
+    def identity(self) -> str:
+        """Tells the bank from any other, also from a copy, or a later one in the same folder."""
+        return digest(str(self._path.resolve()), self.manifest.id)[:16]
 
     @property
     def has_holdout_of_earlier_pool(self) -> bool:
@@ -107,9 +128,10 @@ class BankStore:
             self._signature_when_read = []
             only_log_changed = bool(before) and signature[1:] == before[1:]
             grown = read_log(self._log, self._position) if only_log_changed else None
-            if grown and grown[0]:
-                entries, self._position = grown
-                self.state.apply_entries(entries)
+            orders = [entry.order for entry in grown.entries] if grown and not grown.older_lines else []
+            if grown and orders and min(orders) > self.state.latest:
+                self._position = grown.end
+                self.state.apply_entries(grown.entries)
             else:
                 self._read_everything()
             self._signature_when_read = signature
@@ -117,16 +139,35 @@ class BankStore:
 
     @contextmanager
     def locked(self, purpose: str = "write") -> Iterator[None]:
-        """Takes the bank's lock for the block, and reads any files that have changed."""
+        """Takes the bank's lock for the block, unless this thread has it, and reads what has changed."""
+        if (holder := (purpose, threading.get_ident())) in self._held_locks:
+            yield
+            return
         # These refuse a link that leads out of the bank.
         for name in folder.LOG, folder.ROUNDS:
             inside(self._path, name)
         with folder.folder_lock(self._path, purpose):
-            self.refresh()
-            yield
+            self._held_locks.add(holder)
+            try:
+                self.refresh()
+                yield
+            finally:
+                self._held_locks.remove(holder)
+
+    @contextmanager
+    def write(self, write_id: str) -> Iterator[bool]:
+        """Takes the lock for a write that its sender may repeat, and yields whether it is new."""
+        if not re.fullmatch(r"[\w-]{8,64}", write_id, re.ASCII):
+            raise IclError("A write's id has 8 to 64 letters, digits, - and _.")
+        with self.locked():
+            self._event_ids = _event_ids(write_id)
+            try:
+                yield next(_event_ids(write_id)) not in self.state.events
+            finally:
+                self._event_ids = None
 
     def record(self, answers: Sequence[Answer], changes: Sequence[ClassChange] = ()) -> Recorded:
-        """Appends the changes to the classes, and the answers that change anything.
+        """Appends the changes to the classes, and the answers that change anything, as one unit.
 
         No two answers are for the same text by the same person.
         """
@@ -134,13 +175,15 @@ class BankStore:
         events: list[Event] = list(changes)
         for answer, effect in zip(answers, effects, strict=True):
             is_held_out = answer.key in self.state.holdout
-            if answer.holdout and not is_held_out:
+            if answer.source == "model":
+                events += [answer] * (effect != "unchanged")
+            elif answer.holdout and not is_held_out:
                 # People on the page get their hold-out from this pool. An export's may be from any.
                 pool = self.manifest.pool.digest if answer.annotator else None
                 events.append(answer.model_copy(update={"holdout_pool": pool}))
             elif effect != "unchanged":
                 events.append(answer.model_copy(update={"holdout": is_held_out}))
-        self.append(timed(events, self._position.latest_time))
+        self.append(_following(self.state, events, self._event_ids))
         return Recorded(**Counter(effects))
 
     def change_classes(self, changes_for: Callable[..., Sequence[ClassChange]], *arguments: str) -> None:
@@ -195,7 +238,7 @@ class BankStore:
         refuse_overwriting(self._path, output)
 
     def entries(self) -> list[LogEntry]:
-        return _whole_log(self._log)[0]
+        return _whole_log(self._log, self.manifest.task)[0]
 
     def round_records(self) -> list[tuple[Path, RoundRecord]]:
         """Each round with its file. One that merging has brought in twice comes once."""
@@ -207,22 +250,26 @@ class BankStore:
 
     def _prepare_to_write(self) -> None:
         # The manifest comes first, so that an icl-kit that cannot read what follows says why.
-        if self._needs_migration:
+        if self._has_older_manifest:
             self.update_manifest()
+        if self._has_older_lines:
+            lines = (as_line(entry.event) for entry in sorted(self.entries(), key=lambda entry: entry.order))
+            write_atomic(self._log, "".join(dict.fromkeys(lines)))
+            self.refresh()
         folder.write_git_files(self._path)
 
     def _read_everything(self) -> None:
         manifest, is_older = migrations.current_manifest(
             read_document(self._manifest_file), self._manifest_file
         )
-        entries, position = _whole_log(self._log)
+        entries, position, has_older_lines = _whole_log(self._log, manifest.task)
         state, rounds = LabelState(manifest.task), []
         for file, record in self.round_records():
             rounds.append(_as_round(file, record, manifest.task))
-            state.offer(rounds[-1].examples, record.assigned, holdout=record.holdout)
+            state.offer(rounds[-1].examples, record.assigned, record.step, holdout=record.holdout)
         state.apply_entries(entries)
         self.manifest, self.rounds, self.state, self._position = manifest, rounds, state, position
-        self._needs_migration = is_older
+        self._has_older_manifest, self._has_older_lines = is_older, has_older_lines
 
     def _round_files(self) -> list[Path]:
         files = (file for file in (self._path / folder.ROUNDS).glob("*.json") if file.stem.isdecimal())
@@ -244,7 +291,7 @@ def new_bank(
     """The block writes the pool. bank.json comes last, so a folder that has one is complete."""
     with folder.creating(path):
         yield PoolFiles(path, manifest.pool)
-        append_log(path / folder.LOG, timed(answers), Position())
+        append_log(path / folder.LOG, _following(LabelState(manifest.task), answers), Position())
         write_manifest(path / folder.MANIFEST, manifest)
     _record_spending(path, spent)
 
@@ -264,10 +311,26 @@ def _record_spending(bank: Path, cost_tracker: CostTracker | None) -> None:
         cost_tracker.save_with(SpendingFile(bank).save)
 
 
-def _whole_log(path: Path) -> tuple[list[LogEntry], Position]:
-    read = read_log(path, Position())
-    assert read
-    return read
+def _event_ids(write_id: str) -> Iterator[str]:
+    return (f"{write_id}.{number}" for number in count())
+
+
+def _following(state: LabelState, events: Sequence[Event], ids: Iterator[str] | None = None) -> list[Event]:
+    """The events as they follow all that the state has."""
+    time = datetime.now(UTC).isoformat(timespec="seconds")
+    stamps = zip(events, ids or _event_ids(new_id()), count(state.latest[0] + 1), strict=False)
+    stamped = [
+        one.model_copy(update={"event": event, "step": step, "time": time}) for one, event, step in stamps
+    ]
+    return list(state.linked(stamped))
+
+
+def _whole_log(path: Path, task: Task) -> tuple[list[LogEntry], Position, bool]:
+    """All its events, where they end, and whether any line has an older format."""
+    content = read_log(path, Position())
+    assert content
+    entries = [*migrations.as_entries(content.older_lines, task), *content.entries]
+    return entries, content.end, bool(content.older_lines)
 
 
 def _as_round(file: Path, stored: RoundRecord, task: Task) -> Round:

@@ -10,7 +10,8 @@ from rich.columns import Columns
 from rich.console import Console
 from rich.text import Text
 
-from icl.bank.bank import Bank
+from icl.bank.bank import Bank, store_of
+from icl.bank.exchange.importer import withdraw_ruling
 from icl.cli.terminal import plain_console, printable
 from icl.core.errors import IclError, suggest
 from icl.core.records import Example, normalize_name, output_text
@@ -219,9 +220,11 @@ class Labeller:
                 if action == "quit":
                     raise EOFError
                 if action == "undo" and self._history:
-                    # An earlier ruling stands until the next one replaces it.
+                    last, outcome = self._history[-1]
                     if not self._ruling:
-                        self._bank.reopen(self._history[-1][0].id, annotator=self._annotator)
+                        self._bank.reopen(last.id, annotator=self._annotator)
+                    elif outcome == "added":
+                        withdraw_ruling(store_of(self._bank), last.id)
                     return self._history.pop()[0]
                 if action == "skip":
                     if not self._ruling:

@@ -95,6 +95,10 @@ def _print_labels(console: Console, status: Status) -> None:
             f"{status.coverage['near']:.0%} of the pool lies near a labelled example (cosine {NEAR_COSINE} "
             f"or more). The mean cosine to the nearest is {status.coverage['mean_cosine']:.2f}.\n"
         )
+    if imported := status.sources.get("import"):
+        console.print(f"{imported:,} of the labels were imported.\n")
+    for model, count in status.model_labels.items():
+        console.print(printable(f"{count:,} labels by the model {model} are kept apart.\n"))
     if status.suggestions:
         print("{shown} answers came after a suggestion, and {took} took it.\n".format(**status.suggestions))
     if agreement := status.agreement:

@@ -10,7 +10,7 @@ from itertools import chain
 from icl.bank.exchange import importer
 from icl.bank.exchange.matching import Submission
 from icl.bank.formats import Shown, item_keys
-from icl.bank.log.state import Answers
+from icl.bank.log.answers import Answers
 from icl.bank.quality.annotators import checked_name
 from icl.bank.store import BankStore
 from icl.core.errors import IclError
@@ -97,7 +97,9 @@ class Labelling:
         """Makes this the label that counts. Where others have answered, that takes a ruling."""
         with self.store() as store:
             name, answers = self._name(annotator), self._answers_of(example_id)
-            is_theirs = answers.votes.keys() <= {name} and answers.unnamed is None and answers.ruling is None
+            is_theirs = all(
+                one.is_vote and one.annotator == name for one in answers.current if not one.skipped
+            )
             submission = _submission(example_id, label, form, name)._replace(skipped=False)
             importer.record(store, [submission._replace(is_ruling=not is_theirs)])
 

@@ -1,11 +1,14 @@
 """Imports labels from any source: reads them, matches them to examples, and records all of them or none."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from icl.bank.exchange.matching import ExampleMatcher, ReadOptions, Submission, as_text, by_id
+from icl.bank.exchange.precedence import IN_MEMORY, describe_effects, protecting_labels
 from icl.bank.exchange.readers import read_file
 from icl.bank.exchange.tables import read_table
+from icl.bank.log.answers import Answers
 from icl.bank.log.classes import addition, changed_task, report_new_classes, unknown_classes
 from icl.bank.log.events import Answer
 from icl.bank.log.state import LabelState
@@ -14,6 +17,8 @@ from icl.bank.records import Recorded
 from icl.bank.store import BankStore
 from icl.core import limits
 from icl.core.errors import IclError, located, notify
+from icl.core.files import user_path
+from icl.core.hashing import digest
 from icl.core.records import Demonstration, Example, Output, normalize_name, output_text
 from icl.data.objects import is_data_frame, is_instance
 from icl.data.rows import is_missing
@@ -22,34 +27,69 @@ from icl.data.writers import FORMULA_ERROR
 from icl.tasks.task import Task
 
 PROBLEMS_SHOWN = 10
+#: The model's name for a file of our own predictions.
+PREDICTIONS = "predictions"
+PREDICTIONS_NOTICE = (
+    "These are a model's predictions, so they are kept apart from people's labels. If people have "
+    "checked every row, read them with `icl label --checked` (in Python, checked=True)."
+)
 
 
-def import_labels(
-    store: BankStore,
-    source: Any,
-    new_classes: Sequence[str],
-    annotator: str | None,
-    label_column: str | None,
-    *,
-    ruling: bool,
-    add_rows: bool,
-) -> Recorded:
+class LabelOptions(NamedTuple):
+    """The arguments of `Bank.label`."""
+
+    new_classes: Sequence[str] = ()
+    annotator: str | None = None
+    by_model: str | None = None
+    ruling: bool = False
+    checked: bool = False
+    add_rows: bool = False
+    label_column: str | None = None
+
+
+def import_labels(store: BankStore, source: Any, options: LabelOptions) -> Recorded:
     """Does `Bank.label`."""
-    if isinstance(new_classes, str):
+    if isinstance(options.new_classes, str):
         raise IclError("Pass the new classes as a list.")
-    name, new_classes = checked_name(annotator), list(map(as_text, new_classes))
-    task = changed_task(store.task, *addition(store.task, new_classes))
-    submissions = _read(
-        source, ReadOptions(task, store.manifest.pool, label_column, add_rows), store.state, name
-    )
-    if name:
-        _refuse_other_names(submissions, name, store.state)
-    signed = [
-        one._replace(annotator=name or one.annotator, is_ruling=ruling or one.is_ruling)
-        for one in submissions
+    name, model = checked_name(options.annotator), checked_name(options.by_model)
+    if model and (name or options.ruling or options.checked):
+        raise IclError("A model's labels have no annotator, and are neither rulings nor checked.")
+    new_classes = list(map(as_text, options.new_classes))
+    task, pool = changed_task(store.task, *addition(store.task, new_classes)), store.manifest.pool
+    read_options = ReadOptions(task, pool, options.label_column, options.add_rows)
+    submissions, table = _read(source, read_options, store.state, name)
+    if not (model or options.checked) and any(one.is_prediction for one in submissions):
+        model = PREDICTIONS
+        notify(PREDICTIONS_NOTICE)
+    if model:
+        signed = [one._replace(annotator=model, is_ruling=False) for one in submissions if not one.skipped]
+    else:
+        if name:
+            _refuse_other_names(submissions, name, store.state)
+        signed = [
+            one._replace(annotator=name or one.annotator, is_ruling=options.ruling or one.is_ruling)
+            for one in submissions
+        ]
+    usual_columns = {normalize_name(column or "") for column in ("", "label", pool.label_column, task.output)}
+    is_other_column = normalize_name(options.label_column or "") not in usual_columns
+
+    def review(answers: list[Answer]) -> tuple[list[Answer], list[str]]:
+        if model:
+            return as_model_labels(answers, model), []
+        if not table:
+            return answers, []
+        answers, notices = [one.model_copy(update={"table": table}) for one in answers], list[str]()
+        if not options.checked:
+            answers, notices = protecting_labels(answers, store.state, is_other_column=is_other_column)
+        return answers, [*notices, *describe_effects(answers, store.state)]
+
+    return record(store, signed, new_classes, add_rows=options.add_rows, review=review)
+
+
+def as_model_labels(answers: Iterable[Answer], model: str) -> list[Answer]:
+    return [
+        one.model_copy(update={"source": "model", "annotator": model, "holdout": False}) for one in answers
     ]
-    # A mapping is a deliberate correction, but an old table may undo later ones by accident.
-    return record(store, signed, new_classes, add_rows=add_rows, report=not isinstance(source, Mapping))
 
 
 def record(
@@ -58,48 +98,62 @@ def record(
     new_classes: Sequence[str] = (),
     *,
     add_rows: bool = False,
-    report: bool = False,
+    review: Callable[[list[Answer]], tuple[list[Answer], list[str]]] = lambda answers: (answers, []),
 ) -> Recorded:
-    """Checks the answers and stores them. With `report`, notices say what they do to earlier answers."""
+    """Checks the answers and stores them. `review` returns those that count, and notices."""
     with store.locked():
         before = store.task
         labels = (one.label for one in submissions if one.label and not one.skipped)
         unknown = unknown_classes(changed_task(before, *addition(before, new_classes)), labels)
         changes = addition(before, [*new_classes, *unknown])
-        answers = _as_answers(store, submissions, changed_task(before, *changes), add_rows=add_rows)
-        if any(one.is_prediction for one in submissions):
-            answers = _only_unlabelled(answers, store.state)
-        notices = _effects_on_earlier(answers, store.state) if report else []
+        given = _as_answers(store, submissions, changed_task(before, *changes), add_rows=add_rows)
+        answers, notices = review(given)
         recorded = store.record(answers, changes)
     if changes:
         report_new_classes(before, store.task, unknown)
     for notice in notices:
         notify(notice)
-    return recorded
+    return replace(recorded, unchanged=recorded.unchanged + len(given) - len(answers))
 
 
 def reopen(store: BankStore, example_id: str, annotator: str | None) -> Recorded:
     with store.locked():
-        if (example := store.state.by_id.get(as_text(example_id))) is None:
-            raise IclError(f"The bank has no answer for the id {example_id!r}.")
-        return store.record([Answer.about(example, annotator=checked_name(annotator))])
+        return store.record([Answer.about(_known(store, example_id), annotator=checked_name(annotator))])
 
 
-def _read(source: Any, options: ReadOptions, state: LabelState, annotator: str | None) -> list[Submission]:
+def withdraw_ruling(store: BankStore, example_id: str) -> Recorded:
+    """Takes back the ruling that counts, so that what stood before it stands again."""
+    with store.locked():
+        example = _known(store, example_id)
+        deciding = store.state.answers.get(example.key, Answers()).deciding
+        if not (deciding and deciding.ruling):
+            return Recorded(unchanged=1)
+        return store.record([Answer.about(example, ruling=True, replaces=(deciding.event,))])
+
+
+def _known(store: BankStore, example_id: str) -> Example:
+    if (example := store.state.by_id.get(as_text(example_id))) is None:
+        raise IclError(f"The bank has no answer for the id {example_id!r}.")
+    return example
+
+
+def _read(
+    source: Any, options: ReadOptions, state: LabelState, annotator: str | None
+) -> tuple[list[Submission], str | None]:
+    """Returns the answers, and for a table their `Answer.table`. The others are always deliberate."""
     if is_path(source):
-        return read_file(source, options)
+        return read_file(source, options), digest(str(user_path(source).resolve()))[:12]
     if is_data_frame(source) or is_instance(source, "pandas", "Series"):
-        return read_table(source, options)
+        return read_table(source, options), IN_MEMORY
     if isinstance(source, Mapping):
-        return [by_id(key, label) for key, label in source.items()]
+        return [by_id(key, label) for key, label in source.items()], None
     if not isinstance(source, Iterable) or isinstance(source, Set | bytes):
         raise IclError(f"Pass labels as a file, a mapping from ids, a table or a list. Got {source!r:.60}.")
     items = list(source)
     if items and _is_row(items[0], options):
-        return read_table(items, options)
-    return _in_pending_order(
-        items, options.task, state.pending_for(annotator) if annotator else state.pending()
-    )
+        return read_table(items, options), IN_MEMORY
+    pending = state.pending_for(annotator) if annotator else state.pending()
+    return _in_pending_order(items, options.task, pending), None
 
 
 def _is_row(item: object, options: ReadOptions) -> bool:
@@ -159,12 +213,15 @@ def _as_answers(
             problems.append(f"{one.place}: {error}")
             continue
         if one.skipped:
-            # One that has nothing to withdraw here must not withdraw a label that a merge brings in.
-            withdraws = one.withdraws and example.key in store.state.labels
-            answer = Answer.about(example, annotator=name, skipped=True, keeps_labels=not withdraws)
+            answer = Answer.about(example, annotator=name, skipped=True, keeps_labels=not one.withdraws)
         else:
             answer = Answer.about(
-                example, label, annotator=name, ruling=one.is_ruling, suggestion=one.suggestion
+                example,
+                label,
+                annotator=name,
+                ruling=one.is_ruling,
+                suggestion=one.suggestion,
+                confidence=one.confidence,
             )
         if one.holdout:
             held_out.add(example.key)
@@ -201,46 +258,3 @@ def _read_form(submission: Submission, task: Task, example: Example) -> Output:
     if submission.label and output_type.read_annotation(submission.label, example) != label:
         raise IclError("the column `label` and the fields' own columns differ. Empty one or the other.")
     return label
-
-
-def _only_unlabelled(answers: list[Answer], state: LabelState) -> list[Answer]:
-    """A model's outputs replace no person's label, and in the hold-out they would only flatter it."""
-    taken = state.holdout | state.labels.keys()
-    left_out = [one for one in answers if one.key in taken]
-    if any(one.label not in (None, state.labels.get(one.key)) for one in left_out):
-        notify(
-            f"{len(left_out)} predictions are left out, since their texts are labelled or in the hold-out. "
-            "To change those, use a column `label`."
-        )
-    return [one for one in answers if one.key not in taken]
-
-
-def _effects_on_earlier(answers: Sequence[Answer], state: LabelState) -> list[str]:
-    """The notices that show when an old sheet was read again."""
-    replaced, restored, overruled, notices = [], [], [], []
-    for one in answers:
-        key = one.key
-        if one.skipped:
-            if key in state.labels:
-                overruled.append(one.id)
-        elif state.is_open(key) and state.reopened.get(key) == one.label:
-            restored.append(one.id)
-        elif (earlier := state.answers.get(key)) and not one.ruling:
-            old = earlier.label
-            if one.annotator and (earlier.votes or earlier.ruling is not None):
-                old = earlier.votes.get(state.spelling(one.annotator))
-            if old not in (None, one.label):
-                replaced.append(f"{one.id} from {old!r:.40} to {one.label!r:.40}")
-    if replaced:
-        notices.append(
-            f"{len(replaced)} earlier labels were replaced: {'; '.join(replaced[:PROBLEMS_SHOWN])}."
-        )
-    if restored:
-        notices.append(
-            f"{len(restored)} examples that were reopened got the same label again, such as {restored[0]}. "
-            "If this was an old sheet, reopen their class once more."
-        )
-    if overruled:
-        listed = ", ".join(overruled[:PROBLEMS_SHOWN])
-        notices.append(f"{len(overruled)} skipped examples have a label, which stays: {listed}.")
-    return notices

@@ -1,4 +1,4 @@
-"""Adds, renames, merges and describes a task's classes, and says what a new one resembles."""
+"""Checks a change to a task's classes before it is recorded, and says what a new class resembles."""
 
 import difflib
 import re
@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
 
+from icl.bank.log.class_ids import Classes
 from icl.bank.log.events import ClassChange
 from icl.core import limits
 from icl.core.errors import NAMES_LISTED, IclError, notify, suggest
@@ -22,55 +22,13 @@ MAX_COMPARED = 100
 
 
 def changed_task(task: Task, *changes: ClassChange) -> Task:
-    """The task after the changes. Any change applies, also one that was made to another copy of the bank."""
+    """The task as it would be after changes that are not recorded yet."""
+    if not changes:
+        return task
+    classes = Classes(task)
     for change in changes:
-        if change.rename_class:
-            name, new_name = change.rename_class
-            task = _with_renamed(task, _stored_class(task, name), new_name)
-        elif change.describe_class:
-            name, description = change.describe_class
-            task = _with(task, descriptions=task.descriptions | {_stored_class(task, name): description})
-        elif names := _without_existing(task, change.add_classes or ()):
-            task = _with(task, classes=task.classes | {name: name for name in names})
-    return task
-
-
-def _stored_class(task: Task, name: str) -> str:
-    if (label := task.output_type.find_class(name)) is None:
-        raise IclError(f"the class {name!r:.60} is not in bank.json. Put it back.")
-    return label
-
-
-def _with_renamed(task: Task, label: str, new_name: str) -> Task:
-    target = present_class(task, new_name)
-    new = target if target and target != label else new_name
-
-    def renamed(name: str) -> str:
-        return new if name == label else name
-
-    if new != label and new in task.classes:
-        labels = {name: word for name, word in task.classes.items() if name != label}
-    else:
-        labels = {
-            renamed(name): renamed(word) if word == name else word for name, word in task.classes.items()
-        }
-    # After a merge, the description of the class that stays comes first.
-    descriptions = {renamed(name): text for name, text in task.descriptions.items()}
-    descriptions |= {name: text for name, text in task.descriptions.items() if name == new}
-    aliases = {alias: renamed(name) for alias, name in task.aliases.items()}
-    aliases |= {label: new, task.classes[label]: new}
-    # Two copies may each have merged classes, and together have left only one.
-    is_open = task.open_classes or (len(labels) < 2 and not task.multi_label)
-    return _with(task, classes=labels, descriptions=descriptions, aliases=aliases, open_classes=is_open)
-
-
-def _with(task: Task, **changes: Any) -> Task:
-    """A name that is a class's again is no alias."""
-    keys = {"classes": task.classes, "aliases": task.aliases} | changes
-    labels, aliases = keys["classes"], keys["aliases"]
-    taken = set(map(normalize_name, (*labels, *labels.values())))
-    keys["aliases"] = {alias: name for alias, name in aliases.items() if normalize_name(alias) not in taken}
-    return task.updated("The classes", **keys)
+        classes.apply(classes.change_in_ids(change))
+    return classes.task
 
 
 def present_class(task: Task, name: str) -> str | None:
@@ -95,7 +53,7 @@ def require_class(task: Task, name: str) -> str:
 
 
 def addition(task: Task, names: Sequence[str]) -> list[ClassChange]:
-    """The change that adds those of the names that are new, if any."""
+    """The changes that add those of the names that are new."""
     if names:
         _require_classes(task)
     new = _without_existing(task, map(_checked_name, names))
@@ -104,29 +62,18 @@ def addition(task: Task, names: Sequence[str]) -> list[ClassChange]:
             f"That would make {len(task.classes) + len(new):,} classes, and the limit is {limits.CLASSES:,}. "
             "Is this the column of the labels?"
         )
-    for name in new:
-        _notify_if_former(task, name)
-    return [ClassChange(add_classes=tuple(new))] if new else []
-
-
-def _notify_if_former(task: Task, name: str) -> None:
-    if not present_class(task, name) and (renamed := task.output_type.find_class(name)):
-        notify(
-            f"{name!r} was the name of {renamed!r}. "
-            "Old sheets and unmerged copies that have it will now be read "
-            "as the new class, so read those first, or choose another name."
-        )
+    return [ClassChange(change="add", class_id=name, to=name) for name in new]
 
 
 def renaming(task: Task, name: str, new_name: str) -> list[ClassChange]:
     name, new_name = require_class(task, name), _checked_name(new_name)
-    change = ClassChange(rename_class=(name, new_name))
+    target = present_class(task, new_name)
+    is_merge = target not in (None, name)
+    change = ClassChange(change="merge" if is_merge else "rename", class_id=name, to=new_name)
     if changed_task(task, change).open_classes != task.open_classes:
         raise IclError("That would leave a single class. Add another first.")
     if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", task.instruction, re.IGNORECASE):
         notify(f"The instruction in bank.json still names {name!r}. Change it there.")
-    if task.output_type.find_class(new_name) != name:
-        _notify_if_former(task, new_name)
     return [] if name == new_name else [change]
 
 
@@ -136,7 +83,7 @@ def describing(task: Task, name: str, description: str) -> list[ClassChange]:
     limits.check_texts([description], "The description")
     name, description = require_class(task, name), normalize_text(description)
     is_new = task.descriptions.get(name, "") != description
-    return [ClassChange(describe_class=(name, description))] if is_new else []
+    return [ClassChange(change="describe", class_id=name, to=description)] if is_new else []
 
 
 def unknown_classes(task: Task, cells: Iterable[str]) -> Counter[str]:

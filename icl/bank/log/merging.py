@@ -1,68 +1,82 @@
 """Brings the labels, classes and rounds of another copy of a bank into this one."""
 
 from collections import Counter
-from collections.abc import Mapping, Set
 
 from icl.bank import migrations
-from icl.bank.log.classes import addition
-from icl.bank.log.events import Answer, LogEntry, as_json, timed
+from icl.bank.log.answers import Answers
+from icl.bank.log.events import Answer, LogEntry, as_line
 from icl.bank.log.state import LabelState
 from icl.bank.store import BankStore
 from icl.core.errors import NAMES_LISTED, IclError, notify
-from icl.core.records import Output
-from icl.tasks.task import Task
 
 
 def merge_banks(store: BankStore, other: BankStore) -> dict[str, int]:
     """Returns how many `answers` and `rounds` were new. Merging again adds only what is missing still."""
     with store.locked():
         _require_copies(store, other)
-        ours = store.entries()
-        task, labels, holdout = store.task, store.state.labels.copy(), store.state.holdout.copy()
-        # Counted, since a log can have the same line twice.
-        have = Counter(as_json(entry.event) for entry in ours)
-        new = []
-        for entry in other.entries():
-            have[text := as_json(entry.event)] -= 1
-            if have[text] < 0:
-                new.append(entry)
-        changes = timed(addition(task, migrations.classes_outside_log(other.manifest, task)))
+        before = LabelState(store.manifest.task)
+        before.apply_entries(ours := store.entries())
+        before.holdout |= store.state.holdout
+        have = {as_line(entry.event) for entry in ours}
+        added = migrations.classes_outside_log(other.manifest, before.classes)
+        new = [LogEntry(other.name, change) for change in added]
+        new += {line: one for one in other.entries() if (line := as_line(one.event)) not in have}.values()
         # Tried first, so that a bank that could not be opened is never written.
-        added = [LogEntry("", other.name, change) for change in changes]
-        together = sorted([*added, *ours, *new], key=lambda entry: entry.time)
-        LabelState(store.manifest.task).apply_entries(together)
+        LabelState(store.manifest.task).apply_entries([*ours, *new])
 
         known = [record for _, record in store.round_records()]
         rounds = [record for _, record in other.round_records() if record not in known]
         # The rounds come first, since they say which examples are held out.
         store.add_rounds(rounds)
-        store.append([entry.event for entry in (*added, *new)])
-        _report_changes(task, labels, holdout, store.state)
+        store.append([entry.event for entry in new])
+        _report_changes(before, store.state)
     if other.manifest.pool.digest != store.manifest.pool.digest:
         notify(f"{other.name} has another pool. This bank keeps its own, and has the other's labelled rows.")
-    return {"answers": sum(isinstance(entry.event, Answer) for entry in new), "rounds": len(rounds)}
+    answers = {entry.event.event for entry in new if isinstance(entry.event, Answer)} - before.events
+    return {"answers": len(answers), "rounds": len(rounds)}
 
 
-def _report_changes(task: Task, labels: Mapping[str, Output], holdout: Set[str], after: LabelState) -> None:
+def _report_changes(before: LabelState, after: LabelState) -> None:
     """Says what became of the classes and labels that the bank had before."""
-    now = {name: after.task.output_type.find_class(name) for name in task.classes}
+    now = {name: after.classes.name_of(before.classes.id_of(name)) for name in before.task.classes}
     sources = Counter(now.values())
-    if changes := [
+    changes = [
         f"{name!r} {'is merged into' if sources[new] > 1 else 'is now'} {new!r}"
         for name, new in now.items()
         if new != name
-    ]:
+    ]
+    changes += [
+        f"{now[name]!r} is no longer described as {description!r:.80}"
+        for name, description in before.task.descriptions.items()
+        if after.task.descriptions.get(now[name]) != description
+    ]
+    if changes:
         notify(f"The copy changed classes: {'; '.join(changes)}.")
-    current = after.task.output_type.in_current_names
-    changed = [key for key, label in labels.items() if after.labels.get(key) != current(label)]
+    if numbered := [name for name in after.task.classes if not after.classes.has_name(name)]:
+        notify(
+            f"The copies gave one name to different classes, which stay apart: "
+            f"{', '.join(map(repr, numbered))}. Rename or merge them with `icl classes --rename`."
+        )
+    conflicts = [
+        key
+        for key, answers in after.answers.items()
+        if answers.is_conflict and not before.answers.get(key, Answers()).is_conflict
+    ]
+    changed = [
+        key
+        for key, label in before.labels.items()
+        if after.labels.get(key) != after.classes.label_in_names(before.classes.label_in_ids(label))
+        and not after.answers[key].is_conflict
+    ]
     for keys, what in (
+        (conflicts, "are conflicts now"),
         ([key for key in changed if key in after.labels], "have another label now"),
         (
             [key for key in changed if key not in after.labels],
             "were reopened or skipped later in the copy, and lost their label",
         ),
         (
-            [key for key in labels if key in after.holdout and key not in holdout],
+            [key for key in before.labels if key in after.holdout and key not in before.holdout],
             "are held out in the copy, and so no longer demonstrations",
         ),
     ):

@@ -1,78 +1,20 @@
 """The labels and classes that a bank's events add up to."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field
 
-from icl.bank.log.classes import changed_task
+from icl.bank.log.answers import Answers
+from icl.bank.log.class_ids import Classes
 from icl.bank.log.events import Answer, ClassChange, Event, LogEntry
 from icl.core.errors import located
-from icl.core.records import Demonstration, Example, Output, normalize_name, output_text
+from icl.core.hashing import digest
+from icl.core.records import Demonstration, Example, Output, normalize_name
 from icl.tasks.task import Task
 
 
-@dataclass
-class Answers:
-    """All that was said about one text."""
-
-    #: Each named annotator's latest label, the newest last.
-    votes: dict[str, Output] = field(default_factory=dict)
-    unnamed: Output | None = None
-    ruling: Output | None = None
-    #: Whether the ruling or the unnamed label came after every vote that differs from it.
-    is_settled: bool = False
-    #: Who skipped it. None stands for a skip without a name.
-    skipped_by: set[str | None] = field(default_factory=set)
-
-    @property
-    def label(self) -> Output | None:
-        """The label that counts. Among votes that is the commonest, and in a tie the newest."""
-        if self.ruling is not None:
-            return self.ruling
-        if self.is_settled or not self.votes:
-            return self.unnamed
-        counts = Counter(map(output_text, self.votes.values()))
-        return max(reversed(self.votes.values()), key=lambda label: counts[output_text(label)])
-
-    @property
-    def is_conflict(self) -> bool:
-        label = self.label
-        return not self.is_settled and any(vote != label for vote in self.votes.values())
-
-    def apply(self, answer: Answer) -> None:
-        name, label = answer.annotator, answer.label
-        if label is not None and name and not answer.ruling:
-            self.votes.pop(name, None)
-            self.votes[name] = label
-            self.is_settled &= label == self.label
-            self.skipped_by -= {name, None}
-        elif label is not None:
-            if answer.ruling or self.ruling is not None:
-                self.ruling = label
-            else:
-                self.unnamed = label
-            self.is_settled = True
-            self.skipped_by.discard(None)
-        elif answer.skipped and answer.keeps_labels:
-            if name not in self.votes and (name or self.label is None):
-                self.skipped_by.add(name)
-        else:
-            self._withdraw(name)
-            if answer.skipped:
-                self.skipped_by.add(name)
-
-    def _withdraw(self, name: str | None) -> None:
-        if name:
-            self.votes.pop(name, None)
-            self.skipped_by.discard(name)
-        else:
-            self.votes, self.skipped_by = {}, set()
-            self.unnamed, self.ruling, self.is_settled = None, None, False
-
-
 class LabelState:
-    """The bank's labels and task, after the events so far. Only `apply` decides what an event means.
+    """The bank's labels and task. They depend only on which events there are, and not on how they came.
 
     Everything is keyed by `Example.key`, so copies of a text share one answer whatever their ids. Its methods
     loop over copies, since another thread may apply an event meanwhile.
@@ -80,6 +22,8 @@ class LabelState:
 
     def __init__(self, task: Task) -> None:
         self.task = task
+        self.classes = Classes(task)
+        #: What people and imports have said about each text.
         self.answers: dict[str, Answers] = {}
         #: The label that counts, for each text that has one.
         self.labels: dict[str, Output] = {}
@@ -87,38 +31,48 @@ class LabelState:
         self.holdout: set[str] = set()
         #: The digests of the pools from which hold-out rows came without a round, as on the page.
         self.holdout_pools: set[str] = set()
-        #: The label that a text had when all its answers were taken back.
-        self.reopened: dict[str, Output] = {}
-        #: For each text and annotator who was shown a suggestion, whether they took it.
-        self.took_suggestion: dict[tuple[str, str | None], bool] = {}
         self.by_id: dict[str, Example] = {}
         self.by_text: dict[str, Example] = {}
+        #: The ids of all events, and the `LogEntry.order` of the last.
+        self.events: set[str] = set()
+        self.latest = (0, "")
+        #: The step at which each text was last offered or answered.
+        self.last_step: dict[str, int] = {}
+        # Each text's answers as the log has them, by their ids.
+        self._history: dict[str, dict[str, Answer]] = {}
+        self._replaced: set[str] = set()
+        self._by_model: dict[str, dict[str, Answer]] = {}
         self._offered: list[Example] = []
         # In the order of each text's first answer.
         self._answered: dict[str, Example] = {}
         self._assigned: dict[str, set[str]] = {}
         self._spellings: dict[str, str] = {}
-        self._suggestions: dict[tuple[str, str | None], Output] = {}
 
     def offer(
-        self, examples: Sequence[Example], assigned: Mapping[str, Iterable[str]], *, holdout: bool
+        self, examples: Sequence[Example], assigned: Mapping[str, Iterable[str]], step: int, *, holdout: bool
     ) -> None:
         """Adds a round. `assigned` has the ids for each annotator, and the others are for anyone."""
         ids_by_name = {name: set(ids) for name, ids in assigned.items()}
         for example in examples:
             self._offered.append(example)
-            self._remember(example)
+            self._remember(example, step)
             if names := {self._register(name) for name, ids in ids_by_name.items() if example.id in ids}:
                 self._assigned.setdefault(example.key, set()).update(names)
             if holdout:
                 self.holdout.add(example.key)
 
     def apply_entries(self, entries: Iterable[LogEntry]) -> None:
-        """Raises if a label that still counts for someone does not suit the task."""
-        places = {}
-        for _, place, event in entries:
+        """Applies events that are later than all so far. Raises if a current label does not suit the task."""
+        places, has_new_names = {}, False
+        for entry in sorted(entries, key=lambda entry: entry.order):
+            place, event = entry
             if key := self.apply(event, place):
                 places[key] = place
+            has_new_names |= isinstance(event, ClassChange) and event.change != "describe"
+            self.latest = entry.order
+        self.task = self.classes.task
+        for key in self._history if has_new_names else places:
+            self._recount(key)
         for key, place in places.items():
             with located(place):
                 for label in self.labels.get(key), *self.answers[key].votes.values():
@@ -126,45 +80,89 @@ class LabelState:
                         self.task.output_type.check_stored(label)
 
     def apply(self, event: Event, place: str) -> str | None:
-        """Returns the key of the text, if the event gives it a label."""
+        """Takes note of the event, and returns the key of the text whose label is to be counted again."""
+        self.events.add(event.event)
         if isinstance(event, ClassChange):
             with located(place):
-                self.task = changed_task(self.task, event)
-            if event.rename_class:
-                self._follow_renaming()
+                self.classes.apply(event)
             return None
         example = event.example(self.task, place)
         key = example.key
+        if event.source == "model":
+            self._by_model.setdefault(event.annotator or "", {})[key] = event
+            return None
         self._answered[key] = example
-        self._remember(example)
+        self._remember(example, event.step)
         if event.holdout:
             self.holdout.add(key)
             if event.holdout_pool:
                 self.holdout_pools.add(event.holdout_pool)
         if event.annotator:
             self._register(event.annotator)
-        if event.label is not None:
-            self._note_suggestion(key, event)
-        elif not (event.skipped or event.annotator) and key in self.labels:
-            self.reopened[key] = self.labels[key]
-        self.answers.setdefault(key, Answers()).apply(self._in_current_names(event))
-        self._recount(key)
-        return None if event.label is None else key
+        self._history.setdefault(key, {}).setdefault(event.event, event)
+        self._replaced.update(event.replaces)
+        return key
+
+    def linked(self, events: Sequence[Event]) -> Iterator[Event]:
+        """New events as the log stores them: with classes' ids, and with the answers that each had seen."""
+        classes = self.classes
+        # A text may be answered by several people at once.
+        current: dict[str, Sequence[Answer]] = {}
+        for event in events:
+            if isinstance(event, ClassChange):
+                classes = classes.copy() if classes is self.classes else classes
+                classes.apply(change := classes.change_in_ids(event))
+                yield change
+                continue
+            if event.source != "model":
+                before = current.get(key := event.key) or self.current_answers(key)
+                event = Answers(before).linked(self._respelt(event))
+                current[key] = [*(one for one in before if one.event not in event.replaces), event]
+            yield in_ids(event, classes)
 
     def effect(self, answer: Answer) -> str:
         """What the answer would change: the name of the field of `Recorded` that counts it."""
-        answer = self._in_current_names(answer)
-        before = self.answers.get(answer.key, Answers())
-        if answer.label is None:
-            after = deepcopy(before)
-            after.apply(answer)
-            return "unchanged" if after == before else "skipped" if answer.skipped else "corrected"
-        is_vote = answer.annotator and not answer.ruling
-        earlier = before.votes.get(answer.annotator or "") if is_vote else before.label
-        if earlier is None:
+        if answer.source != "model":
+            return self.answers.get(answer.key, Answers()).effect(self._respelt(answer))
+        if (earlier := self._by_model.get(answer.annotator or "", {}).get(answer.key)) is None:
             return "added"
-        settles = not is_vote and (before.is_conflict or (answer.ruling and before.ruling is None))
-        return "corrected" if earlier != answer.label or settles else "unchanged"
+        return "unchanged" if self.classes.label_in_names(earlier.label) == answer.label else "corrected"
+
+    def history(self, key: str) -> list[Answer]:
+        """All that people and imports have said about a text, in today's names, the oldest first."""
+        return list(map(self._in_names, self._history.get(key, {}).copy().values()))
+
+    def current_answers(self, key: str) -> list[Answer]:
+        return [
+            self._in_names(one)
+            for one in self._history.get(key, {}).copy().values()
+            if one.event not in self._replaced and (one.skipped or one.label is not None)
+        ]
+
+    def version_of(self, key: str) -> str:
+        """It changes whenever an answer to the text is added or taken back."""
+        return digest(sorted(self._history.get(key, ())))[:16]
+
+    def model_answers(self) -> dict[str, list[Answer]]:
+        """Each model's latest label for each text. None of them is a demonstration, or in the hold-out."""
+        return {
+            model: list(map(self._in_names, answers.copy().values()))
+            for model, answers in self._by_model.copy().items()
+        }
+
+    def took_suggestions(self) -> list[bool]:
+        """For each text and annotator who was shown a suggestion, whether it is their last label."""
+        took = []
+        for key, history in self._history.copy().items():
+            suggestions = {
+                one.annotator: self.classes.label_in_names(one.suggestion)
+                for one in history.copy().values()
+                if one.suggestion is not None
+            }
+            for name, suggestion in suggestions.items():
+                own = (one for one in self.history(key) if one.annotator == (name and self.spelling(name)))
+                took += [one.label == suggestion for one in own if one.label is not None][-1:]
+        return took
 
     @property
     def annotators(self) -> list[str]:
@@ -227,32 +225,25 @@ class LabelState:
             return False
         return name in assigned if assigned else self.is_open(example.key)
 
-    def _note_suggestion(self, key: str, answer: Answer) -> None:
-        """A suggestion that was seen still counts when the answer is changed."""
-        seen_by = key, answer.annotator
-        if answer.suggestion is not None:
-            self._suggestions[seen_by] = answer.suggestion
-        if seen_by in self._suggestions:
-            suggestion = self._current(self._suggestions[seen_by])
-            self.took_suggestion[seen_by] = suggestion == self._current(answer.label)
-
-    def _remember(self, example: Example) -> None:
+    def _remember(self, example: Example, step: int) -> None:
         self.by_id[example.id] = example
         self.by_text.setdefault(example.key, example)
+        self.last_step[example.key] = max(step, self.last_step.get(example.key, 0))
 
     def _register(self, annotator: str) -> str:
         return self._spellings.setdefault(normalize_name(annotator), annotator)
 
-    def _current(self, label: Output) -> Output:
-        return self.task.output_type.in_current_names(label)
-
-    def _in_current_names(self, answer: Answer) -> Answer:
-        """Another copy of the bank may have spelt a name otherwise, or not have known of a renaming."""
+    def _respelt(self, answer: Answer) -> Answer:
+        """Another copy of the bank may have spelt the annotator's name otherwise."""
         name = answer.annotator and self.spelling(answer.annotator)
-        return answer.model_copy(update={"annotator": name, "label": self._current(answer.label)})
+        return answer if name == answer.annotator else answer.model_copy(update={"annotator": name})
+
+    def _in_names(self, answer: Answer) -> Answer:
+        label = self.classes.label_in_names(answer.label)
+        return self._respelt(answer if label == answer.label else answer.model_copy(update={"label": label}))
 
     def _recount(self, key: str) -> None:
-        answers = self.answers[key]
+        answers = self.answers[key] = Answers(self.current_answers(key))
         if (label := answers.label) is None:
             self.labels.pop(key, None)
         else:
@@ -264,9 +255,9 @@ class LabelState:
         else:
             self.skipped.discard(key)
 
-    def _follow_renaming(self) -> None:
-        for key, answers in self.answers.items():
-            answers.votes = {name: self._current(vote) for name, vote in answers.votes.items()}
-            answers.unnamed = self._current(answers.unnamed)
-            answers.ruling = self._current(answers.ruling)
-            self._recount(key)
+
+def in_ids(answer: Answer, classes: Classes) -> Answer:
+    ids = {"label": classes.label_in_ids(answer.label), "suggestion": classes.label_in_ids(answer.suggestion)}
+    return (
+        answer if list(ids.values()) == [answer.label, answer.suggestion] else answer.model_copy(update=ids)
+    )

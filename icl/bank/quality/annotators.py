@@ -59,7 +59,7 @@ def assign(
 
 def conflicts(state: LabelState) -> list[Conflict]:
     return [
-        Conflict(state.by_text[key], deepcopy(answers.votes), deepcopy(answers.label))
+        Conflict(state.by_text[key], deepcopy(answers.by_person), deepcopy(answers.label))
         for key, answers in state.answers.copy().items()
         if answers.is_conflict
     ]

@@ -69,6 +69,8 @@ class Status:
             each of the `annotators` gave. None without named answers.
         conflicts: On how many examples annotators differ.
         suggestions: How many answers came after the page had `shown` a suggestion, and how many `took` it.
+        sources: How many of the labels that count, the hold-out's too, a `person` gave, and an `import`.
+        model_labels: For each model that has given labels, how many.
         tuning_may_pay: Whether the model `tuned` is likely to beat `hybrid`.
         next_steps: What to do next, as sentences, the most pressing first.
 
@@ -99,6 +101,8 @@ class Status:
     next_steps: list[str] = field(default_factory=list)
     suggestions: dict[str, int] | None = None
     tuning_may_pay: bool = False
+    sources: dict[str, int] = field(default_factory=dict)
+    model_labels: dict[str, int] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         parts = [f"{name}={getattr(self, name)}" for name in ("labelled", "pending", "skipped", "holdout")]
@@ -146,7 +150,7 @@ def bank_status(
     )
     fit = fit_for_checks(labelled)
     disagreements, suspects = check_labels(labelled, fit)
-    took = list(state.took_suggestion.values())
+    took = state.took_suggestions()
     status = Status(
         labelled=len(labelled.demonstrations),
         pending=len(state.pending()),
@@ -164,6 +168,8 @@ def bank_status(
         conflicts=sum(answers.is_conflict for answers in state.answers.copy().values()),
         suggestions={"shown": len(took), "took": sum(took)} if took else None,
         tuning_may_pay=_tuning_may_pay(fit, pool),
+        sources=dict(Counter(one.deciding.source for one in state.answers.copy().values() if one.deciding)),
+        model_labels={model: len(answers) for model, answers in state.model_answers().items()},
     )
     if model:
         predictor = fit_to_bank(store, labelled, model, settings, max_cost)
