@@ -73,12 +73,19 @@ def as_entries(older_lines: Sequence[tuple[str, Any]], task: Task) -> list[LogEn
         )
         state.apply(entries[-1].event, place)
 
+    def add_answer(answer: Answer, event_id: str, place: str) -> None:
+        add(in_ids(Answers(state.current_answers(answer.key)).linked(answer), classes), event_id, place)
+
     for _, line_id, place, line in sorted(_identified(older_lines), key=lambda found: found[0]):
         if isinstance(line, Answer):
             label = classes.label_in_names(classes.label_in_ids(line.label))
             name = line.annotator and state.spelling(line.annotator)
-            named = line.model_copy(update={"label": label, "annotator": name})
-            add(in_ids(Answers(state.current_answers(line.key)).linked(named), classes), line_id, place)
+            before = Answers(state.current_answers(line.key))
+            # A vote against a settled label brought all earlier votes back, even if it was withdrawn again.
+            if line.is_vote and before.is_settled and label != before.label:
+                for number, vote in enumerate(one for one in before.current if one.is_vote):
+                    add_answer(vote, f"{line_id}.{number}", place)
+            add_answer(line.model_copy(update={"label": label, "annotator": name}), line_id, place)
         else:
             for number, change in enumerate(line.changes(classes)):
                 add(classes.change_in_ids(change), f"{line_id}.{number}", place)

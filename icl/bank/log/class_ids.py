@@ -162,7 +162,7 @@ class Classes:
         one = self._by_id[class_id]
         if normalize_name(one.name) not in (normalize_name(name), normalize_name(one.word or "")):
             self._release(one.name, class_id)
-        one.name = name
+        one.name, one.word = name, None if one.word == name else one.word
         self._take(name, class_id, step)
 
     def _take(self, name: str, class_id: str, step: int) -> None:

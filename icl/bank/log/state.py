@@ -64,7 +64,8 @@ class LabelState:
     def apply_entries(self, entries: Iterable[LogEntry]) -> None:
         """Applies events that are later than all so far. Raises if a current label does not suit the task."""
         places, has_new_names = {}, False
-        for entry in sorted(entries, key=lambda entry: entry.order):
+        # Two copies may have migrated one older line after different others.
+        for entry in sorted(entries, key=lambda entry: (entry.order, getattr(entry.event, "seen", ()))):
             place, event = entry
             if key := self.apply(event, place):
                 places[key] = place
