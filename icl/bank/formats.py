@@ -6,6 +6,7 @@ An example's `fields` are its input texts, by column name. A `place` is a file o
 import json
 import re
 import time
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -62,9 +63,9 @@ class Item(Stored):
 
     id: str
     fields: dict[str, str]
-    kept: dict[str, str] = {}
+    kept: dict[str, str] = Field(default_factory=dict)
 
-    @property
+    @cached_property
     def key(self) -> str:
         return Example(self.id, self.fields).key
 

@@ -29,7 +29,7 @@ class Answers:
         overruled = {event for one in labels if _rank(one) > _VOTE for event in one.seen}
         return [one for one in labels if one.event not in overruled]
 
-    @cached_property
+    @property
     def deciding(self) -> Answer | None:
         """The answer whose label counts. Among votes that is the commonest, and in a tie the newest."""
         if len(self.standing) < 2:
@@ -42,7 +42,8 @@ class Answers:
 
     @property
     def label(self) -> Output | None:
-        return self.deciding and self.deciding.label
+        deciding = self.deciding
+        return deciding and deciding.label
 
     @cached_property
     def votes(self) -> dict[str, Output]:
@@ -56,7 +57,7 @@ class Answers:
 
     @property
     def is_conflict(self) -> bool:
-        return any(one.label != self.label for one in self.standing)
+        return any(one.label != self.standing[0].label for one in self.standing)
 
     @property
     def is_settled(self) -> bool:

@@ -2,15 +2,19 @@
 
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain, count
 from typing import Self
 
 from icl.bank.log.events import ClassChange
+from icl.core import limits
 from icl.core.errors import IclError
 from icl.core.hashing import digest
 from icl.core.records import Output, normalize_name
 from icl.tasks.task import Task
+
+# Each label of the log is looked up.
+_spelling = lru_cache(limits.CLASSES)(normalize_name)
 
 
 @dataclass
@@ -75,7 +79,7 @@ class Classes:
 
     def id_of(self, name: str) -> str:
         """The class that has or last had this name or word. What is no class stays, and is refused later."""
-        spelling = normalize_name(name)
+        spelling = _spelling(name)
         if holders := self._holders.get(spelling):
             return holders[0]
         if spelling in self._former:
@@ -86,7 +90,7 @@ class Classes:
         """Its name now, or that of the class into which it was merged."""
         if (one := self._by_id.get(root := self._root(class_id))) is None:
             return class_id
-        return one.name if self._holders[normalize_name(one.name)][0] == root else self._names[root]
+        return one.name if self._holders[_spelling(one.name)][0] == root else self._names[root]
 
     def has_name(self, name: str) -> bool:
         return bool(self._holders.get(normalize_name(name)))
