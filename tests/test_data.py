@@ -54,6 +54,7 @@ def test_files_as_people_save_them(tmp_path, name):
     assert read(tmp_path, name, SAME[name]) == ROWS
 
 
+@pytest.mark.filterwarnings("ignore:.*is read as one text")
 @given(
     st.lists(st.tuples(*[st.text('ab,;\t|"\n ', min_size=1).map(lambda s: f"x{s}x")] * 2), min_size=1),
     st.sampled_from(",;|"),

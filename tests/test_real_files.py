@@ -1,8 +1,10 @@
 """Pools, labels and queries as people and other programs really save them."""
 
+import asyncio
 import json
 import warnings
 
+import openpyxl
 import pandas as pd
 import pytest
 from bank_helpers import contents, make_bank, write_table
@@ -15,6 +17,8 @@ from icl.bank.bank import store_of
 from icl.bank.exchange.matching import ReadOptions
 from icl.bank.exchange.pool_import import import_pool
 from icl.bank.exchange.tables import read_table
+from icl.bank.predicting import read_queries
+from icl.cli.options import column_names, names
 from icl.data.tables import read_rows
 from icl.data.writers import _as_spreadsheet_text, from_spreadsheet_text
 from icl.embedding.encoders import find_encoder
@@ -176,6 +180,152 @@ def test_minus_one_is_no_label_unless_it_may_be_a_class(create, save, run):
     assert run(data={"train": path, "test": path}, test_size=40, methods=["random"]).cells[0]["n"] == 20
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"classes": ["negative", "neutral", "positive"]},
+        {"classes": ["against", "unsure", "for", "other"]},
+        {"classes": ["negative", "positive"]},
+        {"open_classes": True},
+    ],
+)
+def test_a_scale_from_minus_one_is_never_read_as_positions(keys):
+    with pytest.raises(icl.IclError, match="-1 may be a class"):
+        import_pool({"text": TEXTS, "label": [-1, 0, 1, None]}, icl.Task(**keys), None, None)
+
+
+def workbook(path, rows, merged=(), hidden_rows=()):
+    book = openpyxl.Workbook()
+    hidden = book.create_sheet("old", 0)
+    hidden.sheet_state = "hidden"
+    for sheet, lines in (book["Sheet"], rows), (hidden, hidden_rows):
+        for line in lines:
+            sheet.append(line)
+    book.active = 1
+    for cells in merged:
+        book.active.merge_cells(cells)
+    book.save(path)
+    return path
+
+
+def test_classes_that_are_one_number_need_their_zeros(create, save, tmp_path):
+    bank, (one, other) = (
+        create({"id": ["a", "b", "c", "d"], "text": TEXTS}, classes=["1.1", "1.2", "1.10"]),
+        TEXTS[:2],
+    )
+    for source in (
+        workbook(tmp_path / "s.xlsx", [["text", "label"], [one, 1.10], [other, "1.10"]]),
+        save("s.csv", f"text,label\n{one},1.1\n{other},1.2\n"),
+        pd.DataFrame({"text": [one], "label": [1.10]}),
+        {"a": 1.10},
+    ):
+        with pytest.raises(icl.IclError, match=r"1\.1 may be '1\.1' or '1\.10'"):
+            bank.label(source)
+    with pytest.raises(icl.IclError, match=r"1\.1 may be"):
+        import_pool(tmp_path / "s.csv", bank.task, None, "label")
+    bank.label(save("s.csv", f"text,label\n{one},1.1\n{other},1.10\n"))
+    assert labels_of(bank) == {one: "1.1", other: "1.10"}
+    assert bank.label(workbook(tmp_path / "s.xlsx", [["text", "label"], [one, "1.1"]])).unchanged == 1
+
+
+def test_every_row_of_a_merged_cell_gets_it_from_the_visible_sheet(tmp_path):
+    rows = [["Title"], ["text", "label"], ["a", "x"], ["b"], ["c"], ["d"], ["e", "y"], [], ["f"]]
+    path = workbook(tmp_path / "s.xlsx", rows, ["A1:B1", "B3:B5", "B7:C9"], [["text", "label"], ["old", "z"]])
+    found = ["".join(row.cells.values()) for row in read_rows(path, ["text", "label"])]
+    assert found == ["ax", "bx", "cx", "d", "ey", "fy"]
+
+
+def test_a_folder_of_parquet_parts_is_one_table(save, tmp_path):
+    folder = save("parts/README.md", "About the data").parent
+    for number, text in zip([1, 2, 10, 11], TEXTS, strict=True):
+        pd.DataFrame({"text": [text]}).to_parquet(folder / f"part.{number}.parquet")
+    assert [(row.number, row.cells["text"]) for row in read_rows(folder, ["text"])] == list(
+        enumerate(TEXTS, 1)
+    )
+    frame = pd.DataFrame({"text": TEXTS[:2], "label": ["a b", "c"]})
+    frame.to_parquet(tmp_path / "by.parquet", partition_cols=["label"])
+    assert texts_in(tmp_path / "by.parquet", "label") == ["a b", "c"]
+    for split in "train", "test":
+        frame.to_parquet(folder / f"{split}-0.parquet")
+    with pytest.raises(icl.IclError, match="several splits"):
+        texts_in(folder)
+
+
+def test_each_query_has_the_id_or_the_number_of_its_row(save, tmp_path):
+    def ids(source, column=""):
+        return [query.id for query in read_queries(source, icl.Task(), column, ())]
+
+    for source in (
+        save("pandas.csv", 'text\na\n""\nb\n'),
+        save("excel.csv", 'Title\nn,text\n1,"a\nb"\n,\n3,c\n'),
+        save("lines.txt", "a\n\nb\n"),
+        workbook(tmp_path / "q.xlsx", [["text"], ["a"], [], ["b"]]),
+    ):
+        assert ids(source) == ["1", "3"]
+    assert ids(save("ids.csv", "id,text\n2,a\n,b\n"), "ticket") == ["2", "row-2"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'id,text\nT1,"Best yet\nT2,weak\nT3,only 5"\nT4,"fine, really"\n',
+        'text,label\n"Best yet,good\nweak,bad\nonly 5",bad\nfine,good\n',
+    ],
+)
+def test_two_stray_quotes_swallow_no_rows(save, content):
+    with pytest.raises(icl.IclError, match="line 2: a quotation mark opens"):
+        texts_in(path := save("t.csv", content))
+    queries = [(one.id[-1], one.text[:4]) for one in read_queries(path, icl.Task(), "", ())]
+    assert queries == [("1", ""), ("2", "weak"), ("3", "only"), ("4", "fine")]
+    assert texts_in(save("t.csv", 'id,text\n1,"Hi\nyou, there"\n2,b\n')) == ["Hi\nyou, there", "b"]
+
+
+def test_a_name_with_a_comma(save):
+    path = str(save("t.csv", 'n,"If not, why not?",If not\n1,a,b\n'))
+    assert column_names("n, If not, why not?,If not", path, None) == ["n", "If not, why not?", "If not"]
+    assert names('late, "pin, code",5" screen') == ["late", "pin, code", '5" screen']
+
+
+def test_the_guard_comes_off_ids_and_headers(create, save, tmp_path):
+    bank = create({"id": ["-1", "@2"], "@msg": TEXTS[:2]}, text="@msg")
+    bank.label(save("new.csv", "id,'@msg,label\n'-9,'=new,login\n"), add_rows=True)
+    bank.label(save("new.jsonl", [{"id": "'-8", "@msg": "'=newer", "label": "login"}]), add_rows=True)
+    assert contents(bank) == [("-9", "=new", "login"), ("'-8", "'=newer", "login")]
+    bank.export(tmp_path / "out.csv", "csv")
+    assert [(one.id, one.text) for one in read_queries(tmp_path / "out.csv", bank.task, "id", ())] == [
+        row[:2] for row in contents(bank)
+    ]
+
+
+def test_a_new_bank_and_a_json_label_are_refused_by_their_own_limits(create):
+    for classes, message in (range(5001), "5,001 classes"), (["a", "b" * 501], "500 characters"):
+        with pytest.raises(icl.IclError, match=message):
+            create(TEXTS, classes=classes)
+    task = icl.Task(schema={"properties": {"a": {}}})
+    cell = '{"a":' * 48 + "1" + "}" * 48
+    assert task.output_type.read_cell(cell, task.placeholder) == json.loads(cell)
+    with pytest.raises(icl.IclError, match="limit of 48 levels"):
+        task.output_type.read_cell(f'{{"a": {cell}}}', task.placeholder)
+
+
+@pytest.mark.parametrize("template_format", ["f-string", "jinja2"])
+def test_braces_stay_text_in_either_format_of_langchains(create, template_format):
+    prompts = pytest.importorskip("langchain_core.prompts")
+    from icl.integrations.langchain import BankExampleSelector
+
+    text = "{a} {{ 7 * 7 }} {% if x %} {# b #}"
+    template = prompts.FewShotPromptTemplate(
+        example_selector=BankExampleSelector(
+            create([{"text": text, "label": "login"}], label_column="label"), used_in="text"
+        ),
+        example_prompt=prompts.PromptTemplate.from_template("{{ text }}", template_format="jinja2"),
+        suffix="{{ text }}" if template_format == "jinja2" else "{text}",
+        input_variables=["text"],
+        template_format=template_format,
+    )
+    assert template.format(text="q") == asyncio.run(template.aformat(text="q")) == f"{text}\n\nq"
+
+
 def test_a_local_data_set_keeps_na_and_leading_zeros(save, create, tmp_path):
     save("set/train.csv", "text,label\nNone,NA\n007,None\n")
     bank = create(f"hf:{tmp_path / 'set'}", classes=["NA", "None"], label_column="label")
@@ -241,6 +391,9 @@ def test_two_controls_with_classes_must_be_told_apart(save, create):
         [["ResponseId", "Q4"], ["Response ID", "Why?"], ['{"ImportId":"_recordId"}', '{"ImportId":"QID4"}']],
         [["ResponseId", "Q4"], ["Response ID", "Why?"]],
         [["Respondent ID", "Q4", "Collector ID"], ["", "Open-Ended Response"]],
+        [["RespondentID", "Q4"], ["", "Response"]],
+        [["Start Date", "Q4"], ["", "Open-Ended Response"]],
+        [["V1", "Q4"], ["ResponseID", "Why?"]],
     ],
 )
 def test_a_surveys_extra_header_rows_are_not_texts(tmp_path, headers):

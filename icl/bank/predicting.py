@@ -32,12 +32,12 @@ BAD_ROWS_NAMED = 10
 
 
 def read_queries(source: Source, task: Task, id_column: str | None, keep: Sequence[str]) -> Iterator[Example]:
-    """Yields each row of the table as a query. A row without an id gets its number, from 1.
+    """Yields each row of the table as a query. A row without an id gets its number, from 1 below the header.
 
     A row that cannot be read is named in a notice, and is an empty query.
     """
-    id_column = id_column or "id"
-    rows = read_examples(source, task, optional=[id_column, *keep], split="test", keep_bad_rows=True)
+    id_columns = [id_column or "id", "id"]
+    rows = read_examples(source, task, optional=[*id_columns, *keep], split="test", keep_bad_rows=True)
     start = []
     for row in rows:
         start.append(row)
@@ -45,12 +45,16 @@ def read_queries(source: Source, task: Task, id_column: str | None, keep: Sequen
             break
     if start and start[-1].problem:
         raise IclError(start[0].problem)
+    first_cells = start[-1].cells if start else {}
+    id_column = next((name for name in id_columns if name in first_cells), id_columns[0])
+    # Among ids that are numbers, a row's number would be taken for another row's id.
+    prefix = "row-" if id_column in first_cells and not any(map(str.isalpha, first_cells[id_column])) else ""
     bad_rows = 0
     for example, _, cells, problem in chain(start, rows):
         if problem and (bad_rows := bad_rows + 1) <= BAD_ROWS_NAMED:
             notify(f"{problem} That row's status is invalid.")
         kept = {name: cells.get(name, "") for name in keep}
-        yield Example(cells.get(id_column) or example.id, example.fields, kept=kept)
+        yield Example(cells.get(id_column) or prefix + example.id, example.fields, kept=kept)
     if bad_rows > BAD_ROWS_NAMED:
         notify(f"In all, {bad_rows:,} rows could not be read.")
 

@@ -14,6 +14,7 @@ from icl.cli.options import (
     Encoding,
     Json,
     ModelOptions,
+    column_names,
     names,
     settings,
     with_model_options,
@@ -77,13 +78,19 @@ def init(
         multi_label=multi_label,
         schema=schema,
         open_classes=open_classes,
-        keep=names(keep),
+        keep=column_names(keep, pool, encoding),
         encoding=encoding,
         label_column="" if ignore_labels else label_column,
     )
     with progress.displayed():
         created = icl.Bank.create(
-            bank, pool, task=task, text=names(text), classes=names(classes), id_column=id_column, **options
+            bank,
+            pool,
+            task=task,
+            text=column_names(text, pool, encoding),
+            classes=names(classes),
+            id_column=id_column,
+            **options,
         )
     rows = created.pool_size
     labelled = len(created.demonstrations)

@@ -2,9 +2,13 @@
 
 import inspect
 import json
+import re
+import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import wraps
+from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -101,7 +105,30 @@ def settings(pairs: list[str] | None = None, **named: object) -> dict[str, Any]:
 
 
 def names(listed: str | None) -> list[str] | None:
-    """Split a comma-separated list, dropping the byte order mark that text pasted from a file may have."""
+    """Split a comma-separated list. A name that has a comma stands in double quotes.
+
+    The byte order mark that text pasted from a file may have is dropped.
+    """
     if listed is None:
         return None
-    return [name.strip() for name in listed.removeprefix("\ufeff").split(",") if name.strip()]
+    parts = re.findall(r'\s*"([^",]*,[^"]*)"|([^,]+)', listed.removeprefix("\ufeff"))
+    return [name for quoted, plain in parts if (name := (quoted or plain).strip())]
+
+
+def column_names(listed: str | None, table: str, encoding: str | None) -> list[str] | None:
+    """As `names`, but a name with commas needs no quotes if the table has that column."""
+    from icl.core.errors import IclError
+    from icl.core.files import with_encoding
+    from icl.data.tables import read_rows
+
+    if listed is None or "," not in listed:
+        return names(listed)
+    parts = listed.removeprefix("\ufeff").split(",")
+    runs = {",".join(parts[start:end]).strip() for start, end in combinations(range(len(parts) + 1), 2)}
+    # Reading the table in earnest reports what is wrong with it.
+    with suppress(IclError, StopIteration), warnings.catch_warnings(action="ignore"):
+        row = next(read_rows(with_encoding(table, encoding), [], sorted(runs - {""})))
+        if whole := sorted((name for name in row.cells if "," in name), key=len, reverse=True):
+            pattern = rf"(?<![^,\s])(?:{'|'.join(map(re.escape, whole))})(?=\s*(?:,|$))"
+            listed = re.sub(pattern, r'"\g<0>"', listed)
+    return names(listed)

@@ -3,7 +3,7 @@
 A `place` is what an error message points to, such as a file and line.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from icl.core.errors import IclError
@@ -27,7 +27,9 @@ YAML_CHARACTERS = 1_000_000
 YAML_DEPTH = 30
 #: A schema with its references written out, and a label that follows one.
 JSON_CHARACTERS = 100_000
-JSON_DEPTH = 24
+SCHEMA_DEPTH = 24
+#: The objects and lists inside each other. A level of a schema takes two.
+JSON_DEPTH = 2 * SCHEMA_DEPTH
 #: The parts of a schema that are alternatives or conditions, and its patterns. A value is tried on each.
 SCHEMA_BRANCHES = 500
 SCHEMA_PATTERNS = 100
@@ -54,6 +56,14 @@ def check_texts(texts: Iterable[str], place: object) -> None:
             raise IclError(
                 f"{place}: a text holds half of a character, or bytes that are not UTF-8. Remove it."
             )
+
+
+def check_classes(names: Collection[str]) -> None:
+    if len(names) > CLASSES:
+        raise IclError(f"There are {len(names):,} classes, and a bank's limit is {CLASSES:,}.")
+    for name in names:
+        if len(name) > NAME_CHARACTERS:
+            raise IclError(f"The class {name!r:.60} is over the limit of {NAME_CHARACTERS} characters.")
 
 
 def check_length(characters: int, place: object) -> None:

@@ -72,8 +72,8 @@ def read_dataset(dataset: Any, name: str, columns: Columns) -> Iterator[Row]:
         yield Row(index + 1, f"{name}[{index}]", _typed_cells(record, sources, classes))
 
 
-def read_parquet(path: Path, columns: Columns) -> Iterator[Row]:
-    """Yield the rows of a Parquet file, with the wanted columns as text."""
+def read_parquet(path: Path, columns: Columns, partition: Mapping[str, str] | None = None) -> Iterator[Row]:
+    """Yield the rows of a Parquet file, with the wanted columns as text. All have the `partition`'s cells."""
     require_library("pyarrow")
     import pyarrow
     import pyarrow.parquet
@@ -84,9 +84,11 @@ def read_parquet(path: Path, columns: Columns) -> Iterator[Row]:
         groups = map(metadata.row_group, range(metadata.num_row_groups))
         limits.check_unpacked(sum(group.total_byte_size for group in groups), path)
         schema = metadata.schema.to_arrow_schema()
-        positions = columns.locate(schema.names, str(path))
-        names = {column: schema.names[index] for column, index in positions.items()}
-        wanted = list(dict.fromkeys(names.values()))
+        shared = {name: cell for name, cell in (partition or {}).items() if name not in schema.names}
+        header = [*schema.names, *shared]
+        names = {column: header[index] for column, index in columns.locate(header, str(path)).items()}
+        # Without any column, there would be no rows.
+        wanted = [name for name in dict.fromkeys(names.values()) if name not in shared] or schema.names[:1]
         classes = _class_names(schema)
         # Keep strings dictionary-encoded, so that a repeated text is expanded one row at a time.
         text_columns = [name for name in wanted if schema.field(name).type in ("string", "large_string")]
@@ -96,7 +98,7 @@ def read_parquet(path: Path, columns: Columns) -> Iterator[Row]:
             size = 0
             for number, row in enumerate(rows, 1):
                 record = {name: cell.as_py() for name, cell in zip(wanted, row, strict=True)}
-                cells = _typed_cells(record, names, classes)
+                cells = _typed_cells(shared | record, names, classes)
                 size += sum(map(len, cells.values()))
                 limits.check_unpacked(size, path)
                 yield Row(number, f"{path}, row {number}", cells)

@@ -1,16 +1,20 @@
 """Reads CSV and TSV files, as spreadsheets and scripts save them."""
 
 import csv
+import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import count, islice, product
 from typing import Any, TextIO
 
 from icl.core import limits
-from icl.core.errors import IclError
-from icl.data.rows import HEADER_SEARCH_LINES, Columns, Row, cell_text, without_survey_headers
+from icl.core.errors import IclError, notify
+from icl.data.rows import HEADER_SEARCH_LINES, Columns, Row, cell_text, data_rows
 
 SEPARATORS = ",;\t|"
+#: So many of a file's first rows show what the cells of each column look like.
+SAMPLED_ROWS = 200
 
 
 def read_delimited(file: TextIO, name: str, columns: Columns, separators: str = SEPARATORS) -> Iterator[Row]:
@@ -31,13 +35,13 @@ def read_delimited(file: TextIO, name: str, columns: Columns, separators: str = 
     # Scripts often write TSV without quoting, and then a quotation mark is ordinary text.
     quoted = separator != "\t" or _is_quoted(open_reader, name, skipped)
     records = _records(partial(open_reader, quoted=quoted), name, skipped)
-    (_, problem), header = next(records)
+    _, (_, problem), header = next(records)
     if problem:
         raise IclError(problem)
     while header and not header[-1].strip():
         header.pop()
     positions = columns.locate(header, name)
-    for number, ((place, problem), cells) in enumerate(without_survey_headers(header, records, name), 1):
+    for number, (place, problem), cells in data_rows(header, records, name):
         if any(cell.strip() for cell in cells[len(header) :]):
             problem = (
                 f"{place}: more cells than the header's {len(header)}. "
@@ -50,22 +54,25 @@ def read_delimited(file: TextIO, name: str, columns: Columns, separators: str = 
 
 def _records(
     open_reader: Callable[..., Any], name: str, start: int
-) -> Iterator[tuple[tuple[str, str], list[str]]]:
-    """Yields the place, any problem, and the cells of each row that is not blank."""
+) -> Iterator[tuple[int, tuple[str, str], list[str]]]:
+    """Yields the number from 0, the place, any problem, and the cells of each row that is not blank."""
+    stray_quotes = _StrayQuotes(open_reader(start=start))
     reader, restarts = open_reader(start=start), 0
-    for row in count(start + 1):
+    for number, row in enumerate(count(start + 1)):
         line = start + reader.line_num + 1
         # After a text of several lines, the number that a spreadsheet shows is no longer the line's.
         place = f"{name}, line {line}" if row == line else f"{name}, row {row}"
         try:
             cells = next(reader)
+            if start + reader.line_num > line:
+                stray_quotes.check(cells, place)
         except StopIteration:
             return
         except csv.Error as error:
             problem = f"{place}: {error}. Check the quotation marks in that row."
             if "field limit" in str(error):
                 problem = limits.too_long(place)
-            yield (place, problem), []
+            yield number, (place, problem), []
             # An open quotation mark has swallowed the lines after this one.
             if start + reader.line_num > line:
                 if (restarts := restarts + 1) > limits.UNCLOSED_QUOTES:
@@ -73,7 +80,39 @@ def _records(
                 reader, start = open_reader(start=line), line
         else:
             if any(cell.strip() for cell in cells):
-                yield (place, ""), cells
+                yield number, (place, ""), cells
+
+
+class _StrayQuotes:
+    """In a file that was written without quoting, two stray quotation marks join the rows between them."""
+
+    def __init__(self, reader: Any) -> None:
+        self._separator, self._has_notified = reader.dialect.delimiter, False
+        self._shapes: set[tuple[int, str]] = set()
+        with suppress(csv.Error):
+            for cells in islice(reader, SAMPLED_ROWS):
+                self._shapes.update(enumerate(map(_shape, cells)))
+
+    def check(self, cells: Sequence[str], place: str) -> None:
+        """Raises if each line of a row has a cell, such as an id or a label, that is like its column's."""
+        joined = self._separator.join(cells)
+        lines = [line.split(self._separator) for line in joined.split("\n") if line.strip()]
+        if len(lines) < 2 or len(cells) < 2 or any(len(line) != len(cells) for line in lines):
+            return
+        problem = "a quotation mark opens a text that runs over several lines, yet each line could be a row"
+        for index, column in enumerate(zip(*lines, strict=True)):
+            is_usual = all((index, _shape(cell)) in self._shapes for cell in column)
+            if is_usual and all(map(str.strip, column)) and "\n" not in cells[index]:
+                raise csv.Error(problem)
+        # In prose, a space follows each comma.
+        if f"{self._separator} " not in joined and not self._has_notified:
+            self._has_notified = True
+            notify(f"{place}: {problem}. It is read as one text.")
+
+
+def _shape(cell: str) -> str:
+    """The start of the cell, with all numbers and codes made alike."""
+    return re.sub(r"\w+", lambda word: word[0] if word[0].isalpha() else "0", cell[: limits.NAME_CHARACTERS])
 
 
 def _find_header(lines: Sequence[str], name: str, columns: Columns, separators: str) -> tuple[int, str]:

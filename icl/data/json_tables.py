@@ -7,7 +7,8 @@ from typing import Any, TextIO
 
 from icl.core import limits
 from icl.core.errors import IclError
-from icl.data.rows import Columns, Row, cell_text
+from icl.data.argilla import flat_record
+from icl.data.rows import Columns, NumberCell, Row, cell_text
 
 Record = dict[str, Any]
 
@@ -40,7 +41,7 @@ def parse_document(file: TextIO, name: object) -> Any:
 
 def _parse(text: str) -> Any:
     # Numbers stay as written: a label 1.0 is not the label 1.
-    return json.loads(text, parse_int=_Number, parse_float=_Number)
+    return json.loads(text, parse_int=NumberCell, parse_float=NumberCell)
 
 
 def _not_json(place: str, error: Exception) -> str:
@@ -56,14 +57,17 @@ def _is_object(line: str) -> bool:
 
 def _read_lines(file: TextIO, name: str, columns: Columns) -> Iterator[Row]:
     lines = ((line_number, line) for line_number, line in enumerate(file, 1) if line.strip())
+    last_keys, positions = None, {}
     for number, (line_number, line) in enumerate(lines, 1):
         place = f"{name}, line {line_number}"
         try:
-            record = _parse(line)
+            record = flat_record(_parse(line))
             if not isinstance(record, dict):
                 raise IclError(f"{place}: not a JSON object. Write one object per line, not an array.")
             values = list(record.values())
-            positions = columns.locate(list(record), place)
+            keys = tuple(record)
+            if keys != last_keys:
+                positions, last_keys = columns.locate(keys, place), keys
             row = Row(
                 number, place, {column: _json_cell(values[at], place) for column, at in positions.items()}
             )
@@ -79,7 +83,7 @@ def _read_document(document: Any, name: str, columns: Columns) -> Iterator[Row]:
     if items is None:
         raise IclError(f"{name}: not a table. Write an array of objects, or one object to a line.")
     limits.check_rows(len(items), name)
-    records = _as_records(items, name, columns)
+    records = _as_records(list(map(flat_record, items)), name, columns)
     # As in pandas, a key that a row lacks is an empty cell.
     keys = list(dict.fromkeys(chain.from_iterable(record for record in records if isinstance(record, dict))))
     positions = columns.locate(keys, name) if records else {}
@@ -99,6 +103,7 @@ def _items(document: Any, columns: Columns) -> list[Any] | None:
     """What stands for each row, in whichever layout. None if the document is no table."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else None
+    document = flat_record(document)
     values = list(document.values())
     lists = [value for value in values if isinstance(value, list)]
     if any(columns.names_found(document)):
@@ -139,10 +144,6 @@ def _as_records(items: list[Any], name: str, columns: Columns) -> list[Any]:
     return [dict(zip(header, row, strict=False)) for row in rows]
 
 
-class _Number(str):
-    """A JSON number as it was written."""
-
-
 def _json_cell(value: object, place: str) -> str:
     try:
         return cell_text(_as_written(value) if isinstance(value, list | dict) else value)
@@ -158,4 +159,4 @@ def _as_written(value: object) -> str:
         return (
             "{" + ", ".join(f"{_as_written(key)}: {_as_written(item)}" for key, item in value.items()) + "}"
         )
-    return value if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, NumberCell) else json.dumps(value, ensure_ascii=False)

@@ -7,6 +7,7 @@ from typing import Any
 
 from icl.core import limits
 from icl.core.errors import IclError
+from icl.data.argilla import flat_record
 from icl.data.arrow import read_dataset
 from icl.data.rows import Columns, Row, cell_text, is_missing
 
@@ -75,7 +76,7 @@ def _read_items(items: list[Any], name: str, columns: Columns) -> Iterator[Row]:
     if not items:
         raise IclError(f"The {name} is empty.")
     # Examples and demonstrations, such as another bank's.
-    items = [item.as_row() if hasattr(item, "as_row") else item for item in items]
+    items = [item.as_row() if hasattr(item, "as_row") else flat_record(item) for item in items]
     are_dicts = isinstance(items[0], Mapping)
     for index, item in enumerate(items):
         is_expected = isinstance(item, Mapping) if are_dicts else _is_text(item)

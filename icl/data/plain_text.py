@@ -32,11 +32,11 @@ def read_text_file(file: TextIO, name: str, columns: Columns) -> Iterator[Row]:
         return
     (column,) = columns.required
     lines = ((line_number, line) for line_number, line in enumerate(file, 1) if line.strip())
-    for number, (line_number, line) in enumerate(lines, 1):
+    for line_number, line in lines:
         place = f"{name}, line {line_number}"
         if line_number <= HEADER_SEARCH_LINES and normalize_name(line) == normalize_name(column):
             notify(f"{place} is read as a text. If it is the header, delete the lines above it.")
-        yield Row(number, place, {column: cell_text(line)})
+        yield Row(line_number, place, {column: cell_text(line)})
 
 
 def _names_column(line: str, columns: Columns, *, alone: bool) -> bool:

@@ -2,15 +2,19 @@
 
 import json
 import math
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
+from numbers import Number
 from typing import NamedTuple, TypeVar, get_args
 
 import numpy as np
 
 from icl.core.errors import IclError, notify
 from icl.core.records import PredictionStatus, normalize_name
+from icl.data.argilla import SUGGESTION
+from icl.data.writers import from_spreadsheet_text
 
 #: The header is looked for in this many lines, since a title may stand above it.
 HEADER_SEARCH_LINES = 30
@@ -19,8 +23,8 @@ NO_CLASS = -1
 
 #: Prodigy's verdict on a row, and the options that were ticked.
 VERDICT, TICKED = "answer", "accept"
-#: Columns that only Prodigy, doccano and Label Studio write. The `id` of such a row is the tool's own.
-OWN_ID_MARKERS = ("annotation_id", "_task_hash", "Comments")
+#: Who gave a row's label, by an annotation tool's word. The name is Prodigy's.
+TOOL_ANNOTATOR = "_annotator_id"
 #: The columns by which `are_predictions` knows a table of our own predictions.
 PREDICTION_COLUMNS = ("output", "status", "probability", "probabilities", "demonstration_ids")
 
@@ -28,7 +32,11 @@ Place = TypeVar("Place")
 
 
 class NoClass(str):
-    """The empty cell that stands for that. A study leaves its row out, and refuses any other empty label."""
+    """An empty cell that says "no label". A study leaves its row out, and refuses any other empty label."""
+
+
+class NumberCell(str):
+    """A cell that was stored as a number, and so may have lost zeros: 1.10 is 1.1, and 007 is 7."""
 
 
 class Row(NamedTuple):
@@ -48,14 +56,16 @@ class Columns(NamedTuple):
     optional: Sequence[str] = ()
     #: Whether to read all other columns as well, under their own names.
     with_others: bool = False
+    #: Names that show which program wrote the table. They are read too, but a user's table may repeat them.
+    marks: Sequence[str] = ()
 
     def locate(self, header: Sequence[str], place: str) -> dict[str, int]:
         """The position in the header of each wanted column that is there."""
-        positions = {}
+        positions, keys = {}, list(map(column_key, header))
         for name in *self.required, *self.optional:
-            matches = [i for i, column in enumerate(header) if column == name] or [
-                i for i, column in enumerate(header) if normalize_name(column) == normalize_name(name)
-            ]
+            key = column_key(name)
+            matches = [i for i, column in enumerate(header) if column == name]
+            matches = matches or [i for i, other in enumerate(keys) if other == key]
             if len(matches) > 1:
                 raise IclError(f"{place}: the column {name!r} appears {len(matches)} times. Rename one.")
             if matches:
@@ -63,6 +73,9 @@ class Columns(NamedTuple):
             elif name in self.required:
                 found = ", ".join(f"{column!r:.40}" for column in header[:20]) or "none"
                 raise IclError(f"{place}: no column {name!r}. The columns are: {found}.")
+        for name in self.marks:
+            if (key := column_key(name)) in keys:
+                positions.setdefault(name, keys.index(key))
         if self.with_others:
             taken = set(positions.values())
             return {name: index for index, name in enumerate(header) if index not in taken} | positions
@@ -79,9 +92,9 @@ class Columns(NamedTuple):
 
     def names_found(self, cells: Iterable[str]) -> tuple[int, int]:
         """How many of the required and of the optional names a line holds."""
-        keys = set(map(normalize_name, set(cells)))
-        required = keys & set(map(normalize_name, self.required))
-        optional = keys & set(map(normalize_name, self.optional))
+        keys = set(map(column_key, set(cells)))
+        required = keys & set(map(column_key, self.required))
+        optional = keys & set(map(column_key, self.optional))
         return len(required), len(optional)
 
     def header_score(self, cells: Sequence[str]) -> tuple[int, ...]:
@@ -92,6 +105,11 @@ class Columns(NamedTuple):
         return *counts, is_full and not any(counts)
 
 
+def column_key(name: str) -> str:
+    """What two spellings of a column's name share. A header that we wrote may have a guard too."""
+    return normalize_name(from_spreadsheet_text(name.strip()))
+
+
 def is_missing(value: object) -> bool:
     """Whether it stands for an empty cell: None, NaN, or pandas' NA or NaT."""
     is_nan = isinstance(value, float | np.floating) and math.isnan(value)
@@ -100,6 +118,8 @@ def is_missing(value: object) -> bool:
 
 def cell_text(value: object) -> str:
     """A cell of any type as trimmed text. Lists, mappings and truth values become JSON."""
+    if isinstance(value, NumberCell):
+        return value
     if isinstance(value, str):
         text = str(value)
     elif is_missing(value):
@@ -109,6 +129,8 @@ def cell_text(value: object) -> str:
         text = value.decode(errors="surrogateescape")
     elif isinstance(value, bool | np.bool_ | list | tuple | dict | np.ndarray):
         text = json.dumps(value, ensure_ascii=False, default=_json_value)
+    elif isinstance(value, Number):
+        return NumberCell(value)
     else:
         text = str(value)
     return unicodedata.normalize("NFC", text).strip()
@@ -118,27 +140,31 @@ def _json_value(value: object) -> object:
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
 
 
-def without_survey_headers(
-    header: Sequence[str], rows: Iterable[tuple[Place, list[str]]], name: object
-) -> Iterator[tuple[Place, list[str]]]:
-    """Leaves out the extra header rows that survey tools put below the columns' names."""
+def data_rows(
+    header: Sequence[str], rows: Iterable[tuple[int, Place, list[str]]], name: object
+) -> Iterator[tuple[int, Place, list[str]]]:
+    """Leaves out the extra header rows of survey tools. `rows` are numbered from 1 below the header."""
     rest = iter(rows)
     first = list(islice(rest, 2))
-    if count := _extra_header_rows(header, [cells for _, cells in first]):
+    if count := _extra_header_rows(header, [cells for *_, cells in first]):
         notify(f"{name} is a survey's export, so its first {count + 1} rows are read as the header.")
-    yield from first[count:]
-    yield from rest
+    for number, place, cells in chain(first[count:], rest):
+        yield number - count, place, cells
 
 
 def _extra_header_rows(header: Sequence[str], rows: Sequence[Sequence[str]]) -> int:
     # Qualtrics writes the questions, and in CSV then its own ids of them.
     for count, cells in enumerate(rows, 1):
-        if any(cell.startswith('{"ImportId"') for cell in cells):
+        if any(cell.startswith(('{"ImportId"', "{'ImportId'")) for cell in cells):
             return count
-    below = dict(zip(header, rows[0], strict=False)) if rows else {}
-    is_qualtrics = below.get("ResponseId") == "Response ID"
-    is_survey_monkey = below.get("Respondent ID") == "" and "Collector ID" in header
-    return int(is_qualtrics or is_survey_monkey)
+    names, below = (
+        [re.sub(r"[\W_]", "", cell.lower()) for cell in line] for line in (header, [*rows, []][0])
+    )
+    by_name = dict(zip(names, below, strict=False))
+    is_qualtrics = "responseid" in (by_name.get("responseid"), by_name.get("v1"))
+    # SurveyMonkey writes each question's kind or options, and nothing under the respondent's own columns.
+    has_no_respondent = by_name.get("respondentid") == "" and ("collectorid" in names or "response" in below)
+    return int(is_qualtrics or has_no_respondent or "openendedresponse" in below)
 
 
 def is_from_predict(rows: Sequence[Mapping[str, str]]) -> bool:
@@ -151,11 +177,8 @@ def is_from_predict(rows: Sequence[Mapping[str, str]]) -> bool:
 
 
 def are_predictions(rows: Sequence[Mapping[str, str]], label_column: str) -> bool:
-    """Whether the column holds our own model's outputs. One that was added beside `output` is people's."""
+    """Whether the column holds a model's outputs. One that was added beside our `output` is people's."""
+    if label_column.endswith(SUGGESTION):
+        return True
     is_output = normalize_name(label_column) in ("output", "best_guess")
     return is_from_predict(rows) and (is_output or not any("output" in cells for cells in rows))
-
-
-def is_rejected(cells: Mapping[str, str], label_column: str) -> bool:
-    """In Prodigy's exports, the label is a question, which the annotator may have rejected or ignored."""
-    return label_column.casefold() != VERDICT and cells.get(VERDICT, "").casefold() in ("reject", "ignore")

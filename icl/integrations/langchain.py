@@ -1,5 +1,7 @@
 """A bank as a LangChain example selector."""
 
+import asyncio
+import inspect
 from typing import Any, Literal
 
 from icl.bank.bank import Bank
@@ -10,6 +12,10 @@ from icl.retrieval.registry import DEFAULT_RETRIEVER, RetrieverSpec
 require_extra("langchain", "The LangChain selector", "langchain_core")
 
 from langchain_core.example_selectors import BaseExampleSelector  # noqa: E402
+from langchain_core.prompts import BasePromptTemplate  # noqa: E402
+
+#: How each of LangChain's template formats writes a brace that is text.
+_ESCAPES = {"f-string": {"{": "{{", "}": "}}"}, "jinja2": {"{": "{{ '{' }}"}}
 
 
 class BankExampleSelector(BaseExampleSelector):
@@ -18,7 +24,7 @@ class BankExampleSelector(BaseExampleSelector):
     Args:
         bank: An `icl.Bank`.
         used_in: "chat" for `FewShotChatMessagePromptTemplate`, or "text" for `FewShotPromptTemplate`. That
-            one reads its examples as a template, so their braces are doubled for it.
+            one reads its examples as a template, so their braces are escaped for its `template_format`.
         k: How many demonstrations to give.
         output_key: The key of each example's label. Its other keys are the task's inputs.
         retrieval: What ranks and orders the demonstrations, as for `icl.FewShot`.
@@ -45,15 +51,22 @@ class BankExampleSelector(BaseExampleSelector):
         if used_in not in ("text", "chat"):
             raise IclError(f"used_in must be 'text' or 'chat'. Got {used_in!r}.")
         self._bank = bank
-        self._doubles_braces = used_in == "text"
+        self._escapes = used_in == "text"
         self._k = k
         self._retrieval = retrieval
         self._output_key = output_key
 
     def select_examples(self, input_variables: dict[str, str]) -> list[dict[str, Any]]:
+        return self._select(input_variables, _callers_format())
+
+    async def aselect_examples(self, input_variables: dict[str, str]) -> list[dict[str, Any]]:
+        return await asyncio.to_thread(self._select, input_variables, _callers_format())
+
+    def _select(self, input_variables: dict[str, str], template_format: str) -> list[dict[str, Any]]:
+        escapes = str.maketrans(_ESCAPES[template_format] if self._escapes else {})
         return [
             {
-                key: self._as_text(text)
+                key: text.translate(escapes)
                 for key, text in {**demo.example.fields, self._output_key: output_text(demo.output)}.items()
             }
             for demo in self._bank.nearest([input_variables], self._k, retrieval=self._retrieval)[0]
@@ -63,5 +76,11 @@ class BankExampleSelector(BaseExampleSelector):
         """Records the example's label in the bank."""
         self._bank.add(example, example.get(self._output_key, ""))
 
-    def _as_text(self, text: str) -> str:
-        return text.replace("{", "{{").replace("}", "}}") if self._doubles_braces else text
+
+def _callers_format() -> str:
+    """The format of the template that asks for examples. LangChain does not tell a selector which that is."""
+    frame = inspect.currentframe()
+    while frame and not isinstance(frame.f_locals.get("self"), BasePromptTemplate):
+        frame = frame.f_back
+    is_jinja = frame and getattr(frame.f_locals["self"], "template_format", None) == "jinja2"
+    return "jinja2" if is_jinja else "f-string"

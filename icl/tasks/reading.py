@@ -3,24 +3,27 @@
 An example's `fields` are its input texts, by column name. A row's `place` locates it in messages.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from icl.core.errors import IclError, located, notify
 from icl.core.records import Example, Output, normalize_name, output_text
-from icl.data.numbers import without_decimals
+from icl.data.numbers import parse_number, without_decimals
 from icl.data.objects import is_data_frame, is_instance
-from icl.data.rows import VERDICT, NoClass, is_rejected
-from icl.data.tables import Source, is_spreadsheet, read_rows, source_name
+from icl.data.rows import NO_CLASS, PREDICTION_COLUMNS, NoClass, NumberCell
+from icl.data.tables import Source, is_delimited, is_spreadsheet, read_rows, source_name
 from icl.data.writers import from_spreadsheet_text
 from icl.tasks.loading import is_built_in
 from icl.tasks.outputs.class_label import opposites
 from icl.tasks.task import Query, Task
+from icl.tasks.tool_exports import is_export, submitted_labels, tool_columns
 
 #: A list of queries, or a DataFrame or `datasets.Dataset` with the task's input columns.
 Queries = Iterable[Query] | Any
 #: With `id` and one of the others, a table is taken for our own, whose cells have a guard against formulas.
 _OWN_EXPORT_COLUMNS = ("id", "label", "status")
+_WRITE_NAMES = "Write the classes' names in place of the numbers"
 
 
 class ExampleRow(NamedTuple):
@@ -42,16 +45,24 @@ def read_examples(
     renamed: Mapping[str, str] | None = None,
     split: str = "train",
     keep_bad_rows: bool = False,
+    label_column: str = "",
 ) -> Iterator[ExampleRow]:
     """Streams every row, with the task's inputs and the `required` and `optional` columns.
 
     `renamed` maps an input or a required column to the table's name for it. Cells keep the task's names.
+    The `label_column`, which is the task's output if that is required, holds only what people submitted.
     """
     columns = {name: (renamed or {}).get(name, name) for name in (*task.inputs, *required)}
     may_have_guards = is_spreadsheet(source)
     if may_have_guards:
         optional = [*optional, *_OWN_EXPORT_COLUMNS]
-    rows = read_rows(source, list(columns.values()), optional, split=split, keep_bad_rows=keep_bad_rows)
+    label_column = label_column or columns.get(task.output, "")
+    marks = [*tool_columns(label_column), *PREDICTION_COLUMNS] if label_column else []
+    rows = read_rows(
+        source, list(columns.values()), optional, marks=marks, split=split, keep_bad_rows=keep_bad_rows
+    )
+    if label_column:
+        rows = submitted_labels(rows, task, label_column, [columns[name] for name in task.inputs])
     for number, place, cells, problem in rows:
         fields = dict.fromkeys(task.inputs, "")
         if not problem:
@@ -59,7 +70,9 @@ def read_examples(
                 cells |= {name: cells[column] for name, column in columns.items()}
             if may_have_guards and "id" in cells and ("label" in cells or "status" in cells):
                 cells = {
-                    name: cell if name == "label" else from_spreadsheet_text(cell)
+                    name: cell
+                    if name in ("label", label_column, task.output)
+                    else from_spreadsheet_text(cell)
                     for name, cell in cells.items()
                 }
             try:
@@ -92,6 +105,46 @@ def require_separate_labels(column: str, inputs: Iterable[str]) -> None:
         raise IclError(f"The column {column!r} cannot be both an input and the labels.")
 
 
+class NumberCheck:
+    """Refuses a column of labels whose numbers could mean other classes than they would be read as."""
+
+    def __init__(self, source: Source, task: Task, column: str) -> None:
+        self._task, self._column, self._is_delimited = task, column, is_delimited(source)
+        #: Where each number first stands, and those of them that may have been stored as numbers.
+        self._places: dict[str, str] = {}
+        self._typed: dict[str, str] = {}
+        self._keeps_zeros = False
+
+    def add(self, cell: str, place: str, cells: Mapping[str, str]) -> None:
+        if not self._task.output_type.has_labels or self._task.threshold or parse_number(cell) is None:
+            return
+        self._places.setdefault(without_decimals(cell), place)
+        if isinstance(cell, NumberCell) or (self._is_delimited and not is_export(cells)):
+            self._typed.setdefault(cell, place)
+            # A file that has 1.10 or 007 there has lost no zeros.
+            self._keeps_zeros |= bool(re.fullmatch(r"-?0\d.*|.*\.\d+0", cell))
+
+    def finish(self) -> None:
+        output_type = self._task.output_type
+        for cell, place in ({} if self._keeps_zeros else self._typed).items():
+            with located(place):
+                output_type.require_one_class(cell)
+        numbers = {number for number in self._places if not output_type.find_class(number)}
+        if str(NO_CLASS) in numbers and len(numbers) > 1 and not self._are_positions(numbers):
+            raise IclError(
+                f"{self._places[str(NO_CLASS)]}: the column {self._column!r} has -1 among other numbers, "
+                f"so -1 may be a class or none. {_WRITE_NAMES}, and leave a cell without a label empty."
+            )
+
+    def _are_positions(self, numbers: set[str]) -> bool:
+        """Whether the numbers cannot be a scale that starts at -1, since they reach the last position."""
+        classes = self._task.classes
+        if is_built_in(self._task) and numbers != {"-1", "1"}:
+            return True
+        is_signed = len(classes) == 2 and not {"negative", "neg"}.isdisjoint(map(normalize_name, classes))
+        return {"0", str(len(classes) - 1)} <= numbers and not (self._task.open_classes or is_signed)
+
+
 class LabelReader:
     """Reads the label column of one table, and remembers what the user should be told about it."""
 
@@ -106,20 +159,15 @@ class LabelReader:
         #: The classes that some row gave by their position.
         self.numbered_classes: set[str] = set()
         self._unlabelled: list[str] = []
-        self._rejected: list[str] = []
-        self._numbers: set[str] = set()
+        self._numbers = NumberCheck(source, task, column)
 
     def is_unlabelled(self, cell: str, row: ExampleRow) -> bool:
-        """Whether the row says that it has no label, as `datasets`, doccano and Prodigy write that."""
-        if without_decimals(cell) in ("-1", "0", "1") and not self.task.output_type.find_class(cell):
-            self._numbers.add(without_decimals(cell))
-        if VERDICT not in self.task.inputs and is_rejected(row.cells, self._column):
-            self._rejected.append(row.place)
-        elif isinstance(cell, NoClass) or self.task.output_type.is_unlabelled(cell):
+        """Whether the row says that it has no label, as `datasets` and annotation tools write that."""
+        self._numbers.add(self.unguarded(cell), row.place, row.cells)
+        is_unlabelled = isinstance(cell, NoClass) or self.task.output_type.is_unlabelled(self.unguarded(cell))
+        if is_unlabelled:
             self._unlabelled.append(row.place)
-        else:
-            return False
-        return True
+        return is_unlabelled
 
     def unguarded(self, cell: str) -> str:
         return from_spreadsheet_text(cell) if self._has_formula_guards else cell
@@ -131,9 +179,14 @@ class LabelReader:
             if not cell:
                 raise IclError(f"{row.place}: the label is empty. Fill it in, or remove the row.")
             self._empty_cells.append(row.place)
+        is_position = self.task.output_type.is_class_position(cell)
+        read = self.task.output_type.read_cell
+        # An annotation tool's numbers are its own ids of its options.
+        if is_position and is_export(row.cells):
+            read = self.task.output_type.read_annotation
         with located(row.place):
-            label = self.task.output_type.read_cell(cell, row.example)
-        if self.task.output_type.is_class_position(cell):
+            label = read(cell, row.example)
+        if is_position:
             self.numbered_classes.add(label)
         label_hash = hash(output_text(label))
         if self._label_by_text.setdefault(hash(row.example.key), label_hash) != label_hash:
@@ -142,16 +195,12 @@ class LabelReader:
 
     def report(self, *, explain_numbers: bool = True) -> None:
         """Gives the notices, once all rows are read."""
-        self._refuse_ambiguous_numbers()
+        self._numbers.finish()
+        self._refuse_reversed_numbers()
         if self._unlabelled:
             notify(
-                f"{len(self._unlabelled)} rows have -1 or [] in the column {self._column!r}, "
-                f"and so no label, such as {self._unlabelled[0]}."
-            )
-        if self._rejected:
-            notify(
-                f"{len(self._rejected)} rows have reject or ignore in the column {VERDICT!r}, "
-                f"and so no label, such as {self._rejected[0]}."
+                f"{len(self._unlabelled)} rows have -1 or no submitted answer in the column "
+                f"{self._column!r}, and so no label, such as {self._unlabelled[0]}."
             )
         if self.numbered_classes and explain_numbers:
             meanings = ", ".join(f"{position} is {label}" for position, label in enumerate(self.task.classes))
@@ -169,12 +218,7 @@ class LabelReader:
                 f"{self._conflicts[0]}. The copy that comes first in the pool counts."
             )
 
-    def _refuse_ambiguous_numbers(self) -> None:
-        advice = "Write the classes' names in place of the numbers"
-        if self._numbers == {"-1", "1"} and self.task.output_type.has_classes:
-            raise IclError(
-                f"The column {self._column!r} has -1 and 1, so -1 may be a class or none. {advice}."
-            )
+    def _refuse_reversed_numbers(self) -> None:
         classes = list(self.task.classes)
         pair = opposites(classes) if self.numbered_classes else None
         # A built-in task numbers its classes as its data set does.
@@ -182,8 +226,8 @@ class LabelReader:
             raise IclError(
                 f"The column {self._column!r} has numbers. By the order of the classes, "
                 f"{classes.index(pair[1])} is "
-                f"{pair[1]!r}, but the higher number usually means {pair[0]!r}. {advice}, or if it does, "
-                f"list {pair[1]!r} first."
+                f"{pair[1]!r}, but the higher number usually means {pair[0]!r}. {_WRITE_NAMES}, "
+                f"or if it does, list {pair[1]!r} first."
             )
 
 

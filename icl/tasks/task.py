@@ -164,7 +164,7 @@ class Task(BaseModel):
     @classmethod
     def _as_plain_json(cls, value: dict[str, Any] | None) -> object:
         """A copy, so that later changes to the caller's dict do not reach the task."""
-        check_size(value, "it")
+        check_size(value, "it", limits.SCHEMA_DEPTH)
         return json.loads(json.dumps(value, default=str, allow_nan=False))
 
     @model_validator(mode="after")

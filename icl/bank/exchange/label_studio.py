@@ -7,25 +7,25 @@ from xml.etree import ElementTree
 
 from icl.bank.exchange.matching import ReadOptions, Submission
 from icl.bank.exchange.sheets import ICL_ID, form_columns
+from icl.bank.exchange.tables import BOOKKEEPING, own_ids_error
 from icl.bank.store import BankStore
-from icl.core.errors import IclError, notify
+from icl.core.errors import IclError, located, notify
 from icl.core.files import encoding_of, lines_of, user_path, write_atomic, write_json
 from icl.core.records import Example, Output, normalize_name, output_text
 from icl.data.json_tables import parse_document
 from icl.data.rows import cell_text
 from icl.data.tables import Source
 from icl.tasks.task import Task
+from icl.tasks.tool_exports import Branch, Taxonomy, branches_in
 
 #: With more classes than this, the labelling page gets a search box.
 CHOICES_WITHOUT_FILTER = 12
 #: How much of a file is read to find its first character that is not a space.
 PEEKED_CHARACTERS = 4096
-#: What the flat JSON-MIN has beside a task's data and its answers.
-_BOOKKEEPING = {"id", "annotation_id", "annotator", "created_at", "updated_at", "lead_time", "agreement"}
 #: Where a result that can be read has its answer.
 _ANSWER_KEYS = ("choices", "taxonomy", "text")
-#: The texts that were given in each control, by its name.
-ByControl = dict[str, list[str]]
+#: What was given in each control, by its name.
+ByControl = dict[str, list[Branch]]
 
 
 class Control(NamedTuple):
@@ -48,7 +48,7 @@ class Control(NamedTuple):
     def add_to(self, view: ElementTree.Element, target: str, task: Task) -> None:
         attributes = {"name": self.name, "toName": target}
         if self.field:
-            ElementTree.SubElement(view, "Header", value=self.field)
+            ElementTree.SubElement(view, "Header", value=_literal(self.field))
         elif not task.output_type.has_tags:
             attributes["required"] = "true"
         if not self.choices:
@@ -63,7 +63,14 @@ class Control(NamedTuple):
         kind = "multiple" if task.output_type.has_tags else "single-radio"
         choices = ElementTree.SubElement(view, "Choices", attributes, choice=kind)
         for choice in self.choices:
-            ElementTree.SubElement(choices, "Choice", value=choice)
+            # An export gives the alias, where there is one.
+            alias = {"alias": choice} if _literal(choice) != choice else {}
+            ElementTree.SubElement(choices, "Choice", {"value": _literal(choice), **alias})
+
+
+def _literal(text: str) -> str:
+    """Label Studio takes $10 for a variable, and has no escape. An invisible word joiner breaks it up."""
+    return text.replace("$", "$\u2060")
 
 
 def _controls_of(task: Task) -> list[Control]:
@@ -119,7 +126,7 @@ def _config(task: Task, keep: Sequence[str]) -> str:
     view = ElementTree.Element("View")
     for name, key in (_data_keys(task.inputs) | _data_keys(keep, "kept")).items():
         if len(task.inputs) + len(keep) > 1:
-            ElementTree.SubElement(view, "Header", value=name)
+            ElementTree.SubElement(view, "Header", value=_literal(name))
         ElementTree.SubElement(view, "Text", name=key, value=f"${key}")
     last_key = _data_keys(task.inputs)[task.inputs[-1]]
     for control in _controls_of(task):
@@ -131,7 +138,7 @@ def _config(task: Task, keep: Sequence[str]) -> str:
 def read_export(source: Source, options: ReadOptions) -> list[Submission] | None:
     """The answers in either of its formats: JSON, or the flat JSON-MIN. None if the file is neither."""
     path = user_path(source)
-    if path.suffix.lower() != ".json":
+    if not path.name.lower().endswith((".json", ".json.gz")) or path.is_dir():
         return None
     with lines_of(path, encoding_of(source)) as file:
         if not file.read(PEEKED_CHARACTERS).lstrip().startswith("["):
@@ -164,7 +171,8 @@ class _ExportReader:
         self._controls = _controls_of(task)
         self._input_keys = _data_keys(task.inputs)
         annotations = [annotation for item in items for annotation in self._annotations(item)]
-        self._label_control = control or self._find_label_control([answers for _, answers in annotations])
+        self._label_control = self._find_label_control([answers for _, answers in annotations], control)
+        self._taxonomy = Taxonomy(task)
         # A single person's export corrects earlier labels, as a sheet does.
         self._uses_names = len({_annotator(annotation) for annotation, _ in annotations}) > 1
 
@@ -177,6 +185,8 @@ class _ExportReader:
         has_inputs = by_name.keys() >= set(keys.values())
         fields = {name: cell_text(by_name[key]) for name, key in keys.items()} if has_inputs else {}
         given_id = cell_text(data.get(ICL_ID, data.get("id")))
+        if not (has_inputs or ICL_ID in data or "data" in item):
+            raise own_ids_error(place, self._task)
         blank = Submission(place, given_id, fields, "", goes_by_text=bool(given_id) and ICL_ID not in data)
 
         annotations = self._annotations(item)
@@ -187,9 +197,9 @@ class _ExportReader:
         labels: dict[str | None, list[str]] = {}
         for annotation, answers in decisive or annotations:
             name = _annotator(annotation) if self._uses_names and not decisive else None
-            if annotation.get("was_cancelled"):
+            if annotation.get("was_cancelled") or annotation.get("skipped"):
                 labels.setdefault(name, [])
-            elif found := self._labels(answers):
+            elif found := self._labels(answers, place):
                 labels.setdefault(name, []).extend(found)
         for name, given in labels.items():
             if len(set(given)) > 1:
@@ -207,13 +217,13 @@ class _ExportReader:
             return [(one, self._by_control(one.get("result") or [])) for one in item.get("annotations") or []]
         # JSON-MIN puts the answer beside the inputs. A task that no one has answered has no annotation's id.
         names = [control.name for control in self._controls]
-        if "annotation_id" not in item and not any(name in item for name in names):
+        if not item.get("annotation_id", any(name in item for name in names)):
             return []
-        others = item.keys() - _BOOKKEEPING - {ICL_ID, *self._input_keys.values()}
+        others = item.keys() - BOOKKEEPING - {ICL_ID, *self._input_keys.values()}
         candidates = (
             sorted(others) if self._task.output_type.has_labels else [name for name in names if name in item]
         )
-        return [(item, {key: _texts(item[key]) for key in candidates})]
+        return [(item, {key: branches_in(item[key]) for key in candidates})]
 
     def _by_control(self, results: list[dict[str, Any]]) -> ByControl:
         answers: ByControl = {}
@@ -225,19 +235,26 @@ class _ExportReader:
             # A box for comments may hold a class's name.
             is_comment = self._task.output_type.has_labels and result.get("type") == "textarea"
             if not is_comment or result.get("from_name", "label") == "label":
-                answers.setdefault(result.get("from_name", "label"), []).extend(_texts(result["value"]))
+                answers.setdefault(result.get("from_name", "label"), []).extend(branches_in(result["value"]))
         return answers
 
-    def _find_label_control(self, annotations: Sequence[ByControl]) -> str:
-        """`label`, or else the only control that there is, or the only one that holds classes."""
+    def _find_label_control(self, annotations: Sequence[ByControl], named: str | None) -> str:
+        """The one `named`, or `label`, or the only control that there is, or the only one with classes."""
         names = sorted({name for answers in annotations for name in answers})
+        # With tags, every annotation would say that none applies.
+        if named and names and named not in names and self._task.output_type.has_tags:
+            raise IclError(
+                f"The export has no answer under {named!r}, but under {', '.join(map(repr, names))}."
+            )
+        if named:
+            return named
         if "label" in names or not names or self._task.output_type.form_fields:
             return "label"
         find_class = self._task.output_type.find_class
         fitting = [
             name
             for name in names
-            if any(find_class(text) for one in annotations for text in one.get(name, ()))
+            if any(find_class(branch[-1]) for one in annotations for branch in one.get(name, ()))
         ]
         if len(fitting or names) > 1:
             raise IclError(
@@ -246,12 +263,13 @@ class _ExportReader:
             )
         return (fitting or names)[0]
 
-    def _labels(self, answers: ByControl) -> list[str]:
+    def _labels(self, answers: ByControl, place: str) -> list[str]:
         """What one annotation says. More than one label is a mistake."""
         output_type = self._task.output_type
         if output_type.form_fields:
             return _form_labels(answers, self._controls, self._task)
-        texts = answers.get(self._label_control, [])
+        with located(place):
+            texts = list(map(self._taxonomy.class_name, answers.get(self._label_control, [])))
         return [output_text(sorted(texts))] if output_type.has_tags else texts
 
 
@@ -260,20 +278,10 @@ def _form_labels(answers: ByControl, controls: Sequence[Control], task: Task) ->
         raise IclError(f"The export has answers under {min(unknown)!r}, which is no field of the bank.")
     by_field = {control.field: answers.get(control.name) for control in controls}
     # With two texts in one box, the first and the last give two labels.
-    forms = ({field: texts[end] for field, texts in by_field.items() if texts} for end in (0, -1))
+    forms = ({field: given[end][-1] for field, given in by_field.items() if given} for end in (0, -1))
     return [output_text(task.output_type.read_form(form)) for form in forms]
 
 
 def _annotator(annotation: dict[str, Any]) -> str | None:
     person = annotation.get("completed_by", annotation.get("annotator"))
     return cell_text(person.get("email") or person.get("id") if isinstance(person, dict) else person) or None
-
-
-def _texts(value: Any) -> list[str]:
-    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
-        value = value[0]
-    if isinstance(value, dict) and "taxonomy" in value:
-        value = [path[-1] for path in value["taxonomy"]]
-    elif isinstance(value, dict):
-        value = value.get("choices", value.get("text", []))
-    return list(filter(None, map(cell_text, value if isinstance(value, list) else [value])))

@@ -52,6 +52,8 @@ class Submission(NamedTuple):
     withdraws: bool = False
     #: Whether it comes straight from a call, so that no spreadsheet can have changed it.
     exact: bool = False
+    #: Whether its id and texts may have our guard against formulas.
+    may_have_guards: bool = False
     #: What was filled in for the output's fields, if the answer came field by field.
     form: Mapping[str, str] = MappingProxyType({})
     #: Whether its text says which example it is, since it has no id of ours: none, or another program's.
@@ -130,13 +132,14 @@ class ExampleMatcher:
         with_text = next((self.by_text[key] for key in text_keys if key in self.by_text), None)
         if with_id and with_id.key in text_keys:
             return with_id
+        as_typed = unguarded if submission.may_have_guards else as_written
         if as_written.fields and (self._add_rows or submission.goes_by_text):
-            return with_text or self._match_unknown_text(submission, with_id, unguarded)
+            return with_text or self._match_unknown_text(submission, with_id, as_typed)
         if not submission.id:
             if not as_written.fields:
                 raise IclError("it has a label, but no id and no text.")
             self._note("rows have no id, and go by their text", submission.place)
-            return with_text or self._new_example(unguarded, submission)
+            return with_text or self._new_example(as_typed, submission)
         # If the id is another example's, only rounding explains it: 007 becomes 7, but no date becomes
         # another.
         explains_id = is_same_number if with_id else _spreadsheet_could_turn
@@ -165,9 +168,10 @@ class ExampleMatcher:
         return self._new_example(example, submission)
 
     def _new_example(self, example: Example, submission: Submission) -> Example:
-        is_free = submission.id and submission.id not in self._by_id and not submission.goes_by_text
+        given_id = from_spreadsheet_text(submission.id) if submission.may_have_guards else submission.id
+        is_free = given_id and given_id not in self._by_id and not submission.goes_by_text
         new = Example(
-            submission.id if is_free else content_id(example), example.fields, kept=dict(submission.kept)
+            given_id if is_free else content_id(example), example.fields, kept=dict(submission.kept)
         )
         self._by_id[new.id] = self._added[new.key] = self._added.get(new.key, new)
         return self._added[new.key]

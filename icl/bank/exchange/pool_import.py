@@ -9,11 +9,13 @@ from icl.bank.exchange.sheets import ANNOTATOR, HOLDOUT, ICL_ID, answer_columns,
 from icl.bank.formats import PoolRecord
 from icl.bank.log.classes import addition, changed_task, unknown_classes
 from icl.bank.log.events import Answer
+from icl.core import limits
 from icl.core.errors import IclError, notify
 from icl.core.hashing import digest
 from icl.core.records import Example, normalize_name
+from icl.data.argilla import RESPONSES
 from icl.data.numbers import parse_truth
-from icl.data.rows import PREDICTION_COLUMNS, TICKED, VERDICT, are_predictions
+from icl.data.rows import TICKED, are_predictions
 from icl.data.tables import Source, source_name
 from icl.tasks.reading import ExampleRow, LabelReader, read_examples, require_separate_labels, without_empty
 from icl.tasks.task import Task
@@ -50,22 +52,20 @@ def import_pool(
     `known` is None for a new bank. For a replacement pool it holds the bank's examples, whose ids are taken.
     """
     is_new_bank = known is None
+    if is_new_bank:
+        limits.check_classes(task.classes)
     ids_from = "id" if id_column is None else id_column
     labels_from = task.output if label_column is None else label_column
     require_separate_labels(labels_from, task.inputs)
     # A replacement pool need not have the columns that were named for the first.
     required = [name for name in (id_column, label_column, *keep) if name and is_new_bank]
     optional = [name for name in (ids_from, labels_from, *keep) if name]
-    optional += [VERDICT, TICKED, extra_column(HOLDOUT, task), *PREDICTION_COLUMNS] if labels_from else []
-    rows = list(without_empty(read_examples(source, task, required, optional), source, task))
+    optional += [extra_column(HOLDOUT, task)] if labels_from else []
+    rows = list(
+        without_empty(read_examples(source, task, required, optional, label_column=labels_from), source, task)
+    )
     if absent := [name for name in keep if name not in rows[0].cells]:
         notify(f"{source_name(source)} has no column {absent[0]!r}, so it is empty for these rows.")
-    if (
-        label_column is None
-        and labels_from not in rows[0].cells
-        and {VERDICT, TICKED} <= rows[0].cells.keys()
-    ):
-        labels_from = TICKED
 
     if ids_from not in rows[0].cells:
         ids_from = ""
@@ -84,12 +84,14 @@ def import_pool(
         and row.cells.get(labels_from)
     ]
     if label_column is None and len(labelled) == len(rows):
+        # The name that the file itself has for the column.
+        name = next((one for one in (labels_from + RESPONSES, TICKED) if one in rows[0].cells), labels_from)
         notify(
-            f"Every row has a label in the column {labels_from!r}, which would leave nothing to select, "
-            f"so they are not read. To start a bank from them, use `icl init --label-column {labels_from}` "
-            f"(in Python, label_column={labels_from!r}). To add them to one, use `icl label --add-rows`."
+            f"Every row has a label in the column {name!r}, which would leave nothing to select, "
+            f"so they are not read. To start a bank from them, use `icl init --label-column {name}` "
+            f"(in Python, label_column={name!r}). To add them to one, use `icl label --add-rows`."
         )
-        labelled = []
+        labelled, reader = [], LabelReader(source, task, labels_from)
         if is_new_bank:
             # So that a replacement pool's labels are not read either.
             label_column = ""

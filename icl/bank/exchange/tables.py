@@ -7,30 +7,39 @@ from typing import Any
 from icl.bank.exchange.matching import ReadOptions, Submission
 from icl.bank.exchange.sheets import ANNOTATOR, HOLDOUT, ICL_ID, extra_column, form_columns
 from icl.core.errors import IclError, notify
-from icl.core.records import normalize_name
+from icl.data.argilla import RESPONSES
 from icl.data.numbers import parse_fraction, parse_truth, without_decimals
 from icl.data.objects import is_data_frame, is_instance
 from icl.data.rows import (
-    OWN_ID_MARKERS,
     PREDICTION_COLUMNS,
     TICKED,
-    VERDICT,
+    TOOL_ANNOTATOR,
     Row,
     are_predictions,
+    column_key,
     is_from_predict,
-    is_rejected,
 )
 from icl.data.tables import Source, is_path, is_spreadsheet, read_rows, source_name
 from icl.data.writers import from_spreadsheet_text
+from icl.tasks.outputs.json_text import parse_json
+from icl.tasks.reading import NumberCheck
 from icl.tasks.task import Task
+from icl.tasks.tool_exports import (
+    branches_in,
+    by_respondent,
+    has_own_ids,
+    is_export,
+    plain_labels,
+    tool_columns,
+)
 
-#: Where Prodigy names the annotator.
-_PRODIGY_ANNOTATOR = "_annotator_id"
+#: What Label Studio's flat exports have beside a task's data and its answers.
+BOOKKEEPING = {"id", "annotation_id", "annotator", "created_at", "updated_at", "lead_time", "agreement"}
 
 
 def read_table(source: Source, options: ReadOptions) -> list[Submission]:
     """Reads an answer from each row that has a label."""
-    task, pool, label_column, add_rows = options
+    task, pool, label_column, _ = options
     if is_instance(source, "pandas", "Series"):
         source = _series_as_frame(source, pool.id_column)
     elif is_instance(source, "pandas", "DataFrame"):
@@ -38,26 +47,10 @@ def read_table(source: Source, options: ReadOptions) -> list[Submission]:
     name = source_name(source) if is_path(source) else f"The {source_name(source)}"
     id_columns = [ICL_ID, *(["id", pool.id_column] if is_path(source) else [pool.id_column, "id"])]
     label_columns = [label_column] if label_column else ["label", pool.label_column, task.output, TICKED]
-    wanted = [
-        *id_columns,
-        *label_columns,
-        *task.inputs,
-        *form_columns(task).values(),
-        *pool.keep,
-        *(extra_column(column, task) for column in (ANNOTATOR, HOLDOUT)),
-        *(_PRODIGY_ANNOTATOR, VERDICT, *OWN_ID_MARKERS, *PREDICTION_COLUMNS, "confidence"),
-    ]
-    rows = list(read_rows(source, [], list(dict.fromkeys(filter(None, wanted))), with_others=True))
-    # git repeats the header when it merges two sheets.
-    rows = [row for row in rows if not _is_header(row)]
+    rows = _read_rows(source, options, [*id_columns, *label_columns])
     present = list(dict.fromkeys(column for row in rows for column in row.cells))
     id_column = next((column for column in id_columns if column in present), None)
-    labels_from = _label_column(rows, [column for column in label_columns if column and column in present])
-    table = [row.cells for row in rows]
-    by_model = are_predictions(table, labels_from or "output")
-    if labels_from is None and not label_column:
-        by_model = "output" in present and (by_model or add_rows)
-        labels_from = "output" if by_model else _other_label_column(rows, present, task, name)
+    labels_from, by_model = _find_labels(rows, present, label_columns, options, name)
     has_form = not set(form_columns(task).values()).isdisjoint(present)
     has_inputs = set(task.inputs) <= set(present)
     if rows and not ((labels_from or has_form) and (id_column or has_inputs)):
@@ -67,10 +60,13 @@ def read_table(source: Source, options: ReadOptions) -> list[Submission]:
             f"Its columns are: {', '.join(f'{column!r:.40}' for column in present[:20])}. "
             "--label-column names another column of labels."
         )
+    if rows and has_own_ids(rows[0].cells) and not (has_inputs or id_column == ICL_ID):
+        raise own_ids_error(name, task)
 
-    submissions = _read_answers(rows, source, options, id_column or "", labels_from or "", by_model=by_model)
-    if by_model or is_from_predict(table):
-        submissions = _from_predictions(submissions, rows, name, by_model=by_model)
+    rows = list(plain_labels(rows, task, labels_from, task.inputs))
+    submissions = _read_answers(rows, source, options, id_column or "", labels_from, by_model=by_model)
+    if is_from_predict([row.cells for row in rows]) or (by_model and labels_from == "output"):
+        submissions = _from_predictions(submissions, rows, name, options, by_model=by_model)
     _refuse_unclear_numbers(submissions, task)
     if not submissions:
         advice = f" It has nothing under the name `{labels_from or 'label'}`. Was it filled in, and saved?"
@@ -80,10 +76,73 @@ def read_table(source: Source, options: ReadOptions) -> list[Submission]:
         notify(f"{name} has no column {absent!r}, so its ids cannot be checked against the texts.")
     # A column that was renamed would lose its field from every label. A dict need not have all keys.
     if any(submission.form for submission in submissions) and (is_path(source) or is_data_frame(source)):
-        for column in form_columns(task).values():
+        # An annotation tool leaves out a field that no one has filled in.
+        for column in () if is_export(rows[0].cells) else form_columns(task).values():
             if column not in present:
                 raise IclError(f"{name} has no column {column!r}. Each field needs one, even if it is empty.")
     return submissions
+
+
+def own_ids_error(name: object, task: Task) -> IclError:
+    return IclError(
+        f"{name} has the annotation tool's own ids, so it needs the inputs ({', '.join(task.inputs)}), or "
+        f"the bank's ids under `{ICL_ID}`."
+    )
+
+
+def _read_rows(source: Source, options: ReadOptions, columns: Sequence[str | None]) -> list[Row]:
+    """All columns are read. Those that mean something get our spelling of their names."""
+    task = options.task
+    wanted = [
+        *columns,
+        *task.inputs,
+        *form_columns(task).values(),
+        *options.pool.keep,
+        *(extra_column(column, task) for column in (ANNOTATOR, HOLDOUT)),
+    ]
+    marks = [*tool_columns(options.label_column or "label"), *PREDICTION_COLUMNS, "confidence"]
+    table = read_rows(source, [], list(dict.fromkeys(filter(None, wanted))), with_others=True, marks=marks)
+    # git repeats the header when it merges two sheets.
+    rows = list(by_respondent((row for row in table if not _is_header(row)), task))
+    # A single person's export corrects earlier labels, as a sheet does.
+    is_one_person = len({row.cells.get(TOOL_ANNOTATOR) for row in rows} - {None, ""}) == 1
+    for row in rows:
+        if is_one_person and "_server_id" in row.cells:
+            row.cells.pop(TOOL_ANNOTATOR, None)
+        # Annotation tools have one name for the text.
+        if len(task.inputs) == 1 and "text" in row.cells and (is_export(row.cells) or has_own_ids(row.cells)):
+            row.cells.setdefault(task.inputs[0], row.cells["text"])
+    return rows
+
+
+def _find_labels(
+    rows: Sequence[Row], present: Sequence[str], usual: Sequence[str | None], options: ReadOptions, name: str
+) -> tuple[str, bool]:
+    """The column of labels, or "" if there is none, and whether a model filled it in."""
+    task, table = options.task, [row.cells for row in rows]
+    # Of Argilla's columns, only its questions have people's answers.
+    questions = [column.removesuffix(RESPONSES) for column in present if column.endswith(RESPONSES)]
+    is_argilla = bool(rows) and (bool(questions) or "_server_id" in rows[0].cells)
+    possible = questions if is_argilla and not options.label_column else present
+    if candidates := [column for column in usual if column and column in possible]:
+        column = next((one for one in candidates if any(cells.get(one) for cells in table)), candidates[0])
+        return column, are_predictions(table, column)
+    if options.label_column or not rows:
+        return "", False
+    if is_argilla and not questions:
+        return f"label{RESPONSES}", False
+    if "output" in possible and not is_argilla and (options.add_rows or is_from_predict(table)):
+        return "output", True
+    found = []
+    if len(questions) == 1 and not task.output_type.form_fields:
+        found = questions
+    elif (is_argilla or is_export(table[0]) or has_own_ids(table[0])) and task.output_type.has_labels:
+        others = [column for column in possible if column not in (*BOOKKEEPING, "Comments", *task.inputs)]
+        found = [one for one in others if any(_names_class(cells.get(one, ""), task) for cells in table)]
+    if len(found) != 1:
+        return "", False
+    notify(f"{name} has no column `label`, so the labels are read from {found[0]!r}.")
+    return found[0], False
 
 
 def _read_answers(
@@ -99,46 +158,44 @@ def _read_answers(
     annotator_column, holdout_column = extra_column(ANNOTATOR, task), extra_column(HOLDOUT, task)
     is_file, has_guards = is_path(source), is_spreadsheet(source)
     text = from_spreadsheet_text if has_guards else str
-    sureness = [
-        name
-        for name in ["probability"] * by_model + ["confidence"]
-        if name not in (*task.inputs, *columns.values())
-    ]
-    submissions, rejected = [], 0
+    confidence_columns = [*(["probability", f"{label_column}.score"] if by_model else []), "confidence"]
+    confidence_columns = [one for one in confidence_columns if one not in (*task.inputs, *columns.values())]
+    numbers, submissions = NumberCheck(source, task, label_column), []
     for _, place, cells, _ in rows:
         cell = cells.get(label_column, "")
+        if has_guards and not task.output_type.find_class(cell):
+            cell = from_spreadsheet_text(cell)
+        numbers.add(cell, place, cells)
         form = {field: text(cells[column]) for field, column in columns.items() if cells.get(column)}
         if not (cell or form) or task.output_type.is_unlabelled(cell):
             continue
-        if VERDICT not in (*task.inputs, *columns.values()) and is_rejected(cells, label_column):
-            rejected += 1
-            continue
         fields = {name: cells[name] for name in task.inputs} if cells.keys() >= set(task.inputs) else {}
-        # doccano writes a class as a list.
-        is_listed = task.output_type.has_classes and cell.startswith('["')
-        is_export = is_listed or any(name in cells and name not in keep for name in OWN_ID_MARKERS)
-        annotator = text(cells.get(annotator_column) or cells.get(_PRODIGY_ANNOTATOR, ""))
+        # Older versions of doccano leave no other mark than a class that is a list.
+        is_listed = is_file and task.output_type.has_classes and cell.startswith('["')
+        is_tools = is_export(cells) or (has_own_ids(cells) and "Comments" not in keep)
+        is_foreign = (is_listed or is_tools) and id_column != ICL_ID and bool(fields)
+        annotator = text(cells.get(annotator_column) or ("" if by_model else cells.get(TOOL_ANNOTATOR, "")))
         submissions.append(
             Submission(
                 place,
                 cells.get(id_column, ""),
                 task.normalize_inputs(fields, place) if fields and not has_guards else fields,
-                cell if task.output_type.find_class(cell) else text(cell),
+                str(cell),
                 skipped=task.output_type.is_skip(cell),
                 # With ids, a DataFrame may well be a sheet that pandas has read, and turned 007 into 7.
                 exact=not (is_file or id_column),
+                may_have_guards=has_guards or not is_file,
                 form=form,
-                goes_by_text=is_file and (not id_column or (is_export and id_column != ICL_ID)),
+                goes_by_text=is_foreign or (is_file and not id_column),
                 # pandas writes a column of numbers with decimals if it has empty cells.
                 annotator=without_decimals(annotator) or None,
                 holdout=bool(parse_truth(cells.get(holdout_column, ""))),
-                is_prediction=by_model,
-                confidence=parse_fraction(next((cells[name] for name in sureness if cells.get(name)), "")),
                 kept={name: text(cells[name]) for name in keep if name in cells},
+                is_prediction=by_model,
+                confidence=parse_fraction(next(filter(None, map(cells.get, confidence_columns)), "")),
             )
         )
-    if rejected:
-        notify(f"{rejected} rows have reject or ignore in the column {VERDICT!r}, and so no label.")
+    numbers.finish()
     return submissions
 
 
@@ -165,12 +222,12 @@ def _require_texts_kept(frame: Any, task: Task) -> None:
 
 def _is_header(row: Row) -> bool:
     return len(row.cells) > 1 and all(
-        normalize_name(cell.lstrip("\ufeff")) == normalize_name(column) for column, cell in row.cells.items()
+        column_key(cell.lstrip("\ufeff")) == column_key(column) for column, cell in row.cells.items()
     )
 
 
 def _from_predictions(
-    submissions: Sequence[Submission], rows: Sequence[Row], name: str, *, by_model: bool
+    submissions: Sequence[Submission], rows: Sequence[Row], name: str, options: ReadOptions, *, by_model: bool
 ) -> list[Submission]:
     if not by_model:
         notify(
@@ -178,7 +235,9 @@ def _from_predictions(
             "--label-column output reads those."
         )
     # `icl predict` numbers rows that have no id. Another file's rows have the same numbers.
-    is_numbered = all(row.cells.get("id") == str(row.number) for row in rows)
+    is_numbered = all(row.cells.get("id") == str(row.number) for row in rows) or (
+        not options.pool.id_column and all(row.cells.get("id", "").isdecimal() for row in rows)
+    )
     return [
         one._replace(goes_by_text=one.goes_by_text or (is_numbered and bool(one.fields)))
         for one in submissions
@@ -202,29 +261,9 @@ def _refuse_unclear_numbers(submissions: Sequence[Submission], task: Task) -> No
                 )
 
 
-def _label_column(rows: Sequence[Row], candidates: Sequence[str]) -> str | None:
-    """The first that is filled in anywhere, or else the first."""
-    filled = (column for column in candidates if any(row.cells.get(column) for row in rows))
-    return next(filled, candidates[0] if candidates else None)
-
-
-def _other_label_column(rows: Sequence[Row], present: Sequence[str], task: Task, name: str) -> str | None:
-    """Where another program's export has its labels."""
-    found = []
-    if not set(OWN_ID_MARKERS).isdisjoint(present) and task.output_type.has_labels:
-        found = [
-            column
-            for column in present
-            if column not in ("id", ANNOTATOR, *OWN_ID_MARKERS, *task.inputs)
-            and any(_names_class(row.cells.get(column, ""), task) for row in rows)
-        ]
-    if len(found) != 1:
-        return None
-    notify(f"{name} has no column `label`, so the labels are read from {found[0]!r}.")
-    return found[0]
-
-
 def _names_class(cell: str, task: Task) -> bool:
+    if cell.startswith(("[{", "{")):
+        return any(task.output_type.find_class(branch[-1]) for branch in branches_in(parse_json(cell)))
     try:
         return bool(cell and task.output_type.read_annotation(cell, task.placeholder))
     except IclError:

@@ -144,6 +144,9 @@ class OutputType:
         """Whether the cell gives a class by its number."""
         return False
 
+    def require_one_class(self, number: str) -> None:
+        """Raises IclError if several classes are this number to a spreadsheet, as 1.1 and 1.10 are."""
+
     def is_unlabelled(self, cell: str) -> bool:
         """Whether a cell that is not empty is some program's way to write that a row has no label."""
         return False

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from icl.core.errors import IclError, suggest
 from icl.core.records import Demonstration, Example, Output, normalize_name
-from icl.data.numbers import is_same_number, parse_fraction, parse_truth, without_decimals
-from icl.data.rows import NO_CLASS
+from icl.data.numbers import is_same_number, parse_fraction, parse_number, parse_truth, without_decimals
+from icl.data.rows import NO_CLASS, NumberCell
 from icl.metrics.scores import MACRO_F1, macro_f1
 from icl.tasks.outputs.base import CorpusMetric, OutputType
 from icl.tasks.outputs.json_text import as_list
@@ -62,6 +62,21 @@ class LabelSet(OutputType):
 
     def is_unlabelled(self, cell: str) -> bool:
         return without_decimals(cell) == str(NO_CLASS) and not self.find_class(cell)
+
+    def require_one_class(self, number: str) -> None:
+        if len(twins := self._by_number.get(parse_number(number), [])) > 1:
+            raise IclError(
+                f"{number} may be {' or '.join(map(repr, twins))}, which are one number to a spreadsheet. "
+                "Give the labels as text in XLSX or JSON, or give these classes names that are not numbers."
+            )
+
+    @cached_property
+    def _by_number(self) -> dict[float | None, list[str]]:
+        by_number: dict[float | None, list[str]] = {}
+        for label in self.task.classes:
+            if (number := parse_number(label)) is not None:
+                by_number.setdefault(number, []).append(label)
+        return by_number
 
     def _unknown(self, names: Iterable[str]) -> list[str]:
         """Without what a spreadsheet may have made of a class's name, which `_require_label` refuses."""
@@ -120,6 +135,8 @@ class ClassLabel(LabelSet):
         return [output]
 
     def read_cell(self, cell: str, example: Example) -> str:
+        # A number in a list is an annotation tool's own id.
+        by_position = self._by_position.get(without_decimals(cell))
         cell = self._unwrapped(cell)
         if label := self.find_class(cell):
             return label
@@ -127,11 +144,13 @@ class ClassLabel(LabelSet):
         if self.task.threshold and fraction is not None:
             below, above = self.task.classes
             return above if fraction >= self.task.threshold else below
-        if label := self._by_truth(cell) or self._by_position.get(without_decimals(cell)):
+        if label := self._by_truth(cell) or by_position:
             return label
         raise IclError(f"{cell!r:.60} is not a label of {self.task.name}. {suggest(cell, self.task.classes)}")
 
     def read_annotation(self, answer: str, example: Example) -> str:
+        if isinstance(answer, NumberCell):
+            self.require_one_class(answer)
         answer = self._unwrapped(answer)
         # A person's 1 may also mean the first class.
         by_truth = None if answer[:1].isdecimal() else self._by_truth(answer)

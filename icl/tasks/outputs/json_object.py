@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from icl.core import limits
 from icl.core.errors import IclError, notify, suggest
 from icl.core.records import Constraint, Example, Output, normalize_name, output_text, replace_surrogates
 from icl.data.numbers import as_iso_date, parse_truth, without_digit_groups
@@ -146,7 +147,7 @@ def _form_fields(fields: Mapping[str, Any]) -> dict[str, list[str]]:
 def _checked(value: Any, schema: json_schema.Schema) -> Output:
     """The value in the one form in which it is stored. Raises IclError if it breaks the schema."""
     try:
-        json_schema.check_size(value, "the label")
+        json_schema.check_size(value, "the label", limits.JSON_DEPTH)
         value = _normalized(value, schema)
         json.dumps(value, allow_nan=False)
     except ValueError as error:

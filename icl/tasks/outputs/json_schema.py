@@ -8,6 +8,7 @@ import json
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from functools import cache, lru_cache
+from itertools import count
 from typing import Annotated, Any
 from urllib.parse import unquote
 
@@ -34,7 +35,7 @@ def resolve_schema(schema: Schema) -> Schema:
     """Returns the schema with its references written out. Raises ValueError if it cannot be used."""
     from jsonschema import Draft202012Validator
 
-    check_size(schema, "it")
+    check_size(schema, "it", limits.SCHEMA_DEPTH)
     characters = branch_count = 0
     patterns = set()
 
@@ -42,9 +43,9 @@ def resolve_schema(schema: Schema) -> Schema:
         nonlocal characters, branch_count
         if not isinstance(node, dict):
             return node
-        if depth > limits.JSON_DEPTH:
+        if depth > limits.SCHEMA_DEPTH:
             raise ValueError(
-                f"it refers to itself, or is nested over the limit of {limits.JSON_DEPTH} levels"
+                f"it refers to itself, or is nested over the limit of {limits.SCHEMA_DEPTH} levels"
             )
         if refused := node.keys() & _REFUSED:
             raise ValueError(f"{min(refused)} is not supported")
@@ -173,12 +174,14 @@ def find_problem(value: Any, schema: Schema) -> str | None:
     return f"the field {_path(error)!r}: {message}" if error.absolute_path else message
 
 
-def check_size(value: Any, subject: str) -> None:
-    """Raises ValueError if a JSON value is over the limits. It stops as soon as that is clear."""
+def check_size(value: Any, subject: str, levels: int) -> None:
+    """Raises ValueError as soon as a JSON value is over the limits. The message names `levels` as its own."""
     level, characters = [value], 0
-    for _ in range(limits.JSON_DEPTH * 2):
+    for depth in count(1):
         children = []
         for node in level:
+            if depth > limits.JSON_DEPTH and isinstance(node, list | dict):
+                raise ValueError(f"{subject} is nested over the limit of {levels} levels")
             characters += len(node) + 1 if isinstance(node, str | list | dict) else 1
             if characters > limits.JSON_CHARACTERS:
                 raise ValueError(f"{subject} is over the limit of {limits.JSON_CHARACTERS:,} characters")
@@ -187,7 +190,6 @@ def check_size(value: Any, subject: str) -> None:
             )
         if not (level := children):
             return
-    raise ValueError(f"{subject} is nested over the limit of {limits.JSON_DEPTH} levels")
 
 
 def _follow(reference: object, root: Schema) -> Any:

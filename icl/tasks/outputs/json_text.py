@@ -4,6 +4,7 @@ import ast
 import json
 import re
 import warnings
+from contextlib import suppress
 from typing import Any
 
 from icl.core import limits
@@ -52,25 +53,27 @@ def read_list(cell: str) -> list[str]:
     return [item.strip() for item in items]
 
 
+def parse_literal(cell: str) -> object:
+    """The cell's JSON, or its list as pandas writes one into a CSV file. None if it has neither."""
+    value = parse_json(cell)
+    if value is None and cell.startswith("[") and len(cell) <= limits.JSON_CHARACTERS:
+        with (
+            suppress(MemoryError, RecursionError, SyntaxError, TypeError, ValueError),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            # NumPy prints no commas, and Python would join the texts.
+            return ast.literal_eval(re.sub(r"'\s+'", "', '", cell))
+    return value
+
+
 def as_list(cell: str) -> list[str] | None:
     """The texts of a list as JSON, pandas or Label Studio's CSV files write it.
 
     None if it is no such list.
     """
-    value = parse_json(cell)
-    if value is None and cell.startswith("[") and len(cell) <= limits.JSON_CHARACTERS:
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                # NumPy prints no commas, and Python would join the texts.
-                value = ast.literal_eval(re.sub(r"'\s+'", "', '", cell))
-        except (MemoryError, RecursionError, SyntaxError, TypeError, ValueError):
-            return None
-    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
-        value = value[0]
+    value = parse_literal(cell)
     if isinstance(value, dict) and value.keys() == {"choices"}:
         value = value["choices"]
-    elif isinstance(value, dict) and value.keys() == {"taxonomy"} and isinstance(value["taxonomy"], list):
-        value = [path[-1] if path and isinstance(path, list) else None for path in value["taxonomy"]]
     return value if isinstance(value, list) and all(isinstance(name, str) for name in value) else None
 
 
