@@ -2,10 +2,12 @@
 
 import json
 import math
+import re
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
 from typing import Any, Literal, TypedDict
 
 PredictionStatus = Literal["ok", "invalid", "refused", "too_long", "error", "abstained"]
@@ -20,11 +22,24 @@ class Message(TypedDict):
 
 
 Prompt = str | list[Message]
+#: No combining mark is a word character, but two half-width kana signs become marks in NFKC.
+_LONG_RUN_OF_SIGNS = re.compile(r"[\W\uff9e\uff9f]{32,}")
+
+
+def normalize_unicode(form: Literal["NFC", "NFKC"], text: str) -> str:
+    """The result of `unicodedata.normalize`, which takes quadratic time to sort a run of combining marks."""
+
+    def sort_marks(run: re.Match[str]) -> str:
+        decomposed = "".join(unicodedata.normalize("NFD" if form == "NFC" else "NFKD", one) for one in run[0])
+        groups = groupby(decomposed, lambda one: unicodedata.combining(one) > 0)
+        return "".join("".join(sorted(group, key=unicodedata.combining)) for _, group in groups)
+
+    return text if text.isascii() else unicodedata.normalize(form, _LONG_RUN_OF_SIGNS.sub(sort_marks, text))
 
 
 def normalize_text(text: str) -> str:
     """The text with single spaces and in Unicode form NFC. Texts that are equal in this form are copies."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
+    return " ".join(normalize_unicode("NFC", text).split())
 
 
 def normalize_name(text: str) -> str:
