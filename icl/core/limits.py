@@ -38,7 +38,10 @@ REPLY_BYTES = 2**27
 #: One request to `icl serve`, and all the queries that wait for it.
 REQUEST_BYTES = 5_000_000
 REQUEST_QUERIES = 1000
+#: The values, lists and objects in its JSON. Each takes far longer to check than a character of a text.
+REQUEST_VALUES = 50_000
 WAITING_QUERIES = 20_000
+WAITING_CHARACTERS = 200_000_000
 #: The most seeds, rounds of selection, and cells (scored combinations) that a study may have.
 SEEDS = 1000
 ROUNDS = 1000

@@ -20,6 +20,7 @@ from icl.core.spending import describe_spending
 from icl.embedding.encoder_source import Encoder, EncoderSource
 from icl.embedding.encoders import DEFAULT_EMBEDDER, EncoderSpec, find_encoder
 from icl.embedding.geometry import Vectors
+from icl.embedding.turns import ENCODER_TURNS
 
 #: A shard is the texts that are embedded, and then cached, together.
 TEXTS_PER_SHARD = 256
@@ -29,8 +30,7 @@ TEXTS_PER_LOOKUP = 8192
 MAX_LOCAL_TEXTS = 4096
 #: A query may be embedded for the model, and again to see how like the pool it is.
 RECENT_TEXTS = 1024
-#: Threads take turns, since an encoder and its tokenizer may keep state.
-_ENCODER_LOCK = threading.RLock()
+_MEMORY_LOCK = threading.Lock()
 
 
 class _MemoryCache:
@@ -52,7 +52,7 @@ class _MemoryCache:
         return found
 
     def put(self, entries: Mapping[str, bytes]) -> None:
-        with _ENCODER_LOCK:
+        with _MEMORY_LOCK:
             self._entries |= entries
             if self._size and len(self._entries) > 2 * self._size:
                 self._entries = dict(list(self._entries.items())[-self._size :])
@@ -66,7 +66,7 @@ class _LoadedEncoder:
         return _LoadedEncoder, ()
 
     def unload(self) -> None:
-        with _ENCODER_LOCK:
+        with ENCODER_TURNS.turn():
             self.encoder = None
 
 
@@ -104,7 +104,7 @@ class Embedder:
         return self._rows(texts, without=0)
 
     def load(self) -> Encoder:
-        with _ENCODER_LOCK:
+        with ENCODER_TURNS.turn():
             if self._loaded.encoder is None:
                 self._loaded.encoder = self.source.load()
                 loaded_embedders.add(self._loaded)
@@ -226,9 +226,12 @@ class Embedder:
             self._cache.put({self.key(text): vector.tobytes() for text, vector in pairs})
 
     def _encode_shards(self, texts: list[str]) -> Iterator[tuple[list[str], Vectors]]:
-        # A server's requests are sent from here, where their cost is counted.
-        if self._ray is None or self.source.cost_tracker or len(texts) <= MAX_LOCAL_TEXTS:
-            return ((shard, self._encode(shard)) for shard in _shards(texts, TEXTS_PER_SHARD))
+        # A server's requests are sent from here, where their cost is counted. They need no turn.
+        if self.source.cost_tracker:
+            shards = _shards(texts, TEXTS_PER_SHARD)
+            return ((shard, self.source.encode(self.load(), shard, self.prompt)) for shard in shards)
+        if self._ray is None or len(texts) <= MAX_LOCAL_TEXTS:
+            return ((shard, self._encode(shard)) for shard in ENCODER_TURNS.split(texts, TEXTS_PER_SHARD))
         from icl.core.cluster import encode_on_ray
 
         remote = self.without_cache({})
@@ -236,7 +239,7 @@ class Embedder:
         return encode_on_ray(self._ray, remote._encode, self.source.user_class, shards)
 
     def _encode(self, texts: list[str]) -> Vectors:
-        with _ENCODER_LOCK:
+        with ENCODER_TURNS.turn(texts):
             return self.source.encode(self.load(), texts, self.prompt)
 
 

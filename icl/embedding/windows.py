@@ -10,6 +10,7 @@ import numpy as np
 
 from icl.core.tokenization import FastTokenizer
 from icl.embedding.geometry import Vectors
+from icl.embedding.turns import ENCODER_TURNS
 
 #: Of a longer text, this much is read, in passages from its start to its end. It is about 70 pages.
 MAX_READ_CHARACTERS = 200_000
@@ -40,15 +41,23 @@ class WindowReader:
 
     def windows(self, text: str) -> list[str]:
         """Parts of about equal length, each of which fits."""
-        readable = _NOT_ASCII_OR_LETTER.sub(lambda found: self._readable(found[0]), within_limit(text))
-        return self._split(readable)
+        text = within_limit(text)
+        names = {sign: self._readable(sign) for sign in set(_NOT_ASCII_OR_LETTER.findall(text))}
+        if any(name != sign for sign, name in names.items()):
+            # A name is many times as long as its emoji.
+            text = within_limit(text.translate(str.maketrans(names)))
+        return self._split(text)
 
     def encode(self, encode: Callable[[list[str]], Vectors], texts: Sequence[str]) -> Vectors:
         """A text's vector is the mean of its windows' vectors, weighted by their lengths."""
         by_text = list(map(self.windows, texts))
         windows = [window for of_text in by_text for window in of_text]
-        starts = range(0, len(windows), WINDOWS_PER_CALL)
-        vectors = np.concatenate([encode(windows[start : start + WINDOWS_PER_CALL]) for start in starts])
+        parts: list[Vectors] = []
+        for part in ENCODER_TURNS.split(windows, WINDOWS_PER_CALL):
+            if parts:
+                ENCODER_TURNS.give_way(part)
+            parts.append(encode(part))
+        vectors = np.concatenate(parts)
         lengths = [np.array([len(window) + 1 for window in of_text]) for of_text in by_text]
         weights = np.concatenate([of_text / of_text.sum() for of_text in lengths]).astype(np.float32)
         means: Vectors = np.add.reduceat(weights[:, None] * vectors, np.cumsum([0, *map(len, by_text[:-1])]))

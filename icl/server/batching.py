@@ -1,28 +1,37 @@
-"""Predicts for concurrent requests together."""
+"""Shares the model among requests: small ones are predicted together, and large ones part by part."""
 
-import threading
-from collections import deque
-from collections.abc import Sequence
-from concurrent.futures import Future
+import asyncio
+import math
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from anyio import CapacityLimiter, to_thread
+from starlette.requests import ClientDisconnect
+
 from icl.core import limits
-from icl.core.errors import IclError
 from icl.core.records import Example, Prediction
 from icl.core.spending import billed_to
+from icl.embedding.turns import before_turn
 from icl.learners.validated import ValidatedPredictor
 from icl.metrics.thresholds import PrecisionTarget
-from icl.server.models import ServedModel
+from icl.server.models import BusyError, ServedModel
 
-#: A batch takes no further request once it has so many queries.
-BATCH_QUERIES = 256
-#: One batch is scored while the next is embedded.
-THREADS = 2
-
-
-class BusyError(IclError):
-    """Raised when too many queries are waiting already."""
+#: Work is measured as a size: 1 for each query, and 1 more for each so many of its characters.
+CHARACTERS_PER_SIZE = 500
+#: A request up to this size joins others in a batch. No batch or part grows beyond the second size.
+SMALL_SIZE, MAX_SIZE = 8, 256
+#: The first part of a larger request. For a language model it is `SMALL_SIZE`.
+FIRST_PART_SIZE = 64
+#: A part should take about this long, and no batch waits longer for the one before.
+PART_SECONDS = 0.5
+#: Or so many times as long as the first part took, since a server may take as long for one query as for many.
+PART_GROWTH = 1.5
+#: The batches have so many threads, and so have the parts for each order of magnitude of a query's size.
+THREADS = 8
 
 
 class Predicted(NamedTuple):
@@ -31,107 +40,159 @@ class Predicted(NamedTuple):
     labels: int
 
 
-@dataclass
+@dataclass(eq=False)
 class _Job:
     queries: Sequence[Example]
-    target: PrecisionTarget | None
-    can_wait: bool
-    result: Future[Predicted] = field(default_factory=Future)
+    predictor: ValidatedPredictor
+    is_abandoned: Callable[[], bool]
+    #: Only a job in a batch gets one.
+    result: asyncio.Future[Sequence[Prediction]] = field(default_factory=asyncio.Future)
+
+    def check_wanted(self) -> None:
+        if self.is_abandoned():
+            raise ClientDisconnect
 
 
 class Batcher:
-    """A batch is whatever arrived during the one before, so a lone request never waits for company."""
+    """Only the event loop calls it. The model runs in threads."""
 
-    def __init__(self, model: ServedModel, threads: int = THREADS) -> None:
+    def __init__(self, model: ServedModel) -> None:
         self._model = model
+        self._preparing, self._batch_threads = CapacityLimiter(1), CapacityLimiter(THREADS)
+        self._part_threads: dict[int, CapacityLimiter] = defaultdict(lambda: CapacityLimiter(THREADS))
+        #: What is admitted and not yet answered, by whether its request is small.
+        self._queries, self._characters = Counter[bool](), Counter[bool]()
         self._waiting: deque[_Job] = deque()
-        self._waiting_queries = self._running_queries = 0
-        self._changed = threading.Condition()
-        self._is_closed = False
-        self._choosing = threading.Lock()
-        self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(threads)]
-        for thread in self._threads:
-            thread.start()
+        #: The running batches, each with the number of jobs that must wait before another starts beside it.
+        self._batches: dict[asyncio.Task[None], int] = {}
 
-    def submit(
-        self, queries: Sequence[Example], target: PrecisionTarget | None, *, can_wait: bool = True
-    ) -> Future[Predicted]:
-        """With `can_wait`, it is worth a short wait that the model has the very latest labels."""
-        job = _Job(queries, target, can_wait)
-        with self._changed:
-            if self._waiting_queries + len(queries) > limits.WAITING_QUERIES:
-                raise BusyError(f"{self._waiting_queries:,} queries are waiting already. Try again shortly.")
-            self._waiting.append(job)
-            self._waiting_queries += len(queries)
-            self._changed.notify()
-        return job.result
+    async def predict(
+        self, queries: Sequence[Example], target: PrecisionTarget | None, is_abandoned: Callable[[], bool]
+    ) -> Predicted:
+        """One model answers all the queries. Raises ClientDisconnect once they are abandoned."""
+        is_small = _size(queries) <= SMALL_SIZE
+        with self._admitted(queries, is_small):
+            predictor = self._model.ready(target) or await to_thread.run_sync(
+                self._model.prepare, target, limiter=self._preparing
+            )
+            job = _Job(queries, predictor, is_abandoned)
+            predictions = await (self._in_batch(job) if is_small else self._in_parts(job))
+        return Predicted(predictions, predictor.provenance.labels)
 
-    def close(self, seconds: float) -> None:
-        with self._changed:
-            self._is_closed = True
-            self._changed.notify_all()
-        for thread in self._threads:
-            thread.join(seconds)
+    @contextmanager
+    def _admitted(self, queries: Sequence[Example], is_small: bool) -> Iterator[None]:
+        """Small requests have a queue of their own, which large ones cannot fill."""
+        count, characters = self._queries[is_small], sum(len(query.text) for query in queries)
+        if (
+            count + len(queries) > limits.WAITING_QUERIES
+            or self._characters[is_small] + characters > limits.WAITING_CHARACTERS
+        ):
+            raise BusyError(f"{count:,} queries are waiting already. Try again shortly.")
+        self._queries[is_small] += len(queries)
+        self._characters[is_small] += characters
+        try:
+            yield
+        finally:
+            self._queries[is_small] -= len(queries)
+            self._characters[is_small] -= characters
 
-    def _work(self) -> None:
-        with billed_to(self._model.cost_tracker):
-            while taken := self._take():
-                # A request that was cancelled meanwhile needs no answer.
-                if jobs := [job for job in taken if job.result.set_running_or_notify_cancel()]:
-                    self._answer(jobs)
-                with self._changed:
-                    self._running_queries -= sum(len(job.queries) for job in taken)
-                    self._changed.notify_all()
+    async def _in_parts(self, job: _Job) -> list[Prediction]:
+        """Each part queues for a thread anew, so requests take turns."""
+        # By length, so that batches need little padding.
+        rows = deque(sorted(range(len(job.queries)), key=lambda row: len(job.queries[row].text)))
+        smallest = SMALL_SIZE if job.predictor.gives_prompts else FIRST_PART_SIZE
+        size, seconds_allowed = float(smallest), 0.0
+        predictions: dict[int, Prediction] = {}
+        while rows:
+            part, taken = [], 0
+            while rows and taken < size:
+                part.append(rows.popleft())
+                taken += _size([job.queries[part[-1]]])
+            queries = [job.queries[row] for row in part]
+            # One text cannot be split, so long ones must not take the threads of shorter ones.
+            threads = self._part_threads[int(math.log10(_size(queries[-1:])))]
+            answers, seconds = await to_thread.run_sync(self._predict_part, job, queries, limiter=threads)
+            predictions.update(zip(part, answers, strict=True))
+            seconds_allowed = seconds_allowed or max(PART_SECONDS, PART_GROWTH * seconds)
+            size = min(MAX_SIZE, max(smallest, taken * seconds_allowed / seconds))
+        return [predictions[row] for row in range(len(job.queries))]
+
+    def _predict_part(self, job: _Job, queries: list[Example]) -> tuple[Sequence[Prediction], float]:
+        """Returns the seconds that it took too."""
+        job.check_wanted()
+        # The thread has a copy of the context, so this ends with the call.
+        before_turn.set(job.check_wanted)
+        start = time.perf_counter()
+        return self._predict(job.predictor, queries), time.perf_counter() - start
+
+    async def _in_batch(self, job: _Job) -> Sequence[Prediction]:
+        """A batch is whatever arrived during the one before, so a lone request never waits for company."""
+        self._waiting.append(job)
+        self._start_batches()
+        # The batch sets it even if the server, as it stops, has cancelled this request.
+        return await asyncio.shield(job.result)
+
+    def _start_batches(self) -> None:
+        # Beside another batch, only one as large is worth starting: small ones cost more for each query.
+        while len(self._waiting) >= max(1, sum(self._batches.values())) and len(self._batches) < THREADS:
+            jobs = self._take()
+            self._batches[asyncio.create_task(self._run_batch(jobs))] = len(jobs)
 
     def _take(self) -> list[_Job]:
-        """The oldest job, with later ones for the same target. Empty once it is closed."""
-        with self._changed:
-            # Beside another batch, only one as large is worth starting: small ones cost more for each query.
-            self._changed.wait_for(
-                lambda: self._is_closed or (self._waiting and self._waiting_queries >= self._running_queries)
-            )
-            if self._is_closed:
-                return []
-            target, size = self._waiting[0].target, 0
-            jobs: list[_Job] = []
-            others: list[_Job] = []
-            while self._waiting and size < BATCH_QUERIES:
-                job = self._waiting.popleft()
-                (jobs if job.target == target else others).append(job)
-                size += len(job.queries) if job.target == target else 0
-            self._waiting.extendleft(reversed(others))
-            self._waiting_queries -= size
-            self._running_queries += size
-            return jobs
+        """The oldest job, with later ones for the same predictor."""
+        predictor, size = self._waiting[0].predictor, 0
+        jobs: list[_Job] = []
+        others: list[_Job] = []
+        while self._waiting and size < MAX_SIZE:
+            job = self._waiting.popleft()
+            (jobs if job.predictor is predictor else others).append(job)
+            size += _size(job.queries) if job.predictor is predictor else 0
+        self._waiting.extendleft(reversed(others))
+        return jobs
 
-    def _answer(self, jobs: list[_Job]) -> None:
+    async def _run_batch(self, jobs: list[_Job]) -> None:
+        batch = asyncio.current_task()
+        assert batch
+
+        def let_others_start() -> None:
+            self._batches[batch] = 0
+            self._start_batches()
+
+        timer = asyncio.get_running_loop().call_later(PART_SECONDS, let_others_start)
         try:
-            # Under load, a wait for each new label would hold up everyone.
-            with self._choosing:
-                predictor = self._model.predictor(
-                    jobs[0].target, can_wait=len(jobs) == 1 and jobs[0].can_wait
-                )
-        except Exception as error:
-            for job in jobs:
-                job.result.set_exception(error)
-            return
-        self._predict(predictor, jobs)
+            await self._answer(jobs)
+        finally:
+            timer.cancel()
+            del self._batches[batch]
+        self._start_batches()
 
-    def _predict(self, predictor: ValidatedPredictor, jobs: list[_Job]) -> None:
+    async def _answer(self, jobs: list[_Job]) -> None:
+        for job in jobs:
+            if job.is_abandoned():
+                job.result.set_exception(ClientDisconnect())
+        if not (jobs := [job for job in jobs if not job.result.done()]):
+            return
         queries = [query for job in jobs for query in job.queries]
         try:
-            predictions = predictor.predict(queries) if queries else []
+            predictions = await to_thread.run_sync(
+                self._predict, jobs[0].predictor, queries, limiter=self._batch_threads
+            )
         except Exception as error:
             if len(jobs) == 1:
                 jobs[0].result.set_exception(error)
                 return
             # One request's fault must not fail the others.
             for job in jobs:
-                self._predict(predictor, [job])
+                await self._answer([job])
             return
-        start = 0
+        remaining = iter(predictions)
         for job in jobs:
-            job.result.set_result(
-                Predicted(predictions[start : start + len(job.queries)], predictor.provenance.labels)
-            )
-            start += len(job.queries)
+            job.result.set_result([next(remaining) for _ in job.queries])
+
+    def _predict(self, predictor: ValidatedPredictor, queries: list[Example]) -> Sequence[Prediction]:
+        with billed_to(self._model.cost_tracker):
+            return predictor.predict(queries) if queries else []
+
+
+def _size(queries: Sequence[Example]) -> int:
+    return sum(1 + len(query.text) // CHARACTERS_PER_SIZE for query in queries)

@@ -2,8 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping
-from functools import lru_cache
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from icl.bank.bank import Bank, for_another_thread
@@ -15,29 +15,63 @@ from icl.learners.model_loading import ModelSource, load_learner
 from icl.learners.validated import ValidatedPredictor
 from icl.metrics.thresholds import PrecisionTarget
 
-#: A request waits this long for a fit to new labels. After that the last model answers meanwhile.
-REFIT_WAIT_SECONDS = 3.0
+#: How often it looks for new labels while no request comes.
+POLL_SECONDS = 1.0
+#: A fit that failed is tried again after so long, since the cause may have passed.
+RETRY_SECONDS = 3.0
 #: The thresholds of the latest so many precisions are kept.
 TARGETS_KEPT = 16
+#: So many requests may wait for a status. Each takes one of the threads that also save answers.
+MAX_WAITING_FOR_STATUS = 16
 
-_ByTarget = Callable[[PrecisionTarget | None], ValidatedPredictor]
+
+class BusyError(IclError):
+    """Raised when too much is waiting already."""
+
+
+class _Fit:
+    """A predictor, and its copies for the precisions that were asked of it."""
+
+    def __init__(self, predictor: ValidatedPredictor) -> None:
+        self.predictor = predictor
+        self._usual = {None: predictor.with_precision(None), predictor.target: predictor}
+        #: It is replaced and never changed, so any thread may read it.
+        self.asked: Mapping[PrecisionTarget | None, ValidatedPredictor] = {}
+
+    def ready(self, target: PrecisionTarget | None) -> ValidatedPredictor | None:
+        return self._usual.get(target) or self.asked.get(target)
+
+    def prepare(self, target: PrecisionTarget | None) -> ValidatedPredictor:
+        if (predictor := self.ready(target)) is None:
+            predictor = self.predictor.with_precision(target)
+            self.asked = dict([*self.asked.items(), (target, predictor)][-TARGETS_KEPT:])
+        return predictor
 
 
 class ServedModel:
     def __init__(self, predictor: ValidatedPredictor | None, max_cost: float | None) -> None:
         #: One limit for the server's whole life.
         self.cost_tracker = CostTracker(max_cost)
-        self._by_target = predictor and _by_target(predictor)
+        self._fit = predictor and _Fit(predictor)
 
-    def predictor(self, target: PrecisionTarget | None, *, can_wait: bool) -> ValidatedPredictor:
-        assert self._by_target
-        return self._by_target(target)
+    def ready(self, target: PrecisionTarget | None) -> ValidatedPredictor | None:
+        """The predictor, if that takes no work."""
+        return self._fit.ready(target) if self._fit else None
+
+    def prepare(self, target: PrecisionTarget | None) -> ValidatedPredictor:
+        """The predictor, which may take predicting the hold-out. One thread at a time may call it."""
+        assert self._fit
+        with billed_to(self.cost_tracker):
+            return self._fit.prepare(target)
+
+    def close(self) -> None:
+        """Ends any work in the background."""
 
 
 class ServedBank(ServedModel):
-    """A request that finds new labels starts a fit in the background, which swaps in the finished predictor.
+    """One background thread reads new labels, fits to them, and swaps in the finished predictor.
 
-    Only one thread at a time may call `predictor`. `target` is the server's own, which each fit prepares.
+    `target` is the server's own. The thread starts after the first fit, which `prepare` makes.
     """
 
     def __init__(
@@ -55,63 +89,81 @@ class ServedBank(ServedModel):
         self._model = model and load_learner(model, **settings)
         self._settings = {} if model else settings
         self._name, self._target = model, target
-        self._measuring, self._changed = threading.Lock(), threading.Condition()
-        #: The store's version that the latest fit is for, and until when requests wait for that fit.
-        self._version, self._deadline = -1, 0.0
-        self._is_fitting = False
+        #: The store's version at the latest fit, and why and when that failed.
+        self._version = -1
         self._error: Exception | None = None
+        self._failed_at = 0.0
+        self._asked, self._is_closed = threading.Event(), False
+        self._measuring, self._status_places = threading.Lock(), threading.Semaphore(MAX_WAITING_FOR_STATUS)
+        #: The latest status, and when its measuring began.
+        self._status: tuple[Status, float] | None = None
 
-    def predictor(self, target: PrecisionTarget | None, *, can_wait: bool) -> ValidatedPredictor:
-        """Raises if no fit has worked."""
-        try:
-            self._store.refresh()
-        except IclError as error:
-            # As in the middle of a merge. The model that is fitted still works.
-            notify(f"New labels are not picked up. {error}")
-        with self._changed:
-            # A failure may have passed after a while.
-            if self._version != self._store.version or (self._error and time.monotonic() > self._deadline):
-                self._start_fit()
-            if self._by_target is None:
-                self._changed.wait_for(lambda: self._by_target or not self._is_fitting)
-            elif can_wait:
-                self._changed.wait_for(lambda: not self._is_fitting, self._deadline - time.monotonic())
-            if self._by_target is None and self._error:
-                raise self._error
-        return super().predictor(target, can_wait=can_wait)
+    def ready(self, target: PrecisionTarget | None) -> ValidatedPredictor | None:
+        self._asked.set()
+        return super().ready(target)
+
+    def prepare(self, target: PrecisionTarget | None) -> ValidatedPredictor:
+        """Until a fit has worked, it fits, or raises why it cannot."""
+        if self._fit is None:
+            self._update()
+            if self._error:
+                raise self._error.with_traceback(None)
+            # An executor's thread would keep the program from ending until a long fit has.
+            threading.Thread(target=self._keep_fitted, daemon=True).start()
+        return super().prepare(target)
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._asked.set()
 
     def status(self) -> Status:
-        with self._measuring, billed_to(self.cost_tracker):
-            status = self._status_bank.status(self._model, **self._settings)
+        """Requests that wait together share one measurement."""
+        asked_at = time.monotonic()
+        if not self._status_places.acquire(blocking=False):
+            raise BusyError("The status is still being measured. Try again shortly.")
+        try:
+            with self._measuring, billed_to(self.cost_tracker):
+                if self._status is None or self._status[1] <= asked_at:
+                    start = time.monotonic()
+                    self._status = self._status_bank.status(self._model, **self._settings), start
+                status = self._status[0]
+        finally:
+            self._status_places.release()
         if status.estimate and isinstance(self._name, str):
             status.estimate["model"] = self._name
         return status
 
-    def _start_fit(self) -> None:
-        self._version, self._error = self._store.version, None
-        if not self._is_fitting:
-            self._is_fitting, self._deadline = True, time.monotonic() + REFIT_WAIT_SECONDS
-            # An executor's thread would keep the program from ending until a long fit has.
-            threading.Thread(target=self._fit_until_current, daemon=True).start()
+    def _keep_fitted(self) -> None:
+        """A model that takes long or costs money to fit is not fitted again while no one uses it."""
+        assert self._fit
+        learner = self._fit.predictor.learner
+        is_cheap = learner and learner.traits(self._fit.predictor.task).is_cheap
+        while True:
+            self._asked.wait(POLL_SECONDS if is_cheap else None)
+            self._asked.clear()
+            if self._is_closed:
+                return
+            self._update()
 
-    def _fit_until_current(self) -> None:
-        is_current = False
-        while not is_current:
-            version, by_target, error = self._version, self._by_target, None
-            try:
-                with billed_to(self.cost_tracker):
-                    fitted = _by_target(self._bank.predictor(self._model, **self._settings))
-                    fitted(self._target)
-                by_target = fitted
-            except Exception as failure:
-                error = failure
-                if by_target:
-                    notify(f"New labels are not picked up. {error}")
-            with self._changed:
-                is_current = version == self._version
-                self._by_target, self._error, self._is_fitting = by_target, error, not is_current
-                self._changed.notify_all()
+    def _update(self) -> None:
+        try:
+            self._store.refresh()
+            is_retry_due = self._error and time.monotonic() > self._failed_at + RETRY_SECONDS
+            if self._version != self._store.version or is_retry_due:
+                self._version = self._store.version
+                self._fit, self._error = self._new_fit(), None
+        except Exception as error:
+            # As in the middle of a merge. The model that is fitted still works.
+            if self._fit and str(error) != str(self._error):
+                notify(f"New labels are not picked up. {error}")
+            self._error, self._failed_at = error, time.monotonic()
 
-
-def _by_target(predictor: ValidatedPredictor) -> _ByTarget:
-    return lru_cache(TARGETS_KEPT)(predictor.with_precision)
+    def _new_fit(self) -> _Fit:
+        """With the thresholds that requests have asked for, so that none of them waits for the hold-out."""
+        with billed_to(self.cost_tracker):
+            fit = _Fit(self._bank.predictor(self._model, **self._settings).with_precision(self._target))
+            for target in self._fit.asked if self._fit else ():
+                # The request that wants it will get the error.
+                with suppress(Exception):
+                    fit.prepare(target)
+        return fit

@@ -1,12 +1,14 @@
 """The routes for programs: POST /predict and GET /healthz."""
 
 import asyncio
+import json
 from collections.abc import Sequence
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException
-from fastapi.responses import JSONResponse
+from fastapi.responses import Response
 from pydantic import BaseModel, ConfigDict, Field
+from starlette.concurrency import run_in_threadpool
 
 from icl.core import limits
 from icl.core.errors import IclError, located
@@ -14,12 +16,15 @@ from icl.core.records import Example, Prediction, PredictionStatus
 from icl.embedding.given_vectors import MissingVectorError
 from icl.learners.abstention import precision_target
 from icl.metrics.thresholds import PrecisionTarget
-from icl.server.batching import Batcher, BusyError, Predicted
+from icl.server.batching import SMALL_SIZE, Batcher, Predicted
+from icl.server.models import BusyError
+from icl.server.security import next_message
 from icl.tasks.task import Task
 
 Share = Annotated[float, Field(gt=0, le=0.9999)]
 Query = str | dict[str, str]
 Label = str | list[str] | dict[str, Any]
+_as_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
 class Body(BaseModel):
@@ -58,7 +63,7 @@ class Service:
     """Answers queries at the server's own precision, unless a request names another."""
 
     def __init__(self, task: Task, batcher: Batcher, target: PrecisionTarget | None) -> None:
-        self._task, self.batcher, self.target = task, batcher, target
+        self._task, self._batcher, self.target = task, batcher, target
         self.is_ready = False
 
     def examples(self, queries: Sequence[Query]) -> list[Example]:
@@ -71,13 +76,16 @@ class Service:
     async def predict(
         self, queries: Sequence[Example], target: PrecisionTarget | None, *, can_wait: bool = True
     ) -> Predicted:
+        """Drops the work if the client hangs up."""
+        hang_up = asyncio.ensure_future(next_message.get()())
         try:
-            return await asyncio.wrap_future(self.batcher.submit(queries, target, can_wait=can_wait))
-        except MissingVectorError:
+            return await self._batcher.predict(queries, target, hang_up.done)
+        except (MissingVectorError, BusyError):
             raise
         except IclError as error:
-            headers = {"Retry-After": "1"} if isinstance(error, BusyError) else None
-            raise HTTPException(503, str(error), headers) from None
+            raise HTTPException(503, str(error)) from None
+        finally:
+            hang_up.cancel()
 
 
 def prediction_row(prediction: Prediction) -> dict[str, Any]:
@@ -86,32 +94,44 @@ def prediction_row(prediction: Prediction) -> dict[str, Any]:
     }
 
 
+def _reply(predicted: Predicted, with_probabilities: bool) -> Response:
+    """Row by row, since no other thread runs during one call of `json.dumps`."""
+    rows = []
+    for prediction in predicted.predictions:
+        row = prediction_row(prediction)
+        if with_probabilities:
+            row["probabilities"] = prediction.probabilities and dict(prediction.probabilities)
+        rows.append(_as_json(row).encode())
+    body = b'{"predictions":[%s],"labels":%d}' % (b",".join(rows), predicted.labels)
+    return Response(body, media_type="application/json")
+
+
 def predict_routes(service: Service) -> APIRouter:
     router = APIRouter()
     cannot: dict[int | str, dict[str, Any]] = {
         503: {"description": "It cannot predict now. `detail` says why."}
     }
 
+    @router.head("/healthz", include_in_schema=False)
     @router.get("/healthz", responses=cannot)
     async def healthz() -> dict[str, str]:
         """200 once the server can predict."""
         if not service.is_ready:
             try:
                 await service.predict([], service.target)
-            except HTTPException:
+            except (HTTPException, BusyError):
                 # This route needs no token, so it gives nothing away.
                 raise HTTPException(503, "It cannot predict yet. POST /predict says why.") from None
             service.is_ready = True
         return {"status": "ok"}
 
     @router.post("/predict", response_model=PredictResponse, responses=cannot)
-    async def predict(request: PredictRequest) -> JSONResponse:
+    async def predict(request: PredictRequest) -> Response:
         """One prediction for each query, in order."""
         target = precision_target(request.precision, request.confidence, service.target)
-        predictions, labels = await service.predict(service.examples(request.queries), target)
-        rows = list(map(prediction_row, predictions))
-        for row, prediction in zip(rows, predictions, strict=True) if request.probabilities else ():
-            row["probabilities"] = prediction.probabilities and dict(prediction.probabilities)
-        return JSONResponse({"predictions": rows, "labels": labels})
+        predicted = await service.predict(service.examples(request.queries), target)
+        if len(request.queries) <= SMALL_SIZE:
+            return _reply(predicted, request.probabilities)
+        return await run_in_threadpool(_reply, predicted, request.probabilities)
 
     return router

@@ -21,6 +21,7 @@ from icl.bank.store import BankStore
 from icl.core.errors import IclError, notify
 from icl.core.installation import release
 from icl.core.numerics import is_integer, plain_numbers
+from icl.embedding.turns import ENCODER_TURNS
 from icl.learners.abstention import precision_target
 from icl.learners.model_loading import ModelSource
 from icl.learners.predictor import Predictor
@@ -28,7 +29,7 @@ from icl.learners.saving import is_saved_model
 from icl.learners.validated import ValidatedPredictor, validated
 from icl.server.batching import Batcher
 from icl.server.labelling import Labelling
-from icl.server.models import ServedBank, ServedModel
+from icl.server.models import BusyError, ServedBank, ServedModel
 from icl.server.page_routes import labelling_routes, model_routes, reading_routes
 from icl.server.picking import Picker
 from icl.server.predict_routes import Service, predict_routes
@@ -36,7 +37,7 @@ from icl.server.security import Guard, refusal, token_for
 
 #: How long work in progress may take to end, after Ctrl-C.
 CLOSING_SECONDS = 3
-#: A request waits this long for its turn while picks are computed. Python's default is ten times as long.
+#: A request waits this long for its turn while other threads compute. Python's default is ten times as long.
 THREAD_SWITCH_SECONDS = 0.0005
 MAX_HOLDOUT_SHARE = 0.5
 PAGE = Path(__file__).parent / "page"
@@ -101,7 +102,7 @@ def serve(
             else ServedModel(opened, plain_numbers(max_cost))
         )
         service, picker = Service(opened.task, Batcher(served), target), None
-        stack.callback(service.batcher.close, CLOSING_SECONDS)
+        stack.callback(served.close)
         routers = [predict_routes(service)]
         name = opened.path.name if isinstance(opened, Bank) else opened.provenance.model
         if isinstance(opened, Bank) and isinstance(served, ServedBank):
@@ -110,18 +111,19 @@ def serve(
                 picker = Picker(opened, method, holdout_share, served.cost_tracker)
                 labelling = Labelling(BankStore(opened.path), picker, overlap)
                 routers.append(labelling_routes(labelling, service))
-            _warm_up(service, must_predict=bool(model or settings or precision or read_only))
+            _warm_up(service, served, must_predict=bool(model or settings or precision or read_only))
             embedder_of(opened).load()
         else:
             routers.append(model_routes(name, opened.task, service))
-            _warm_up(service, must_predict=True)
+            _warm_up(service, served, must_predict=True)
         # BLAS's idle threads spin, and would take the cores from the embedder and the requests.
         stack.enter_context(threadpool_limits(1, "blas"))
+        stack.enter_context(ENCODER_TURNS.kept_short())
+        stack.callback(sys.setswitchinterval, sys.getswitchinterval())
+        sys.setswitchinterval(THREAD_SWITCH_SECONDS)
         if picker:
             picker.start()
             stack.callback(picker.close, CLOSING_SECONDS)
-            stack.callback(sys.setswitchinterval, sys.getswitchinterval())
-            sys.setswitchinterval(THREAD_SWITCH_SECONDS)
         config = uvicorn.Config(
             _create_app(routers, token),
             log_level="warning",
@@ -165,10 +167,10 @@ def _bound_socket(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _warm_up(service: Service, *, must_predict: bool) -> None:
+def _warm_up(service: Service, model: ServedModel, *, must_predict: bool) -> None:
     """Fits the model. A bank that has no classes or no default model yet can still be labelled."""
     try:
-        service.batcher.submit([], service.target).result()
+        model.prepare(service.target)
     except IclError as error:
         if must_predict:
             raise
@@ -228,6 +230,10 @@ def _create_app(routers: list[APIRouter], token: str | None) -> FastAPI:
     @app.exception_handler(IclError)
     async def refuse(_: Request, error: IclError) -> Response:
         return refusal(422, str(error))
+
+    @app.exception_handler(BusyError)
+    async def refuse_for_now(_: Request, error: BusyError) -> Response:
+        return refusal(503, str(error), {"Retry-After": "1"})
 
     @app.exception_handler(RequestValidationError)
     async def refuse_body(request: Request, error: RequestValidationError) -> Response:

@@ -1,14 +1,16 @@
-"""Decides who may ask the server, and refuses a body that is too large before it is read."""
+"""Decides who may ask the server, and refuses a body that would take long to read."""
 
 import ipaddress
 import json
+import re
 import secrets
 from contextlib import suppress
+from contextvars import ContextVar
 from hashlib import sha256
 from urllib.parse import urlsplit
 
-from starlette.exceptions import HTTPException
-from starlette.requests import HTTPConnection
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -27,6 +29,11 @@ _HEADERS = [
     (b"referrer-policy", b"same-origin"),
     (b"cache-control", b"no-store"),
 ]
+#: The headers that proxies and tunnels add.
+_PROXY_HEADER = re.compile(r"via|(.*-)?forwarded(-.*)?|.*-(real|client|connecting)-ip")
+
+#: That of the current request. Its body has been read, so the next message is that the client has hung up.
+next_message: ContextVar[Receive] = ContextVar("next_message")
 
 
 def is_loopback(host: str) -> bool:
@@ -56,32 +63,32 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return
-        received = 0
-
-        async def receive_within_limit() -> Message:
-            nonlocal received
-            message = await receive()
-            received += len(message.get("body", b""))
-            if received > limits.REQUEST_BYTES:
-                raise HTTPException(413, _TOO_LARGE)
-            return message
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message["headers"], *_HEADERS]
             await send(message)
 
-        app = self._intercept(HTTPConnection(scope)) or self._app
-        await app(scope, receive_within_limit, send_with_headers)
+        # A client that has hung up needs no reply.
+        with suppress(ClientDisconnect):
+            body = self._intercept(HTTPConnection(scope)) or await _read_body(Request(scope, receive))
+            if isinstance(body, Response):
+                await body(scope, receive, send_with_headers)
+                return
+            unread: list[Message] = [{"type": "http.request", "body": body}]
+
+            async def receive_again() -> Message:
+                return unread.pop() if unread else await receive()
+
+            next_message.set(receive)
+            await self._app(scope, receive_again, send_with_headers)
 
     def _intercept(self, request: HTTPConnection) -> Response | None:
         headers, path = request.headers, request.scope["path"]
-        host = headers.get("host", "")
-        # Another site can point its own name at this machine.
-        if self._token is None and not is_loopback(_host_name(host)):
-            return refusal(403, "This server answers only to localhost. Behind a proxy, give it ICL_TOKEN.")
-        if "origin" in headers and headers["origin"].partition("://")[2].lower() != host.lower():
+        if not _is_from_own_page(headers):
             return refusal(403, "A page of another site may not use this server.")
+        if self._token is None and path != "/healthz" and not _is_from_this_machine(headers):
+            return refusal(403, "This server answers only to localhost. Behind a proxy, give it ICL_TOKEN.")
         if self._token and path == "/" and _are_equal(request.query_params.get("token", ""), self._token):
             # So that the token does not stay in the address bar.
             response = RedirectResponse("./", 303)
@@ -98,6 +105,46 @@ class Guard:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         has_token = scheme.lower() == "bearer" and _are_equal(given.strip(), token)
         return has_token or _are_equal(request.cookies.get(self._cookie_name, ""), self._cookie)
+
+
+def _is_from_this_machine(headers: Headers) -> bool:
+    """Another site can point its own name at this machine, and a proxy here connects from it."""
+    hosts = [headers.get("host", ""), *(origin.partition("://")[2] for origin in headers.getlist("origin"))]
+    is_proxied = any(map(_PROXY_HEADER.fullmatch, headers.keys()))
+    return not is_proxied and all(is_loopback(_host_name(host)) for host in hosts)
+
+
+def _is_from_own_page(headers: Headers) -> bool:
+    """Or from a program, which sends no `Origin`."""
+    if "origin" not in headers:
+        return True
+    # A browser says so itself, but only to localhost and over HTTPS.
+    if "sec-fetch-site" in headers:
+        return headers["sec-fetch-site"] == "same-origin"
+    origin = headers["origin"].partition("://")[2].lower()
+    hosts = {headers[name].lower() for name in ("host", "x-forwarded-host") if name in headers}
+    # A proxy may drop the port.
+    return bool(origin and hosts & {origin, re.sub(r":\d+$", "", origin)})
+
+
+async def _read_body(request: Request) -> bytes | Response:
+    """The body, or its refusal."""
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limits.REQUEST_BYTES:
+            return refusal(413, _TOO_LARGE)
+    if _count_values(body) > limits.REQUEST_VALUES:
+        return refusal(422, f"The body is over the limit of {limits.REQUEST_VALUES:,} JSON values.")
+    return bytes(body)
+
+
+def _count_values(body: bytearray) -> int:
+    """Counts the commas and opening brackets outside of strings, in far less time than parsing takes."""
+    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    # A value has four quotes at most, with its key.
+    between_strings = b"".join(unescaped.split(b'"', 4 * limits.REQUEST_VALUES + 4)[::2])
+    return sum(map(between_strings.count, b",[{"))
 
 
 def _are_equal(given: str, secret: str) -> bool:
