@@ -73,7 +73,9 @@ SUITES = {
         "start": "icl predict with onnx:, against sentence-transformers",
         "keys": "From Enter to the next text, in Chromium",
         "replay": "Accuracy from labels given through the page's routes",
-        "load": "Requests a second, and memory",
+        "rate": "Queries a second over HTTP, against the same predictor in Python",
+        "stalls": "How long one query waits behind large requests",
+        "load": "The memory over many requests",
     },
     "gpu": {
         "tests": "The tests that need a GPU",

@@ -7,7 +7,8 @@ import shutil
 import subprocess
 import time
 from collections import defaultdict
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from itertools import cycle, islice
 from pathlib import Path
 
 import httpx2
@@ -30,7 +31,6 @@ from benchmarks.samples import (
     read_rows,
     unlabelled,
 )
-from icl.embedding.encoders import find_encoder
 from icl.tasks.loading import load_task
 
 TASK = load_task("banking77")
@@ -161,42 +161,102 @@ def _picks_of_the_page(rows, pause):
         return [by_id[demo.example.id] for demo in bank.demonstrations]
 
 
-def load():
+@contextmanager
+def _onnx_service():
+    """Yields the bank, the server's port and process id, and texts that are not in the pool."""
     texts = [row.example.text for row in draw(read_rows(TASK, "train"), 7000, 0)[POOL_ROWS:]]
-    encoder = find_encoder(MINILM_ONNX).load()
-
-    def own_rate():
-        """As it embeds a pool: all the texts at once, so that batches need no padding."""
-        return len(texts) / timed(encoder.encode, texts)[1]
-
     with _new_bank(_pool(), labels=LABELS) as bank:
         bank.change_embedder(MINILM_ONNX)
-        before = own_rate()
         with _served(bank, "--read-only") as (url, pid):
-            _, seconds = timed(asyncio.run, _send_all(httpx2.URL(url).port, texts, pid))
-    rate, own = REQUESTS / seconds, (before + own_rate()) / 2
-    print(f"{rate:.0f} requests a second, {rate / own:.0%} of the embedder's {own:.0f} texts")
+            # They come round more slowly than an embedder forgets them.
+            yield bank, httpx2.URL(url).port, pid, cycle(texts)
 
 
-async def _send_all(port, texts, pid):
-    """On bare sockets, since the clients share the processor with the server."""
-    numbers = iter(range(1, REQUESTS + 1))
+def rate():
+    """The sides take turns on the same texts, so that a drift hits all alike. Each ratio is of one round."""
+    count, ratios = size(1000, 40), defaultdict(list)
+    with _onnx_service() as (bank, port, _, stream):
+        predictor = bank.predictor()
+        for _ in range(size(7, 1) + 1):
+            for clients, batch in (1, count), (1, 100), (4, 100), (CLIENTS, 1):
+                texts = list(islice(stream, count))
+                _, over_http = timed(_send, port, _parts(texts, batch), clients)
+                _, in_python = timed(predictor.predict, texts)
+                ratios[clients, batch].append((in_python / over_http, count / over_http, count / in_python))
+    print(f"Against Python in one call of {count:,} queries: the median of the rounds, and their range")
+    for (clients, batch), rounds in ratios.items():
+        shares, over_http, in_python = np.transpose(rounds[1:])
+        print(
+            f"  {clients:2} clients, {batch:4} in a request: {np.median(shares):.0%}",
+            f"({shares.min():.0%} to {shares.max():.0%}),",
+            f"{np.median(over_http):.0f} against {np.median(in_python):.0f} a second",
+        )
 
-    async def client():
-        reader, writer = await asyncio.open_connection("127.0.0.1", port)
-        for number in numbers:
-            # The texts come round more slowly than the server forgets them.
-            body = json.dumps({"queries": [texts[number % len(texts)]]}).encode()
+
+def stalls():
+    """One client sends single queries for some seconds, while others wait for their replies."""
+    with _onnx_service() as (bank, port, _, stream):
+
+        def long_text(characters):
+            return " ".join(islice(stream, characters // 30))[:characters]
+
+        loads = {
+            "nothing": [],
+            "8 requests of 1,000 queries": [list(islice(stream, 1000)) for _ in range(8)],
+            "24 texts of 200,000 characters": [[long_text(200_000) for _ in range(24)]],
+            "200,000 emoji": [["\N{GRINNING FACE}" * 200_000]],
+            "a million combining marks": [["a" + "\u0301\u0316" * 500_000]],
+        }
+        for name, requests in loads.items():
+            waits = asyncio.run(_waits_beside(port, requests, stream))
+            print(f"  beside {name}: median {np.median(waits):.2f} s, longest {max(waits):.2f} s")
+        bank.label({row.example.id: row.output for row in _pool()[LABELS : 10 * LABELS]})
+        waits = asyncio.run(_waits_beside(port, [], stream))
+        print(f"  after {9 * LABELS} new labels: median {np.median(waits):.2f} s, longest {max(waits):.2f} s")
+
+
+async def _waits_beside(port, requests, stream):
+    others = [asyncio.create_task(_client(port, [queries])) for queries in requests]
+    waits, end = [], time.perf_counter() + size(8, 0.1)
+    while (start := time.perf_counter()) < end:
+        await _client(port, [[next(stream)]])
+        waits.append(time.perf_counter() - start)
+    for other in others:
+        other.cancel()
+    return waits
+
+
+def load():
+    with _onnx_service() as (_, port, pid, stream):
+        for tenth in range(1, 11):
+            _send(port, _parts(list(islice(stream, REQUESTS // 10)), 1), CLIENTS)
+            memory = re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]
+            print(f"after {tenth * REQUESTS // 10:,} requests: {int(memory) // 1024} MB")
+
+
+def _parts(texts, count):
+    return (texts[start : start + count] for start in range(0, len(texts), count))
+
+
+def _send(port, requests, clients):
+    """The clients share the iterator of `requests`."""
+
+    async def send_all():
+        await asyncio.gather(*(_client(port, requests) for _ in range(clients)))
+
+    asyncio.run(send_all())
+
+
+async def _client(port, requests):
+    """On a bare socket, since the clients share the processor with the server."""
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    with closing(writer):
+        for queries in requests:
+            body = json.dumps({"queries": queries}, ensure_ascii=False).encode()
             writer.write(
                 b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
                 b"Content-Length: %d\r\n\r\n%s" % (len(body), body)
             )
             head = await reader.readuntil(b"\r\n\r\n")
             reply = await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1]))
-            assert b'"status":"ok"' in reply, reply
-            if number % (REQUESTS // 10) == 0:
-                memory = re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]
-                print(f"after {number:,} requests: {int(memory) // 1024} MB")
-        writer.close()
-
-    await asyncio.gather(*(client() for _ in range(CLIENTS)))
+            assert reply.count(b'"status":"ok"') == len(queries), reply
