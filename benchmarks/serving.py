@@ -174,21 +174,27 @@ def _onnx_service():
 
 def rate():
     """The sides take turns on the same texts, so that a drift hits all alike. Each ratio is of one round."""
-    count, ratios = size(1000, 40), defaultdict(list)
+    # The clients, and the queries in a request and in a call of Python's.
+    cases, rates = (
+        [(1, 1000, 1000), (1, 100, 1000), (CLIENTS, 1, 1000), (CLIENTS, 1, CLIENTS)],
+        defaultdict(list),
+    )
     with _onnx_service() as (bank, port, _, stream):
         predictor = bank.predictor()
-        for _ in range(size(7, 1) + 1):
-            for clients, batch in (1, count), (1, 100), (4, 100), (CLIENTS, 1):
-                texts = list(islice(stream, count))
-                _, over_http = timed(_send, port, _parts(texts, batch), clients)
-                _, in_python = timed(predictor.predict, texts)
-                ratios[clients, batch].append((in_python / over_http, count / over_http, count / in_python))
-    print(f"Against Python in one call of {count:,} queries: the median of the rounds, and their range")
-    for (clients, batch), rounds in ratios.items():
-        shares, over_http, in_python = np.transpose(rounds[1:])
+        predictor.predict(first := list(islice(stream, 100)))
+        _send(port, _parts(first, 1), CLIENTS)
+        for clients, in_request, in_call in cases * size(5, 1):
+            texts = list(islice(stream, size(1000, 40)))
+            _, over_http = timed(_send, port, _parts(texts, in_request), clients)
+            _, in_python = timed(list, map(predictor.predict, _parts(texts, in_call)))
+            rates[clients, in_request, in_call].append((len(texts) / over_http, len(texts) / in_python))
+    print("The median of the rounds, and their range")
+    for (clients, in_request, in_call), rounds in rates.items():
+        over_http, in_python = np.transpose(rounds)
+        shares = over_http / in_python
         print(
-            f"  {clients:2} clients, {batch:4} in a request: {np.median(shares):.0%}",
-            f"({shares.min():.0%} to {shares.max():.0%}),",
+            f"  {clients:2} clients, {in_request:4} in a request, {in_call:4} in a call of Python's:",
+            f"{np.median(shares):.0%} ({shares.min():.0%} to {shares.max():.0%}),",
             f"{np.median(over_http):.0f} against {np.median(in_python):.0f} a second",
         )
 
