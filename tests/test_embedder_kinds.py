@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+import socket
 import subprocess
 import sys
 import threading
@@ -126,6 +127,20 @@ def hub(tmp_path, monkeypatch, empty_cache):
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
         yield server
         server.shutdown()
+
+
+def test_a_cached_model_starts_though_the_hub_never_answers(hub, monkeypatch):
+    hub.files = {"config.json": {}, "sentence_bert_config.json": {"max_seq_length": 256}}
+    assert find_encoder("a/b").usual_prompt() == ""
+    assert find_encoder("a/b").window == 256
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        monkeypatch.setattr(
+            constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/{revision}/{filename}"
+        )
+        monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 0.01)
+        source = find_encoder("a/b")
+        assert (source.window, source.usual_prompt()) == (256, "")
 
 
 def test_a_request_that_the_hub_refuses_is_not_an_absent_file(hub):

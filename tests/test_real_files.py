@@ -11,6 +11,7 @@ from bank_helpers import contents, make_bank, write_table
 from helpers import MINILM, support_rows
 from hypothesis import given
 from hypothesis import strategies as st
+from typer.testing import CliRunner
 
 import icl
 from icl.bank.bank import store_of
@@ -18,6 +19,7 @@ from icl.bank.exchange.matching import ReadOptions
 from icl.bank.exchange.pool_import import import_pool
 from icl.bank.exchange.tables import read_table
 from icl.bank.predicting import read_queries
+from icl.cli.main import app
 from icl.cli.options import column_names, names
 from icl.data.tables import read_rows
 from icl.data.writers import _as_spreadsheet_text, from_spreadsheet_text
@@ -435,6 +437,14 @@ def test_our_predictions_are_known_under_any_name(create):
         assert {one.is_prediction for one in answers} == {expected}
         assert [one.confidence for one in answers] == (list(frame["probability"]) if expected else [None] * 4)
         assert import_pool(table, bank.task, None, column).are_predictions == expected
+
+
+def test_the_command_takes_predictions_as_peoples_only_if_checked(create, save):
+    bank = create(TEXTS)
+    path = save("p.csv", "id,text,output,status,probability\n'-9,new,login,ok,0.5\n")
+    for words, expected in [([], []), (["--by-model", "gpt"], []), (["--checked"], [("-9", "new", "login")])]:
+        done = CliRunner().invoke(app, ["label", str(bank.path), "--from", str(path), "--add-rows", *words])
+        assert (done.exit_code, contents(bank)) == (0, expected)
 
 
 def test_a_sheet_may_use_the_tasks_column_and_errors_count_rows_as_a_spreadsheet_does(create, tmp_path):

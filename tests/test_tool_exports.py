@@ -74,6 +74,9 @@ def test_only_argillas_submitted_answers_count(save, ending):
             found = answers(path, column=column)
         assert found == [(A, "billing", "u2"), (B, "login", "u1"), (B, "billing", "u2")]
     assert pool_labels(path, column="topic.responses") == {A: "billing"}
+    assert (
+        answers(save(f"upper.{ending}", [{key.upper(): one[key] for key in one} for one in records])) == found
+    )
     suggested = read_file(path, ReadOptions(CLASSES, POOL, "topic.suggestion", False))
     assert {(one.is_prediction, one.confidence, one.annotator) for one in suggested} == {(True, 0.75, None)}
 
@@ -148,6 +151,8 @@ def test_doccanos_empty_list_is_no_answer(save):
     assert answers(path, TAGS) == [(B, ["late"], None)]
     assert pool_labels(path, TAGS) == {B: ["late"]}
     assert answers(path, icl.Task()) == [(B, "late", None)]
+    without_text = save("all.jsonl", [doccano_rows(["late"])[0] | {"text": None}])
+    assert [one.id for one in read_file(without_text, ReadOptions(TAGS, POOL, None, False))] == [""]
 
 
 @pytest.mark.parametrize("ending", ["json", "csv"])

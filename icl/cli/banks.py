@@ -22,6 +22,10 @@ from icl.cli.options import (
 from icl.cli.terminal import print_result
 from icl.core import progress
 
+ByModel = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The labels are this model's, and not people's.")
+]
+
 
 def init(
     bank: BankFolder,
@@ -48,6 +52,7 @@ def init(
     label_column: Annotated[
         str | None, typer.Option(metavar="COL", help="The column of labels that the pool already has.")
     ] = None,
+    by_model: ByModel = None,
     ignore_labels: Annotated[
         bool, typer.Option("--ignore-labels", help="Take no label from the pool.")
     ] = False,
@@ -75,6 +80,7 @@ def init(
     options = settings(
         embedder=embedder,
         ray=ray,
+        by_model=by_model,
         multi_label=multi_label,
         schema=schema,
         open_classes=open_classes,
@@ -194,7 +200,11 @@ def label(
     ] = None,
     new_class: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Add this class.")] = None,
     annotator: Annotated[str | None, typer.Option(metavar="NAME", help="Who gives the labels.")] = None,
+    by_model: ByModel = None,
     ruling: Annotated[bool, typer.Option("--ruling", help="These labels settle conflicts.")] = False,
+    checked: Annotated[
+        bool, typer.Option("--checked", help="People have checked every row of the file as it is now.")
+    ] = False,
     add_rows: Annotated[
         bool, typer.Option("--add-rows", help="Add the file's texts that the bank lacks.")
     ] = False,
@@ -209,13 +219,19 @@ def label(
     from icl.cli.labelling import Labeller
 
     opened = icl.Bank.open(bank)
-    if not source and (add_rows or label_column or encoding):
+    if not source and (add_rows or label_column or encoding or by_model or checked):
         raise typer.BadParameter(
-            "--add-rows, --label-column and --encoding are for a file. Name one with --from."
+            "--by-model, --checked, --add-rows, --label-column and --encoding are for a file. "
+            "Name one with --from."
         )
-    options = settings(annotator=annotator, label_column=label_column, encoding=encoding)
+    options = settings(annotator=annotator, by_model=by_model, label_column=label_column, encoding=encoding)
     recorded = opened.label(
-        source or {}, new_classes=new_class or (), ruling=ruling, add_rows=add_rows, **options
+        source or {},
+        new_classes=new_class or (),
+        ruling=ruling,
+        checked=checked,
+        add_rows=add_rows,
+        **options,
     )
     counts = asdict(recorded) | ({} if source else Labeller(opened, annotator, ruling=ruling).run())
     totals = {"labelled": len(opened.demonstrations), "pending": len(opened.pending)}

@@ -13,7 +13,7 @@ import numpy as np
 
 from icl.core.errors import IclError, notify
 from icl.core.records import PredictionStatus, normalize_name
-from icl.data.argilla import SUGGESTION
+from icl.data.argilla import RESPONSES, SUGGESTION
 from icl.data.writers import from_spreadsheet_text
 
 #: The header is looked for in this many lines, since a title may stand above it.
@@ -78,7 +78,9 @@ class Columns(NamedTuple):
                 positions.setdefault(name, keys.index(key))
         if self.with_others:
             taken = set(positions.values())
-            return {name: index for index, name in enumerate(header) if index not in taken} | positions
+            # Argilla's columns are found by their endings, whatever their letter case.
+            names = [key if RESPONSES in key else name for name, key in zip(header, keys, strict=True)]
+            return {name: index for index, name in enumerate(names) if index not in taken} | positions
         return positions
 
     def require_true_header(self, above: Sequence[str], header: Sequence[str], place: str) -> None:

@@ -180,12 +180,11 @@ class LabelReader:
                 raise IclError(f"{row.place}: the label is empty. Fill it in, or remove the row.")
             self._empty_cells.append(row.place)
         is_position = self.task.output_type.is_class_position(cell)
-        read = self.task.output_type.read_cell
-        # An annotation tool's numbers are its own ids of its options.
-        if is_position and is_export(row.cells):
-            read = self.task.output_type.read_annotation
         with located(row.place):
-            label = read(cell, row.example)
+            # An annotation tool's numbers are its own ids of its options.
+            if is_position and is_export(row.cells):
+                raise IclError(f"{cell} is not a class, and in this export no position. {_WRITE_NAMES}.")
+            label = self.task.output_type.read_cell(cell, row.example)
         if is_position:
             self.numbered_classes.add(label)
         label_hash = hash(output_text(label))

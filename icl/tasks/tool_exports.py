@@ -60,6 +60,7 @@ def submitted_labels(rows: Iterable[Row], task: Task, column: str, inputs: Seque
 def by_respondent(rows: Iterable[Row], task: Task) -> Iterator[Row]:
     """Argilla lists all answers to a record in one row. This gives a row for each person who submitted."""
     left_out = []
+    fields = {normalize_name(field): field for field in task.output_type.form_fields}
     for row in rows:
         questions = [name.removesuffix(RESPONSES) for name in row.cells if name.endswith(RESPONSES)]
         if not questions or not ("_server_id" in row.cells or questions[0] + USERS in row.cells):
@@ -71,9 +72,9 @@ def by_respondent(rows: Iterable[Row], task: Task) -> Iterator[Row]:
             left_out.append(row.place)
         for person, form in (forms or {"": {}}).items():
             answers = {
-                question + ending: form.get(question, NoClass())
+                name: form.get(question, NoClass())
                 for question in questions
-                for ending in ("", RESPONSES)
+                for name in (fields.get(question, question), question + RESPONSES)
             }
             yield row._replace(cells=row.cells | answers | {TOOL_ANNOTATOR: person})
     if left_out:
@@ -95,9 +96,9 @@ def _submitted_forms(
     partial = set()
     for question, given in responses.items():
         all_agree = len(given) == len(people) and len({value for value, _, _ in given}) == 1
-        is_vouched_for = cells.get("status") == "completed" and (are_needed or all_agree)
+        is_vouched_for = cells.get("status", "").casefold() == "completed" and (are_needed or all_agree)
         for value, person, status in given:
-            if status == "submitted" or (status is None and is_vouched_for):
+            if str(status).casefold() == "submitted" or (status is None and is_vouched_for):
                 forms.setdefault(person, {})[question] = value
             else:
                 partial.add(person)

@@ -185,11 +185,11 @@ class _ExportReader:
         has_inputs = by_name.keys() >= set(keys.values())
         fields = {name: cell_text(by_name[key]) for name, key in keys.items()} if has_inputs else {}
         given_id = cell_text(data.get(ICL_ID, data.get("id")))
-        if not (has_inputs or ICL_ID in data or "data" in item):
-            raise own_ids_error(place, self._task)
         blank = Submission(place, given_id, fields, "", goes_by_text=bool(given_id) and ICL_ID not in data)
 
         annotations = self._annotations(item)
+        if annotations and not (any(fields.values()) or ICL_ID in data or "data" in item):
+            raise own_ids_error(place, self._task)
         # An annotation that is marked as ground truth overrules the others.
         decisive = [
             pair for pair in annotations if pair[0].get("ground_truth") and not pair[0].get("was_cancelled")

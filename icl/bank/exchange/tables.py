@@ -174,11 +174,13 @@ def _read_answers(
         is_listed = is_file and task.output_type.has_classes and cell.startswith('["')
         is_tools = is_export(cells) or (has_own_ids(cells) and "Comments" not in keep)
         is_foreign = (is_listed or is_tools) and id_column != ICL_ID and bool(fields)
+        # Without its text, a tool's own id could only put the label on another example.
+        is_nameless = is_foreign and has_own_ids(cells) and not any(fields.values())
         annotator = text(cells.get(annotator_column) or ("" if by_model else cells.get(TOOL_ANNOTATOR, "")))
         submissions.append(
             Submission(
                 place,
-                cells.get(id_column, ""),
+                "" if is_nameless else cells.get(id_column, ""),
                 task.normalize_inputs(fields, place) if fields and not has_guards else fields,
                 str(cell),
                 skipped=task.output_type.is_skip(cell),
