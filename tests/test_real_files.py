@@ -179,7 +179,15 @@ def test_minus_one_is_no_label_unless_it_may_be_a_class(create, save, run):
         for number, (text, label) in enumerate(support_rows()[:40])
     ]
     path = str(save("t.jsonl", rows))
-    assert run(data={"train": path, "test": path}, test_size=40, methods=["random"]).cells[0]["n"] == 20
+    assert (
+        run(
+            data={"train": path, "test": path},
+            test_size=40,
+            methods=["random"],
+            embedder="toy_parts:WordHash",
+        ).cells[0]["n"]
+        == 20
+    )
 
 
 @pytest.mark.parametrize(
