@@ -321,8 +321,10 @@ def test_new_labels_are_picked_up_and_a_damaged_log_keeps_the_last_model(tmp_pat
 def test_a_cost_limit_outlives_new_fits(tmp_path, scripted, monkeypatch):
     # Only the main thread may set a handler.
     monkeypatch.setattr(signal, "signal", lambda *_: None)
-    bank = light_bank(tmp_path)
+    bank = light_bank(tmp_path, embedder="toy_parts:WordHash")
     options = [
+        "--embedder",
+        "toy_parts:WordHash",
         "--model",
         "openai:mock",
         "--base-url",
