@@ -129,9 +129,11 @@ def predict_routes(service: Service) -> APIRouter:
     async def predict(request: PredictRequest) -> Response:
         """One prediction for each query, in order."""
         target = precision_target(request.precision, request.confidence, service.target)
-        predicted = await service.predict(service.examples(request.queries), target)
-        if len(request.queries) <= SMALL_SIZE:
-            return _reply(predicted, request.probabilities)
+        queries = request.queries
+        # A thread would slow these down. Other inputs may hold JSON, such as a question's choices.
+        if len(queries) <= SMALL_SIZE and all(isinstance(query, str) for query in queries):
+            return _reply(await service.predict(service.examples(queries), target), request.probabilities)
+        predicted = await service.predict(await run_in_threadpool(service.examples, queries), target)
         return await run_in_threadpool(_reply, predicted, request.probabilities)
 
     return router
