@@ -35,7 +35,7 @@ from icl.tasks.loading import load_task
 
 TASK = load_task("banking77")
 POOL_ROWS, LABELS = size((3000, 100), (60, 4))
-CLIENTS, REQUESTS = 32, size(100_000, 40)
+CLIENTS, REQUESTS = 32, size(20_000, 40)
 #: Notes the time from each Enter to the frame that shows the next text.
 STOPWATCH = """() => {
   window.waits = [];

@@ -105,7 +105,7 @@ class ServedBank(ServedModel):
     def prepare(self, target: PrecisionTarget | None) -> ValidatedPredictor:
         """Until a fit has worked, it fits, or raises why it cannot."""
         if self._fit is None:
-            self._update()
+            self._update(is_asked=True)
             if self._error:
                 raise self._error.with_traceback(None)
             # An executor's thread would keep the program from ending until a long fit has.
@@ -139,15 +139,19 @@ class ServedBank(ServedModel):
         learner = self._fit.predictor.learner
         is_cheap = learner and learner.traits(self._fit.predictor.task).is_cheap
         while True:
-            self._asked.wait(POLL_SECONDS if is_cheap else None)
+            is_asked = self._asked.wait(POLL_SECONDS if is_cheap else None)
             self._asked.clear()
             if self._is_closed:
                 return
-            self._update()
+            self._update(is_asked)
 
-    def _update(self) -> None:
+    def _update(self, is_asked: bool) -> None:
         try:
+            last_seen = self._store.version
             self._store.refresh()
+            # While labels pour in and no one predicts, the picks have better use for the processor.
+            if not is_asked and self._store.version != last_seen:
+                return
             is_retry_due = self._error and time.monotonic() > self._failed_at + RETRY_SECONDS
             if self._version != self._store.version or is_retry_due:
                 self._version = self._store.version
