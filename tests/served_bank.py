@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import os
 import re
+import signal
 import sys
 import time
 from contextlib import contextmanager
@@ -14,13 +15,21 @@ from helpers import ONNX_MINILM, icl_command
 
 from icl.cli.main import main
 
+WORD_HASH = "toy_parts:WordHash"
+
 
 def light_bank(folder, rows=None, header=("id", "text"), **options):
     return make_bank(folder, rows, header, **{"embedder": ONNX_MINILM} | options)
 
 
+def hashed_bank(folder, rows=None, header=("id", "text"), **options):
+    """For a test that needs no good model. Its server starts at once."""
+    return make_bank(folder, rows, header, embedder=WORD_HASH, **options)
+
+
 def log_lines(bank):
-    return list(map(json.loads, (bank.path / "labels.jsonl").read_text().splitlines()))
+    lines = map(json.loads, (bank.path / "labels.jsonl").read_text().splitlines())
+    return [line for line in lines if "commit" not in line]
 
 
 def eventually(check, seconds=30):
@@ -34,7 +43,7 @@ def eventually(check, seconds=30):
 # Loading the libraries takes most of a server's start, so each is forked from a process that has them.
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
-    ["icl.cli.main", "icl.server.running", "onnxruntime", "scipy.optimize", "httpx2"]
+    ["icl.cli.main", "icl.server.running", "onnxruntime", "scipy.optimize", "httpx2", "pydantic.v1"]
 )
 
 
@@ -50,16 +59,24 @@ class Server:
     """Runs the command's `main` in a process of its own. `.ci/light` starts the executable itself."""
 
     def __init__(self, bank, options, environment):
-        self._command = icl_command("serve", bank.path, *options)
+        self._bank, self._options = bank, options
         self._environment = os.environ | environment
         self.port = 0
         self.start()
         self.client = httpx2.Client(base_url=self.url, trust_env=False, timeout=60)
 
-    def start(self):
-        """After a kill, on the same port."""
+    def start(self, bank=None):
+        """After a kill, on the same port, and with the first bank unless another is given."""
+        path = (bank or self._bank).path
+        is_hashed = any(WORD_HASH in file.read_text() for file in path.glob("bank.json"))
+        options = [
+            *self._options,
+            "--port",
+            str(self.port),
+            *(["--embedder", WORD_HASH] if is_hashed else []),
+        ]
         self._output, child_end = _FORKS.Pipe(duplex=False)
-        command = [*self._command, "--port", str(self.port)]
+        command = icl_command("serve", path, *options)
         self.process = _FORKS.Process(target=_run_command, args=(command, self._environment, child_end))
         self.process.start()
         child_end.close()
@@ -71,6 +88,19 @@ class Server:
         self.process.kill()
         self.process.join()
         self._output.close()
+
+    @contextmanager
+    def hanging(self):
+        """It accepts requests, and answers them only after the block."""
+        os.kill(self.process.pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(self.process.pid, signal.SIGCONT)
+
+    def refusal(self, route, **body):
+        response = self.client.post(f"/api/{route}", json=body)
+        return response.status_code, response.json().get("detail")
 
     def api(self, route, **body):
         response = self.client.post(f"/api/{route}", json=body)

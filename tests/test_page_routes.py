@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from bank_helpers import GOLD
-from served_bank import eventually, light_bank, log_lines, served
+from served_bank import eventually, hashed_bank, light_bank, log_lines, served
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::icl.Notice")]
 
@@ -26,7 +26,7 @@ def label_all(server, name, most=1000):
 
 
 def test_people_at_once_share_out_the_pool_and_a_quarter_is_held_out(tmp_path):
-    bank = light_bank(tmp_path)
+    bank = hashed_bank(tmp_path)
     with served(bank) as server, ThreadPoolExecutor(3) as people:
         shares = list(people.map(lambda name: label_all(server, name), ["Ann", "Bo", "Cy"]))
     assert sorted(key for share in shares for key in share) == sorted(f"m{n}" for n in range(120))
@@ -41,12 +41,12 @@ def test_people_at_once_share_out_the_pool_and_a_quarter_is_held_out(tmp_path):
 def test_the_holdout_owes_nothing_to_the_labels_and_gets_no_suggestion(tmp_path):
     held_out = []
     for name, labels in ("right", {}), ("wrong", {"label": "login"}):
-        bank = light_bank(tmp_path, name=name)
+        bank = hashed_bank(tmp_path, name=name)
         with served(bank) as server:
             for _ in range(24):
                 example = server.next_text("Ann")
-                server.api("suggestion", annotator="Ann", id=example["id"])
-                answer(server, "Ann", example, saw_suggestion=True, **labels)
+                suggested = server.api("suggestion", annotator="Ann", id=example["id"])["output"]
+                answer(server, "Ann", example, suggestion=suggested, **labels)
             assert (
                 server.api("suggestion", annotator="Bo", id=server.next_text("Ann")["id"])["output"] is None
             )
@@ -74,7 +74,7 @@ def test_the_picks_are_those_of_adaptive_for_the_labels_so_far(tmp_path):
 
 
 def test_rounds_come_first_and_only_an_overlap_repeats_a_text(tmp_path):
-    bank = light_bank(tmp_path)
+    bank = hashed_bank(tmp_path)
     bank.select(8, annotators=["Ann", "Bo"], overlap=0.5)
     assigned = {name: [example.id for example in bank.pending_for(name)] for name in ("Ann", "Bo")}
     with served(bank, "--overlap", "0.3") as server:
@@ -91,7 +91,7 @@ def test_rounds_come_first_and_only_an_overlap_repeats_a_text(tmp_path):
 
 
 def test_a_kill_changes_no_ones_text_and_a_repeated_answer_counts_once(tmp_path):
-    bank = light_bank(tmp_path)
+    bank = hashed_bank(tmp_path)
     with served(bank) as server:
         label_all(server, "Ann", 3)
         ann, bo = server.next_text("Ann"), server.next_text("Bo")
@@ -104,7 +104,7 @@ def test_a_kill_changes_no_ones_text_and_a_repeated_answer_counts_once(tmp_path)
 
 
 def test_it_follows_what_other_programs_do_to_the_bank(tmp_path):
-    bank = light_bank(tmp_path, [("a", "I was charged twice")])
+    bank = hashed_bank(tmp_path, [("a", "I was charged twice")])
     with served(bank) as server:
         assert server.next_text("Ann")["id"] == "a"
         bank.label({"a": "billing"})
@@ -120,7 +120,7 @@ def test_it_follows_what_other_programs_do_to_the_bank(tmp_path):
 
 
 def test_an_answer_stays_with_its_text_when_the_pool_is_replaced(tmp_path):
-    bank = light_bank(tmp_path)
+    bank = hashed_bank(tmp_path)
     with served(bank) as server:
         label_all(server, "Ann", 4)
         shown = server.next_text("Ann")
@@ -136,19 +136,62 @@ def test_an_answer_stays_with_its_text_when_the_pool_is_replaced(tmp_path):
     assert bank.status().estimate["from_earlier_pool"]
 
 
-def test_a_suggestion_spoils_no_agreement_and_a_stale_view_renames_no_other_class(tmp_path):
-    bank = light_bank(tmp_path)
-    with served(bank, "--overlap", "1") as server:
+def test_a_suggestion_outlasts_an_undo_and_a_new_browser_and_spoils_no_agreement(tmp_path):
+    bank = hashed_bank(tmp_path)
+    with served(bank) as server:
         shown = server.next_text("Ann")
         suggested = server.api("suggestion", annotator="Ann", id=shown["id"])["output"]
-        answer(server, "Ann", shown, label=suggested, saw_suggestion=True)
+        assert server.api("next", annotator="Ann")["suggestion"] == {"output": suggested}
+        answer(server, "Ann", shown, label=suggested, suggestion=suggested)
         server.api("undo", annotator="Ann", id=shown["id"])
         answer(server, "Ann", shown, label=min(set(GOLD.values()) - {suggested}))
         assert bank.status().suggestions == {"shown": 1, "took": 0}
+    with served(bank, "--overlap", "1") as server:
         assert server.next_text("Bo") == shown
-        assert server.api("suggestion", annotator="Bo", id=shown["id"])["output"] is None
+        for name in "Ann", "Bo":
+            assert server.api("suggestion", annotator=name, id=server.next_text(name)["id"])["output"] is None
+
+
+def test_a_write_is_done_once_and_only_to_what_its_sender_saw(tmp_path):
+    bank = hashed_bank(tmp_path)
+    with served(bank) as server:
+        shown = server.next_text("Ann")
+        first = {key: shown[key] for key in ("id", "check", "version")} | {
+            "annotator": "Ann",
+            "label": "login",
+        }
+        # Another person's answer neither stops hers, nor is shown to her.
+        server.api("answer", **first | {"annotator": "Bo", "label": "damage"})
+        saved = server.api("answer", **first, write="the-first")
+        status, refusal = server.refusal("answer", **first | {"label": "cancel"})
+        assert (status, "become login" in refusal["message"]) == (409, True)
+        server.api("answer", **first | {"label": "cancel", "version": refusal["version"]})
+        assert server.refusal("undo", annotator="Ann", id=shown["id"], version=saved["version"])[0] == 409
+        assert server.api("answer", **first | {"label": None})["is_void"]
+        server.kill()
+        server.start()
+        server.api("answer", **first, write="the-first")
+        assert server.api("cancel", cancelled="the-first") == {"was_saved": True}
+        assert server.api("cancel", cancelled="overtaken") == {"was_saved": False}
+        assert server.refusal("new-class", name="refund", write="overtaken")[0] == 422
+        assert server.refusal("new-class?bank=another", name="refund")[0] == 412
+    assert [line["label"] for line in log_lines(bank)] == ["damage", "login", "cancel"]
+
+
+def test_classes_go_by_their_ids_and_a_stale_view_renames_no_other_class(tmp_path):
+    bank = hashed_bank(tmp_path)
+    bank.describe_class("billing", "Charges.")
+    with served(bank) as server:
+        seen = {one["name"]: one for one in server.client.get("/api/bank").json()["task"]["classes"]}
+        cancel = {key: seen["cancel"][key] for key in ("id", "version")}
+        merge = cancel | {"name": "billing", "description": "Endings.", "write": "the-merge"}
+        _, refusal = server.refusal("class", **merge)
         for _ in range(2):
-            server.api("class", name="cancel", new_name="billing", description="", is_confirmed=True)
-        stale = {"name": "cancel", "new_name": "ending", "description": ""}
-        assert server.client.post("/api/class", json=stale).status_code == 422
-    assert "billing" in bank.task.classes
+            server.api("class", **merge, merge_into=refusal["merge_into"])
+        assert server.refusal("class", **cancel, name="ending", description="")[0] == 422
+        bank.rename_class("login", "account")
+        bank.add_class("login")
+        for name in "login", "cancel":
+            answer(server, "Ann", server.next_text("Ann"), label=seen[name]["id"])
+    assert bank.task.descriptions == {"billing": "Charges. Endings."}
+    assert [demo.output for demo in bank.demonstrations] == ["account", "billing"]

@@ -3,28 +3,32 @@
 import threading
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
 
 from icl.bank.exchange import importer
-from icl.bank.exchange.matching import Submission
 from icl.bank.formats import Shown, item_keys
 from icl.bank.log.answers import Answers
 from icl.bank.quality.annotators import checked_name
 from icl.bank.store import BankStore
 from icl.core.errors import IclError
 from icl.core.hashing import digest
-from icl.core.records import Example, Output, normalize_name, output_text
+from icl.core.records import Example, Output, normalize_name
+from icl.server import views
 from icl.server.picking import MAX_HOLDOUT, Picker, Picks
+from icl.server.writes import Answer, OnText, Refusal, answered_text, record_label
 
 
 class Labelling:
-    """Each call may be repeated without harm, as the page does when a reply is lost."""
+    """Whoever calls a method that writes is inside `write`."""
 
     def __init__(self, store: BankStore, picker: Picker, overlap: float) -> None:
         self._store, self.picker, self._overlap = store, picker, overlap
         self._lock = threading.RLock()
+        self._cancelled: set[str] = set()
+        #: The texts that each person has left by an undo, and may have typed for. The newest is last.
+        self._set_aside: dict[str, list[Shown]] = {}
 
     @contextmanager
     def store(self) -> Iterator[BankStore]:
@@ -33,14 +37,29 @@ class Labelling:
             self._store.refresh()
             yield self._store
 
+    @contextmanager
+    def write(self, write_id: str) -> Iterator[tuple[BankStore, bool]]:
+        """The bank, which no other program changes either, and whether the write has yet to be done."""
+        with self._lock, self._store.write(write_id) as is_new:
+            if is_new and write_id in self._cancelled:
+                raise IclError("It was cancelled.")
+            yield self._store, is_new
+
+    def cancel(self, write_id: str) -> bool:
+        """Refuses the write if it still arrives. Returns whether it was done already."""
+        with self._lock, self._store.write(write_id) as is_new:
+            self._cancelled.add(write_id)
+            return not is_new
+
     def next_text(self, annotator: str) -> Shown | None:
         """The text that they have on the screen, if it still awaits them, and else a new one."""
         with self.store() as store, store.locked():
-            name, shown = self._name(annotator), store.shown()
-            last = shown.pop(normalize_name(name), None)
-            taken = {one.key for one in shown.values() if one.is_reserved}
-            if last and self._awaits(last, name) and (last.is_reserved or last.key not in taken):
-                current = last.model_copy(update={"since": time.time()})
+            name = self._name(annotator)
+            last, taken = self._on_screen(name), self._reserved_for_others(name)
+            aside = self._set_aside.get(name, [])
+            own = chain([last] if last else [], (aside.pop() for _ in range(len(aside))))
+            if kept := next((one for one in own if self._awaits(one, name, taken)), None):
+                current = kept.model_copy(update={"since": time.time()})
             elif found := self._find(name, taken, after_holdout=bool(last and last.holdout)):
                 current = self._as_shown(*found)
             else:
@@ -48,75 +67,53 @@ class Labelling:
             store.show(name, current)
             return current
 
-    def answer(
-        self,
-        annotator: str,
-        example_id: str,
-        check: str | None,
-        label: Output | None,
-        form: Mapping[str, str],
-        *,
-        saw_suggestion: bool,
-    ) -> str:
-        """Returns the id that it is recorded under. With neither a label nor a form, it is a skip.
+    def count_reserved(self, annotator: str) -> int:
+        """How many texts have no answer yet, and are on other people's screens or in their rounds."""
+        state = self._store.state
+        on_screens = filter(state.is_open, self._reserved_for_others(self._name(annotator)))
+        return len({*on_screens, *(example.key for example in state.pending())})
 
-        It goes by the text, since the pool may have been replaced by one with the same ids. `check` is the
-        digest of the text that the annotator saw.
-        """
-        with self.store() as store:
-            name, picks = self._name(annotator), self.picker.picks or Picks()
-            shown = self._on_screen(name)
-            on_screen = shown and self._example(shown)
-            # Otherwise it is sent again, or from another tab.
-            offered = [
-                on_screen,
-                store.state.by_id.get(example_id),
-                *picks.holdout,
-                *picks.chosen,
-                *picks.spares,
-            ]
-            with_id = (one for one in offered if one and one.id == example_id)
-            example = next((one for one in with_id if check in (None, digest(one.key))), None)
-            if example is None:
-                raise IclError("This text is no longer on offer. Load the page again.")
-            submission = _submission("", label, form, name)._replace(
-                fields=dict(example.fields), kept=example.kept
-            )
-            if shown and example is on_screen:
-                suggestion = shown.suggestion if saw_suggestion else None
-                is_of_pool = shown.pool == store.manifest.pool.digest
-                submission = submission._replace(
-                    holdout=shown.holdout, suggestion=suggestion, example=example if is_of_pool else None
-                )
-            elif example.key not in store.state.by_text:
-                submission = submission._replace(holdout=example in picks.holdout)
-            importer.record(store, [submission])
-            return store.state.by_text[example.key].id
+    def offered(self, request: OnText) -> Example:
+        """It goes by the text, since the pool may have been replaced by one with the same ids."""
+        name, picks = self._name(request.annotator), self.picker.picks or Picks()
+        on_screens = map(self._example, self._own_texts(name))
+        # Otherwise it is sent again, or from another tab.
+        offered = chain(on_screens, picks.holdout, picks.chosen, picks.spares)
+        with_id = (one for one in offered if one.id == request.id)
+        example = next((one for one in with_id if request.check in (None, digest(one.key))), None)
+        return example or answered_text(self._store.state, request)
 
-    def correct(self, annotator: str, example_id: str, label: Output | None, form: Mapping[str, str]) -> None:
-        """Makes this the label that counts. Where others have answered, that takes a ruling."""
-        with self.store() as store:
-            name, answers = self._name(annotator), self._answers_of(example_id)
-            is_theirs = all(
-                one.is_vote and one.annotator == name for one in answers.current if not one.skipped
-            )
-            submission = _submission(example_id, label, form, name)._replace(skipped=False)
-            importer.record(store, [submission._replace(is_ruling=not is_theirs)])
+    def answer(self, request: Answer) -> None:
+        store, name, example = self._store, self._name(request.annotator), self.offered(request)
+        if not request.is_skip:
+            self._refuse_if_stale(request, example, "Nothing was saved. To replace it, answer again.")
+        shown = next((one for one in self._own_texts(name) if one.key == example.key), None)
+        picks = self.picker.picks or Picks()
+        is_new_holdout = example.key not in store.state.by_text and example in picks.holdout
+        record_label(
+            store,
+            request,
+            example,
+            skipped=request.is_skip,
+            holdout=shown.holdout if shown else is_new_holdout,
+            suggestion=store.state.classes.label_in_names(request.suggestion),
+            example=example if shown and shown.pool == store.manifest.pool.digest else None,
+        )
 
-    def undo(self, annotator: str, example_id: str) -> None:
+    def undo(self, request: OnText) -> None:
         """Takes back their answer, and puts its text on their screen again."""
-        with self.store() as store:
-            name = self._name(annotator)
-            importer.reopen(store, example_id, name)
-            with store.locked():
-                example = store.state.by_id[example_id]
-                again = self._as_shown(example, example.key in store.state.holdout)
-                store.show(name, again)
+        store, name = self._store, self._name(request.annotator)
+        example = answered_text(store.state, request, by_id=True)
+        self._refuse_if_stale(request, example, "It was not taken back. To change it, use Earlier.")
+        importer.reopen(store, example.id, name)
+        if left := self._on_screen(name):
+            self._set_aside.setdefault(name, []).append(left)
+        store.show(name, self._as_shown(example, example.key in store.state.holdout))
 
     def may_get_suggestion(self, annotator: str, example_id: str) -> Example | None:
         """The text on their screen, unless its label must owe the model nothing.
 
-        So it is with the hold-out, and with a text for two people, where the model knows the first's answer.
+        So it is with the hold-out, and with a text for two people, whose agreement would be the model's.
         """
         with self.store() as store:
             shown = self._on_screen(annotator)
@@ -124,10 +121,15 @@ class Labelling:
                 return None
             example = self._example(shown)
             state = store.state
-            is_for_two = example.key in state.labels or len(state.assigned_to(example)) > 1
+            is_for_two = (
+                example.key in state.labels
+                or len(state.assigned_to(example)) > 1
+                or self._is_overlap(example.key)
+            )
             return None if is_for_two or example.key in state.holdout else example
 
     def remember_suggestion(self, annotator: str, example_id: str, suggestion: Output) -> None:
+        """So that it is shown with the text again, in whichever browser. It has the ids of its classes."""
         with self.store() as store, store.locked():
             shown = self._on_screen(annotator)
             if shown and shown.id == example_id:
@@ -155,15 +157,33 @@ class Labelling:
         for key, answers in state.answers.items() if self._overlap else ():
             has_one_other = len(answers.votes) == 1 and name not in answers.votes and not answers.is_settled
             is_free = key not in taken and name not in answers.skipped_by
-            if has_one_other and is_free and zlib.crc32(key.encode()) < self._overlap * 2**32:
+            if has_one_other and is_free and self._is_overlap(key):
                 return state.by_text[key]
         return None
 
-    def _awaits(self, shown: Shown, name: str) -> bool:
+    def _is_overlap(self, key: str) -> bool:
+        return zlib.crc32(key.encode()) < self._overlap * 2**32
+
+    def _reserved_for_others(self, name: str) -> set[str]:
+        on_screens = (one for other, one in self._store.shown().items() if other != normalize_name(name))
+        aside = (one for other, texts in self._set_aside.items() if other != name for one in texts)
+        return {one.key for one in chain(on_screens, aside) if one.is_reserved}
+
+    def _awaits(self, shown: Shown, name: str, taken: set[str]) -> bool:
         state = self._store.state
         answers = state.answers.get(shown.key) or Answers()
         has_answered = name in answers.votes or name in answers.skipped_by
-        return not has_answered and (state.is_open(shown.key) or shown.is_second_opinion)
+        is_wanted = state.is_open(shown.key) or shown.is_second_opinion
+        return not has_answered and is_wanted and (shown.is_reserved or shown.key not in taken)
+
+    def _refuse_if_stale(self, request: OnText, example: Example, consequence: str) -> None:
+        """Only their own answer matters, since it replaces no other, and they must not see another's."""
+        state, name = self._store.state, self._name(request.annotator)
+        version = views.own_version(state, example.key, name)
+        own = state.answers.get(example.key, Answers()).votes.get(name)
+        if request.version not in (None, version) and own is not None:
+            message = f"Your answer to this text has meanwhile become {views.label_text(own)}. {consequence}"
+            raise Refusal(message, version=version)
 
     def _as_shown(self, example: Example, holdout: bool) -> Shown:
         picks = self.picker.picks or Picks()
@@ -176,24 +196,14 @@ class Labelling:
             is_second_opinion=is_second,
         )
 
-    def _answers_of(self, example_id: str) -> Answers:
-        state = self._store.state
-        example = state.by_id.get(example_id)
-        if example is None or example.key not in state.answers:
-            raise IclError(f"The bank has no answer for the id {example_id!r:.60}.")
-        return state.answers[example.key]
-
     def _name(self, annotator: str) -> str:
         return self._store.state.spelling(checked_name(annotator) or "")
 
     def _on_screen(self, annotator: str) -> Shown | None:
         return self._store.shown().get(normalize_name(self._name(annotator)))
 
+    def _own_texts(self, name: str) -> list[Shown]:
+        return [one for one in (self._on_screen(name), *self._set_aside.get(name, ())) if one]
+
     def _example(self, shown: Shown) -> Example:
         return shown.example(self._store.task, "shown.json")
-
-
-def _submission(example_id: str, label: Output | None, form: Mapping[str, str], name: str) -> Submission:
-    text = "" if label is None else output_text(label)
-    skipped = label is None and not form
-    return Submission("This answer", example_id, {}, text, skipped, exact=True, form=form, annotator=name)

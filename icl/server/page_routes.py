@@ -1,71 +1,71 @@
 """The routes that the page calls. They are not public, and change with it."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
-from fastapi import APIRouter, HTTPException
+from fastapi import APIRouter, Depends, HTTPException
 from fastapi import Query as Parameter
-from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
-from icl.bank.exchange import importer
-from icl.bank.log.classes import describing, present_class, renaming, similar_class
+from icl.bank.log.classes import require_class
 from icl.bank.store import BankStore
 from icl.core import limits
 from icl.core.errors import IclError
-from icl.server import views
+from icl.core.hashing import digest
+from icl.core.records import Example, Prediction
+from icl.server import views, writes
 from icl.server.labelling import Labelling
 from icl.server.models import ServedBank
-from icl.server.predict_routes import Body, Label, Query, Service, prediction_row
+from icl.server.predict_routes import Body, Query, Service, prediction_row
 from icl.tasks.task import Task
 
-Name = Annotated[str, Field(max_length=limits.NAME_CHARACTERS)]
 Json = dict[str, Any]
+_REASONS = {
+    "invalid": "The model gave nothing that is a label.",
+    "refused": "The model declined to answer.",
+    "too_long": "The text is too long for the model.",
+    "error": "The model failed on this text.",
+}
 
 
 class Annotator(Body):
-    annotator: Name
+    annotator: writes.Name
 
 
 class OnExample(Annotator):
     id: str
 
 
-class Answer(OnExample):
-    check: str | None = None
-    label: Label | None = None
-    #: The cells of a JSON label that is given field by field.
-    form: dict[str, str] = Field(default_factory=dict)
-    saw_suggestion: bool = False
-
-
-class NewClass(Body):
-    name: Name
-    #: Whether it is meant, though it resembles a class.
-    is_confirmed: bool = False
-
-
-class ClassChange(Body):
-    name: Name
-    new_name: Name
-    description: str
-    #: Whether it is meant, though it merges two classes.
-    is_confirmed: bool = False
-
-
 class Trial(Body):
     query: Query
 
 
+def _router(identity: Callable[[], str]) -> APIRouter:
+    """Its routes refuse a page that names another bank, which was served on this port before."""
+
+    def check_bank(bank: str | None = None) -> None:
+        if bank not in (None, identity()):
+            raise HTTPException(412, "Another bank is served here now.")
+
+    return APIRouter(prefix="/api", include_in_schema=False, dependencies=[Depends(check_bank)])
+
+
 def reading_routes(store: BankStore, model: ServedBank, service: Service, *, read_only: bool) -> APIRouter:
     """Those that a read-only server has too. Only the event loop uses `store`."""
-    router = _trial_route(service, store)
+    router = _trial_route(service, store, lambda: store.identity)
 
     @router.get("/bank")
     async def bank() -> Json:
         store.refresh()
-        return {"name": Path(store.name).name, "read_only": read_only, "task": views.task_view(store.state)}
+        return {
+            "identity": store.identity,
+            "name": Path(store.name).name,
+            "read_only": read_only,
+            "task": views.task_view(store.state),
+        }
 
     @router.get("/status")
     def status() -> Json:
@@ -76,128 +76,190 @@ def reading_routes(store: BankStore, model: ServedBank, service: Service, *, rea
 
 def model_routes(name: str, task: Task, service: Service) -> APIRouter:
     """Those of a saved model, whose page can only try a query, and shows no text."""
-    router = _trial_route(service, None)
+    identity = digest(name, task.inputs)
+    router = _trial_route(service, None, lambda: identity)
 
     @router.get("/bank")
     async def bank() -> Json:
-        return {"name": name, "read_only": True, "is_model": True, "task": {"inputs": task.inputs}}
+        return {
+            "identity": identity,
+            "name": name,
+            "read_only": True,
+            "is_model": True,
+            "task": {"inputs": task.inputs},
+        }
 
     return router
 
 
-def _trial_route(service: Service, store: BankStore | None) -> APIRouter:
-    router = APIRouter(prefix="/api", include_in_schema=False)
+def _trial_route(service: Service, store: BankStore | None, identity: Callable[[], str]) -> APIRouter:
+    router = _router(identity)
 
     @router.post("/trial")
     async def trial(request: Trial) -> Json:
-        (prediction,), _ = await service.predict(service.examples([request.query]), service.target)
+        (query,) = service.examples([request.query])
+        (prediction,), _ = await service.predict([query], service.target)
         likeliest = sorted((prediction.probabilities or {}).items(), key=lambda item: -item[1])
         demonstrations = []
         if store:
             store.refresh()
             demonstrations = views.demonstrations_view(store.state, prediction.demonstration_ids)
-        return prediction_row(prediction) | {"likeliest": likeliest[:5], "demonstrations": demonstrations}
+        return prediction_row(prediction) | {
+            "reason": _why_no_answer(query, prediction, service),
+            "likeliest": likeliest[:5],
+            "demonstrations": demonstrations,
+        }
 
     return router
 
 
-def labelling_routes(labelling: Labelling, service: Service) -> APIRouter:
-    router = APIRouter(prefix="/api", include_in_schema=False)
+def _why_no_answer(query: Example, prediction: Prediction, service: Service) -> str | None:
+    if prediction.status == "ok":
+        return None
+    if not query.text.strip():
+        return "The text is empty. Type one to try."
+    if prediction.status == "abstained":
+        asked = f"of {100 * service.target.precision:.4g}% " if service.target else ""
+        return (
+            f"The hold-out does not show that answers like this one reach the precision {asked}that is asked "
+            "for. The model is too unsure, the text is unlike those it knows, or too few labels are held out."
+        )
+    said = prediction.error or prediction.reply
+    return _REASONS[prediction.status] + (f" It said: {said:.300}" if said else "")
 
+
+def labelling_routes(labelling: Labelling, service: Service) -> APIRouter:
+    def identity() -> str:
+        with labelling.store() as store:
+            return store.identity
+
+    router = _router(identity)
+    _add_label_routes(router, labelling, service)
+    _add_review_routes(router, labelling)
+    return router
+
+
+def _add_label_routes(router: APIRouter, labelling: Labelling, service: Service) -> None:
     @router.post("/next")
     def next_text(request: Annotator) -> Json:
         # Read first: picks that arrive in between must not look like the end of the pool.
-        picks = labelling.picker.picks
+        picks, name = labelling.picker.picks, request.annotator
         with labelling.store() as store:
-            shown = labelling.next_text(request.annotator)
+            shown, state = labelling.next_text(name), store.state
             labelling.picker.wake()
-            return {
-                "example": shown and views.example_view(shown.example(store.task, "shown.json"), store.task),
+            reply: Json = {
+                "example": None,
                 "is_picking": picks is None or (shown is None and labelling.picker.is_behind),
                 "problem": picks and picks.problem,
-                "progress": views.progress_view(store.state, request.annotator),
-                "task_version": views.task_version(store.task),
+                "progress": views.progress_view(state, name),
+                "task_version": state.classes.version,
+            }
+            if shown is None:
+                return reply | {"reserved": labelling.count_reserved(name)}
+            example = views.example_view(shown.example(store.task, "shown.json"), store.task)
+            return reply | {
+                "example": example | {"version": views.own_version(state, shown.key, name)},
+                "suggestion": None if shown.suggestion is None else {"output": shown.suggestion},
             }
 
+    def with_next_text(request: writes.OnText, reply: Json) -> Json:
+        """A failure here must not look like one of the write. The page then asks again."""
+        with suppress(IclError):
+            return reply | next_text(Annotator(annotator=request.annotator))
+        return reply
+
     @router.post("/answer")
-    def answer(request: Answer) -> Json:
-        """Replies with the next text, once the answer is on the disk."""
-        answered = labelling.answer(
-            request.annotator,
-            request.id,
-            request.check,
-            request.label,
-            request.form,
-            saw_suggestion=request.saw_suggestion,
-        )
-        return next_text(request) | {"answered": answered}
+    def answer(request: writes.Answer) -> Json:
+        """Replies once the answer is on the disk."""
+        with labelling.write(request.write) as (store, is_new):
+            key = labelling.offered(request).key
+            if is_new:
+                labelling.answer(request)
+            votes = store.state.answers[key].votes
+            reply = {
+                # A skip takes back no answer, such as one from another tab.
+                "is_void": request.is_skip and store.state.spelling(request.annotator) in votes,
+                "answered": store.state.by_text[key].id,
+                "version": views.own_version(store.state, key, request.annotator),
+                "overruled": views.overruled(store.state, key, request.annotator),
+            }
+        return with_next_text(request, reply)
 
     @router.post("/undo")
-    def undo(request: OnExample) -> Json:
-        labelling.undo(request.annotator, request.id)
-        return next_text(request)
+    def undo(request: writes.OnText) -> Json:
+        with labelling.write(request.write) as (_, is_new):
+            if is_new:
+                labelling.undo(request)
+        return with_next_text(request, {})
 
     @router.post("/suggestion")
     async def suggestion(request: OnExample) -> Json:
         example = await run_in_threadpool(labelling.may_get_suggestion, request.annotator, request.id)
         if example is None:
             return {"output": None}
-        (prediction,), _ = await service.predict([example], None, can_wait=False)
-        if prediction.output is not None:
-            await run_in_threadpool(
-                labelling.remember_suggestion, request.annotator, request.id, prediction.output
-            )
-        return prediction_row(prediction)
+        (prediction,), _ = await service.predict([example], None)
+        return await run_in_threadpool(as_suggestion, request, prediction)
 
+    def as_suggestion(request: OnExample, prediction: Prediction) -> Json:
+        with labelling.store() as store:
+            classes = store.state.classes
+            if (output := classes.label_in_ids(prediction.output)) is not None:
+                labelling.remember_suggestion(request.annotator, request.id, output)
+            return {"output": output, "probability": prediction.probability, "task_version": classes.version}
+
+
+def _add_review_routes(router: APIRouter, labelling: Labelling) -> None:
     @router.get("/answers")
     def answers(
+        annotator: str = "",
         search: Annotated[str, Parameter(max_length=limits.NAME_CHARACTERS)] = "",
-        label: str | None = None,
-        annotator: str | None = None,
-        conflicts: bool = False,
-        offset: Annotated[int, Parameter(ge=0)] = 0,
+        class_id: str = "",
+        only_mine: bool = False,
+        only_conflicts: bool = False,
+        limit: Annotated[int, Parameter(ge=0)] = 50,
     ) -> Json:
         with labelling.store() as store:
             return views.answers_view(
                 store.state,
+                annotator,
                 search=search,
-                label=label,
-                annotator=annotator,
-                only_conflicts=conflicts,
-                offset=offset,
+                class_id=class_id,
+                only_mine=only_mine,
+                only_conflicts=only_conflicts,
+                limit=limit,
             )
 
     @router.post("/correction")
-    def correct(request: Answer) -> Json:
-        labelling.correct(request.annotator, request.id, request.label, request.form)
-        return {}
+    def correct(request: writes.Correction) -> Json:
+        with labelling.write(request.write) as (store, is_new):
+            if is_new:
+                writes.correct(store, request)
+            key = writes.answered_text(store.state, request).key
+            overruled = None if request.is_ruling else views.overruled(store.state, key, request.annotator)
+            return {"version": store.state.version_of(key), "overruled": overruled}
 
-    @router.post("/new-class")
-    def add_class(request: NewClass) -> Json:
-        with labelling.store() as store:
-            is_new = present_class(store.task, request.name) is None
-            similar = is_new and not request.is_confirmed and similar_class(request.name, store.task.classes)
-            if similar:
-                raise HTTPException(409, f"That resembles the class {similar}.")
-            importer.record(store, [], [request.name])
-            return {"name": present_class(store.task, request.name)}
-
-    @router.post("/class")
-    def change_class(request: ClassChange) -> Json:
-        with labelling.store() as store:
-            existing = present_class(store.task, request.new_name)
-            if present_class(store.task, request.name) is None:
-                # It may be this very request, sent again.
-                if existing and store.task.output_type.find_class(request.name) == existing:
-                    return {}
-                raise IclError(f"{request.name} has been renamed or merged meanwhile. Load the page again.")
-            is_merge = existing not in (None, present_class(store.task, request.name))
-            if is_merge and not request.is_confirmed:
-                raise HTTPException(409, f"{existing} is a class already, and a merge cannot be undone.")
-            if request.new_name != request.name:
-                store.change_classes(renaming, request.name, request.new_name)
-            if not is_merge:
-                store.change_classes(describing, request.new_name, request.description)
+    @router.post("/withdrawal")
+    def withdraw_ruling(request: writes.OnText) -> Json:
+        with labelling.write(request.write) as (store, is_new):
+            if is_new:
+                writes.withdraw_ruling(store, request)
             return {}
 
-    return router
+    @router.post("/new-class")
+    def add_class(request: writes.NewClass) -> Json:
+        with labelling.write(request.write) as (store, is_new):
+            if is_new:
+                writes.add_class(store, request)
+            class_id = store.state.classes.id_of(require_class(store.task, request.name))
+            return {"id": class_id, "task": views.task_view(store.state)}
+
+    @router.post("/class")
+    def change_class(request: writes.ClassEdit) -> Json:
+        with labelling.write(request.write) as (store, is_new):
+            if is_new:
+                writes.change_class(store, request)
+            return {}
+
+    @router.post("/cancel")
+    def cancel(request: writes.Cancellation) -> Json:
+        return {"was_saved": labelling.cancel(request.cancelled)}

@@ -4,36 +4,82 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from icl.bank.log.answers import Answers
+from icl.bank.log.events import Answer
 from icl.bank.log.state import LabelState
 from icl.core.hashing import digest
-from icl.core.records import Example, normalize_name, output_text
+from icl.core.records import Example, Output, normalize_name, output_text
+from icl.tasks.outputs.json_schema import allowed_types, branches, resolve_schema
 from icl.tasks.task import Task
 
-ROWS_PER_PAGE = 50
 DEMONSTRATIONS_SHOWN = 20
+_TYPE_WORDS = {"integer": "a whole number", "number": "a number"}
+_RULE_WORDS = {
+    "minimum": "at least {}",
+    "exclusiveMinimum": "above {}",
+    "maximum": "at most {}",
+    "exclusiveMaximum": "below {}",
+    "multipleOf": "a multiple of {}",
+    "minLength": "at least {} characters",
+    "maxLength": "at most {} characters",
+    "format": "format: {}",
+    "pattern": "pattern: {}",
+}
 
 
 def task_view(state: LabelState) -> dict[str, Any]:
-    task, output_type = state.task, state.task.output_type
-    counts = Counter(name for label in state.labels.values() for name in output_type.labels_in(label))
+    """As everywhere, what is `labelled` does not include the hold-out."""
+    task, classes = state.task, state.classes
+    counts = Counter(
+        (name, key in state.holdout)
+        for key, label in state.labels.items()
+        for name in task.output_type.labels_in(label)
+    )
+    # A class's id is its first name, so former names include the ids of merged classes.
+    ids = filter(classes.has_id, [*map(classes.id_of, task.classes), *task.classes, *task.aliases])
     return {
-        "version": task_version(task),
-        "kind": output_type.editor,
+        "version": classes.version,
+        "kind": task.output_type.editor,
         "inputs": list(task.inputs),
         "classes": [
-            {"name": name, "description": task.descriptions.get(name, ""), "count": counts[name]}
+            class_view(state, name) | {"labelled": counts[name, False], "holdout": counts[name, True]}
             for name in task.classes
         ],
-        "fields": [
-            {"name": name, "values": list(values)} for name, values in output_type.form_fields.items()
-        ],
+        "class_names": {class_id: classes.name_of(class_id) for class_id in ids},
+        "fields": _fields_view(task) if task.output_type.form_fields else [],
         "schema": task.schema,
     }
 
 
-def task_version(task: Task) -> str:
-    """It changes with the classes, so that the page knows when to ask for them again."""
-    return digest(list(task.classes), dict(task.descriptions))
+def class_view(state: LabelState, name: str) -> dict[str, str]:
+    view = {
+        "id": state.classes.id_of(name),
+        "name": name,
+        "description": state.task.descriptions.get(name, ""),
+    }
+    return view | {"version": digest(view)}
+
+
+def _fields_view(task: Task) -> list[dict[str, Any]]:
+    schema, fields = resolve_schema(task.schema or {}), []
+    for name, values in task.output_type.form_fields.items():
+        field = schema["properties"][name]
+        types = allowed_types(field)
+        rules = [
+            "required" if name in schema.get("required", ()) and "null" not in types else "optional",
+            *(words for kind, words in _TYPE_WORDS.items() if kind in types and not values),
+            *(
+                words.format("YYYY-MM-DD" if (key, branch[key]) == ("format", "date") else branch[key])
+                for branch in branches(field)
+                for key, words in _RULE_WORDS.items()
+                if key in branch
+            ),
+        ]
+        description = field.get("description", "") if isinstance(field, dict) else ""
+        fields.append(
+            {"name": name, "values": list(values), "description": description, "rules": ", ".join(rules)}
+        )
+    return fields
 
 
 def example_view(example: Example, task: Task) -> dict[str, Any]:
@@ -65,23 +111,63 @@ def progress_view(state: LabelState, annotator: str) -> dict[str, int]:
     }
 
 
+def own_version(state: LabelState, key: str, annotator: str) -> str:
+    """It changes with this person's answer to the text, and with no one else's."""
+    name = state.spelling(annotator)
+    return digest(
+        [one.event for one in state.current_answers(key) if one.annotator == name and not one.ruling]
+    )
+
+
+def label_text(label: Output) -> str:
+    return (", ".join(label) or "no tags") if isinstance(label, list) else output_text(label)
+
+
+def what_counts(answers: Answers) -> str:
+    """A sentence that gives the label, and who said it."""
+    givers = _givers(answers)
+    if not givers:
+        return "The text has no label."
+    kind = "ruling" if givers[0].ruling else "answer"
+    return f"What counts is {label_text(answers.label)}, the {kind} of {', '.join(map(_name_of, givers))}."
+
+
+def overruled(state: LabelState, key: str, annotator: str) -> str | None:
+    """What counts, if this person's answer does not."""
+    answers = state.answers.get(key, Answers())
+    own = answers.votes.get(state.spelling(annotator))
+    return None if own is None or own == answers.label else what_counts(answers)
+
+
+def _givers(answers: Answers) -> list[Answer]:
+    """Those whose answer is the label. A ruling owes nothing to the people who happen to agree."""
+    if answers.deciding and answers.deciding.ruling:
+        return [answers.deciding]
+    return [one for one in answers.current if one.label is not None and one.label == answers.label]
+
+
+def _name_of(answer: Answer) -> str:
+    return answer.annotator or ("an import" if answer.source == "import" else "someone unnamed")
+
+
 def answers_view(
     state: LabelState,
+    annotator: str,
     *,
     search: str,
-    label: str | None,
-    annotator: str | None,
+    class_id: str,
+    only_mine: bool,
     only_conflicts: bool,
-    offset: int,
+    limit: int,
 ) -> dict[str, Any]:
-    """One page of the answered examples that match, the newest first."""
-    words, name = normalize_name(search).split(), annotator and state.spelling(annotator)
-    keys = []
+    """The first of the answered examples that match, the newest first, and how many of each kind match."""
+    words, name = normalize_name(search).split(), state.spelling(annotator)
+    label, keys = class_id and state.classes.name_of(class_id), []
     for key, answers in reversed(state.answers.items()):
         output = state.labels.get(key)
         if (output is None and key not in state.skipped) or (only_conflicts and not answers.is_conflict):
             continue
-        if name and name not in answers.votes and name not in answers.skipped_by:
+        if only_mine and all(one.annotator != name for one in answers.current):
             continue
         if label and (output is None or label not in state.task.output_type.labels_in(output)):
             continue
@@ -89,14 +175,38 @@ def answers_view(
         parts = [key, example.id, *example.kept.values(), "" if output is None else output_text(output)]
         if not words or all(map(normalize_name(" ".join(parts)).__contains__, words)):
             keys.append(key)
-    rows = [
-        example_view(state.by_text[key], state.task)
-        | {
-            "label": state.labels.get(key),
-            "answers": list(state.answers[key].votes.items()),
-            "holdout": key in state.holdout,
-            "conflict": state.answers[key].is_conflict,
-        }
-        for key in keys[offset : offset + ROWS_PER_PAGE]
-    ]
-    return {"rows": rows, "total": len(keys)}
+    labelled = state.labels.keys() & keys
+    return {
+        "rows": [row_view(state, key, name) for key in keys[:limit]],
+        "total": len(keys),
+        "labelled": len(labelled - state.holdout),
+        "holdout": len(labelled & state.holdout),
+        "skipped": len(keys) - len(labelled),
+        "task_version": state.classes.version,
+    }
+
+
+def row_view(state: LabelState, key: str, annotator: str) -> dict[str, Any]:
+    """`takes_ruling` is whether this person's change is a ruling, unless they say otherwise."""
+    answers, name = state.answers[key], state.spelling(annotator)
+    givers = _givers(answers)
+    has_ruled = any(one.ruling and one.annotator == name for one in givers)
+    # A ruling that a later one has overruled is kept only for undoing that.
+    shown = [one for one in answers.current if not one.ruling or one in answers.standing]
+    return example_view(state.by_text[key], state.task) | {
+        "version": state.version_of(key),
+        "label": answers.label,
+        "answers": [
+            {
+                "by": _name_of(one),
+                "label": one.label,
+                "ruling": one.ruling,
+                "counts": one in givers,
+                "is_yours": one.annotator == name,
+            }
+            for one in shown
+        ],
+        "takes_ruling": has_ruled or (answers.label is not None and name not in answers.votes),
+        "holdout": key in state.holdout,
+        "conflict": answers.is_conflict,
+    }

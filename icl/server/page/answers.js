@@ -1,20 +1,27 @@
 // The views of earlier answers: searching and correcting them, and settling conflicts.
 
-import { get, post } from "./api.js";
-import { button, chip, count, dialog, element, errorLine, exampleCard, labelled, labelText, show } from "./dom.js";
+import { get } from "./api.js";
+import { writingDialog } from "./dialogs.js";
+import { answerText, button, chip, count, element, errorLine, exampleCard, labelled, labelText, readingPause, show, whileLocked } from "./dom.js";
 import { editorFor } from "./editors.js";
-import { loadBank, session } from "./session.js";
+import { delivered, send } from "./outbox.js";
+import { loadBank, session, stored, withIds } from "./session.js";
 
-export async function earlierView(root, _, parameters) {
+const ROWS_PER_PAGE = 50;
+const about = ({ id, check, version }) => ({ annotator: session.annotator, id, check, version });
+const said = (answer) => `${answer.by}${answer.ruling ? " (ruling)" : ""}: ${labelText(answer.label)}`;
+
+export async function earlierView(root, signal, parameters) {
   await loadBank();
   const { classes } = session.bank.task;
   const search = element("input", { type: "search", value: parameters.get("search"), maxlength: 500 });
-  const options = classes.map(({ name }) => element("option", { value: name }, name));
+  const options = classes.map(({ id, name }) => element("option", { value: id }, name));
   const label = element("select", {}, element("option", { value: "" }, "Any"), options);
   const mine = element("input", { type: "checkbox" });
   const list = answerList(
-    () => ({ search: search.value, label: label.value, annotator: mine.checked ? session.annotator : "" }),
-    (total) => count(total, "answer"),
+    () => ({ search: search.value, class_id: label.value, only_mine: mine.checked }),
+    ({ labelled: labels, holdout, skipped }) => `${count(labels, "label")}, ${holdout} held out and ${skipped} skipped`,
+    signal,
   );
   const filters = element(
     "div",
@@ -28,75 +35,141 @@ export async function earlierView(root, _, parameters) {
   await list.load();
 }
 
-export async function conflictsView(root) {
-  await loadBank();
-  const describe = (total) =>
+export async function conflictsView(root, signal) {
+  const describe = ({ total }) =>
     total ? `${count(total, "conflict")}. Choose the right answer, and it stands as a ruling.` : "No annotators differ.";
-  const list = answerList(() => ({ conflicts: true }), describe);
+  const list = answerList(() => ({ only_conflicts: true }), describe, signal);
   show(root, list.node);
   await list.load();
 }
 
-function answerList(filters, describe) {
+function answerList(filters, describe, signal) {
   const summary = element("p", { class: "hint", role: "status" });
+  const lastChange = element("p", { id: "last-change", class: "row hint", role: "status" });
   const items = element("ul", { class: "answers" });
-  const more = button("Show more", () => load(items.children.length));
+  const more = button("Show more", () => load(limit + ROWS_PER_PAGE));
   const errors = errorLine();
-  let latestRequest = 0;
+  const controls = element("fieldset", {}, lastChange, items, more);
+  const pause = readingPause(items);
+  let loading = new AbortController();
+  let limit = ROWS_PER_PAGE;
 
-  function load(offset = 0) {
-    const request = (latestRequest += 1);
-    return errors.guard(async () => {
-      const { rows, total } = await get("answers", { ...filters(), offset });
-      if (request !== latestRequest) return;
-      show(items, offset ? [...items.children] : [], rows.map(item));
-      summary.textContent = describe(total);
-      more.hidden = items.children.length >= total;
-    });
+  /** From the top, since the rows have moved if anyone has labelled meanwhile. */
+  function load(rows = ROWS_PER_PAGE) {
+    limit = rows;
+    return errors.guard(fetchRows);
   }
 
-  async function correct(row, answer) {
-    await post("correction", { annotator: session.annotator, id: row.id, ...answer });
+  async function fetchRows() {
+    loading.abort();
+    loading = new AbortController();
+    const wanted = AbortSignal.any([signal, loading.signal]);
+    await delivered();
+    const asked = get("answers", { ...filters(), annotator: session.annotator, limit }, wanted);
+    const reply = await asked.catch((error) => wanted.aborted || Promise.reject(error));
+    if (!wanted.aborted && reply.task_version !== session.bank.task.version) await loadBank();
+    if (wanted.aborted) return;
+    show(items, reply.rows.map(item));
+    summary.textContent = describe(reply);
+    more.hidden = reply.rows.length >= reply.total;
   }
 
-  /** Loads as many rows as there were, and keeps the focus at the same place. */
-  async function reload(position) {
-    await load();
-    while (items.children.length <= position && !more.hidden && !errors.node.textContent) await load(items.children.length);
-    (items.children[position] ?? items.lastElementChild)?.querySelector("button").focus();
+  /** Runs the action, shows the rows as they then are, and keeps the focus at the same place. */
+  function change(position, action) {
+    return errors.guard(() => whileLocked(controls, () => action().finally(fetchRows)).finally(() => {
+      pause.start();
+      (items.children[position] ?? items.lastElementChild ?? lastChange).querySelector("button")?.focus();
+    }));
   }
 
-  function item(row) {
-    const node = element("li");
-    const position = () => [...items.children].indexOf(node);
-    const rule = (label) => errors.guard(async () => {
-      await correct(row, { label });
-      await reload(position());
-    });
-    const names = row.answers.map(([name]) => name).join(", ");
+  function write(request, row, position) {
+    if (controls.disabled || pause.holds()) return;
+    show(lastChange, `Saving: ${request.summary}`);
+    change(position, async () => showSaved(request, await send(request, { left: signal }).finally(() => show(lastChange)), row, position));
+  }
+
+  function showSaved(request, { version, overruled }, row, position) {
+    const text = overruled ? `Your answer is stored, but does not count. ${overruled}` : `Saved: ${request.summary}`;
+    const undo = request.body.is_ruling && version !== request.body.version && button("Undo", () => withdraw({ ...row, version }, position));
+    show(lastChange, element("span", { dir: "auto" }, text), undo);
+  }
+
+  function withdraw(row, position) {
+    write({ path: "withdrawal", body: about(row), summary: answerText({ label: "taking back the ruling" }, row) }, row, position);
+  }
+
+  function item(row, position) {
+    const { task } = session.bank;
+    const rule = (label) => write(correction(row, { label, labelInIds: withIds(label, task) }, true), row, position);
     const verdicts = row.conflict
-      ? row.answers.map(([name, label]) => button(`${name}: ${labelText(label)}`, () => rule(label)))
-      : [chip(row.label), element("span", { class: "hint" }, names)];
-    const change = button(row.conflict ? "Another label" : "Change", () => edit(row, position()), { style: "quiet" });
-    const holdout = row.holdout && element("span", { class: "hint" }, "held out");
-    show(node, exampleCard(row), element("div", { class: "row" }, verdicts, holdout, change));
-    return node;
-  }
-
-  function edit(row, position) {
-    const problems = errorLine();
-    const save = (answer) => problems.guard(async () => {
-      await correct(row, answer);
-      close();
-      await reload(position);
-    });
-    const editor = editorFor(session.bank.task, row, save);
-    if (row.label !== null) editor.fill?.(row.label);
-    const cancel = button("Cancel", () => close(), { key: "Escape" });
-    const close = dialog("Change the label", [exampleCard(row), problems.node, editor.node, cancel]);
-    editor.first.focus();
+      ? row.answers.filter((one) => one.label !== null).map((one) => button(said(one), () => rule(one.label)))
+      : [];
+    const open = (isRuling) => editDialog(row, isRuling, (request, reply) => change(position, async () => reply && showSaved(request, reply, row, position)));
+    const changes = [
+      row.answers.some((one) => one.ruling) && button("Take back the ruling", () => withdraw(row, position), { style: "quiet" }),
+      row.conflict && button("Another label", () => open(true), { style: "quiet" }),
+      !filters().only_conflicts && button("Change", () => open(row.takes_ruling), { style: "quiet" }),
+    ];
+    const buttons = element("div", { class: "row changes" }, changes);
+    return element(
+      "li",
+      {},
+      exampleCard(row),
+      element("div", { class: "row" }, standing(row), !row.conflict && buttons),
+      row.conflict && element("div", { class: "row" }, verdicts, buttons),
+    );
   }
 
   more.hidden = true;
-  return { node: element("div", {}, summary, errors.node, items, more), load };
+  return { node: element("div", {}, summary, errors.node, controls), load };
+}
+
+/** The label that counts, who gave it, and unless they are buttons, the other answers. */
+function standing(row) {
+  const others = row.conflict ? [] : row.answers.filter((one) => !one.counts).map(said);
+  const givers = row.answers.filter((one) => one.counts).map((one) => (one.ruling ? `ruling by ${one.by}` : one.by));
+  const notes = [`${row.conflict ? "counts for now: " : ""}${givers.join(", ")}`, ...others, row.holdout && "held out"];
+  return [chip(row.label), element("span", { class: "hint", dir: "auto" }, notes.filter(Boolean).join(" · "))];
+}
+
+function correction(row, answer, isRuling) {
+  const body = { ...about(row), label: answer.labelInIds, form: answer.form, is_ruling: isRuling };
+  return { path: "correction", body, summary: `${isRuling ? "the ruling " : ""}${answerText(answer, row)}` };
+}
+
+/** `onchanged` is called at the end if the row has changed, with the write and its reply if that was done here. */
+function editDialog(opened, isRuling, onchanged) {
+  const draft = stored(["correction draft", opened.check], sessionStorage);
+  const ruling = element("input", { type: "checkbox", checked: isRuling });
+  const standingLine = element("p", { class: "row" }, standing({ ...opened, conflict: false }));
+  let row = opened;
+  let saved = [];
+
+  async function save(answer) {
+    const request = correction(row, answer, ruling.checked);
+    try {
+      saved = [request, await write(request)];
+      close();
+    } catch (error) {
+      editor.mark?.(error.fields ?? {});
+      // They have been told what they would replace, so saving again may do that.
+      if (error.now) show(standingLine, standing({ ...(row = error.now), conflict: false }));
+      throw error;
+    }
+  }
+
+  const editor = editorFor(row, (answer) => guard(() => save(answer)));
+  const own = !isRuling && row.answers.find((one) => one.is_yours && !one.ruling);
+  const label = own?.label ?? row.label;
+  if (draft.get()) editor.restore(draft.get());
+  else if (label !== null) editor.fill?.(label);
+  const choice = row.answers.some((one) => !one.is_yours || one.ruling) && element("label", { class: "toggle" }, ruling, "As a ruling, which overrules all other answers");
+  const content = element("div", { oninput: () => draft.set(editor.read()) }, exampleCard(row), standingLine, choice, editor.node);
+  const { write, guard, close } = writingDialog("Change the label", content, {
+    onclose: () => {
+      draft.remove();
+      if (saved.length > 0 || row !== opened) onchanged(...saved);
+    },
+  });
+  editor.first.focus();
 }

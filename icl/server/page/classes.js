@@ -1,68 +1,94 @@
 // The view of the classes: adding, renaming, merging and describing them.
 
-import { post } from "./api.js";
-import { button, dialog, element, errorLine, form, labelled, show, table } from "./dom.js";
-import { loadBank, session } from "./session.js";
+import { writingDialog } from "./dialogs.js";
+import { button, element, labelled, show, table } from "./dom.js";
+import { delivered } from "./outbox.js";
+import { loadBank, session, stored } from "./session.js";
 
-const CONFLICT = 409;
 const nameBox = (value) => element("input", { value, required: true, maxlength: 500, dir: "auto", autocomplete: "off" });
 
 export async function classesView(root) {
+  await delivered();
   await loadBank();
   const refresh = () => classesView(root);
   const rows = session.bank.task.classes.map((one) => [
     one.name,
     one.description,
-    String(one.count),
+    String(one.labelled),
+    String(one.holdout),
     button("Edit", () => editDialog(one, refresh), { style: "quiet", label: `Edit ${one.name}` }),
   ]);
   const hint = element("p", { class: "hint" }, "A sentence that describes a class helps people and the model alike.");
-  const add = button("New class", () => newClassDialog("", refresh));
-  show(root, element("div", { class: "row spread" }, hint, add), table("Classes", ["Class", "Description", "Labels", ""], rows));
+  const add = button("New class", () => newClassDialog("", "Add", refresh));
+  const headings = ["Class", "Description", "Labels", "Held out", ""];
+  show(root, element("div", { class: "row spread" }, hint, add), table("Classes", headings, rows));
 }
 
-export function newClassDialog(typed, onadded, onclose) {
+/** `action` says all that its button does. `onadded` gets the class's id. */
+export function newClassDialog(typed, action, onadded, onclose) {
   const name = nameBox(typed);
-  const errors = errorLine();
   let warnedAbout = null;
-  const add = () => errors.guard(async () => {
+
+  async function add() {
     try {
-      const added = await post("new-class", { name: name.value, is_confirmed: warnedAbout === name.value });
-      await loadBank();
+      const body = { name: name.value, is_confirmed: warnedAbout === name.value };
+      const { id, task } = await write({ path: "new-class", body, summary: `the new class ${name.value}` });
+      session.bank.task = task;
       close();
-      onadded(added.name);
+      onadded(id);
     } catch (error) {
-      if (error.status !== CONFLICT) throw error;
+      if (!error.resembles) throw error;
       warnedAbout = name.value;
       throw new Error(`${error.message} To add it all the same, press Enter again.`);
     }
-  });
-  const content = form(add, labelled("Name", name), errors.node, buttons("Add", () => close()));
-  const close = dialog("New class", content, onclose);
+  }
+
+  const { write, close } = writingDialog("New class", labelled("Name", name), { action, onsubmit: add, onclose });
 }
 
-function editDialog(current, onchanged) {
-  const name = nameBox(current.name);
-  const description = element("input", { value: current.description, dir: "auto" });
-  const errors = errorLine();
-  let warnedAbout = null;
-  const save = () => errors.guard(async () => {
-    const change = { name: current.name, new_name: name.value, description: description.value };
+function editDialog(opened, onclose) {
+  const draft = stored(["class draft", opened.id, opened.version], sessionStorage);
+  const start = draft.get() ?? opened;
+  const boxes = { name: nameBox(start.name), description: element("input", { value: start.description, dir: "auto" }) };
+  const entered = () => ({ name: boxes.name.value, description: boxes.description.value });
+  // No key that saves can also confirm, since a merge cannot be undone.
+  const mergeButton = element("p");
+  let seen = opened;
+
+  async function save(mergeInto) {
+    const { name, description } = entered();
+    const body = { id: seen.id, version: seen.version, name, description, merge_into: mergeInto };
+    show(mergeButton);
     try {
-      await post("class", { ...change, is_confirmed: warnedAbout === name.value });
+      await write({ path: "class", body, summary: `the class ${name}${description && `: ${description}`}` });
+      close();
     } catch (error) {
-      if (error.status !== CONFLICT) throw error;
-      warnedAbout = name.value;
-      throw new Error(`${error.message} To merge them, save again.`);
+      if (error.merge_into) show(mergeButton, button(`Merge ${seen.name} into ${name}`, () => guard(() => save(error.merge_into))));
+      if (error.now) catchUp(error.now);
+      throw error;
     }
-    close();
-    await onchanged();
-  });
-  const hint = element("p", { class: "hint" }, "Give it another class's name to merge the two.");
-  const content = form(save, labelled("Name", name), hint, labelled("Description", description), errors.node, buttons("Save", () => close()));
-  const close = dialog("Edit the class", content);
-}
+  }
 
-function buttons(action, cancel) {
-  return element("div", { class: "row" }, element("button", { class: "primary" }, action), button("Cancel", cancel));
+  /** What they have not changed follows the class, so that saving again does not put it back. */
+  function catchUp(now) {
+    for (const [part, box] of Object.entries(boxes)) if (box.value === seen[part]) box.value = now[part];
+    seen = now;
+  }
+
+  function oninput() {
+    draft.set(entered());
+    show(mergeButton);
+  }
+
+  const hint = element("p", { class: "hint" }, "Give it another class's name to merge the two.");
+  const content = element("div", { oninput }, labelled("Name", boxes.name), hint, labelled("Description", boxes.description));
+  const { write, guard, close } = writingDialog("Edit the class", content, {
+    action: "Save",
+    remedy: mergeButton,
+    onsubmit: () => save(null),
+    onclose: () => {
+      draft.remove();
+      onclose();
+    },
+  });
 }

@@ -1,5 +1,8 @@
 // Builds elements. A string is always a text node, so nothing that a user wrote can become markup.
 
+const READING_MILLISECONDS = 300;
+export const hasKeyboard = matchMedia("(pointer: fine)").matches;
+
 export function element(tag, attributes = {}, ...children) {
   return fill(document.createElement(tag), attributes, children);
 }
@@ -56,25 +59,51 @@ export function errorLine() {
     try {
       return await action();
     } catch (error) {
+      if (error.name === "AbortError") return;
       node.textContent = error.message;
+      // A form shows its first wrong field instead.
+      if (!error.fields) node.scrollIntoView({ block: "nearest" });
     }
   }
   return { node, guard };
 }
 
-/** Opens a modal dialog, and returns the function that closes it. */
-export function dialog(title, content, onclose = () => {}) {
-  const node = element("dialog", { "aria-label": title }, element("h2", {}, title), content);
-  const close = () => {
-    if (!node.isConnected) return;
-    node.close();
-    node.remove();
-    onclose();
-  };
-  node.addEventListener("close", close);
-  document.body.append(node);
-  node.showModal();
-  return close;
+/** Nothing in the fieldset can be changed until the action has ended. */
+export async function whileLocked(fieldset, action) {
+  const focused = fieldset.contains(document.activeElement) && document.activeElement;
+  // A disabled control that has the focus would swallow every key.
+  if (focused) focused.blur();
+  fieldset.disabled = true;
+  try {
+    return await action();
+  } finally {
+    fieldset.disabled = false;
+    if (focused) focused.focus({ preventScroll: true });
+  }
+}
+
+/**
+ * The moment after something has appeared, in which no one can have read it. A key or click that comes then was meant
+ * for what was there before. `holds` says so, and starts the pause anew, so that a run of presses counts once.
+ */
+export function readingPause(node, onend = () => {}) {
+  let timer = null;
+  function start() {
+    clearTimeout(timer);
+    timer = setTimeout(end, READING_MILLISECONDS);
+    node.setAttribute("aria-busy", "true");
+  }
+  function end() {
+    clearTimeout(timer);
+    timer = null;
+    node.removeAttribute("aria-busy");
+    onend();
+  }
+  function holds() {
+    if (timer !== null) start();
+    return timer !== null;
+  }
+  return { start, end, holds };
 }
 
 export function form(onsubmit, ...children) {
@@ -92,6 +121,14 @@ export function labelText(label) {
   if (label === null) return "skipped";
   if (Array.isArray(label)) return label.join(", ") || "no tags";
   return typeof label === "string" ? label : JSON.stringify(label);
+}
+
+/** For a message about an answer to that text. */
+export function answerText({ label, form: cells }, example) {
+  const answer = cells ? Object.values(cells).filter(Boolean).join(", ") || "no fields" : labelText(label);
+  if (!example) return answer;
+  const characters = [...example.fields.map(([, text]) => text).join(" ")];
+  return `${answer}, for “${characters.slice(0, 60).join("")}${characters.length > 60 ? "…" : ""}”`;
 }
 
 export function exampleCard(example, style = "") {

@@ -4,7 +4,8 @@ import { conflictsView, earlierView } from "./answers.js";
 import { classesView } from "./classes.js";
 import { element, errorLine, form, labelled, show } from "./dom.js";
 import { labelView } from "./label.js";
-import { loadBank, remember, session } from "./session.js";
+import { resume } from "./outbox.js";
+import { hasClasses, loadBank, remember, session } from "./session.js";
 import { statusView } from "./status.js";
 import { trialView } from "./trial.js";
 
@@ -29,10 +30,9 @@ function enter(open, parameters) {
 }
 
 function route() {
-  const { name: bankName, read_only: isReadOnly, is_model: isModel, task } = session.bank;
-  const hasClasses = ["class", "tags"].includes(task.kind);
+  const { name: bankName, read_only: isReadOnly, is_model: isModel } = session.bank;
   const views = VIEWS.filter(
-    (view) => !(view.writes && isReadOnly) && !(view.needsBank && isModel) && (hasClasses || !view.needsClasses),
+    (view) => !(view.writes && isReadOnly) && !(view.needsBank && isModel) && (hasClasses() || !view.needsClasses),
   );
   const [name, query] = location.hash.slice(1).split("?");
   const current = views.find((view) => view.name === name) ?? views[0];
@@ -49,7 +49,6 @@ function nameView(root) {
   const name = element("input", { value: session.annotator, required: true, pattern: ".*\\S.*", maxlength: 100, autocomplete: "nickname" });
   const start = () => {
     remember("annotator", name.value.trim());
-    session.history = [];
     route();
   };
   const hint = element("p", { class: "hint" }, "It is stored with each of your answers.");
@@ -58,13 +57,23 @@ function nameView(root) {
   name.focus();
 }
 
+function swallow(event) {
+  event.preventDefault();
+  event.stopPropagation();
+}
+
 // The second click of a double click would act on whatever has appeared since the first.
 addEventListener("click", (event) => {
-  if (event.detail > 1 && event.target.closest("button, [role=option]")) event.stopPropagation();
+  if (event.detail > 1 && event.target.closest("button, [role=option]")) swallow(event);
+}, { capture: true });
+// So would a key that is held down.
+addEventListener("keydown", (event) => {
+  if (event.repeat && event.key === "Enter" && !(event.shiftKey && event.target.matches("textarea"))) swallow(event);
 }, { capture: true });
 annotatorButton.addEventListener("click", () => enter(nameView));
 enter(async () => {
   await loadBank();
+  if (!session.bank.read_only) resume();
   addEventListener("hashchange", route);
   route();
 });

@@ -1,6 +1,6 @@
 // A box that finds one of many options from a few letters, by keyboard or by pointer.
 
-import { element, show, wrappable } from "./dom.js";
+import { element, hasKeyboard, show, wrappable } from "./dom.js";
 
 const OPTIONS_SHOWN = 160;
 let pickers = 0;
@@ -26,7 +26,7 @@ function rank(option, typed) {
 
 /**
  * `onpick` gets a name. `onenter` is called for Enter with nothing typed or highlighted.
- * With `chosen`, a set, several options can be marked.
+ * With `chosen`, a set, several options can be marked. Each change sends an `input` event.
  */
 export function picker({ options, noun, onpick, onenter, chosen }) {
   const id = `picker-${(pickers += 1)}`;
@@ -39,7 +39,7 @@ export function picker({ options, noun, onpick, onenter, chosen }) {
     "aria-label": `Find a ${noun}`,
     "aria-controls": id,
     "aria-expanded": "true",
-    placeholder: `Type to find a ${noun}${hasShortcuts ? ", or press its number" : ""}`,
+    placeholder: `Type to find a ${noun}${hasShortcuts && hasKeyboard ? ", or press its number" : ""}`,
     autocomplete: "off",
     autocapitalize: "off",
     spellcheck: "false",
@@ -48,6 +48,8 @@ export function picker({ options, noun, onpick, onenter, chosen }) {
   });
   let matches = [];
   let active = -1;
+  const isShortcut = (key) => hasShortcuts && !input.value && /^[1-9]$/.test(key);
+  const optionFor = (key) => matches[isShortcut(key) ? key - 1 : active];
 
   function search() {
     const typed = input.value.trim();
@@ -83,33 +85,41 @@ export function picker({ options, noun, onpick, onenter, chosen }) {
   }
 
   function pick(option) {
+    if (input.matches(":disabled")) return;
     onpick(option.name);
-    if (chosen) clear();
+    if (chosen) setTyped("");
   }
 
-  function clear() {
-    input.value = "";
-    search();
+  function setTyped(text) {
+    input.value = text;
+    input.dispatchEvent(new Event("input", { bubbles: true }));
+  }
+
+  /** Takes keys that were pressed before it was there. With `chosen` they can mark options, but they never answer. */
+  function typeAhead(keys) {
+    for (const key of keys.replaceAll("\t", "")) {
+      if (key !== "\n" && !isShortcut(key)) setTyped(input.value + key);
+      else if (chosen && optionFor(key)) pick(optionFor(key));
+    }
   }
 
   function onkeydown(event) {
     if (event.altKey || event.ctrlKey || event.metaKey || event.isComposing) return;
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-    const isShortcut = hasShortcuts && !input.value && /^[1-9]$/.test(event.key);
     if (step) {
       highlight(Math.max(0, Math.min(matches.length - 1, active + step)));
       list.children[active]?.scrollIntoView({ block: "nearest" });
-    } else if (event.key === "Escape" && input.value) clear();
-    else if (event.key !== "Enter" && !isShortcut) return;
+    } else if (event.key === "Escape" && input.value) setTyped("");
+    else if (event.key !== "Enter" && !isShortcut(event.key)) return;
     // A key that is held down must not label the texts that follow.
     else if (!event.repeat) {
-      const option = matches[isShortcut ? event.key - 1 : active];
+      const option = optionFor(event.key);
       if (option) pick(option);
-      else if (!isShortcut && !input.value.trim()) onenter?.();
+      else if (event.key === "Enter" && !input.value.trim()) onenter?.();
     }
     event.preventDefault();
   }
 
   search();
-  return { node: element("div", { class: "picker" }, input, note, list), input, clear };
+  return { node: element("div", { class: "picker" }, input, note, list), input, setTyped, typeAhead, highlighted: () => matches[active]?.name };
 }

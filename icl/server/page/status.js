@@ -39,7 +39,7 @@ function tiles({ estimate, answered, coverage, ...counts }) {
     return tile(share ? percent(share) : "–", `Answered at ${percent(precision)} precision`, share ? "It abstains on the rest." : lack);
   });
   const near = coverage ? ` ${percent(coverage.near)} are near a label.` : "";
-  const detail = `${counts.pending} pending, ${counts.skipped} skipped. The pool has ${count(counts.pool, "text")}.${near}`;
+  const detail = `Besides these: ${counts.holdout} held out, ${counts.pending} pending, ${counts.skipped} skipped. The pool has ${count(counts.pool, "text")}.${near}`;
   return element("div", { class: "tiles" }, score, shares, tile(counts.labelled.toLocaleString("en"), "Labels", detail));
 }
 
@@ -89,7 +89,7 @@ function suspectLabels({ suspects, disagreements }) {
 
 function people({ agreement, conflicts, suggestions }) {
   const lines = [
-    agreement && `Answers: ${Object.entries(agreement.annotators).map((entry) => entry.join(" ")).join(", ")}.`,
+    agreement && `Answers, with the hold-out: ${Object.entries(agreement.annotators).map((entry) => entry.join(" ")).join(", ")}.`,
     agreement?.alpha != null && `Krippendorff's alpha is ${agreement.alpha.toFixed(2)}, on ${count(agreement.examples, "text")} with several answers. ${count(conflicts, "conflict")}.`,
     suggestions && `${count(suggestions.shown, "answer")} came after a suggestion, and ${suggestions.took} took it.`,
   ].filter(Boolean);
