@@ -144,6 +144,7 @@ RELEASED = {
         ["m28", "m11"],
         6,
     ),
+    4: ({"account": "m6 m10", "billing": "m0 m1 m2"}, ["m3"], 2),
 }
 
 
@@ -168,6 +169,13 @@ def test_a_format_3_bank_has_its_team_its_classes_and_its_kept_columns(tmp_path)
     assert (conflict.example.id, conflict.answers) == ("m13", {"model-a": "delivery", "model-b": "account"})
     bank.label({"m30": "billing"}, annotator="model-a")
     assert {key: label for key, _, label in contents(bank)}["m30"] == "delivery"
+
+
+def test_a_format_4_bank_has_its_class_ids_its_conflict_and_its_sources(tmp_path):
+    bank = released(4, tmp_path)
+    assert list(bank.task.classes) == ["billing", "delivery", "account", "login"]
+    assert [one.answers for one in bank.conflicts] == [{"unnamed": "account", "unnamed (2)": "billing"}]
+    assert [(one.example.id, one.output) for one in bank.model_labels["teacher"]] == [("m4", "account")]
 
 
 @pytest.mark.parametrize("version", [1, 2])

@@ -242,9 +242,9 @@ def test_a_ruling_can_be_taken_back(bank):
     bank.label({"t0": "b"}, annotator="bo")
     for label in "cd":
         bank.label({"t0": label}, ruling=True)
-    withdraw_ruling(store_of(bank), "t0")
+    withdraw_ruling(store_of(bank), icl.Example("t0", {"text": "text t0"}))
     assert (labels(bank)["t0"], bank.conflicts) == ("c", [])
-    withdraw_ruling(store_of(bank), "t0")
+    withdraw_ruling(store_of(bank), icl.Example("t0", {"text": "text t0"}))
     assert [one.answers for one in bank.conflicts] == [{"ann": "a", "bo": "b"}]
 
 

@@ -37,6 +37,9 @@ def current_manifest(content: object, path: Path) -> tuple[Manifest, bool]:
     with validating(path):
         stored = Manifest.model_validate(content)
     manifest = stored.model_copy(update={"format": FORMAT})
+    if not stored.id:
+        # The same in every copy, so that git can merge two that were migrated apart.
+        manifest = manifest.model_copy(update={"id": digest(stored.task.serialize())[:16]})
     if "pipeline" not in stored.model_fields_set:
         manifest = manifest.model_copy(update={"pipeline": default_options(stored.task)})
     return manifest, stored.format < FORMAT

@@ -224,7 +224,7 @@ class Labeller:
                     if not self._ruling:
                         self._bank.reopen(last.id, annotator=self._annotator)
                     elif outcome == "added":
-                        withdraw_ruling(store_of(self._bank), last.id)
+                        withdraw_ruling(store_of(self._bank), last)
                     return self._history.pop()[0]
                 if action == "skip":
                     if not self._ruling:

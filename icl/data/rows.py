@@ -3,7 +3,6 @@
 import json
 import math
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from numbers import Number
@@ -12,7 +11,7 @@ from typing import NamedTuple, TypeVar, get_args
 import numpy as np
 
 from icl.core.errors import IclError, notify
-from icl.core.records import PredictionStatus, normalize_name
+from icl.core.records import PredictionStatus, normalize_name, normalize_unicode
 from icl.data.argilla import RESPONSES, SUGGESTION
 from icl.data.writers import from_spreadsheet_text
 
@@ -135,7 +134,7 @@ def cell_text(value: object) -> str:
         return NumberCell(value)
     else:
         text = str(value)
-    return unicodedata.normalize("NFC", text).strip()
+    return normalize_unicode("NFC", text).strip()
 
 
 def _json_value(value: object) -> object:

@@ -15,6 +15,8 @@ from icl.prompts.render import Renderer
 
 # Tokens merge across the joins, so a demonstration's length can vary this much with its neighbours.
 JOIN_SLACK = 8
+#: A text with more characters for each token of the context cannot fit, and would take long to count.
+MAX_TOKEN_CHARACTERS = 50
 
 
 class TokenCounter(Protocol):
@@ -86,9 +88,15 @@ class Packer:
         A candidate that would not fit even alone is skipped. Returns None if the query is too long and cannot
         be shortened.
         """
+        most, name = MAX_TOKEN_CHARACTERS * self._max_context, self._renderer.task.shorten
+        shortened = name is not None and len(query.fields[name]) > most
+        if name and shortened:
+            query = Example(query.id, {**query.fields, name: query.fields[name][:most]})
+        if any(len(text) > most for text in query.fields.values()):
+            return None
         base_tokens, limit = self._measure(query)
-        shortened = base_tokens > limit
-        if shortened:
+        if base_tokens > limit:
+            shortened = True
             shorter = self._shorten(query)
             if shorter is None:
                 return None

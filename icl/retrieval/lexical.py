@@ -1,7 +1,6 @@
 """Retrievers that rank by the words shared with the query: `bm25`, and `fused`, which adds the cosine."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Annotated
 
@@ -9,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from icl.core.records import Example, normalize_name
+from icl.core.records import Example, normalize_name, normalize_unicode
 from icl.core.registry import with_settings
 from icl.embedding.words import UNSPACED
 from icl.retrieval.retriever import Candidates, Retriever
@@ -24,7 +23,7 @@ _RUN = re.compile(rf"([{_BY_CHARACTER}]+)|((?:[^\W_{_BY_CHARACTER}]|[{_MARKS}])+
 def terms(text: str) -> list[str]:
     """The words in lower case. Of a script without spaces, each character and each pair of them."""
     found = []
-    for run, word in _RUN.findall(normalize_name(unicodedata.normalize("NFKC", text))):
+    for run, word in _RUN.findall(normalize_name(normalize_unicode("NFKC", text))):
         found += [word] if word else [*run, *(run[start : start + 2] for start in range(len(run) - 1))]
     return found
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
 
-from icl.bank.exchange import importer
 from icl.bank.formats import Shown, item_keys
+from icl.bank.log import events
 from icl.bank.log.answers import Answers
 from icl.bank.quality.annotators import checked_name
 from icl.bank.store import BankStore
@@ -103,9 +103,9 @@ class Labelling:
     def undo(self, request: OnText) -> None:
         """Takes back their answer, and puts its text on their screen again."""
         store, name = self._store, self._name(request.annotator)
-        example = answered_text(store.state, request, by_id=True)
+        example = answered_text(store.state, request)
         self._refuse_if_stale(request, example, "It was not taken back. To change it, use Earlier.")
-        importer.reopen(store, example.id, name)
+        store.record([events.Answer.about(example, annotator=name)])
         if left := self._on_screen(name):
             self._set_aside.setdefault(name, []).append(left)
         store.show(name, self._as_shown(example, example.key in store.state.holdout))

@@ -1,6 +1,7 @@
 """The routes that the page calls. They are not public, and change with it."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -54,18 +55,26 @@ def _router(identity: Callable[[], str]) -> APIRouter:
 
 
 def reading_routes(store: BankStore, model: ServedBank, service: Service, *, read_only: bool) -> APIRouter:
-    """Those that a read-only server has too. Only the event loop uses `store`."""
-    router = _trial_route(service, store, lambda: store.identity)
+    """Those that a read-only server has too."""
+    lock = threading.Lock()
+
+    def demonstrations(ids: Sequence[str]) -> list[Json]:
+        with lock:
+            store.refresh()
+            return views.demonstrations_view(store.state, ids)
+
+    router = _trial_route(service, demonstrations, lambda: store.identity)
 
     @router.get("/bank")
-    async def bank() -> Json:
-        store.refresh()
-        return {
-            "identity": store.identity,
-            "name": Path(store.name).name,
-            "read_only": read_only,
-            "task": views.task_view(store.state),
-        }
+    def bank() -> Json:
+        with lock:
+            store.refresh()
+            return {
+                "identity": store.identity,
+                "name": Path(store.name).name,
+                "read_only": read_only,
+                "task": views.task_view(store.state),
+            }
 
     @router.get("/status")
     def status() -> Json:
@@ -77,7 +86,7 @@ def reading_routes(store: BankStore, model: ServedBank, service: Service, *, rea
 def model_routes(name: str, task: Task, service: Service) -> APIRouter:
     """Those of a saved model, whose page can only try a query, and shows no text."""
     identity = digest(name, task.inputs)
-    router = _trial_route(service, None, lambda: identity)
+    router = _trial_route(service, lambda _: [], lambda: identity)
 
     @router.get("/bank")
     async def bank() -> Json:
@@ -92,7 +101,9 @@ def model_routes(name: str, task: Task, service: Service) -> APIRouter:
     return router
 
 
-def _trial_route(service: Service, store: BankStore | None, identity: Callable[[], str]) -> APIRouter:
+def _trial_route(
+    service: Service, demonstrations: Callable[[Sequence[str]], list[Json]], identity: Callable[[], str]
+) -> APIRouter:
     router = _router(identity)
 
     @router.post("/trial")
@@ -100,14 +111,10 @@ def _trial_route(service: Service, store: BankStore | None, identity: Callable[[
         (query,) = service.examples([request.query])
         (prediction,), _ = await service.predict([query], service.target)
         likeliest = sorted((prediction.probabilities or {}).items(), key=lambda item: -item[1])
-        demonstrations = []
-        if store:
-            store.refresh()
-            demonstrations = views.demonstrations_view(store.state, prediction.demonstration_ids)
         return prediction_row(prediction) | {
             "reason": _why_no_answer(query, prediction, service),
             "likeliest": likeliest[:5],
-            "demonstrations": demonstrations,
+            "demonstrations": await run_in_threadpool(demonstrations, prediction.demonstration_ids),
         }
 
     return router

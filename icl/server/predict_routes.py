@@ -73,9 +73,7 @@ class Service:
                 examples.append(self._task.example(query))
         return examples
 
-    async def predict(
-        self, queries: Sequence[Example], target: PrecisionTarget | None, *, can_wait: bool = True
-    ) -> Predicted:
+    async def predict(self, queries: Sequence[Example], target: PrecisionTarget | None) -> Predicted:
         """Drops the work if the client hangs up."""
         hang_up = asyncio.ensure_future(next_message.get()())
         try:

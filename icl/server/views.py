@@ -35,8 +35,6 @@ def task_view(state: LabelState) -> dict[str, Any]:
         for key, label in state.labels.items()
         for name in task.output_type.labels_in(label)
     )
-    # A class's id is its first name, so former names include the ids of merged classes.
-    ids = filter(classes.has_id, [*map(classes.id_of, task.classes), *task.classes, *task.aliases])
     return {
         "version": classes.version,
         "kind": task.output_type.editor,
@@ -45,7 +43,7 @@ def task_view(state: LabelState) -> dict[str, Any]:
             class_view(state, name) | {"labelled": counts[name, False], "holdout": counts[name, True]}
             for name in task.classes
         ],
-        "class_names": {class_id: classes.name_of(class_id) for class_id in ids},
+        "class_names": {class_id: classes.name_of(class_id) for class_id in classes.ids},
         "fields": _fields_view(task) if task.output_type.form_fields else [],
         "schema": task.schema,
     }

@@ -86,12 +86,12 @@ class Refusal(HTTPException):
         super().__init__(status, {"message": message, **facts})
 
 
-def answered_text(state: LabelState, request: OnText, *, by_id: bool = False) -> Example:
-    """After a merge, two texts may have one id. With `by_id`, only the one that the id finds will do."""
+def answered_text(state: LabelState, request: OnText) -> Example:
+    """After a merge, two texts may have one id."""
     example = state.by_id.get(request.id)
     if example and request.check in (None, digest(example.key)):
         return example
-    for key, example in () if by_id else state.by_text.items():
+    for key, example in state.by_text.items():
         if digest(key) == request.check:
             return example
     raise IclError("This text is no longer on offer. Load the page again.")
@@ -138,9 +138,9 @@ def correct(store: BankStore, request: Correction) -> None:
 
 
 def withdraw_ruling(store: BankStore, request: OnText) -> None:
-    example = answered_text(store.state, request, by_id=True)
+    example = answered_text(store.state, request)
     _refuse_if_stale(store.state, request, example.key)
-    importer.withdraw_ruling(store, example.id)
+    importer.withdraw_ruling(store, example)
 
 
 def _refuse_if_stale(state: LabelState, request: OnText, key: str) -> None:

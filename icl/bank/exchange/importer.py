@@ -118,23 +118,18 @@ def record(
 
 def reopen(store: BankStore, example_id: str, annotator: str | None) -> Recorded:
     with store.locked():
-        return store.record([Answer.about(_known(store, example_id), annotator=checked_name(annotator))])
+        if (example := store.state.by_id.get(as_text(example_id))) is None:
+            raise IclError(f"The bank has no answer for the id {example_id!r}.")
+        return store.record([Answer.about(example, annotator=checked_name(annotator))])
 
 
-def withdraw_ruling(store: BankStore, example_id: str) -> Recorded:
+def withdraw_ruling(store: BankStore, example: Example) -> Recorded:
     """Takes back the ruling that counts, so that what stood before it stands again."""
     with store.locked():
-        example = _known(store, example_id)
         deciding = store.state.answers.get(example.key, Answers()).deciding
         if not (deciding and deciding.ruling):
             return Recorded(unchanged=1)
         return store.record([Answer.about(example, ruling=True, replaces=(deciding.event,))])
-
-
-def _known(store: BankStore, example_id: str) -> Example:
-    if (example := store.state.by_id.get(as_text(example_id))) is None:
-        raise IclError(f"The bank has no answer for the id {example_id!r}.")
-    return example
 
 
 def _read(

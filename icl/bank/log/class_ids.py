@@ -74,6 +74,11 @@ class Classes:
         """It changes with any class's name or description."""
         return digest(list(self._names.items()), dict(self.task.descriptions))
 
+    @property
+    def ids(self) -> list[str]:
+        """Those of merged classes too."""
+        return list(self._id_by_spelling.values())
+
     def has_id(self, class_id: str) -> bool:
         return normalize_name(class_id) in self._id_by_spelling
 

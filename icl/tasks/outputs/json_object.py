@@ -2,14 +2,21 @@
 
 import json
 import re
-import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from icl.core import limits
 from icl.core.errors import IclError, notify, suggest
-from icl.core.records import Constraint, Example, Output, normalize_name, output_text, replace_surrogates
+from icl.core.records import (
+    Constraint,
+    Example,
+    Output,
+    normalize_name,
+    normalize_unicode,
+    output_text,
+    replace_surrogates,
+)
 from icl.data.numbers import as_iso_date, parse_truth, without_digit_groups
 from icl.metrics.scores import Item
 from icl.tasks.outputs import json_schema
@@ -174,7 +181,7 @@ def _normalized(value: Any, schema: Any) -> Any:
         return [_normalized(item, items) for item in value]
     if isinstance(value, float) and value.is_integer() and "integer" in allowed_types(schema):
         return int(value)
-    return unicodedata.normalize("NFC", replace_surrogates(value)) if isinstance(value, str) else value
+    return normalize_unicode("NFC", replace_surrogates(value)) if isinstance(value, str) else value
 
 
 def _typed(cell: str, field: Any) -> Any:
@@ -190,7 +197,7 @@ def _typed(cell: str, field: Any) -> Any:
     if any(branch.get("format") == "date" for branch in branches(field)):
         return as_iso_date(cell)
     if types & {"integer", "number"} and "string" not in types:
-        cell = without_digit_groups(unicodedata.normalize("NFKC", cell))
+        cell = without_digit_groups(normalize_unicode("NFKC", cell))
     # A whole number such as 1.000 may be a thousand.
     has_thousands = "number" not in types and re.search(r"\.\d{3}$", cell)
     if types & {"integer", "number"} and _NUMBER.fullmatch(cell) and not has_thousands:

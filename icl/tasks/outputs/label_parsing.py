@@ -1,13 +1,12 @@
 """Reads the label that a generated answer states. A label that is merely mentioned is not an answer."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from icl.core.records import normalize_name, output_text
+from icl.core.records import normalize_name, normalize_unicode, output_text
 from icl.tasks.outputs import reply_words as words
 from icl.tasks.outputs.json_text import stated_json
 
@@ -265,7 +264,7 @@ def _spellings(labels: Mapping[str, str]) -> dict[str, str]:
 
 def _simplify(text: str) -> str:
     """Lower case, without Markdown and quotes, and with a space for what joins two words."""
-    text = unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'")
+    text = normalize_unicode("NFKC", text).casefold().replace("\u2019", "'")
     plain = re.sub(r"```\w*$|[*`\"\\\u2018\u201c-\u201e\xab\xbb\u300c-\u3011]", "", text, flags=re.MULTILINE)
     plain = re.sub(r"_|(?<=[^\W\d])-(?=[^\W\d])", " ", plain)
     lines = [" ".join(line.split()) for line in (plain if plain.strip() else text).splitlines()]
