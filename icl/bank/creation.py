@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from icl.bank.exchange.importer import PREDICTIONS, PREDICTIONS_NOTICE, as_model_labels
 from icl.bank.exchange.pool_import import ImportedPool, import_pool, pool_digest
 from icl.bank.formats import FORMAT, Manifest
@@ -19,7 +21,9 @@ from icl.core.records import Example, normalize_name
 from icl.data.tables import Source
 from icl.embedding.embedder import Embedder
 from icl.embedding.pool import TextPool
+from icl.embedding.sample import text_hashes
 from icl.embedding.suitability import notify_if_unsuited
+from icl.learners.holdout import OUTSIDE, Batches
 from icl.learners.hybrid.names import undescribed_names
 from icl.learners.inference_options import default_options
 from icl.tasks.loading import TaskSource, load_task, read_schema
@@ -135,6 +139,8 @@ def _install_pool(store: BankStore, imported: ImportedPool, embedder: Embedder) 
     """
     old = store.manifest.pool
     _write_pool(store.pool_files(imported.record), TextPool(imported.examples, embedder), store.task)
+    if old.digest != imported.record.digest:
+        store.pool_files(imported.record).write_batches(_batches(store, imported.examples))
     with store.locked():
         store.update_manifest(pool=imported.record)
         if imported.record != old:
@@ -153,6 +159,18 @@ def _install_pool(store: BankStore, imported: ImportedPool, embedder: Embedder) 
     report_new_classes(before, store.task, imported.new_classes)
     if old.digest != imported.record.digest:
         store.pool_files(old).delete()
+
+
+def _batches(store: BankStore, examples: Sequence[Example]) -> Batches:
+    """Texts of the old pool keep their batch, and the others are a new one."""
+    files, hashes = store.pool_files(), np.unique(text_hashes(examples))
+    if not len((old := files.read_batches()).hashes):
+        rows = files.read_examples(store.task) if files.has_rows else store.state.known()
+        old_hashes = np.unique(text_hashes(rows))
+        old = Batches(old_hashes, np.zeros(len(old_hashes), np.intp))
+    numbers = old.of_hashes(hashes)
+    numbers[numbers == OUTSIDE] = len(old.shares)
+    return Batches(hashes, np.unique(numbers, return_inverse=True)[1])
 
 
 def _with_source(imported: ImportedPool, model: str | None) -> list[Answer]:

@@ -11,9 +11,10 @@ from icl.core.errors import notify
 from icl.embedding.embedder import Embedder
 from icl.embedding.encoders import EncoderSpec, find_encoder, names_class
 from icl.learners.fewshot.prompting import prepare_retriever
+from icl.learners.holdout import Holdout
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.model_loading import ModelSource
-from icl.learners.validated import Holdout, ValidatedPredictor, fit_predictor
+from icl.learners.validated import ValidatedPredictor, fit_predictor
 from icl.retrieval.registry import RetrieverSpec, load_retriever
 from icl.retrieval.retriever import PreparedRetriever
 
@@ -119,7 +120,7 @@ def fit_to_bank(
         settings,
         labelled,
         store.cost_tracker(max_cost),
-        _holdout(store),
+        holdout_of(store),
         sample=pool.sample.texts if isinstance(pool, StoredPool) and pool.has_sample else None,
         id_column=record.id_column,
         kept_columns=record.keep,
@@ -135,7 +136,7 @@ def leftovers_caveat(store: BankStore) -> str | None:
     )
 
 
-def _holdout(store: BankStore) -> Holdout:
+def holdout_of(store: BankStore) -> Holdout:
     rows, caveats = store.state.answered_holdout(), []
     if pending := len(store.state.holdout) - len(rows):
         caveats.append(
@@ -144,8 +145,8 @@ def _holdout(store: BankStore) -> Holdout:
         )
     if caveat := leftovers_caveat(store):
         caveats.append(caveat)
-    if store.has_holdout_of_earlier_pool:
+    if store.has_holdout_of_earlier_pool and not store.pool_files().batches.exists():
         caveats.append(
             "The hold-out was drawn from an earlier pool, so the precision holds for queries like that one."
         )
-    return Holdout(rows, caveats)
+    return Holdout(rows, caveats, store.pool_files().read_batches())

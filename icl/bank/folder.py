@@ -11,7 +11,7 @@ from icl.core.files import inside, write_atomic, writing
 
 MANIFEST, LOG, ROUNDS, MODELS = "bank.json", "labels.jsonl", "rounds", "models"
 SHOWN, SPENDING, PICTURE, VECTORS = "shown.json", "spending.json", "pool.png", "vectors.safetensors"
-_POOL = ("pool-*.jsonl.gz", "space-*.safetensors")
+_POOL = ("pool-*.jsonl.gz", "space-*.safetensors", "batches-*.safetensors")
 _MADE_FROM_POOL = ("anchors-*.safetensors", "index-*.npy", "inputs-*.jsonl", "sample-*.safetensors")
 _MADE_FROM_LABELS = (VECTORS, PICTURE, f"{MODELS}/")
 _LOCKS, _DRAFTS = ".*.lock", ".*.tmp"

@@ -26,6 +26,7 @@ from icl.core.records import Example
 from icl.embedding.geometry import Vectors
 from icl.embedding.sample import PoolSample
 from icl.embedding.space import Smoother
+from icl.learners.holdout import Batches
 from icl.tasks.task import Task
 
 ROWS_PER_MEMBER = 256
@@ -44,6 +45,7 @@ class PoolFiles:
         self.index = bank / f"index-{record.digest}.npy"
         self.examples = bank / f"pool-{record.digest}.jsonl.gz"
         self.space = bank / f"space-{record.digest}.safetensors"
+        self.batches = bank / f"batches-{record.digest}.safetensors"
         self.smoother = bank / f"anchors-{record.digest}.safetensors"
         self.sample = bank / f"sample-{record.digest}.safetensors"
         self.calibration_inputs = bank / f"inputs-{record.digest}.jsonl"
@@ -58,6 +60,7 @@ class PoolFiles:
             self.examples,
             self.index,
             self.space,
+            self.batches,
             self.smoother,
             self.sample,
             self.calibration_inputs,
@@ -120,6 +123,23 @@ class PoolFiles:
                 f"{self.space} cannot be read: {error}. `icl select --pool FILE` makes it again."
             ) from None
         return arrays
+
+    def write_batches(self, batches: Batches) -> None:
+        write_atomic(
+            self.batches, save({"hashes": batches.hashes, "numbers": batches.numbers.astype(np.int32)})
+        )
+
+    def read_batches(self) -> Batches:
+        """A pool that was never extended or replaced has no such file."""
+        if not self.batches.exists():
+            return Batches()
+        try:
+            arrays = load_file(self.batches)
+            return Batches(arrays["hashes"], arrays["numbers"].astype(np.intp))
+        except (OSError, SafetensorError, KeyError) as error:
+            raise IclError(
+                f"{self.batches} cannot be read: {error}. Restore it, or draw a new hold-out without it."
+            ) from None
 
     def write_smoother(self, smoother: Smoother) -> None:
         write_atomic(self.smoother, save(vars(smoother)))

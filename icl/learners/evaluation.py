@@ -8,6 +8,7 @@ import numpy as np
 
 from icl.core.errors import notify
 from icl.core.records import Example, Output, Prediction
+from icl.learners.holdout import Holdout
 from icl.learners.predictor import Predictor
 from icl.metrics.intervals import ALPHA, wilson_interval
 from icl.metrics.scores import ItemCounts, Sample, Values
@@ -28,10 +29,9 @@ def predict_test_rows(
     return _predict_turn_by_turn(predictor, queries, dialogues)
 
 
-def estimate_score(
-    task: Task, outputs: Sequence[Output | None], golds: Sequence[Output | None]
-) -> dict[str, Any] | None:
+def estimate_score(task: Task, outputs: Sequence[Output | None], holdout: Holdout) -> dict[str, Any] | None:
     """The `metric`'s `value` on the `n` rows that have a gold output, with its 95% interval."""
+    golds = [gold for _, gold in holdout.rows]
     outputs = [output for output, gold in zip(outputs, golds, strict=True) if gold is not None]
     if not (golds := [gold for gold in golds if gold is not None]):
         return None

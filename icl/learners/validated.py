@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from icl.core.errors import IclError, notify
-from icl.core.records import Example, Output, Prediction
+from icl.core.records import Example, Prediction
 from icl.core.registry import name_of
 from icl.core.serialization import Array
 from icl.core.spending import CostTracker, billed_to
@@ -16,21 +16,13 @@ from icl.embedding.sample import KnownTexts
 from icl.learners.abstention import AnswerScorer, Evidence, Rule, are_right, explain_no_promise, learn_rule
 from icl.learners.billing import require_cap_holds
 from icl.learners.evaluation import estimate_score, predict_test_rows
+from icl.learners.holdout import Holdout
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.learner import Learner
 from icl.learners.model_loading import ModelSource, default_model, load_learner
 from icl.learners.predictor import LeftOut, Predictor, PredictorState, PredictorWrapper
 from icl.learners.query_checks import QueryMonitor
 from icl.metrics.thresholds import PrecisionTarget
-
-
-@dataclass(frozen=True)
-class Holdout:
-    """Random rows of the pool, which no model learns from. One that was skipped has the output None."""
-
-    rows: Sequence[tuple[Example, Output | None]] = ()
-    #: Why it may flatter a model.
-    caveats: Sequence[str] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +130,7 @@ class ValidatedPredictor(PredictorWrapper):
         has_probability = any(one.probability is not None for one in predictions)
         scorer = AnswerScorer.of(self.inner, self.labelled) if has_probability else None
         return Validation(
-            estimate_score(self.task, [one.output for one in predictions], golds),
+            estimate_score(self.task, [one.output for one in predictions], self._holdout),
             list(self._holdout.caveats),
             are_right(predictions, golds),
             scorer.evidence(self.labelled, examples, predictions) if scorer else Evidence.empty(len(golds)),
