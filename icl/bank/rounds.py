@@ -51,6 +51,8 @@ class RoundRequest:
     seed: int = 0
     annotators: Sequence[str] = ()
     overlap: float = 0.0
+    #: The class that is hunted for.
+    find: str | None = None
 
 
 def load_selecting_learner(store: BankStore, request: RoundRequest) -> Learner | None:
