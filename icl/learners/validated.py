@@ -109,6 +109,12 @@ class ValidatedPredictor(PredictorWrapper):
         other.target, other._rule = target, rule
         return other
 
+    def with_recall(self, recall: Mapping[str, float] | None, confidence: float | None) -> Self:
+        """The same model, with each class's threshold set so that the hold-out shows that recall."""
+        if recall is None:
+            return self
+        raise IclError("This model cannot promise a recall.")
+
     @property
     def holdout_keys(self) -> set[str]:
         """The `Example.key` of each labelled hold-out row. A saved model knows none."""
