@@ -245,6 +245,7 @@ class Bank:
         pool: Source | None = None,
         seed: int = 0,
         holdout: bool = False,
+        find: str | None = None,
         annotators: Sequence[str] | None = None,
         overlap: float | None = None,
         encoding: str | None = None,
@@ -264,6 +265,7 @@ class Bank:
             pool: A newer pool, in any form that `create` takes. It replaces the old one, and the labels stay.
             seed: The seed of the method's random draws, and of its model's training.
             holdout: Whether to draw a random sample for `status` to estimate accuracy on.
+            find: A class or tag to hunt for, in place of a method. The texts likeliest to have it are picked.
             annotators: The names of the people to split the round between. Each gets a sheet.
             overlap: The share of the examples that two of them get, to measure agreement. By default none.
             encoding: The encoding of `pool`, if that is a text file. By default UTF-8.
@@ -285,21 +287,33 @@ class Bank:
         """
         if holdout and (method not in (None, "auto", "random") or settings):
             raise IclError("A hold-out is always drawn at random. Leave the method and its settings out.")
+        if find is not None and (holdout or method is not None or settings):
+            raise IclError("find picks in its own way. Leave the method, its settings and the hold-out out.")
         if not (is_integer(n) and n > 0 and is_integer(seed)):
             raise IclError(f"n must be a whole number above 0, and the seed whole. Got {n!r} and {seed!r}.")
-        if method is None:
-            method = default_method(self.task)
+        selector: Selector
+        if holdout:
+            selector, name = HoldoutSelector(), HOLDOUT
+        elif find is not None:
+            from icl.selection.find import Find
+
+            find = require_class(self.task, as_text(find))
+            selector, name, settings = Find(find), "find", {"find": find}
+        else:
+            method = default_method(self.task) if method is None else method
+            selector, name = load_selector(method, **settings), name_of(method)
         share = plain_numbers(overlap or 0.0)
         request = RoundRequest(
             count=int(n),
-            selector=HoldoutSelector() if holdout else load_selector(method, **settings),
-            method=HOLDOUT if holdout else name_of(method),
+            selector=selector,
+            method=name,
             settings=plain_numbers(settings),
             model=model,
             model_settings=model_settings or {},
             seed=int(seed),
             annotators=checked_team(annotators, share),
             overlap=share,
+            find=find,
         )
         with (store := self._store).locked("select"), billed_to(store.cost_tracker(max_cost)):
             learner = load_selecting_learner(store, request)
