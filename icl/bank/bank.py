@@ -643,6 +643,7 @@ class Bank:
         model: ModelSource | None = None,
         *,
         precision: float | None = None,
+        recall: Mapping[str, float] | None = None,
         confidence: float | None = None,
         max_cost: float | None = None,
         **settings: Any,
@@ -654,7 +655,9 @@ class Bank:
                 default "hybrid".
             precision: The share of the answers that must be right, such as 0.9. Other queries get the status
                 "abstained". It is shown on the hold-out, and holds for queries that are like the pool.
-            confidence: How sure that precision must be. By default 0.9.
+            recall: For a class or tag, the share of its texts that must be found, such as `{"spam": 0.9}`.
+                Its threshold is set so that the hold-out shows this.
+            confidence: How sure that precision or recall must be. By default 0.9.
             max_cost: The most dollars that this predictor may spend on a server, over all of its calls.
             **settings: The settings of that spec.
 
@@ -669,9 +672,10 @@ class Bank:
             >>> predictor.predict(["I cannot log in"])[0].output
             'login'
         """
-        target = precision_target(precision, confidence)
+        target = precision_target(precision, None if recall and precision is None else confidence)
         labelled = self._loaded.labelled_set()
-        return fit_to_bank(self._store, labelled, model, settings, max_cost).with_precision(target)
+        predictor = fit_to_bank(self._store, labelled, model, settings, max_cost)
+        return predictor.with_precision(target).with_recall(recall, confidence)
 
     def predict_rows(
         self,
@@ -680,6 +684,7 @@ class Bank:
         *,
         show_prompt: bool = False,
         precision: float | None = None,
+        recall: Mapping[str, float] | None = None,
         confidence: float | None = None,
         encoding: str | None = None,
         max_cost: float | None = None,
@@ -692,6 +697,7 @@ class Bank:
             model: A spec, or an `icl.Learner` or `icl.Engine`. By default that of `predictor`.
             show_prompt: Whether to add each row's `prompt`.
             precision: As for `predictor`. Each row then has a `best_guess`, which is set if it is abstained.
+            recall: As for `predictor`.
             confidence: As for `predictor`.
             encoding: The encoding of a text file, such as "cp1252" or "utf-16". By default UTF-8.
             max_cost: The most dollars to spend on a server. Replies are cached, so a later call goes on.
@@ -712,7 +718,7 @@ class Bank:
         """
         queries = self._read_queries(source, encoding)
         predictor = self.predictor(
-            model, precision=precision, confidence=confidence, max_cost=max_cost, **settings
+            model, precision=precision, recall=recall, confidence=confidence, max_cost=max_cost, **settings
         )
         return prediction_rows(predictor, queries, with_prompt=show_prompt)
 
@@ -722,6 +728,7 @@ class Bank:
         model: ModelSource | None = None,
         *,
         precision: float | None = None,
+        recall: Mapping[str, float] | None = None,
         confidence: float | None = None,
         encoding: str | None = None,
         **settings: Any,
@@ -735,6 +742,7 @@ class Bank:
             source: The queries, in any form that `create` takes for a pool.
             model: A spec, or an `icl.Learner` or `icl.Engine`. By default that of `predictor`.
             precision: As for `predictor`. The hold-out's rows are then counted too.
+            recall: As for `predictor`.
             confidence: As for `predictor`.
             encoding: The encoding of a text file, such as "cp1252" or "utf-16". By default UTF-8.
             **settings: The settings of that spec.
@@ -754,7 +762,7 @@ class Bank:
             1
         """
         queries = self._read_queries(source, encoding)
-        if precision_target(precision, confidence):
+        if recall or precision_target(precision, confidence):
             queries = chain((example for example, _ in self._store.state.answered_holdout()), queries)
         return forecast_predictions(self._loaded.labelled_set(), model, settings, queries)
 
