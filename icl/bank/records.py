@@ -23,6 +23,9 @@ class Round:
         remaining: How many more the method will pick once these are labelled.
         pool_digest: A hash of the pool that they came from.
         sheets: If the round was split between annotators, each one's own sheet, by name.
+        left: After `select(find=...)`, how many texts of the class probably have no label yet, these examples
+            among them: its `value`, and a 95% interval from `low` to `high`. Without a labelled hold-out,
+            `rough` is True and there is no interval. It is None if too little is labelled to say.
 
     Examples:
         >>> icl.Bank.open("tickets").select(5)
@@ -37,6 +40,7 @@ class Round:
     remaining: int
     pool_digest: str
     sheets: Mapping[str, Path] = field(default_factory=dict, kw_only=True)
+    left: Mapping[str, Any] | None = field(default=None, kw_only=True, compare=False)
     _answer_columns: Sequence[str] = field(default=("label",), kw_only=True, compare=False)
 
     def to_frame(self) -> Any:
