@@ -101,6 +101,9 @@ class RoundRecord(Stored):
     remaining: int = 0
     items: list[Item]
     assigned: dict[str, list[str]] = {}
+    #: Of a hold-out: the picked texts that join it, by `Example.key`, and how many items picks had left over.
+    joining: list[str] = []
+    leftovers: int | None = None
     step: int = 0
     time: str = ""
 

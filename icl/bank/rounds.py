@@ -5,7 +5,11 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
+import numpy as np
+
 from icl.bank.formats import Item, RoundRecord, item_keys
+from icl.bank.holdout import HOLDOUT as HOLDOUT
+from icl.bank.holdout import RANDOM_METHODS, draw_holdout, rows_to_spare
 from icl.bank.quality.annotators import assign
 from icl.bank.records import Round
 from icl.bank.store import BankStore
@@ -22,15 +26,13 @@ from icl.selection.selector import Selector, require_compatible
 from icl.selection.state import SelectionState
 from icl.tasks.task import Task
 
-HOLDOUT = "hold-out"
-
 
 def default_method(task: Task) -> str:
     return "adaptive" if task.output_type.has_labels else "auto"
 
 
 class HoldoutSelector(Selector):
-    """Draws uniformly from the texts not yet offered, independently of the method `random`."""
+    """Shuffles the texts not yet offered, independently of the method `random`."""
 
     def propose(self, state: SelectionState, count: int) -> Sequence[int]:
         order = generator(state.seed, HOLDOUT, len(state.excluded)).permutation(state.available.nonzero()[0])
@@ -84,14 +86,25 @@ def run_round(store: BankStore, pool: StoredPool, request: RoundRequest, learner
     available = int(state.available.sum())
     if not available:
         raise IclError("Every text of the pool is labelled, pending or skipped. Add more with --pool.")
-    examples = [pool.examples[row] for row in next(selection_rounds(request.selector, state, request.count))]
+    is_holdout, joining, leftovers = isinstance(request.selector, HoldoutSelector), list[int](), None
+    rows = next(selection_rounds(request.selector, state, request.count))
+    if is_holdout:
+        shuffled = np.array(request.selector.propose(state, available))
+        rows, joining, leftovers = draw_holdout(store, pool, shuffled, len(rows), request.seed)
+    if joining:
+        notify(
+            f"The draw met {len(joining)} texts that were picked earlier. They join the hold-out, to keep it fair."
+        )
+    examples = [pool.examples[row] for row in rows]
     record = RoundRecord(
         method=request.method,
         settings=dict(request.settings),
         model=None if request.model is None else name_of(request.model),
         seed=request.seed,
         pool=store.manifest.pool.digest,
-        holdout=isinstance(request.selector, HoldoutSelector),
+        holdout=is_holdout,
+        joining=[pool.examples[row].key for row in joining],
+        leftovers=leftovers,
         remaining=min(request.count, available) - len(examples),
         items=[Item(**item_keys(example)) for example in examples],
         assigned=assign(examples, request.annotators, request.overlap, request.seed),
@@ -127,4 +140,8 @@ def selection_state(
     checkpoints = store.checkpoints(selecting=True)
     template = LabelledSet(store.task, pool, (), request.seed, checkpoints, store.manifest.pipeline)
     state = initial_state(template, request.selector, learner)
-    return replace(state, labelled=list(covered), labels=labels, excluded=excluded, resumed=resumed)
+    state = replace(state, labelled=list(covered), labels=labels, excluded=excluded, resumed=resumed)
+    if request.find or request.method in RANDOM_METHODS:
+        return state
+    spared = rows_to_spare(store, pool, np.flatnonzero(state.available), request.count)
+    return replace(state, excluded=[*excluded, *spared])

@@ -94,13 +94,14 @@ class BankStore:
 
     @property
     def share_picked_before_holdout(self) -> float:
-        """What rounds had picked of the pool when the last of the hold-out was drawn from the rest."""
-        ends = [position for position, drawn in enumerate(self.rounds) if drawn.holdout]
-        earlier = self.rounds if self.state.holdout_pools else self.rounds[: max(ends, default=0)]
-        picked = sum(
-            len(drawn.examples) for drawn in earlier if not drawn.holdout and drawn.method != "random"
-        )
-        return min(1.0, picked / self.manifest.pool.rows)
+        """What rounds had picked of the texts that the hold-out's rows were drawn from, on the mean."""
+        picked, total = 0, 0.0
+        for record in self._round_records:
+            if record.holdout:
+                total += picked * (len(record.items) if record.leftovers is None else record.leftovers)
+            elif record.method != "random":
+                picked += len(record.items)
+        return min(1.0, total / self.manifest.pool.rows / max(len(self.state.holdout), 1))
 
     def pool_files(self, record: PoolRecord | None = None) -> PoolFiles:
         """Those of the bank's pool, or of one that is to replace it."""
@@ -182,7 +183,13 @@ class BankStore:
                 pool = self.manifest.pool.digest if answer.annotator else None
                 events.append(answer.model_copy(update={"holdout_pool": pool}))
             elif effect != "unchanged":
-                events.append(answer.model_copy(update={"holdout": is_held_out}))
+                events.append(answer.model_copy(update={"holdout": is_held_out, "confirms": False}))
+            elif (
+                answer.confirms
+                and answer.label is not None
+                and not self.state.answers[answer.key].is_confirmed
+            ):
+                events.append(answer)
         self.append(_following(self.state, events, self._event_ids))
         return Recorded(**Counter(effects))
 
@@ -264,10 +271,12 @@ class BankStore:
         )
         entries, position, has_older_lines = _whole_log(self._log, manifest.task)
         state, rounds = LabelState(manifest.task), []
-        for file, record in self.round_records():
+        for file, record in (records := self.round_records()):
             rounds.append(_as_round(file, record, manifest.task))
             state.offer(rounds[-1].examples, record.assigned, record.step, holdout=record.holdout)
+            state.holdout.update(record.joining)
         state.apply_entries(entries)
+        self._round_records = [record for _, record in records]
         self.manifest, self.rounds, self.state, self._position = manifest, rounds, state, position
         self._has_older_manifest, self._has_older_lines = is_older, has_older_lines
 

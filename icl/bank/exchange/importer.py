@@ -76,6 +76,8 @@ def import_labels(store: BankStore, source: Any, options: LabelOptions) -> Recor
     def review(answers: list[Answer]) -> tuple[list[Answer], list[str]]:
         if model:
             return as_model_labels(answers, model), []
+        if options.checked:
+            answers = [one.model_copy(update={"confirms": True}) for one in answers]
         if not table:
             return answers, []
         answers, notices = [one.model_copy(update={"table": table}) for one in answers], list[str]()

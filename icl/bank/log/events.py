@@ -55,6 +55,8 @@ class Answer(Logged, Item):
     annotator: str | None = None
     #: The label overrules later answers too.
     ruling: bool = False
+    #: A person has looked at the label again, and stands by it.
+    confirms: bool = False
     #: How sure the model was, from 0 to 1.
     confidence: float | None = None
     #: What the model suggested, if the annotator was shown that.
