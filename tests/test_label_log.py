@@ -361,3 +361,47 @@ def test_a_pools_column_can_be_a_models(tmp_path):
     assert ([demo.output for demo in bank.model_labels["gpt"]], bank.demonstrations) == (["a", "b", "a"], [])
     with pytest.raises(icl.IclError, match="--label-column"):
         make_bank(tmp_path, rows, ["id", "text", "said"], name="other", **options)
+
+
+def test_a_models_column_stays_its_own_in_a_later_table(tmp_path):
+    rows = [("1", "one", "a"), ("2", "two", "b")]
+    options = {"classes": ["a", "b"], "embedder": TOY, "by_model": "gpt", "label_column": "said"}
+    bank = make_bank(tmp_path, rows, ["id", "text", "said"], **options)
+    assert bank.label(tmp_path / "bank-pool.csv", label_column="said") == icl.Recorded(unchanged=2)
+    with pytest.raises(icl.IclError, match="needs the column `label`"):
+        bank.label(tmp_path / "bank-pool.csv")
+    assert bank.demonstrations == []
+
+
+def test_an_old_table_settles_no_conflict_and_undoes_no_other_table(bank, tmp_path):
+    bank.select(5, "random")
+    for name, label in ("ann", "a"), ("bo", "b"), ("cy", "b"):
+        bank.label({"t0": label}, annotator=name)
+    old = read_csv(sheet(tmp_path, "old.csv", t0="a", u0="a"))
+    for table in old, [{"id": "u0", "label": "b"}], old:
+        bank.label(table)
+    assert (labels(bank)["t0"], labels(bank)["u0"], len(bank.conflicts)) == ("b", "b", 1)
+
+
+def test_a_pools_label_can_be_vouched_for_and_stays_reopened(tmp_path):
+    rows = [("1", "one", "a"), ("2", "two", "b"), ("3", "three", "")]
+    bank = make_bank(tmp_path, rows, header := ["id", "text", "label"], classes=["a", "b"], embedder=TOY)
+    bank.label({"1": "a"})
+    bank.label([{"id": "1", "gpt": "b"}], label_column="gpt")
+    bank.reopen_class("b")
+    bank.extend(write_table(tmp_path / "grown.csv", header, [*rows, ("4", "four", "")]))
+    assert labels(bank) == {"1": "a"}
+
+
+def test_a_sheet_from_before_a_name_was_reused_is_refused_also_from_a_copy(bank, tmp_path):
+    copy = copy_of(bank, tmp_path / "copy")
+    bank.rename_class("a", "z")
+    bank.add_class("a")
+    for label in "bcdbcd":
+        copy.label({"a": label})
+    (older,) = copy.select(1, "random").examples
+    bank.merge(copy)
+    with pytest.raises(icl.IclError, match="'a' was another class's name"):
+        bank.label(sheet(tmp_path, "older.csv", **{older.id: "a"}))
+    (newer,) = bank.select(1, "random").examples
+    assert bank.label(sheet(tmp_path, "newer.csv", **{newer.id: "a"})).added == 1

@@ -288,6 +288,7 @@ def test_two_stray_quotes_swallow_no_rows(save, content):
     queries = [(one.id[-1], one.text[:4]) for one in read_queries(path, icl.Task(), "", ())]
     assert queries == [("1", ""), ("2", "weak"), ("3", "only"), ("4", "fine")]
     assert texts_in(save("t.csv", 'id,text\n1,"Hi\nyou, there"\n2,b\n')) == ["Hi\nyou, there", "b"]
+    assert texts_in(save("t.csv", 'id,text\n1,"To\n12, High St"\n2,b\n')) == ["To\n12, High St", "b"]
 
 
 def test_a_name_with_a_comma(save):

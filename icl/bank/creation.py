@@ -10,6 +10,7 @@ from icl.bank.exchange.pool_import import ImportedPool, import_pool, pool_digest
 from icl.bank.formats import FORMAT, Manifest
 from icl.bank.log.classes import addition, changed_task, report_new_classes
 from icl.bank.log.events import Answer, new_id
+from icl.bank.log.state import LabelState
 from icl.bank.pool_files import PoolFiles
 from icl.bank.store import BankStore, new_bank
 from icl.bank.stored_embedder import describe_embedder, probe_vectors
@@ -141,7 +142,7 @@ def _install_pool(store: BankStore, imported: ImportedPool, embedder: Embedder) 
             notify(f"The bank's pool is now {imported.record.name}, with {imported.record.rows:,} rows.")
         state, before = store.state, store.task
         labels = _with_source(imported, store.manifest.pool_labels_by)
-        new = [one for one in labels if one.source == "model" or state.is_open(one.key)]
+        new = [one for one in labels if one.source == "model" or _is_news(one, state)]
         answered = [one for one in labels if one.source != "model" and not state.is_open(one.key)]
         if differing := [one.id for one in answered if state.labels.get(one.key) != one.label]:
             notify(
@@ -153,6 +154,11 @@ def _install_pool(store: BankStore, imported: ImportedPool, embedder: Embedder) 
     report_new_classes(before, store.task, imported.new_classes)
     if old.digest != imported.record.digest:
         store.pool_files(old).delete()
+
+
+def _is_news(label: Answer, state: LabelState) -> bool:
+    """A label that was taken back stays so, though the pool still has it."""
+    return state.is_open(label.key) and all(one.label != label.label for one in state.history(label.key))
 
 
 def _with_source(imported: ImportedPool, model: str | None) -> list[Answer]:

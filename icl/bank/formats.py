@@ -89,7 +89,7 @@ class RoundRecord(Stored):
 
     `remaining` counts the picks that the method makes only once these are labelled. `assigned` has the ids
     for each annotator. `time` tells apart the rounds of two copies of a bank, which may have the same picks.
-    `step` is that of the log's latest event when it was drawn.
+    `reused_names` are the normalised names that had passed to another class, each with that class's id.
     """
 
     method: str
@@ -101,7 +101,7 @@ class RoundRecord(Stored):
     remaining: int = 0
     items: list[Item]
     assigned: dict[str, list[str]] = {}
-    step: int = 0
+    reused_names: dict[str, str] = {}
     time: str = ""
 
 

@@ -83,6 +83,7 @@ def run_round(store: BankStore, pool: StoredPool, request: RoundRequest, learner
     if not available:
         raise IclError("Every text of the pool is labelled, pending or skipped. Add more with --pool.")
     examples = [pool.examples[row] for row in next(selection_rounds(request.selector, state, request.count))]
+    classes = store.state.classes
     record = RoundRecord(
         method=request.method,
         settings=dict(request.settings),
@@ -93,7 +94,7 @@ def run_round(store: BankStore, pool: StoredPool, request: RoundRequest, learner
         remaining=min(request.count, available) - len(examples),
         items=[Item(**item_keys(example)) for example in examples],
         assigned=assign(examples, request.annotators, request.overlap, request.seed),
-        step=store.state.latest[0],
+        reused_names={name: classes.id_of(name) for name in classes.reused_at},
         time=datetime.now(UTC).isoformat(),
     )
     with store.locked():

@@ -182,7 +182,9 @@ class BankStore:
                 pool = self.manifest.pool.digest if answer.annotator else None
                 events.append(answer.model_copy(update={"holdout_pool": pool}))
             elif effect != "unchanged":
-                events.append(answer.model_copy(update={"holdout": is_held_out}))
+                events.append(answer.model_copy(update={"holdout": is_held_out, "confirms": False}))
+            elif (earlier := self.state.answers.get(answer.key)) and earlier.is_vouched_for(answer):
+                events.append(answer)
         self.append(_following(self.state, events, self._event_ids))
         return Recorded(**Counter(effects))
 
@@ -266,7 +268,7 @@ class BankStore:
         state, rounds = LabelState(manifest.task), []
         for file, record in self.round_records():
             rounds.append(_as_round(file, record, manifest.task))
-            state.offer(rounds[-1].examples, record.assigned, record.step, holdout=record.holdout)
+            state.offer(rounds[-1].examples, record.assigned, record.reused_names, holdout=record.holdout)
         state.apply_entries(entries)
         self.manifest, self.rounds, self.state, self._position = manifest, rounds, state, position
         self._has_older_manifest, self._has_older_lines = is_older, has_older_lines

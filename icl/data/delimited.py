@@ -100,12 +100,16 @@ class _StrayQuotes:
         if len(lines) < 2 or len(cells) < 2 or any(len(line) != len(cells) for line in lines):
             return
         problem = "a quotation mark opens a text that runs over several lines, yet each line could be a row"
-        for index, column in enumerate(zip(*lines, strict=True)):
-            is_usual = all((index, _shape(cell)) in self._shapes for cell in column)
-            if is_usual and all(map(str.strip, column)) and "\n" not in cells[index]:
-                raise csv.Error(problem)
+        are_like_rows = any(
+            all((index, _shape(cell)) in self._shapes and cell.strip() for cell in column)
+            and "\n" not in cells[index]
+            for index, column in enumerate(zip(*lines, strict=True))
+        )
         # In prose, a space follows each comma.
-        if f"{self._separator} " not in joined and not self._has_notified:
+        is_prose = f"{self._separator} " in joined
+        if are_like_rows and not is_prose:
+            raise csv.Error(problem)
+        if (are_like_rows or not is_prose) and not self._has_notified:
             self._has_notified = True
             notify(f"{place}: {problem}. It is read as one text.")
 

@@ -220,12 +220,12 @@ def _gathered_tags(questions: Sequence[Row], task: Task, column: str, inputs: Se
         tag = task.output_type.find_class(cells[column]) or cells[column]
         verdicts.setdefault(key, {})[tag] = cells.get(VERDICT, "").casefold()
     asked = {tag for by_tag in verdicts.values() for tag in by_tag}
-    if all(verdict == "accept" for by_tag in verdicts.values() for verdict in by_tag.values()):
-        # The rejected rows were filtered out.
-        asked = set()
-    elif len(asked) == 1:
+    if len(asked) == 1:
         # It is one of several passes over the texts.
         asked |= task.classes.keys()
+    elif all(verdict == "accept" for by_tag in verdicts.values() for verdict in by_tag.values()):
+        # The rejected rows were filtered out.
+        asked = set()
     unfinished = []
     for key, row in first_rows.items():
         by_tag = verdicts[key]

@@ -56,6 +56,12 @@ def import_labels(store: BankStore, source: Any, options: LabelOptions) -> Recor
         raise IclError("A model's labels have no annotator, and are neither rulings nor checked.")
     new_classes = list(map(as_text, options.new_classes))
     task, pool = changed_task(store.task, *addition(store.task, new_classes)), store.manifest.pool
+    if pool_model := store.manifest.pool_labels_by:
+        # That column is a model's wherever it turns up, unless sheets have it too.
+        column = normalize_name(options.label_column or "")
+        if column == normalize_name(pool.label_column or "") != "label" and not (options.checked or name):
+            model = model or pool_model
+        pool = pool.model_copy(update={"label_column": None})
     read_options = ReadOptions(task, pool, options.label_column, options.add_rows)
     submissions, table = _read(source, read_options, store.state, name)
     if not (model or options.checked) and any(one.is_prediction for one in submissions):
@@ -76,9 +82,13 @@ def import_labels(store: BankStore, source: Any, options: LabelOptions) -> Recor
     def review(answers: list[Answer]) -> tuple[list[Answer], list[str]]:
         if model:
             return as_model_labels(answers, model), []
+        if options.checked:
+            answers = [one.model_copy(update={"confirms": True}) for one in answers]
         if not table:
             return answers, []
-        answers, notices = [one.model_copy(update={"table": table}) for one in answers], list[str]()
+        # A table in memory has no name, and is known by its texts.
+        origin = f"{table}{digest(sorted(one.key for one in answers))[:12]}" if table == IN_MEMORY else table
+        answers, notices = [one.model_copy(update={"table": origin}) for one in answers], list[str]()
         if not options.checked:
             answers, notices = protecting_labels(answers, store.state, is_other_column=is_other_column)
         return answers, [*notices, *describe_effects(answers, store.state)]

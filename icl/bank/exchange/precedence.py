@@ -11,7 +11,7 @@ from icl.bank.log.state import LabelState
 from icl.core.errors import NAMES_LISTED, IclError
 from icl.core.records import normalize_name
 
-#: `Answer.table` for every table that is no file.
+#: How `Answer.table` starts for a table that is no file.
 IN_MEMORY = "memory"
 _IF_CHECKED = (
     "If people have checked the table as it is now, read it with --checked (in Python, checked=True)."
@@ -29,7 +29,7 @@ def protecting_labels(
     is_import = is_other_column or any(_is_unasked(one, state) for one in answers)
     steps = (found.deciding for one in answers if (found := state.answers.get(one.key)))
     oldest_step = min((one.step for one in steps if one), default=None)
-    kept, outdated, differing, held_out = [], [], [], []
+    kept, outdated, disputed, differing, held_out = [], [], [], [], []
     for one in answers:
         if is_import and not (one.annotator or one.ruling):
             one = one.model_copy(update={"source": "import"})
@@ -40,6 +40,10 @@ def protecting_labels(
             differing.append(one)
         elif one.source == "import" and is_other_column and one.key in state.holdout:
             held_out.append(one)
+        elif not (one.annotator or one.ruling) and any(
+            earlier.label == one.label for earlier in before.standing
+        ):
+            disputed.append(one)
         elif _is_outdated(one, before, state, oldest_step):
             outdated.append(one)
         else:
@@ -51,6 +55,11 @@ def protecting_labels(
         f"{', '.join(one.id for one in rows[:NAMES_LISTED])}. {advice}"
         for rows, why, advice in (
             (outdated, "their answers were corrected or taken back later", _IF_CHECKED),
+            (
+                disputed,
+                "they only repeat one side of a conflict",
+                "To settle it, read the table with --ruling.",
+            ),
             (differing, "an import replaces no person's label", f"{_IF_CHECKED} {by_model}"),
             (held_out, "the hold-out takes only people's labels", f"{_IF_CHECKED} {by_model}"),
         )
@@ -87,6 +96,10 @@ def describe_effects(answers: Sequence[Answer], state: LabelState) -> list[str]:
     return notices
 
 
+def _is_from_file(answer: Answer) -> bool:
+    return not (answer.table or "").startswith(IN_MEMORY)
+
+
 def _is_unasked(answer: Answer, state: LabelState) -> bool:
     """Whether the bank does not know the text, or only since this table was imported before."""
     earlier = state.answers.get(answer.key, Answers()).current
@@ -100,10 +113,10 @@ def _is_outdated(answer: Answer, before: Answers, state: LabelState, oldest_step
     `oldest_step` is that of the oldest label among the table's texts.
     """
     name = answer.annotator and state.spelling(answer.annotator)
-    standing = {one.event for one in before.standing}
+    standing, history = {one.event for one in before.standing}, state.history(answer.key)
     said = [
         one
-        for one in state.history(answer.key)
+        for one in history
         if (one.label, one.skipped) == (answer.label, answer.skipped)
         and (one.ruling if answer.ruling else name in (None, one.annotator))
     ]
@@ -113,16 +126,24 @@ def _is_outdated(answer: Answer, before: Answers, state: LabelState, oldest_step
         # The table that made the correction may also undo it.
         return since[-1].table != answer.table
     # The text was reopened, and may rightly get its label again. But a new sheet has only the reopened texts.
-    is_same_file = answer.table != IN_MEMORY and any(one.table == answer.table for one in said)
-    return is_same_file or (oldest_step is not None and oldest_step < state.last_step[answer.key])
+    is_same_file = _is_from_file(answer) and any(one.table == answer.table for one in said)
+    return is_same_file or (oldest_step is not None and oldest_step < history[-1].step)
 
 
 def _require_clear_names(answer: Answer, state: LabelState) -> None:
     """A name that has passed to another class since the text was handed out can mean either."""
-    if answer.label is None or answer.table == IN_MEMORY or answer.key not in state.last_step:
+    if answer.label is None or not _is_from_file(answer) or not state.classes.reused_at:
         return
+    history, offered = state.history(answer.key), state.names_when_offered.get(answer.key)
+    reopenings = [one.step for one in history if one.label is None and not (one.skipped or one.annotator)]
     for name in state.task.output_type.labels_in(answer.label):
-        if state.last_step[answer.key] < state.classes.reused_at.get(normalize_name(name), 0):
+        if (reused_at := state.classes.reused_at.get(spelling := normalize_name(name))) is None:
+            continue
+        if offered is None:
+            is_older = bool(history) and history[0].step < reused_at
+        else:
+            is_older = offered.get(spelling) != state.classes.id_of(name)
+        if is_older and max(reopenings, default=0) < reused_at:
             raise IclError(
                 f"Nothing was recorded. {name!r} was another class's name when {answer.id!r} was handed out, "
                 "so the table can mean either. Write today's names, and read it with --checked (in Python, "

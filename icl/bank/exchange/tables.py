@@ -104,11 +104,7 @@ def _read_rows(source: Source, options: ReadOptions, columns: Sequence[str | Non
     table = read_rows(source, [], list(dict.fromkeys(filter(None, wanted))), with_others=True, marks=marks)
     # git repeats the header when it merges two sheets.
     rows = list(by_respondent((row for row in table if not _is_header(row)), task))
-    # A single person's export corrects earlier labels, as a sheet does.
-    is_one_person = len({row.cells.get(TOOL_ANNOTATOR) for row in rows} - {None, ""}) == 1
     for row in rows:
-        if is_one_person and "_server_id" in row.cells:
-            row.cells.pop(TOOL_ANNOTATOR, None)
         # Annotation tools have one name for the text.
         if len(task.inputs) == 1 and "text" in row.cells and (is_export(row.cells) or has_own_ids(row.cells)):
             row.cells.setdefault(task.inputs[0], row.cells["text"])

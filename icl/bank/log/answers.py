@@ -65,6 +65,12 @@ class Answers:
         return bool(self.deciding and not self.deciding.is_vote and not self.is_conflict)
 
     @property
+    def is_confirmed(self) -> bool:
+        """Whether the label has had a second look."""
+        agreeing = [one for one in self.standing if one.label == self.label]
+        return any(one.ruling or one.confirms for one in agreeing) or sum(one.is_vote for one in agreeing) > 1
+
+    @property
     def by_person(self) -> dict[str, Output]:
         """The votes, and any other labels that stand. A single ruling is no party to a conflict."""
         others = [one for one in self.standing if not one.is_vote]
@@ -92,6 +98,14 @@ class Answers:
             "corrected"
             if becomes_ruling or any(one.label != answer.label for one in earlier)
             else "unchanged"
+        )
+
+    def is_vouched_for(self, repeat: Answer) -> bool:
+        """Whether an answer that repeats the label still adds something: a person stands by it."""
+        if repeat.label is None or not self.deciding or self.is_confirmed:
+            return False
+        return repeat.confirms or (
+            self.deciding.source == "import" and repeat.source == "person" and not repeat.table
         )
 
     def linked(self, answer: Answer) -> Answer:

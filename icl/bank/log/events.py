@@ -55,11 +55,13 @@ class Answer(Logged, Item):
     annotator: str | None = None
     #: The label overrules later answers too.
     ruling: bool = False
+    #: A person has looked at the label again, and stands by it.
+    confirms: bool = False
     #: How sure the model was, from 0 to 1.
     confidence: float | None = None
     #: What the model suggested, if the annotator was shown that.
     suggestion: StoredLabel | None = None
-    #: For a table's row, a digest of the file's path, or "memory".
+    #: For a table's row, a digest of the file's path, or of the texts of a table in memory.
     table: str | None = None
     #: Of the text's answers that its writer had seen, the ids of those that it ends, and of those that stay.
     replaces: tuple[str, ...] = ()

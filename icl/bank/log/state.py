@@ -36,8 +36,8 @@ class LabelState:
         #: The ids of all events, and the `LogEntry.order` of the last.
         self.events: set[str] = set()
         self.latest = (0, "")
-        #: The step at which each text was last offered or answered.
-        self.last_step: dict[str, int] = {}
+        #: For each text, the `RoundRecord.reused_names` of the round that offered it.
+        self.names_when_offered: dict[str, Mapping[str, str]] = {}
         # Each text's answers as the log has them, by their ids.
         self._history: dict[str, dict[str, Answer]] = {}
         self._replaced: set[str] = set()
@@ -49,13 +49,19 @@ class LabelState:
         self._spellings: dict[str, str] = {}
 
     def offer(
-        self, examples: Sequence[Example], assigned: Mapping[str, Iterable[str]], step: int, *, holdout: bool
+        self,
+        examples: Sequence[Example],
+        assigned: Mapping[str, Iterable[str]],
+        reused_names: Mapping[str, str],
+        *,
+        holdout: bool,
     ) -> None:
         """Adds a round. `assigned` has the ids for each annotator, and the others are for anyone."""
         ids_by_name = {name: set(ids) for name, ids in assigned.items()}
         for example in examples:
             self._offered.append(example)
-            self._remember(example, step)
+            self._remember(example)
+            self.names_when_offered.setdefault(example.key, reused_names)
             if names := {self._register(name) for name, ids in ids_by_name.items() if example.id in ids}:
                 self._assigned.setdefault(example.key, set()).update(names)
             if holdout:
@@ -93,7 +99,7 @@ class LabelState:
             self._by_model.setdefault(event.annotator or "", {})[key] = event
             return None
         self._answered[key] = example
-        self._remember(example, event.step)
+        self._remember(example)
         if event.holdout:
             self.holdout.add(key)
             if event.holdout_pool:
@@ -226,10 +232,9 @@ class LabelState:
             return False
         return name in assigned if assigned else self.is_open(example.key)
 
-    def _remember(self, example: Example, step: int) -> None:
+    def _remember(self, example: Example) -> None:
         self.by_id[example.id] = example
         self.by_text.setdefault(example.key, example)
-        self.last_step[example.key] = max(step, self.last_step.get(example.key, 0))
 
     def _register(self, annotator: str) -> str:
         return self._spellings.setdefault(normalize_name(annotator), annotator)
