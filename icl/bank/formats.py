@@ -89,7 +89,7 @@ class RoundRecord(Stored):
 
     `remaining` counts the picks that the method makes only once these are labelled. `assigned` has the ids
     for each annotator. `time` tells apart the rounds of two copies of a bank, which may have the same picks.
-    `step` is that of the log's latest event when it was drawn.
+    `reused_names` are the normalised names that had passed to another class, each with that class's id.
     """
 
     method: str
@@ -102,9 +102,10 @@ class RoundRecord(Stored):
     items: list[Item]
     assigned: dict[str, list[str]] = {}
     #: Of a hold-out: the picked texts that join it, by `Example.key`, and how many items picks had left over.
+    #: None in a round from before there was a reserve.
     joining: list[str] = []
     leftovers: int | None = None
-    step: int = 0
+    reused_names: dict[str, str] = {}
     time: str = ""
 
 

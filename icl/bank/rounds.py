@@ -86,16 +86,18 @@ def run_round(store: BankStore, pool: StoredPool, request: RoundRequest, learner
     available = int(state.available.sum())
     if not available:
         raise IclError("Every text of the pool is labelled, pending or skipped. Add more with --pool.")
-    is_holdout, joining, leftovers = isinstance(request.selector, HoldoutSelector), list[int](), None
+    is_holdout, joining, leftovers = isinstance(request.selector, HoldoutSelector), list[int](), 0
     rows = next(selection_rounds(request.selector, state, request.count))
     if is_holdout:
         shuffled = np.array(request.selector.propose(state, available))
         rows, joining, leftovers = draw_holdout(store, pool, shuffled, len(rows), request.seed)
     if joining:
         notify(
-            f"The draw met {len(joining)} texts that were picked earlier. They join the hold-out, to keep it fair."
+            f"The draw met {len(joining)} texts that were picked earlier. "
+            "They join the hold-out, to keep it fair."
         )
     examples = [pool.examples[row] for row in rows]
+    classes = store.state.classes
     record = RoundRecord(
         method=request.method,
         settings=dict(request.settings),
@@ -108,7 +110,7 @@ def run_round(store: BankStore, pool: StoredPool, request: RoundRequest, learner
         remaining=min(request.count, available) - len(examples),
         items=[Item(**item_keys(example)) for example in examples],
         assigned=assign(examples, request.annotators, request.overlap, request.seed),
-        step=store.state.latest[0],
+        reused_names={name: classes.id_of(name) for name in classes.reused_at},
         time=datetime.now(UTC).isoformat(),
     )
     with store.locked():

@@ -101,6 +101,16 @@ class BankStore:
                 total += picked * (len(record.items) if record.leftovers is None else record.leftovers)
             elif record.method != "random":
                 picked += len(record.items)
+        # The page draws from the reserve, of which only older rounds knew nothing.
+        on_page = len(self.state.holdout) - sum(
+            len(one.items) + len(one.joining) for one in self._round_records if one.holdout
+        )
+        older = (
+            one
+            for one in self._round_records
+            if one.leftovers is None and one.method != "random" and not one.holdout
+        )
+        total += on_page * sum(len(one.items) for one in older) if self.state.holdout_pools else 0
         return min(1.0, total / self.manifest.pool.rows / max(len(self.state.holdout), 1))
 
     def pool_files(self, record: PoolRecord | None = None) -> PoolFiles:
@@ -184,11 +194,7 @@ class BankStore:
                 events.append(answer.model_copy(update={"holdout_pool": pool}))
             elif effect != "unchanged":
                 events.append(answer.model_copy(update={"holdout": is_held_out, "confirms": False}))
-            elif (
-                answer.confirms
-                and answer.label is not None
-                and not self.state.answers[answer.key].is_confirmed
-            ):
+            elif (earlier := self.state.answers.get(answer.key)) and earlier.is_vouched_for(answer):
                 events.append(answer)
         self.append(_following(self.state, events, self._event_ids))
         return Recorded(**Counter(effects))
@@ -273,7 +279,7 @@ class BankStore:
         state, rounds = LabelState(manifest.task), []
         for file, record in (records := self.round_records()):
             rounds.append(_as_round(file, record, manifest.task))
-            state.offer(rounds[-1].examples, record.assigned, record.step, holdout=record.holdout)
+            state.offer(rounds[-1].examples, record.assigned, record.reused_names, holdout=record.holdout)
             state.holdout.update(record.joining)
         state.apply_entries(entries)
         self._round_records = [record for _, record in records]

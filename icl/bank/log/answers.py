@@ -100,6 +100,14 @@ class Answers:
             else "unchanged"
         )
 
+    def is_vouched_for(self, repeat: Answer) -> bool:
+        """Whether an answer that repeats the label still adds something: a person stands by it."""
+        if repeat.label is None or not self.deciding or self.is_confirmed:
+            return False
+        return repeat.confirms or (
+            self.deciding.source == "import" and repeat.source == "person" and not repeat.table
+        )
+
     def linked(self, answer: Answer) -> Answer:
         """The answer as it follows these: with the ids of those that it replaces, and of the others."""
         if answer.label is None and self.effect(answer) == "unchanged":
