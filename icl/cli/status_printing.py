@@ -1,4 +1,4 @@
-"""Prints a bank's status."""
+"""Prints a bank's status, and an evaluation."""
 
 import json
 import re
@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from rich import box
 from rich.columns import Columns
@@ -15,9 +16,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from icl.bank.quality.evaluation import Evaluation
 from icl.bank.quality.label_checks import NEAR_COSINE
 from icl.bank.quality.status import Status
 from icl.cli.terminal import plain_console, printable
+from icl.core.records import output_text
+from icl.core.spending import describe_spending
 
 ROWS_SHOWN = 10
 CONFUSIONS_SHOWN = 5
@@ -40,13 +44,28 @@ def print_status(status: Status, bank: Path, picture: Path | None, as_json: bool
         steps = (
             re.sub(r"`icl \w+", lambda command: f"{command[0]} {folder}", step) for step in status.next_steps
         )
-        console.print("What next:", *(printable(f"- {step}") for step in steps), sep="\n", markup=False)
+        advice, *others = steps
+        advice = advice.replace("--find CLASS", f"--find {shlex.quote(status.advice['find'] or '')}")
+        lines = [f"What next: {advice}", *(f"Also: {step}" for step in others)]
+        console.print(*map(printable, lines), sep="\n", markup=False)
+    if status.spent:
+        console.print(describe_spending(status.spent))
     if picture:
         console.print(f"A picture of the pool: {picture}", soft_wrap=True)
 
 
 def _print_model(console: Console, status: Status) -> None:
     console.print(_estimate_text(status))
+    _print_other_scores(console, status.scores)
+    for one in status.batches:
+        name = (
+            f"Batch {one['batch']}, {one['share']:.0%} of the pool"
+            if one["batch"]
+            else "No longer in the pool"
+        )
+        console.print(
+            f"{name}: " + (f"{_with_interval(one)}, on {one['n']} rows." if one["n"] else "no hold-out row.")
+        )
     for row in status.answered:
         outcome = f"it answers {row['share']:.0%} of the rows"
         if not row["share"]:
@@ -62,22 +81,68 @@ def _print_model(console: Console, status: Status) -> None:
             f"({100 * gain['low']:.1f} to {100 * gain['high']:.1f})."
         )
     console.print()
-    if scores := status.class_scores:
+    _print_classes(console, status)
+
+
+def print_evaluation(evaluation: Evaluation) -> None:
+    console, estimate = plain_console(), evaluation.estimate
+    console.print(
+        printable(
+            f"The {estimate['metric']} of {estimate['model']} is {_with_interval(estimate)}, "
+            f"on {estimate['n']:,} rows."
+        )
+    )
+    _print_other_scores(console, evaluation.scores)
+    if answered := evaluation.answered:
+        right = f", and {_with_interval(answered)} of those are right" if answered["share"] else ""
+        console.print(f"It answers {answered['share']:.0%} of the rows{right}.")
+    if evaluation.unusual is not None:
+        console.print(f"{evaluation.unusual:.0%} of the rows are unlike the pool, where 5% is usual.")
+    console.print()
+    _print_classes(console, evaluation)
+    if errors := evaluation.errors:
+        rows = (
+            [row["id"], row["text"][:100], output_text(row["label"]), output_text(row["output"])]
+            for row in errors
+        )
+        _print_table(
+            console, f"{len(errors):,} errors, the surest first:", ["id", "text", "label", "output"], rows
+        )
+
+
+def _print_other_scores(console: Console, scores: dict[str, dict[str, Any]]) -> None:
+    for position, (metric, score) in enumerate(scores.items()):
+        start = f"Its {metric} is {_with_interval(score)}. " if position else ""
+        console.print(f"{start}Always giving the commonest label would score {score['majority']:.1%}.")
+
+
+def _print_classes(console: Console, scored: Status | Evaluation) -> None:
+    if scores := scored.class_scores:
         title = (
-            f"The weakest {ROWS_SHOWN} of {len(scores)} on the hold-out:"
+            f"The weakest {ROWS_SHOWN} of {len(scores)}:"
             if len(scores) > ROWS_SHOWN
-            else "On the hold-out:"
+            else "The weakest first:"
         )
         rows = (
-            [row["name"], _percent(row["precision"]), _percent(row["recall"]), row["support"]]
+            [
+                row["name"],
+                _percent(row["precision"]),
+                _percent(row["recall"]),
+                f"{row['recall_low']:.0%} to {row['recall_high']:.0%}" if row["support"] else "",
+                row["support"],
+            ]
             for row in scores
         )
-        _print_table(console, title, ["", "precision", "recall", "rows"], rows)
-    if status.confusions:
+        _print_table(console, title, ["", "precision", "recall", "its 95% interval", "rows"], rows)
+    if scored.confusions:
         rows = (
-            [row["label"], row["predicted"], row["count"]] for row in status.confusions[:CONFUSIONS_SHOWN]
+            [row["label"], row["predicted"], row["count"]] for row in scored.confusions[:CONFUSIONS_SHOWN]
         )
         _print_table(console, "The most confused pairs:", ["label", "taken for", "rows"], rows)
+
+
+def _with_interval(score: dict[str, Any]) -> str:
+    return "{value:.1%} (95% interval {low:.1%} to {high:.1%})".format(**score)
 
 
 def _print_labels(console: Console, status: Status) -> None:
@@ -99,6 +164,17 @@ def _print_labels(console: Console, status: Status) -> None:
         console.print(f"{imported:,} of the labels were imported.\n")
     for model, count in status.model_labels.items():
         console.print(printable(f"{count:,} labels by the model {model} are kept apart.\n"))
+    if status.clusters:
+        rows = (
+            [f"{one['share']:.0%}", ", ".join(one["words"]), one["examples"][0]["text"][:100]]
+            for one in status.clusters
+        )
+        _print_table(
+            console,
+            "No class fits these texts. They may need a new one:",
+            ["of the pool", "words", "such as"],
+            rows,
+        )
     if status.suggestions:
         print("{shown} answers came after a suggestion, and {took} took it.\n".format(**status.suggestions))
     if agreement := status.agreement:
@@ -115,7 +191,7 @@ def _print_labels(console: Console, status: Status) -> None:
         rows = ([row["id"], row["text"][:100], row["label"], row["model_says"]] for row in status.suspects)
         _print_table(
             console,
-            f"{len(status.suspects)} labels may be wrong. Check these first:",
+            f"{len(status.suspects)} labels may be wrong. Correct them, or confirm them with --checked:",
             ["id", "text", "label", "the model says"],
             rows,
         )
@@ -145,16 +221,14 @@ def _estimate_text(status: Status) -> str:
     if not (estimate := status.estimate):
         if status.holdout:
             return "No estimate yet: it needs demonstrations, and for free text a --model."
-        return (
-            "No estimate of accuracy: chosen examples are not a random sample. "
-            "For one, label a hold-out: icl select BANK -n 100 --holdout"
-        )
+        return "No estimate of accuracy: chosen examples are not a random sample."
+    besides = f" and {estimate['demonstrations']} demonstrations" if estimate["demonstrations"] else ""
     text = (
-        f"Estimated {estimate['metric']} of {estimate['model']}: {estimate['value']:.1%} (95% interval "
-        f"{estimate['low']:.1%} to {estimate['high']:.1%}), on {estimate['n']} random hold-out rows."
+        f"Estimated {estimate['metric']} of {estimate['model']}: {_with_interval(estimate)}, "
+        f"on {estimate['n']} random hold-out rows{besides}."
     )
     if estimate["unanswered"]:
         text += f" {estimate['unanswered']} more are pending or skipped; if those are hard, this is too high."
-    if estimate["from_earlier_pool"]:
+    if estimate["from_earlier_pool"] and not status.batches:
         text += " They were drawn from an earlier pool."
     return f"{text} {estimate['caveat']}" if estimate["caveat"] else text

@@ -4,14 +4,11 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
 
-import numpy as np
-
 from icl.core.errors import notify
 from icl.core.records import Example, Output, Prediction
 from icl.learners.holdout import Holdout
 from icl.learners.predictor import Predictor
-from icl.metrics.intervals import ALPHA, wilson_interval
-from icl.metrics.scores import ItemCounts, Sample, Values
+from icl.learners.scoring import Scoring
 from icl.tasks.task import Task
 
 FAILED_ROWS_NAMED = 10
@@ -30,37 +27,9 @@ def predict_test_rows(
 
 
 def estimate_score(task: Task, outputs: Sequence[Output | None], holdout: Holdout) -> dict[str, Any] | None:
-    """The `metric`'s `value` on the `n` rows that have a gold output, with its 95% interval."""
-    golds = [gold for _, gold in holdout.rows]
-    outputs = [output for output, gold in zip(outputs, golds, strict=True) if gold is not None]
-    if not (golds := [gold for gold in golds if gold is not None]):
-        return None
-    value, *resampled = resampled_scores(task, outputs, golds).tolist()
-    metric, bounds = task.output_type.holdout_metric, [*wilson_interval(value, len(golds))]
-    if counts := item_counts(task, outputs, golds):
-        # Resampling few rows that are all right finds no uncertainty. Wilson's interval over the items does.
-        item_count = max(1, sum(score.support for score in counts.by_name(np.ones(len(golds)))))
-        metric = task.output_type.main_metric
-        bounds = [*percentile_interval(resampled), *wilson_interval(value, item_count)]
-    return {"metric": metric, "value": value, "low": min(bounds), "high": max(bounds), "n": len(golds)}
-
-
-def resampled_scores(task: Task, outputs: Sequence[Output | None], golds: Sequence[Output]) -> Values:
-    """The score on the rows, and then on each of their resamples."""
-    rows = len(golds)
-    resamples = Sample(list(map(str, range(rows))), [1] * rows, [[]] * rows, [], 1)
-    if counts := item_counts(task, outputs, golds):
-        return counts.micro_f1(resamples)
-    return resamples.totals(np.array(task.example_scores(outputs, golds))) / resamples.totals(np.ones(rows))
-
-
-def item_counts(task: Task, outputs: Sequence[Output | None], golds: Sequence[Output]) -> ItemCounts | None:
-    # If nothing applies to any row, there is no F1.
-    return task.output_type.item_counts(outputs, golds) if any(golds) else None
-
-
-def percentile_interval(resampled: Sequence[float]) -> list[float]:
-    return list(map(float, np.quantile(resampled, [ALPHA / 2, 1 - ALPHA / 2])))
+    """The leading `metric`'s `value` on the `n` rows that have a gold output, with its 95% interval."""
+    scoring = Scoring.of_holdout(task, outputs, holdout)
+    return scoring and scoring.estimate()
 
 
 def report_failed_rows(ids: Sequence[str], predictions: Sequence[Prediction], subject: str = "") -> None:

@@ -192,6 +192,14 @@ class LabelReader:
             self._conflicts.append(row.place)
         return label
 
+    def require_counted_from_zero(self) -> None:
+        first_class = next(iter(self.task.classes), None)
+        if self.numbered_classes and first_class not in self.numbered_classes:
+            raise IclError(
+                f"The column {self._column!r} has numbers and no 0, so they may count the classes from 0 or "
+                f"from 1. Write the classes' names, such as {first_class!r}."
+            )
+
     def report(self, *, explain_numbers: bool = True) -> None:
         """Gives the notices, once all rows are read."""
         self._numbers.finish()

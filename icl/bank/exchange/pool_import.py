@@ -182,11 +182,6 @@ def _read_labels(rows: Sequence[ExampleRow], reader: LabelReader, column: str) -
             ) from None
         key = row.example.key
         first_by_text.setdefault(key, Answer.about(row.example, label, holdout=key in held_out))
-    first_class = next(iter(reader.task.classes), None)
-    if reader.numbered_classes and first_class not in reader.numbered_classes:
-        raise IclError(
-            f"The column {column!r} has numbers and no 0, so they may count the classes from 0 or "
-            f"from 1. Write the classes' names, such as {first_class!r}."
-        )
+    reader.require_counted_from_zero()
     reader.report()
     return list(first_by_text.values())

@@ -1,82 +1,113 @@
-"""Scores a model on a bank's hold-out. Chosen examples would not do: they are no random sample."""
+"""Scores a model on a bank's hold-out, and foresees what more labels would add to that."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit, logit, softmax
 
-from icl.bank.fitting import leftovers_caveat
+from icl.bank.fitting import holdout_of, leftovers_caveat
 from icl.bank.store import BankStore
+from icl.bank.stored_pool import StoredPool
 from icl.core.errors import notify
 from icl.core.records import Output, Prediction
+from icl.embedding.pool import sample_by_hash
 from icl.learners.abstention import DEFAULT_CONFIDENCE
 from icl.learners.checkpoint_store import CheckpointStore
-from icl.learners.evaluation import item_counts, percentile_interval, predict_test_rows, resampled_scores
+from icl.learners.evaluation import predict_test_rows
+from icl.learners.holdout import OUTSIDE
+from icl.learners.hybrid.learner import Hybrid
+from icl.learners.hybrid.model import HybridFit
 from icl.learners.labelled_set import hash_order
+from icl.learners.predictor import Predictor
+from icl.learners.scoring import Scoring
 from icl.learners.validated import ValidatedPredictor
-from icl.metrics.scores import ItemCounts, Values
+from icl.metrics.estimates import with_prior
+from icl.metrics.stopping import MORE_LABELS, expected_gain
 from icl.metrics.thresholds import PrecisionTarget
 
 PRECISIONS = (0.9, 0.95)
-CONFUSIONS_LISTED = 10
 #: The learning curve has these shares of the labels, if there are at least so many.
 CURVE_SHARES = (1 / 8, 1 / 4, 1 / 2)
 MIN_CURVE_LABELS = 16
-#: Scores rise about as the log of the labels, plus so many for what is known without any.
-CURVE_OFFSET = 30
-MORE_LABELS = 100
+#: The answers of two models are compared on so many of the pool's texts.
+COMPARED_TEXTS = 1000
+#: With fewer rows, the estimate's interval is too wide to decide much.
+ENOUGH_HOLDOUT = 100
+#: Up to that size, each demonstration counts as this much of a hold-out row. See `accuracy_from_labels`.
+DEMONSTRATION_WEIGHT = 0.6
+_TINY = 1e-3
 
 
 class HoldoutScores:
-    def __init__(self, store: BankStore, predictor: ValidatedPredictor) -> None:
-        self._store, self._predictor, self._task = store, predictor, predictor.task
-        answered = zip(store.state.answered_holdout(), predictor.holdout_predictions, strict=True)
-        rows = [(example, gold, one) for (example, gold), one in answered if gold is not None]
-        self._queries, self._golds, predictions = map(list, zip(*rows, strict=True))
-        self._outputs = [prediction.output for prediction in predictions]
-        _report_problems(predictions)
+    """`fit` is `hybrid`'s, with its cross-validation. The hold-out has a labelled row."""
 
-    def estimate(self) -> dict[str, Any]:
+    def __init__(self, store: BankStore, predictor: ValidatedPredictor, fit: HybridFit | None) -> None:
+        self._store, self.predictor, self._fit, self._task = store, predictor, fit, predictor.task
+        self._holdout, predictions = holdout_of(store), predictor.holdout_predictions
+        self._outputs = [prediction.output for prediction in predictions]
+        self.scoring = self._scoring(self._outputs)
+        report_problems(
+            [one for one, (_, gold) in zip(predictions, self._holdout.rows, strict=True) if gold is not None],
+            "hold-out rows",
+        )
+
+    def scores(self) -> dict[str, dict[str, Any]]:
+        """By metric, the leading one first."""
+        scores = {
+            metric: self.scoring.estimate(metric) | {"demonstrations": 0} for metric in self.scoring.metrics
+        }
+        rows, fit = len(self.scoring.golds), self._fit
+        is_hybrid = isinstance(self.predictor.learner, Hybrid)
+        if fit and is_hybrid and rows < ENOUGH_HOLDOUT and len(self._holdout.batches.shares) == 1:
+            plain, prior = (
+                scores["accuracy"],
+                accuracy_from_labels(fit.validation_logits, fit.classes, fit.unseen_logits),
+            )
+            combined = with_prior(plain, rows, prior, prior_rows(len(fit.classes), rows))
+            if combined is not plain:
+                plain |= combined | {"demonstrations": len(fit.classes)}
+        return scores
+
+    def context(self) -> dict[str, Any]:
+        """What a reader must know beside a score."""
+        labelled = sum(gold is not None for _, gold in self._holdout.rows)
+        unmeasured = sum(one["share"] for one in self.batches() if not one["n"])
+        caveats = [leftovers_caveat(self._store)]
+        if unmeasured:
+            caveats.append(f"The hold-out has no row of {unmeasured:.0%} of the pool, which was added later.")
         return {
-            "model": self._predictor.provenance.model,
-            **(self._predictor.validation.score or {}),
-            "unanswered": len(self._store.state.holdout) - len(self._golds),
+            "model": self.predictor.provenance.model,
+            "unanswered": len(self._store.state.holdout) - labelled,
             "from_earlier_pool": self._store.has_holdout_of_earlier_pool,
-            "caveat": leftovers_caveat(self._store),
+            "caveat": " ".join(filter(None, caveats)) or None,
         }
 
-    def by_class(self) -> list[dict[str, Any]]:
-        """For each class, tag or field that is gold or predicted. The lowest F1 comes first."""
-        counts = item_counts(self._task, self._outputs, self._golds)
-        if self._task.output_type.has_classes:
-            counts = ItemCounts(lambda label: [(label, None)], self._outputs, self._golds)
-        scores = (
-            sorted(counts.by_name(np.ones(len(self._golds))), key=lambda one: (one.f1, -one.support))
-            if counts
-            else []
-        )
-        return [
-            {
-                key: None if isinstance(value, float) and math.isnan(value) else value
-                for key, value in one._asdict().items()
-            }
-            for one in scores
-        ]
-
-    def confusions(self) -> list[dict[str, Any]]:
-        pairs = zip(self._golds, self._outputs, strict=True) if self._task.output_type.has_classes else ()
-        counts = Counter((gold, output) for gold, output in pairs if output not in (gold, None))
-        return [
-            {"label": gold, "predicted": output, "count": count}
-            for (gold, output), count in counts.most_common(CONFUSIONS_LISTED)
-        ]
+    def batches(self) -> list[dict[str, Any]]:
+        """The score on each, if the pool has several or the hold-out has rows outside it."""
+        shares, numbers = dict(enumerate(self._holdout.batches.shares.tolist())), self._holdout.row_batches
+        shares |= {OUTSIDE: 0.0} if OUTSIDE in numbers else {}
+        found = []
+        for number, share in shares.items() if len(shares) > 1 else ():
+            rows = [
+                row for row in np.flatnonzero(numbers == number) if self._holdout.rows[row][1] is not None
+            ]
+            outputs, golds = (
+                [self._outputs[row] for row in rows],
+                [self._holdout.rows[row][1] for row in rows],
+            )
+            score = Scoring(self._task, outputs, golds).score(self.scoring.metric) if rows else {}
+            found.append(
+                {"batch": None if number == OUTSIDE else number + 1, "share": share, "n": len(rows), **score}
+            )
+        return found
 
     def answered(self) -> list[dict[str, Any]]:
         """What `precision=` would give, for a model that has probabilities."""
-        validation = self._predictor.validation
+        validation = self.predictor.validation
         if not validation.scorer:
             return []
         rules = {share: validation.rule(PrecisionTarget(share, DEFAULT_CONFIDENCE)) for share in PRECISIONS}
@@ -85,36 +116,65 @@ class HoldoutScores:
             for precision, rule in rules.items()
         ]
 
-    def learning_curve(self) -> tuple[list[dict[str, float]], dict[str, float] | None]:
-        """The score with random parts of the labels, and what `MORE_LABELS` would add at that rate."""
-        labelled = replace(self._predictor.labelled, checkpoints=CheckpointStore())
-        demos = labelled.demonstrations
-        learner = self._predictor.learner
+    def learning_curve(self, pool: StoredPool) -> tuple[list[dict[str, float]], dict[str, float] | None]:
+        """The score with random parts of the labels, and what `MORE_LABELS` would add."""
+        labelled = replace(self.predictor.labelled, checkpoints=CheckpointStore())
+        demos, learner, metric = labelled.demonstrations, self.predictor.learner, self.scoring.metric
         if not (learner and learner.traits(self._task).is_cheap) or len(demos) < MIN_CURVE_LABELS:
             return [], None
         # Not the first that were given, since a file may be sorted by class.
-        order, sizes, scores = hash_order(demos), [round(share * len(demos)) for share in CURVE_SHARES], []
-        for size in sizes:
-            fitted = learner.fit(replace(labelled, demonstrations=[demos[at] for at in order[:size]]))
-            scores.append(self._scores([one.output for one in predict_test_rows(fitted, self._queries)]))
-        sizes.append(len(demos))
-        scores.append(self._scores(self._outputs))
-        slopes = np.polyfit(np.log(np.add(sizes, CURVE_OFFSET)), scores, 1)[0]
-        step = math.log(1 + MORE_LABELS / (len(demos) + CURVE_OFFSET))
-        gain, *resampled = np.clip(slopes * step, 0, 1 - scores[-1]).tolist()
-        curve = [
-            {"labels": size, "value": float(values[0])} for size, values in zip(sizes, scores, strict=True)
-        ]
-        low, high = percentile_interval(resampled)
-        return curve, {"labels": MORE_LABELS, "value": gain, "low": min(low, gain), "high": max(high, gain)}
+        order, curve = hash_order(demos), []
+        queries = [example for example, _ in self._holdout.rows]
+        for size in (round(share * len(demos)) for share in CURVE_SHARES):
+            with_part = learner.fit(replace(labelled, demonstrations=[demos[at] for at in order[:size]]))
+            outputs = [one.output for one in predict_test_rows(with_part, queries)]
+            curve.append({"labels": size, "value": self._scoring(outputs).score(metric)["value"]})
+        score = self.scoring.score(metric)
+        curve.append({"labels": len(demos), "value": score["value"]})
+        gain = expected_gain(self._change(with_part, pool), len(demos), 1 - score["low"])
+        return curve, {"labels": MORE_LABELS, **gain}
 
-    def _scores(self, outputs: Sequence[Output | None]) -> Values:
-        return resampled_scores(self._task, outputs, self._golds)
+    def _change(self, with_half: Predictor, pool: StoredPool) -> float:
+        """How far the answers with half of the labels are from those with all, in the leading metric."""
+        texts = sample_by_hash(pool.imported_examples if pool.has_rows else self._store.state.known())
+        earlier, now = (
+            [one.output for one in model.predict(texts[:COMPARED_TEXTS])]
+            for model in (with_half, self.predictor.inner)
+        )
+        rows = [row for row, output in enumerate(now) if output is not None]
+        compared = Scoring(self._task, [earlier[row] for row in rows], [now[row] for row in rows])
+        return 1 - compared.score(self.scoring.metric)["value"] if rows else 1
+
+    def _scoring(self, outputs: Sequence[Output | None]) -> Scoring:
+        scoring = Scoring.of_holdout(self._task, outputs, self._holdout)
+        assert scoring
+        return scoring
 
 
-def _report_problems(predictions: Sequence[Prediction]) -> None:
-    if failures := Counter(prediction.status for prediction in predictions if prediction.status != "ok"):
+def prior_rows(demonstrations: int, holdout_rows: int) -> float:
+    return min(DEMONSTRATION_WEIGHT * demonstrations, max(ENOUGH_HOLDOUT - holdout_rows, 0))
+
+
+def accuracy_from_labels(validation_logits: Any, classes: Any, pool_logits: Any) -> float:
+    """The model's mean confidence over the pool, corrected by how often it is right in cross-validation.
+
+    Picks are harder than the pool, so their own accuracy is too low. But they were picked before their labels
+    were known, so they show fairly how often the model is right at a given confidence.
+    """
+    of_labels, of_pool = (
+        logit(np.clip(softmax(logits, axis=1).max(axis=1), _TINY, 1 - _TINY))
+        for logits in (validation_logits, pool_logits)
+    )
+    right = (validation_logits.argmax(axis=1) == classes[: len(of_labels)]).sum()
+    # The likeliest shift of the log-odds, with a standard normal prior.
+    bound = len(of_labels) + 1
+    shift = brentq(lambda shift: right - expit(of_labels + shift).sum() - shift, -bound, bound)
+    return float(expit(of_pool + shift).mean())
+
+
+def report_problems(predictions: Sequence[Prediction], rows: str) -> None:
+    if failures := Counter(one.status for one in predictions if one.status not in ("ok", "abstained")):
         listed = ", ".join(f"{count} {status}" for status, count in failures.items())
-        notify(f"Some hold-out rows have no output, and count as wrong: {listed}.")
+        notify(f"Some {rows} have no output, and count as wrong: {listed}.")
     if cut := sum(prediction.shortened or prediction.cut_off for prediction in predictions):
-        notify(f"{cut} hold-out rows had their query shortened, or their output cut off.")
+        notify(f"{cut} {rows} had their query shortened, or their output cut off.")

@@ -1,15 +1,17 @@
 """Finds the labels that are probably wrong."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
+from numpy.typing import NDArray
+from scipy.special import expit, softmax
 
 from icl.core.errors import IclError
-from icl.core.numerics import blocks
+from icl.core.numerics import blocks, minimize
 from icl.core.records import Demonstration
+from icl.embedding.graph import Indices
 from icl.learners.embedding_predictor import MAX_VALIDATION_LABELS, target_matrix
 from icl.learners.hybrid.model import HybridFit, fit_classes
 from icl.learners.labelled_set import VOTE_TEMPERATURE, LabelledSet, hash_order
@@ -21,8 +23,15 @@ NEAR_COSINE = 0.5
 OUTVOTING_SHARE = 0.7
 #: Of more labels only a sample votes, so that the time grows linearly.
 MAX_VOTERS = 5000
-#: A label is suspect if a model that has not seen it finds another class this many times as likely.
-SUSPECT_ODDS = 10
+#: A label for which another class is this many times as likely may mislead, so the judge learns without it.
+MISLEADING_ODDS = 2.5
+#: A label is suspect if it is wrong with this probability.
+SUSPECT_PROBABILITY = 0.3
+#: The means and standard deviations of the normal priors on the log of the logits' scale, and on the log-odds
+#: that a label is a slip.
+_PRIOR_MEANS, _PRIOR_STDS = np.array([0.0, -3.0]), np.array([0.5, 1.0])
+#: The model cannot judge a class's labels unless it gives the class to this part of their share of the pool.
+RECOGNISED_PART = 0.1
 #: Added to a label's share of the vote, which is 0 for any class that no neighbour has.
 _VOTE_FLOOR = 0.01
 
@@ -38,24 +47,57 @@ def fit_for_checks(labelled: LabelledSet) -> HybridFit | None:
     return None
 
 
-def check_labels(labelled: LabelledSet, fit: HybridFit | None) -> tuple[Rows, Rows | None]:
+def check_labels(
+    labelled: LabelledSet, fit: HybridFit | None, confirmed: Container[str]
+) -> tuple[Rows, Rows | None]:
     """The labels that their neighbours outvote, and the suspects, which need the `fit_for_checks`.
 
-    The hold-out is not checked: repairing only what the model disagrees with would flatter the model.
+    The hold-out is not checked: repairing only what the model disagrees with would flatter the model. Nor
+    are the texts whose keys are `confirmed`.
     """
     task = labelled.task
     if not task.output_type.has_classes or min(len(labelled.demonstrations), len(task.classes)) < 2:
         return [], None
-    demos = _in_hash_order(labelled)
+    demos, names = _in_hash_order(labelled), list(task.classes)
     votes, nearest = _neighbours_votes(labelled, demos)
-    names = list(task.classes)
+    classes = target_matrix(task, demos).indices
+    is_checked = np.array([demo.example.key not in confirmed for demo in demos])
+    if fit:
+        is_checked &= recognised_classes(fit)[classes]
+    is_outvoted = (
+        (votes.max(axis=1) >= OUTVOTING_SHARE) & (nearest >= NEAR_COSINE) & (votes.argmax(axis=1) != classes)
+    )
     outvoted = [
-        _row(demo) | {"neighbours_say": names[shares.argmax()], "share": min(float(shares.max()), 1.0)}
-        for demo, shares, cosine in zip(demos, votes, nearest, strict=True)
-        if shares.max() >= OUTVOTING_SHARE and cosine >= NEAR_COSINE and names[shares.argmax()] != demo.output
+        _row(demos[row])
+        | {"neighbours_say": names[votes[row].argmax()], "share": min(float(votes[row].max()), 1.0)}
+        for row in np.flatnonzero(is_checked & is_outvoted)
     ]
     outvoted.sort(key=lambda row: row["share"], reverse=True)
-    return outvoted, _suspects(labelled, demos, votes, fit) if fit else None
+    if not fit:
+        return outvoted, None
+
+    probabilities = _judge(labelled, demos, fit)
+    given = np.arange(len(demos)), classes
+    is_suspect = is_checked & (probabilities.argmax(axis=1) != classes)
+    is_suspect &= _slip_probabilities(probabilities, classes) >= SUSPECT_PROBABILITY
+    odds = probabilities.max(axis=1) / probabilities[given]
+    # A right label that misleads the model usually has some support among its neighbours.
+    order = np.argsort(probabilities[given] * (votes[given] + _VOTE_FLOOR), kind="stable")
+    return outvoted, [
+        _row(demos[row]) | {"model_says": names[probabilities[row].argmax()], "odds": float(odds[row])}
+        for row in order[is_suspect[order]]
+    ]
+
+
+def recognised_classes(fit: HybridFit) -> NDArray[np.bool_]:
+    """A rare class that the model never predicts would otherwise have all its labels called wrong."""
+    logits = fit.unseen_logits
+    predicted, labelled = (
+        np.bincount(values, minlength=logits.shape[1]) / len(values)
+        for values in (logits.argmax(axis=1), fit.classes)
+    )
+    recognised: NDArray[np.bool_] = predicted >= RECOGNISED_PART * labelled
+    return recognised
 
 
 def _in_hash_order(labelled: LabelledSet) -> list[Demonstration]:
@@ -78,24 +120,35 @@ def _neighbours_votes(
     return np.concatenate(votes), np.concatenate(nearest)
 
 
-def _suspects(
-    labelled: LabelledSet, demos: Sequence[Demonstration], votes: Probabilities, fit: HybridFit
-) -> Rows:
-    """Those that both the model and the neighbours find least likely come first.
+def _judge(labelled: LabelledSet, demos: Sequence[Demonstration], fit: HybridFit) -> Probabilities:
+    """Each label's probabilities by a model that has seen neither it, nor the labels that look like slips."""
+    first = fit.validation_logits
+    is_kept = first.max(axis=1) - first[np.arange(len(first)), fit.classes] < np.log(MISLEADING_ODDS)
+    kept = np.flatnonzero(is_kept)
+    if not is_kept.all():
+        fit = fit_classes(labelled, [demos[row] for row in kept])
+    others = np.setdiff1d(np.arange(len(demos)), kept)
+    logits = np.empty((len(demos), first.shape[1]))
+    logits[kept] = fit.validation_logits
+    logits[others] = fit.model.logits([demos[row].example for row in others], labelled.space)
+    probabilities: Probabilities = softmax(logits, axis=1)
+    return probabilities
 
-    A right label that misleads the model usually has some support among its neighbours.
-    """
-    # Its own labels are judged by cross-validation, and it has not seen the others.
-    unseen = fit.model.logits([demo.example for demo in demos[MAX_VALIDATION_LABELS:]], labelled.space)
-    probabilities = softmax(np.concatenate([fit.validation_logits, unseen]), axis=1)
-    given = np.arange(len(demos)), target_matrix(labelled.task, demos).indices
-    odds = probabilities.max(axis=1) / probabilities[given]
-    names = list(labelled.task.classes)
-    return [
-        _row(demos[row]) | {"model_says": names[probabilities[row].argmax()], "odds": float(odds[row])}
-        for row in np.argsort(probabilities[given] * (votes[given] + _VOTE_FLOOR), kind="stable")
-        if odds[row] >= SUSPECT_ODDS
-    ]
+
+def _slip_probabilities(probabilities: Probabilities, classes: Indices) -> Probabilities:
+    """Each label is the true class, or by a slip any other. The rate of slips is learnt from all labels."""
+    logits, given = np.log(probabilities), (np.arange(len(classes)), classes)
+
+    def likelihoods(values: Probabilities) -> tuple[Probabilities, Probabilities]:
+        own, slips = softmax(np.exp(values[0]) * logits, axis=1)[given], expit(values[1])
+        return (1 - slips) * own, slips * (1 - own) / (logits.shape[1] - 1)
+
+    def loss(values: Probabilities) -> float:
+        distances = (values - _PRIOR_MEANS) / _PRIOR_STDS
+        return float(distances @ distances / 2 - np.log(np.add(*likelihoods(values))).sum())
+
+    right, wrong = likelihoods(minimize(loss, _PRIOR_MEANS, method="L-BFGS-B", bounds=[(-3, 3), (-9, 0)]).x)
+    return wrong / (right + wrong)
 
 
 def _row(demo: Demonstration) -> dict[str, Any]:

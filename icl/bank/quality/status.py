@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
+from itertools import compress
 from typing import Any
 
 from icl.bank.fitting import fit_to_bank, labelled_set
+from icl.bank.quality.advice import STOP, advice_text, advise, upkeep
 from icl.bank.quality.annotators import agreement
 from icl.bank.quality.holdout_scores import HoldoutScores
-from icl.bank.quality.label_checks import NEAR_COSINE, check_labels, fit_for_checks
+from icl.bank.quality.label_checks import NEAR_COSINE, check_labels, fit_for_checks, recognised_classes
 from icl.bank.store import BankStore
 from icl.bank.stored_pool import StoredPool
 from icl.core.errors import IclError
@@ -20,15 +22,12 @@ from icl.embedding.graph import nearest_cosines
 from icl.learners.hybrid.model import HybridFit
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.model_loading import ModelSource
+from icl.metrics.scores import MACRO_F1
 
 #: The coverage of a larger pool is measured on a sample of this size.
 MAX_COVERED_ROWS = 10_000
-#: With fewer rows, the estimate's interval is too wide to decide anything.
-ENOUGH_HOLDOUT = 100
-#: Below this alpha, Krippendorff would draw no conclusion from the labels.
-LOW_AGREEMENT = 0.667
-#: More labels are advised if they would probably add this much.
-WORTHWHILE_GAIN = 0.01
+#: The model misses a class if it gets none of so many hold-out rows right.
+MISSED_ROWS = 3
 #: Fine-tuning pays where the labels teach what the names and the pool do not, so that they have changed this
 #: share of the pool's answers. It takes this many labels, and this many a class.
 TUNING_CHANGED_SHARE = 0.2
@@ -52,15 +51,21 @@ class Status:
             None without demonstrations or without the pool.
         disagreements: The labels that their neighbours outvote. Each has `id`, `text`, `label`,
             `neighbours_say` and that class's `share` of the vote.
-        estimate: The `model`'s `value` in the `metric` on `n` hold-out rows, with its 95% interval from `low`
-            to `high`, and a `caveat` if the hold-out may flatter it. None without a labelled hold-out.
-        class_scores: On the hold-out, each class's `name`, `precision`, `recall`, `f1` and rows (`support`).
+        estimate: The `model`'s `value` in the leading `metric` on `n` hold-out rows, with its 95% interval
+            from `low` to `high`, the score of always giving the commonest label (`majority`), how many
+            `demonstrations` count too, and a `caveat` if the hold-out may flatter it. Where classes are
+            skewed, the metric is macro-F1. None without a labelled hold-out.
+        scores: The same figures for each metric, by its name.
+        batches: If texts were added to the pool, each `batch`'s number, its `share` of the pool, its `n`
+            hold-out rows, and the score on those.
+        class_scores: On the hold-out, each class's `name`, `precision`, `recall` (from `recall_low` to
+            `recall_high`), `f1` and rows (`support`).
         confusions: The hold-out's commonest mistakes: the `label`, what was `predicted`, and the `count`.
         answered: For a `precision` of 0.9 and of 0.95, the `share` of the hold-out that is answered. If that
             is 0, `labels_needed` says about how many more hold-out labels could change it.
         learning_curve: The hold-out's score (`value`) with several numbers of `labels`. Only for a model
             that is cheap to fit.
-        expected_gain: What 100 more `labels` would add to the score, if the curve went on as it has: a
+        expected_gain: What 100 more `labels` would add to the score, by how much the answers still change: a
             `value`, with its 95% interval from `low` to `high`.
         suspects: The labels that are probably wrong, the least likely first. Each has `id`, `text`, `label`,
             what the `model_says` without it, and how many times as likely it finds that (`odds`). None if
@@ -72,7 +77,13 @@ class Status:
         sources: How many of the labels that count, the hold-out's too, a `person` gave, and an `import`.
         model_labels: For each model that has given labels, how many.
         tuning_may_pay: Whether the model `tuned` is likely to beat `hybrid`.
-        next_steps: What to do next, as sentences, the most pressing first.
+        clusters: Groups of the pool's texts that no class fits, as candidates for a new one. Each has its
+            `share` of the pool, its typical `words`, and some `examples`.
+        spent: The requests, tokens and `cost` that measuring took on a server, or None.
+        advice: The `verdict` ("go on", "stop" or "too early"), its `reason`, the `action` that follows, and
+            a class to `find` if the model misses one.
+        should_stop: Whether the advice is to stop labelling.
+        next_steps: The advice as a text, and then any upkeep that is due.
 
     Examples:
         >>> icl.Bank.open("tickets").status()
@@ -101,6 +112,12 @@ class Status:
     next_steps: list[str] = field(default_factory=list)
     suggestions: dict[str, int] | None = None
     tuning_may_pay: bool = False
+    scores: dict[str, dict[str, Any]] = field(default_factory=dict)
+    batches: list[dict[str, Any]] = field(default_factory=list)
+    clusters: list[dict[str, Any]] = field(default_factory=list)
+    spent: dict[str, float] | None = None
+    advice: dict[str, Any] = field(default_factory=dict)
+    should_stop: bool = False
     sources: dict[str, int] = field(default_factory=dict)
     model_labels: dict[str, int] = field(default_factory=dict)
 
@@ -118,6 +135,8 @@ class Status:
             rarest_first = sorted(self.classes.items(), key=lambda item: item[1])
             tables.append(html_table([{"class": label, "labelled": count} for label, count in rarest_first]))
         others = {
+            "Scores": list(self.scores.values()),
+            "Each batch of the pool": self.batches,
             "On the hold-out": self.class_scores,
             "The commonest mistakes": self.confusions,
             "The share that is answered at a precision": self.answered,
@@ -136,6 +155,14 @@ class Status:
         )
 
 
+class ModelFailedError(IclError):
+    """The model could not be scored. `status` has all that does not depend on it."""
+
+    def __init__(self, message: str, status: Status | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
 def bank_status(
     store: BankStore,
     pool: StoredPool,
@@ -149,7 +176,8 @@ def bank_status(
         label for demo in labelled.demonstrations for label in store.task.output_type.labels_in(demo.output)
     )
     fit = fit_for_checks(labelled)
-    disagreements, suspects = check_labels(labelled, fit)
+    confirmed = {key for key, answers in state.answers.copy().items() if answers.is_confirmed}
+    disagreements, suspects = check_labels(labelled, fit, confirmed)
     took = state.took_suggestions()
     status = Status(
         labelled=len(labelled.demonstrations),
@@ -172,19 +200,51 @@ def bank_status(
         model_labels={model: len(answers) for model, answers in state.model_answers().items()},
     )
     if model:
-        predictor = fit_to_bank(store, labelled, model, settings, max_cost)
-        scores = HoldoutScores(store, predictor)
-        curve, gain = scores.learning_curve()
-        status = replace(
-            status,
-            estimate=scores.estimate(),
-            class_scores=scores.by_class(),
-            confusions=scores.confusions(),
-            answered=scores.answered(),
-            learning_curve=curve,
-            expected_gain=gain,
-        )
-    return replace(status, next_steps=_next_steps(status, state.assigned_and_unanswered()))
+        try:
+            status = _with_scores(
+                status,
+                HoldoutScores(store, fit_to_bank(store, labelled, model, settings, max_cost), fit),
+                pool,
+            )
+        except IclError as error:
+            raise ModelFailedError(str(error), status) from error
+    advice = advise(status, _missed_classes(status, fit))
+    steps = [advice_text(advice), *upkeep(status, state.assigned_and_unanswered())]
+    return replace(status, advice=advice, should_stop=advice["verdict"] == STOP, next_steps=steps)
+
+
+def _with_scores(status: Status, measured: HoldoutScores, pool: StoredPool) -> Status:
+    scores, (curve, gain) = measured.scores(), measured.learning_curve(pool)
+    spent = measured.predictor.cost_tracker.summary()
+    return replace(
+        status,
+        estimate=scores[measured.scoring.metric] | measured.context(),
+        scores=scores,
+        batches=measured.batches(),
+        class_scores=measured.scoring.by_class(),
+        confusions=measured.scoring.confusions(),
+        answered=measured.answered(),
+        learning_curve=curve,
+        expected_gain=gain,
+        spent=dict(spent) if any(spent.values()) else None,
+    )
+
+
+def _missed_classes(status: Status, fit: HybridFit | None) -> list[str]:
+    """Those that the model never gets right, though they matter to the score.
+
+    With many classes, some always lack a hit in the hold-out by chance, so there it takes several rows.
+    """
+    needed = 1 if (status.estimate or {}).get("metric") == MACRO_F1 else MISSED_ROWS
+    found = {row["name"] for row in status.class_scores if row["recall"]}
+    missed = [
+        row["name"]
+        for row in status.class_scores
+        if row["support"] >= needed and row["name"] in status.classes
+    ]
+    if fit and needed == 1:
+        missed += compress(status.classes, ~recognised_classes(fit))
+    return [name for name in missed if name not in found]
 
 
 def _coverage(pool: StoredPool, labelled: LabelledSet) -> dict[str, float] | None:
@@ -204,43 +264,3 @@ def _tuning_may_pay(fit: HybridFit | None, pool: StoredPool) -> bool:
     with suppress(IclError):
         return bool(len(fit.classes) >= enough and find_spec("torch") and pool.embedder.source.checkpoint)
     return False
-
-
-def _next_steps(status: Status, unanswered: dict[str, int]) -> list[str]:
-    steps = []
-    alpha = status.agreement and status.agreement["alpha"]
-    if isinstance(alpha, float) and alpha < LOW_AGREEMENT:
-        steps.append(
-            "The annotators often differ. Describe the classes, or merge those that they mix up: "
-            "`icl classes`."
-        )
-    if status.conflicts:
-        steps.append(f"Settle the {status.conflicts} conflicts: `icl conflicts`.")
-    if status.pending:
-        steps.append(f"Label the {status.pending} pending examples: `icl label`.")
-    if unanswered:
-        counts = ", ".join(f"{name} {count}" for name, count in unanswered.items())
-        steps.append(f"Annotators have examples of their rounds left: {counts}.")
-    if status.suspects:
-        steps.append(
-            "Check the labels that are probably wrong, from the top, until several in a row are right."
-        )
-    left = status.pool - status.labelled - status.holdout - status.pending - status.skipped
-    # The hold-out gets half of what is left at most, so that a small pool still has texts to pick.
-    if not status.pending and (more := min(ENOUGH_HOLDOUT - status.holdout, left // 2)) > 0:
-        steps.append(f"To measure the model, label {more} random rows: `icl select -n {more} --holdout`.")
-    gain = status.expected_gain
-    if gain and gain["high"] < WORTHWHILE_GAIN:
-        steps.append(
-            "More labels would add little. If the score is too low, describe the classes, "
-            "or try a language model."
-        )
-    elif not status.pending and left > 0:
-        more = min(100, left // 2 + 1)
-        steps.append(f"To improve the model, label more chosen examples: `icl select -n {more}`.")
-    if status.tuning_may_pay and (status.estimate or {}).get("model") != "tuned":
-        steps.append(
-            "Your labels teach much that the classes' names do not, so a short fine-tuning is likely to add "
-            "a point or two. Compare with `icl status --model tuned`."
-        )
-    return steps

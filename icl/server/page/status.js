@@ -2,33 +2,41 @@
 
 import { get } from "./api.js";
 import { bar, learningCurve } from "./charts.js";
-import { count, element, labelText, percent, show, table } from "./dom.js";
-import { session } from "./session.js";
+import { button, count, element, errorLine, labelText, percent, show, table } from "./dom.js";
+import { send } from "./outbox.js";
+import { session, withIds } from "./session.js";
 
 const SUSPECTS_SHOWN = 20;
-const VIEW_OF_COMMAND = { label: "Label", select: "Label", conflicts: "Conflicts", classes: "Classes" };
+const VIEW_OF_COMMAND = { conflicts: "Conflicts", classes: "Classes" };
+const VERDICTS = { "go on": "Go on.", stop: "Stop.", "too early": "Too early to say." };
 
 export async function statusView(root) {
   show(root, element("p", { class: "empty", role: "status" }, "Measuring the model…"));
   const status = await get("status");
-  const parts = [tiles, nextSteps, curve, classes, confusions, suspectLabels, people];
+  const parts = [failure, tiles, nextSteps, batches, curve, classes, confusions, suspectLabels, clusters, people];
   show(root, parts.map((part) => part(status)));
 }
 
 const section = (title, ...content) => element("section", {}, element("h2", {}, title), content);
 const hint = (text) => element("p", { class: "hint" }, text);
 const points = (share) => (100 * share).toFixed(1);
+const interval = ({ low, high }) => `${percent(low)} to ${percent(high)}`;
+const failure = ({ error }) => error && element("p", { class: "error", role: "alert" }, `The model could not be scored. ${error}`);
 
 function tile(value, title, detail) {
   return element("div", { class: "tile" }, element("h2", {}, title), element("p", { class: "figure" }, value), hint(detail));
 }
 
-function tiles({ estimate, answered, coverage, ...counts }) {
+function tiles({ estimate, scores, spent, answered, coverage, ...counts }) {
   const score = estimate
     ? tile(
         percent(estimate.value, 1),
         `${estimate.metric.replaceAll("_", " ")} of ${estimate.model}`,
-        `95% interval ${percent(estimate.low)} to ${percent(estimate.high)}, from ${count(estimate.n, "held-out label")}.` +
+        `95% interval ${interval(estimate)}, from ${count(estimate.n, "held-out label")}` +
+          (estimate.demonstrations ? ` and ${estimate.demonstrations} others.` : ".") +
+          ` Always giving the commonest label would score ${percent(estimate.majority)}.` +
+          Object.values(scores).slice(1).map((other) => ` Its ${other.metric.replaceAll("_", " ")} is ${percent(other.value)} (${interval(other)}).`).join("") +
+          (spent?.cost ? ` Measuring cost $${spent.cost.toFixed(4)}.` : "") +
           (estimate.from_earlier_pool ? " They were drawn from an earlier pool." : "") +
           (estimate.caveat ? ` ${estimate.caveat}` : "") +
           (estimate.unanswered ? ` ${estimate.unanswered} more have no label.` : ""),
@@ -43,20 +51,38 @@ function tiles({ estimate, answered, coverage, ...counts }) {
   return element("div", { class: "tiles" }, score, shares, tile(counts.labelled.toLocaleString("en"), "Labels", detail));
 }
 
-function nextSteps({ next_steps: steps }) {
-  const withCode = (step) => step.split("`").map((part, at) => (at % 2 ? viewOrCommand(part) : part));
-  return steps.length > 0 && section("What next", element("ul", {}, steps.map((step) => element("li", {}, withCode(step)))));
+function nextSteps({ advice, next_steps: steps, ...counts }) {
+  if (!advice.verdict) return null;
+  const canLabel = !session.bank.read_only && counts.pool > counts.labelled + counts.holdout + counts.skipped;
+  const link = element("a", { href: "#label" }, advice.find ? `Hunt for ${advice.find} under Label` : "Label more texts");
+  const action = advice.verdict === "stop" ? advice.action : canLabel && [link, "."];
+  const withViews = (step) => step.split("`").map((part, at) => (at % 2 ? viewOrCommand(part) : part));
+  const upkeep = session.bank.read_only ? [] : steps.slice(1);
+  return section(
+    "What next",
+    element("p", { id: "advice" }, element("strong", {}, VERDICTS[advice.verdict]), ` ${advice.reason} `, action),
+    upkeep.length > 0 && element("ul", {}, upkeep.map((step) => element("li", {}, withViews(step)))),
+  );
 }
 
 function viewOrCommand(command) {
   const view = VIEW_OF_COMMAND[command.split(" ")[1]];
-  // The page draws its own hold-out only a little at a time.
-  if (!view || session.bank.read_only || command.includes("--holdout")) return element("code", {}, command.replace(/^icl \w+/, "$& BANK"));
+  if (!view) return element("code", {}, command.replace(/^icl \w+/, (start) => `${start} ${session.bank.name}`));
   return element("a", { href: `#${view.toLowerCase()}` }, view);
 }
 
+function batches({ batches: all }) {
+  const rows = all.map((one) => [one.batch ? String(one.batch) : "No longer in the pool", percent(one.share), String(one.n), one.n ? `${percent(one.value)} (${interval(one)})` : ""]);
+  return rows.length > 0 && section("Each batch of texts", table("Batches", ["Batch", "Of the pool", "Held out", "Score"], rows));
+}
+
+function clusters({ clusters: all }) {
+  const rows = all.map((one) => [percent(one.share), one.words.join(", "), one.examples[0].text]);
+  return rows.length > 0 && section("Texts that no class fits", hint("They may need a new class."), table("Clusters", ["Of the pool", "Words", "Such as"], rows));
+}
+
 function curve({ learning_curve: curvePoints, expected_gain: gain }) {
-  const forecast = gain && `${gain.labels} more labels would probably add ${points(gain.value)} points (${points(gain.low)} to ${points(gain.high)}). That is a rough guess from this curve.`;
+  const forecast = gain && `${gain.labels} more labels would probably add ${points(gain.value)} points (${points(gain.low)} to ${points(gain.high)}). That follows from how much the answers still change.`;
   return curvePoints.length > 0 && section("Would more labels help?", forecast && element("p", {}, forecast), learningCurve(curvePoints, gain));
 }
 
@@ -66,11 +92,11 @@ function classes({ classes: counts, class_scores: scores }) {
   const names = [...new Set([...byName.keys(), ...Object.keys(counts)])];
   const rows = names.map((name) => {
     const [score, labels] = [byName.get(name), Object.hasOwn(counts, name) ? counts[name] : null];
-    const measured = score ? [...[score.precision, score.recall].map((share) => (share === null ? "" : bar(share))), String(score.support)] : ["", "", "0"];
+    const measured = score ? [...[score.precision, score.recall].map((share) => (share === null ? "" : bar(share))), score.support ? interval({ low: score.recall_low, high: score.recall_high }) : "", String(score.support)] : ["", "", "", "0"];
     return [name, labels === null ? "" : bar(labels / most, String(labels)), ...(scores.length ? measured : [])];
   });
-  const headings = ["Class", "Labels", ...(scores.length ? ["Precision", "Recall", "Held out"] : [])];
-  const caveat = scores.length > 0 && hint("The weakest come first. A class with few held-out labels has rough scores.");
+  const headings = ["Class", "Labels", ...(scores.length ? ["Precision", "Recall", "Its 95% interval", "Held out"] : [])];
+  const caveat = scores.length > 0 && hint("The weakest come first.");
   return rows.length > 0 && section("Classes", caveat, table("Classes", headings, rows));
 }
 
@@ -82,9 +108,25 @@ function confusions({ confusions: pairs }) {
 function suspectLabels({ suspects, disagreements }) {
   const byId = new Map([...(suspects ?? []), ...disagreements].reverse().map((row) => [row.id, row]));
   const ids = [...new Set([...(suspects ?? []), ...disagreements].map((row) => row.id))].slice(0, SUSPECTS_SHOWN);
-  const link = (row) => (session.bank.read_only ? row.text : element("a", { href: `#earlier?${new URLSearchParams({ search: row.id })}` }, row.text));
-  const rows = ids.map((id) => byId.get(id)).map((row) => [link(row), labelText(row.label), labelText(row.model_says ?? row.neighbours_say)]);
-  return rows.length > 0 && section("Labels to check", table("Labels to check", ["Text", "Label", "Perhaps"], rows));
+  const link = (row) => (session.bank.read_only ? row.text : element("a", { href: `#earlier?${new URLSearchParams({ id: row.id })}` }, row.text));
+  const errors = errorLine();
+  const confirm = (row) => {
+    const control = button("It is right", () => errors.guard(() => confirmLabel(row).then(() => control.replaceWith("Confirmed"))), { style: "quiet" });
+    return control;
+  };
+  const cells = (row) => [link(row), labelText(row.label), labelText(row.model_says ?? row.neighbours_say), ...(session.bank.read_only ? [] : [confirm(row)])];
+  const headings = ["Text", "Label", "Perhaps", ...(session.bank.read_only ? [] : ["Check"])];
+  return ids.length > 0 && section("Labels to check", errors.node, table("Labels to check", headings, ids.map((id) => cells(byId.get(id)))));
+}
+
+/** A ruling takes the label off the list. */
+async function confirmLabel({ id, label }) {
+  const { annotator } = session;
+  if (!annotator) throw new Error("Give your name under Label first.");
+  const [row] = (await get("answers", { example_id: id, annotator })).rows;
+  if (row?.label !== label) throw new Error("This label has changed meanwhile.");
+  const body = { annotator, id, check: row.check, version: row.version, label: withIds(label, session.bank.task), is_ruling: true };
+  await send({ path: "correction", body, summary: `confirming ${labelText(label)}` });
 }
 
 function people({ agreement, conflicts, suggestions }) {

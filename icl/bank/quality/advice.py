@@ -1,0 +1,97 @@
+"""Turns a bank's status into one piece of advice: go on, stop, or too early to say."""
+
+from typing import TYPE_CHECKING, Any
+
+from icl.bank.quality.holdout_scores import ENOUGH_HOLDOUT
+from icl.metrics.stopping import MORE_LABELS, WORTHWHILE_GAIN
+
+if TYPE_CHECKING:
+    from icl.bank.quality.status import Status
+
+GO_ON, STOP, TOO_EARLY = "go on", "stop", "too early"
+#: With fewer rows, a hold-out can miss that the model is poor.
+MIN_HOLDOUT = 30
+#: Texts that were added later need hold-out rows of their own once they are this share of the pool.
+UNMEASURED_SHARE = 0.1
+#: A batch is unmeasured if it has under this part of its share of the hold-out.
+MEASURED_PART = 1 / 3
+#: Below this alpha, Krippendorff would draw no conclusion from the labels.
+LOW_AGREEMENT = 0.667
+
+
+def advise(status: "Status", missed: list[str]) -> dict[str, Any]:
+    """The `verdict`, its `reason`, the `action` that follows from it, and the class to `find`, if any."""
+    left = status.pool - status.labelled - status.holdout - status.pending - status.skipped
+    unmeasured = sum(
+        one["share"] for one in status.batches if one["n"] < MEASURED_PART * one["share"] * status.holdout
+    )
+    gain, find = status.expected_gain, None
+    # The hold-out gets half of what is left at most, so that a small pool still has texts to pick.
+    count, option = min(MORE_LABELS, left // 2 + 1), ""
+    if status.holdout < MIN_HOLDOUT:
+        verdict, reason = TOO_EARLY, f"{status.holdout} held-out labels are too few to judge the model."
+        count, option = min(ENOUGH_HOLDOUT - status.holdout, max(left // 2, 1)), " --holdout"
+    elif unmeasured >= UNMEASURED_SHARE:
+        verdict, reason = (
+            TOO_EARLY,
+            f"The hold-out hardly measures the {unmeasured:.0%} of the pool that came later.",
+        )
+        count, option = (
+            min(max(MIN_HOLDOUT, round(unmeasured * ENOUGH_HOLDOUT)), max(left // 2, 1)),
+            " --holdout",
+        )
+    elif missed:
+        find = missed[0]
+        verdict, reason = GO_ON, f"The model misses the class {find!r}."
+        count, option = min(count, MIN_HOLDOUT), " --find CLASS"
+    elif gain is None:
+        verdict, reason = TOO_EARLY, "Only another round can show whether more labels help this model."
+    elif gain["high"] < WORTHWHILE_GAIN:
+        verdict = STOP
+        reason = (
+            f"{MORE_LABELS} more labels would very probably add less than {100 * WORTHWHILE_GAIN:.0f} points."
+        )
+    else:
+        verdict, reason = GO_ON, f"{MORE_LABELS} more labels could add up to {100 * gain['high']:.0f} points."
+
+    if verdict == STOP:
+        action = "If the score is too low, describe the classes, or try a language model."
+    elif status.pending:
+        action = f"Label the {status.pending} pending examples: `icl label`."
+    elif left <= 0:
+        action = "The pool is used up, so add texts: `icl extend FILE`."
+    else:
+        rows = "random rows" if option == " --holdout" else "more"
+        action = f"Label {count} {rows}: `icl select -n {count}{option}`."
+    return {"verdict": verdict, "reason": reason, "action": action, "find": find}
+
+
+def advice_text(advice: dict[str, Any]) -> str:
+    opening = {GO_ON: "Go on.", STOP: "Stop.", TOO_EARLY: "Too early to say."}[advice["verdict"]]
+    return f"{opening} {advice['reason']} {advice['action']}"
+
+
+def upkeep(status: "Status", unanswered: dict[str, int]) -> list[str]:
+    """What else is worth doing, whether or not labelling goes on."""
+    steps = []
+    alpha = status.agreement and status.agreement["alpha"]
+    if isinstance(alpha, float) and alpha < LOW_AGREEMENT:
+        steps.append(
+            "The annotators often differ. Describe the classes, or merge those that they mix up: "
+            "`icl classes`."
+        )
+    if status.conflicts:
+        steps.append(f"Settle the {status.conflicts} conflicts: `icl conflicts`.")
+    if unanswered:
+        counts = ", ".join(f"{name} {count}" for name, count in unanswered.items())
+        steps.append(f"Annotators have examples of their rounds left: {counts}.")
+    if status.suspects:
+        steps.append(
+            "Check the labels that are probably wrong, from the top, until several in a row are right."
+        )
+    if status.tuning_may_pay and (status.estimate or {}).get("model") != "tuned":
+        steps.append(
+            "Your labels teach much that the classes' names do not, so a short fine-tuning is likely to add "
+            "a point or two. Compare with `icl status --model tuned`."
+        )
+    return steps

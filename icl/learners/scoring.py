@@ -1,0 +1,127 @@
+"""Scores a model's outputs on labelled rows: overall, for each class, and against the commonest answer."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from icl.core.records import Output, output_text
+from icl.learners.holdout import Holdout
+from icl.metrics.estimates import (
+    Estimate,
+    are_skewed,
+    effective_rows,
+    macro_f1_estimate,
+    mean_estimate,
+    share_estimate,
+)
+from icl.metrics.intervals import ALPHA
+from icl.metrics.scores import MACRO_F1, ItemCounts, Sample, Values
+from icl.tasks.task import Task
+
+CONFUSIONS_LISTED = 10
+
+
+class Scoring:
+    """A missing output is wrong. `weights` say how much of the whole each row stands for."""
+
+    def __init__(
+        self,
+        task: Task,
+        outputs: Sequence[Output | None],
+        golds: Sequence[Output],
+        weights: Values | None = None,
+    ) -> None:
+        self.task, self.outputs, self.golds = task, outputs, golds
+        self.weights = np.ones(len(golds)) if weights is None else weights
+
+    @classmethod
+    def of_holdout(cls, task: Task, outputs: Sequence[Output | None], holdout: Holdout) -> Self | None:
+        """Each batch of the pool counts by its size. None if no row has a label."""
+        rows = np.flatnonzero([gold is not None for _, gold in holdout.rows])
+        weights = holdout.batches.weights(holdout.row_batches[rows])
+        if not len(rows := rows[weights > 0]):
+            return None
+        return cls(
+            task, [outputs[row] for row in rows], [holdout.rows[row][1] for row in rows], weights[weights > 0]
+        )
+
+    @cached_property
+    def metric(self) -> str:
+        """The one to lead with."""
+        output_type = self.task.output_type
+        if output_type.has_classes:
+            counts = np.bincount(self._numbers(self.golds), self.weights, len(self.task.classes))
+            if are_skewed(counts / counts.sum() * effective_rows(self.weights)):
+                return MACRO_F1
+        return output_type.main_metric if self._items else output_type.holdout_metric
+
+    @property
+    def metrics(self) -> list[str]:
+        others = [self.task.output_type.holdout_metric, *[MACRO_F1] * self.task.output_type.has_classes]
+        return list(dict.fromkeys([self.metric, *others]))
+
+    def estimate(self, metric: str | None = None) -> dict[str, Any]:
+        """With the `majority`'s score: that of always giving the commonest label."""
+        metric = metric or self.metric
+        weight_of_label: Counter[str] = Counter()
+        for gold, weight in zip(self.golds, self.weights.tolist(), strict=True):
+            weight_of_label[output_text(gold)] += weight
+        commonest = max(self.golds, key=lambda gold: weight_of_label[output_text(gold)])
+        majority = self.of_outputs([commonest] * len(self.golds)).score(metric)["value"]
+        return {"metric": metric, **self.score(metric), "n": len(self.golds), "majority": majority}
+
+    def of_outputs(self, outputs: Sequence[Output | None]) -> "Scoring":
+        return Scoring(self.task, outputs, self.golds, self.weights)
+
+    def score(self, metric: str) -> Estimate:
+        if metric == MACRO_F1 and self.task.output_type.has_classes:
+            golds, outputs = self._numbers(self.golds), self._numbers(self.outputs)
+            return macro_f1_estimate(golds, outputs, self.weights, len(self.task.classes))
+        if not self._items or metric == self.task.output_type.holdout_metric:
+            return mean_estimate(np.array(self.task.example_scores(self.outputs, self.golds)), self.weights)
+        rows = len(self.golds)
+        value, *resampled = self._items.micro_f1(
+            Sample(list(map(str, range(rows))), self.weights.tolist(), [[]] * rows, [], 1)
+        ).tolist()
+        # Resampling few rows that are all right finds no uncertainty. An interval over the items does.
+        by_item = share_estimate(value, max(1, sum(one.support for one in self._items.by_name(self.weights))))
+        low, high = np.quantile(resampled, [ALPHA / 2, 1 - ALPHA / 2]).tolist()
+        return {"value": value, "low": min(low, by_item["low"]), "high": max(high, by_item["high"])}
+
+    def by_class(self) -> list[dict[str, Any]]:
+        """For each class, tag or field that is gold or predicted. The lowest F1 comes first."""
+        counts = self._items
+        if self.task.output_type.has_classes:
+            counts = ItemCounts(lambda label: [(label, None)], self.outputs, self.golds)
+        if not counts:
+            return []
+        share_of_rows, rows = effective_rows(self.weights) / len(self.weights), []
+        for one in sorted(counts.by_name(self.weights), key=lambda one: (one.f1, -one.support)):
+            row = {
+                key: None if isinstance(value, float) and math.isnan(value) else value
+                for key, value in one._asdict().items()
+            }
+            recall = share_estimate(one.recall, one.support * share_of_rows) if one.support else {}
+            rows.append(row | {"recall_low": recall.get("low"), "recall_high": recall.get("high")})
+        return rows
+
+    def confusions(self) -> list[dict[str, Any]]:
+        pairs = zip(self.golds, self.outputs, strict=True) if self.task.output_type.has_classes else ()
+        counts = Counter((gold, output) for gold, output in pairs if output not in (gold, None))
+        return [
+            {"label": gold, "predicted": output, "count": count}
+            for (gold, output), count in counts.most_common(CONFUSIONS_LISTED)
+        ]
+
+    @cached_property
+    def _items(self) -> ItemCounts | None:
+        # If nothing applies to any row, there is no F1.
+        return self.task.output_type.item_counts(self.outputs, self.golds) if any(self.golds) else None
+
+    def _numbers(self, labels: Sequence[Output | None]) -> list[int]:
+        numbers = {name: number for number, name in enumerate(self.task.classes)}
+        return [numbers.get(label or "", -1) for label in labels]

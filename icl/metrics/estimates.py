@@ -1,0 +1,84 @@
+"""Scores on a small random sample, with 95% intervals that hold also for rare classes and few errors."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import bdtr, gammaincinv
+
+from icl.core.hashing import generator
+from icl.metrics.intervals import ALPHA, wilson_interval
+from icl.metrics.scores import Values, ratio
+
+#: A figure's `value`, and its interval from `low` to `high`.
+Estimate = dict[str, float]
+
+#: With so few successes or failures, Wilson's interval is too short (Brown, Cai and DasGupta, 2001).
+FEW_EVENTS = 3
+#: Each class gets so many rows more: wrong ones for the lower end of macro-F1, and right ones for the upper.
+PRIOR_ROWS = 0.5
+POSTERIOR_DRAWS = 1000
+#: Classes are skewed if one has this share, or if one clearly has under half of an equal share.
+DOMINANT_SHARE = 0.75
+MIN_ROWS_FOR_SKEW = 20
+
+
+def effective_rows(weights: Values) -> float:
+    """So many rows of equal weight would say as much (Kish)."""
+    return float(weights.sum() ** 2 / (weights**2).sum())
+
+
+def share_estimate(share: float, rows: float) -> Estimate:
+    low, high = wilson_interval(share, rows)
+    if 0 < (events := share * rows) < FEW_EVENTS + 0.5:
+        low = min(low, float(gammaincinv(events, ALPHA / 2)) / rows)
+    if 0 < (events := (1 - share) * rows) < FEW_EVENTS + 0.5:
+        high = max(high, 1 - float(gammaincinv(events, ALPHA / 2)) / rows)
+    return {"value": share, "low": low, "high": high}
+
+
+def mean_estimate(scores: Values, weights: Values) -> Estimate:
+    """For scores from 0 to 1."""
+    return share_estimate(float(np.average(scores, weights=weights)), effective_rows(weights))
+
+
+def with_prior(estimate: Estimate, rows: float, prior: float, prior_rows: float) -> Estimate:
+    """Counts another estimate of the share as so many further rows, unless the sample contradicts it."""
+    if not estimate["low"] <= prior <= estimate["high"]:
+        return estimate
+    return share_estimate(
+        (estimate["value"] * rows + prior * prior_rows) / (rows + prior_rows), rows + prior_rows
+    )
+
+
+def macro_f1_estimate(
+    golds: Sequence[int], outputs: Sequence[int], weights: Values, classes: int
+) -> Estimate:
+    """Classes are numbers, and -1 is no output. The interval is a Bayesian bootstrap.
+
+    The value is over the classes that are gold or predicted. The interval also allows for those that the
+    sample has missed, whose F1 can be anything.
+    """
+    cells, cell_of_row = np.unique(np.column_stack([golds, outputs]), axis=0, return_inverse=True)
+    counts = np.bincount(cell_of_row.ravel(), weights) * effective_rows(weights) / weights.sum()
+    rng = generator(0, "macro-F1")
+    drawn = np.vstack([counts, rng.gamma(counts, size=(POSTERIOR_DRAWS, len(counts)))])
+    hits, sizes = np.zeros((2, classes + 1, len(drawn)))
+    is_right = cells[:, 0] == cells[:, 1]
+    np.add.at(hits, cells[is_right, 0], 2 * drawn.T[is_right])
+    for side in cells.T:
+        np.add.at(sizes, side, drawn.T)
+    hits, sizes = hits[:classes], sizes[:classes]
+    value = float(np.nanmean(ratio(hits[:, 0], sizes[:, 0])))
+    # A further row counts twice: for its class, and for the one that it is taken for.
+    further = 2 * rng.gamma(PRIOR_ROWS, size=hits.shape)
+    low = np.quantile((hits / (sizes + further)).mean(axis=0), ALPHA / 2)
+    high = np.quantile(((hits + further) / (sizes + further)).mean(axis=0), 1 - ALPHA / 2)
+    return {"value": value, "low": min(float(low), value), "high": max(float(high), value)}
+
+
+def are_skewed(counts: Values) -> bool:
+    """Whether a random sample with these counts of each class shows that accuracy would hide a class."""
+    if (rows := round(counts.sum())) < MIN_ROWS_FOR_SKEW:
+        return False
+    is_rare = bdtr(round(counts.min()), rows, 0.5 / len(counts)) < ALPHA / len(counts)
+    return bool(is_rare or counts.max() >= DOMINANT_SHARE * rows)
