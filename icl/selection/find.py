@@ -1,22 +1,52 @@
-"""Hunts for one class or tag: continuous active learning, which always offers the likeliest texts."""
+"""Hunts for one class or tag by continuous active learning: offer the likeliest texts, refit, and repeat.
+
+`hybrid` fitted to such labels can find nothing at all where the name misleads, since it keeps the classes
+that its labels lack. So it gives only the zero-shot scores, which a Gaussian process classifier corrects.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.linalg import inv, solve
+from scipy.special import expit, logit
 
+from icl.core.hashing import generator
+from icl.core.numerics import blocks
+from icl.embedding.features import Features, Matrix, kernel
+from icl.embedding.geometry import Vectors
+from icl.embedding.graph import Indices
+from icl.embedding.pool import TextPool
 from icl.learners.hybrid.learner import Hybrid
-from icl.learners.learner import Capability, Learner
+from icl.learners.hybrid.teacher import USUAL_KERNEL_WEIGHTS, Floats
+from icl.learners.learner import Learner
 from icl.selection.selector import Selector
 from icl.selection.state import SelectionState
 from icl.tasks.task import Task
 
+#: The prior's mean is this logit, plus that weight times the zero-shot logit in standard deviations.
+BASE_LOGIT, NAME_WEIGHT = -3.0, 0.7
+KERNEL_SCALE, INTERCEPT_VARIANCE = 10.0, 3.0
+#: So many random unlabelled rows count as negatives, since nearly all of them are.
+WEAK_NEGATIVES = 100
+#: The name is trusted in full while so many of the labels among its top texts have the class.
+TOP_SHARE, TRUSTED_PRECISION = 0.1, 0.25
+#: So many labels among those texts, with no hit, halve the trust.
+PATIENCE = 10
+#: It is fitted to the latest labels with the class and without it, up to this many of each.
+MAX_LABELS = 1000
+#: The random rows that stand for the pool.
+SAMPLE_ROWS = 3000
+NEWTON_STEPS = 8
+#: Zero-shot logits that vary less than this say nothing, as for classes whose names are codes.
+MIN_SPREAD = 1e-3
+_TINY = 1e-7
+
 
 class Find(Selector):
-    """Picks the rows that the model finds likeliest to have the class or tag `name`."""
+    """Picks the rows that are likeliest to have the class or tag `name`.
 
-    accepts_model = True
-    needs: frozenset[Capability] = frozenset({"probabilities"})
-    usual_model = "hybrid"
+    Until one is found, picks are random as far as the labels speak against the name.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -25,8 +55,101 @@ class Find(Selector):
         return Hybrid()
 
     def propose(self, state: SelectionState, count: int) -> Sequence[int]:
-        rows = np.flatnonzero(state.available)
-        predictions = state.model(state.labels, rows.tolist())
-        chances = np.array([(one.probabilities or {}).get(self.name, 0.0) for one in predictions])
-        picks: list[int] = rows[np.argsort(-chances, kind="stable")[:count]].tolist()
-        return picks
+        model = HuntModel(state, self.name)
+        rows = model.shortlist(np.flatnonzero(state.available), max(self.most_rows_read, count))
+        likeliest = iter(rows[np.argsort(-model.logits(rows), kind="stable")].tolist())
+        shuffled = iter(state.shuffled())
+        random_share = 0 if model.has_class.any() else 1 - model.trust
+        picks: dict[int, None] = {}
+        for draw in generator(state.seed, "find", "turns", len(state.labelled)).random(count):
+            source = shuffled if draw < random_share else likeliest
+            picks[next(row for row in source if row not in picks)] = None
+        return list(picks)
+
+
+class HuntModel:
+    """A Gaussian process classifier of one class against the rest, by Laplace's approximation."""
+
+    def __init__(self, state: SelectionState, name: str) -> None:
+        assert isinstance(state.pool, TextPool)
+        self._state, self._pool, self._name = state, state.pool, name
+        #: The rows with a label, and whether each has the class.
+        self.labelled = np.array(list(state.labels), np.intp)
+        self.has_class = np.array(
+            [name in (label if isinstance(label, list) else [label]) for label in state.labels.values()], bool
+        )
+        self._sample = generator(state.seed, "find", "sample").permutation(len(state.pool))[:SAMPLE_ROWS]
+        on_sample, on_labelled = np.split(
+            self._zero_shot(np.concatenate([self._sample, self.labelled])), [len(self._sample)]
+        )
+        self._centre, self._spread = on_sample.mean(), max(on_sample.std(), MIN_SPREAD)
+        hits = self.has_class[on_labelled > np.quantile(on_sample, 1 - TOP_SHARE)]
+        trust = (hits.sum() / TRUSTED_PRECISION + PATIENCE) / (len(hits) + PATIENCE)
+        #: How far the name counts, from 0 to 1.
+        self.trust = min(float(trust), 1.0) if self._spread > MIN_SPREAD else 0.0
+
+        positives, negatives = (self.labelled[self.has_class == has][-MAX_LABELS:] for has in (True, False))
+        # A new draw each round, so that no text with the class stays among them.
+        unlabelled = generator(state.seed, "find", len(state.labelled)).permutation(
+            np.flatnonzero(state.available)
+        )
+        self._fitted = np.concatenate([positives, negatives, unlabelled[:WEAK_NEGATIVES]])
+        self._features = self._pool.features(self._fitted)
+        self._coefficients, self._left_out = _laplace(
+            self._covariance(self._features),
+            self._prior(self._fitted),
+            np.arange(len(self._fitted)) < len(positives),
+        )
+
+    def logits(self, rows: Indices) -> Floats:
+        """None of them owes anything to the row's own label."""
+        logits = self._prior(rows)
+        for block in blocks(len(rows), len(self._fitted)):
+            logits[block] += self._covariance(self._pool.features(rows[block])) @ self._coefficients
+        _, here, fitted = np.intersect1d(rows, self._fitted, return_indices=True)
+        logits[here] = self._left_out[fitted]
+        return logits
+
+    def shortlist(self, rows: Indices, size: int) -> Indices:
+        """The best of the rows by a linear fit to the `logits`, which is quick enough for any pool."""
+        if len(rows) <= size:
+            return rows
+        taught = np.union1d(self._sample, self._fitted)
+        states, logits = self._states(taught), self.logits(taught)
+        states -= states.mean(axis=0)
+        weights = solve(states.T @ states + np.eye(states.shape[1]), states.T @ logits, assume_a="pos")
+        scores = [self._states(rows[block]) @ weights for block in blocks(len(rows), len(weights))]
+        return rows[np.argsort(-np.concatenate(scores), kind="stable")[:size]]
+
+    def _states(self, rows: Indices) -> Vectors:
+        vectors, layers = self._pool.space.embed_with_layers([self._pool.examples[row] for row in rows])
+        scaler = self._pool.sample.featurizer.layer_scaler
+        return np.hstack([vectors, *scaler(layers)]) if self._pool.sample.layers.shape[1] else vectors
+
+    def _zero_shot(self, rows: Indices) -> Floats:
+        chances = [(one.probabilities or {})[self._name] for one in self._state.model({}, rows.tolist())]
+        logits: Floats = logit(np.clip(chances, _TINY, 1 - _TINY))
+        return logits
+
+    def _prior(self, rows: Indices) -> Floats:
+        deviations: Floats = (self._zero_shot(rows) - self._centre) / self._spread
+        return BASE_LOGIT + NAME_WEIGHT * self.trust * deviations
+
+    def _covariance(self, texts: Features) -> Matrix:
+        return KERNEL_SCALE * kernel(texts, self._features, USUAL_KERNEL_WEIGHTS) + INTERCEPT_VARIANCE
+
+
+def _laplace(
+    covariance: Matrix, means: Floats, targets: np.typing.NDArray[np.bool_]
+) -> tuple[Floats, Floats]:
+    """Newton's method for the likeliest logits. Returns their coefficients, and the leave-one-out logits."""
+    logits = means
+    for _ in range(NEWTON_STEPS):
+        chances = expit(logits)
+        # Each step is a regression on these targets, with this noise.
+        noise = 1 / (chances * (1 - chances) + _TINY)
+        working = logits + noise * (targets - chances)
+        inverse = inv(covariance + np.diag(noise), check_finite=False)
+        coefficients = inverse @ (working - means)
+        logits = means + covariance @ coefficients
+    return coefficients, working - coefficients / inverse.diagonal()
