@@ -36,6 +36,7 @@ nav:
       - tags-and-json.md
       - teams.md
       - predicting.md
+      - quality.md
       - shipping.md
       - serving.md
       - large-studies.md

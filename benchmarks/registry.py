@@ -41,11 +41,14 @@ SUITES = {
         "precision": "How often a promised precision holds",
         "out-of-scope": "How many foreign queries are stopped",
         "agreement": "Krippendorff's alpha, against NLTK's",
-        "suspects": "Whether flipped labels are found",
-        "gain": "The gain that `icl status` expects, against the true one",
         "intervals": "How often the report's intervals cover a known difference",
         "demo-power": "The power of the demo's design",
         "demo-seeds": "The demo's verdicts on other seeds",
+    },
+    "advice": {
+        "stopping": "Whether `icl status` says stop too early, or too late",
+        "coverage": "How often its intervals cover the true scores",
+        "suspects": "Whether flipped labels are found",
     },
     "speed": {
         "startup": "icl --help",

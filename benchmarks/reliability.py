@@ -1,4 +1,4 @@
-"""Whether what a bank and a report say is true: precision, suspects, agreement, gains and intervals."""
+"""Whether what a bank and a report say is true: precision, agreement and intervals."""
 
 import sys
 from collections import defaultdict
@@ -15,8 +15,6 @@ from benchmarks.samples import (
     DATA,
     DEMO,
     MINILM,
-    SIX_TASKS,
-    accuracy,
     draw,
     fit,
     pick,
@@ -107,45 +105,6 @@ def agreement():
         print(f"convabuse: alpha {bank.status().agreement['alpha']:.10f}, NLTK's {theirs:.10f}")
         listed = {one.example.id for one in bank.conflicts}
     print(f"  {len(expected)} conflicts, all listed: {expected == listed}")
-
-
-def suspects():
-    for count in size([300, 1000, 3000], [100]):
-        found = [_flipped_suspects(load_task("banking77"), count, seed) for seed in SEEDS[:3]]
-        print(f"banking77, {count} labels, a tenth flipped: of the first 20 suspects, {found} are flipped")
-
-
-def _flipped_suspects(task, count, seed):
-    rng, pool = np.random.default_rng(seed), draw(read_rows(task, "train"), 3000, seed)
-    labels = {row.example.id: row.output for row in pool[:count]}
-    flipped = list(labels)[::10]
-    labels |= {
-        key: str(rng.choice([name for name in task.classes if name != labels[key]])) for key in flipped
-    }
-    # Copies of a text get one label.
-    by_text = {
-        row.example.key: row.example.as_row() | {"label": labels[row.example.id]} for row in pool[:count]
-    }
-    with _new_bank([row.example for row in pool], task=task) as bank:
-        bank.label(list(by_text.values()))
-        return sum(row["id"] in flipped for row in bank.status().suspects[:20])
-
-
-def gain():
-    """From 100 labels to 200, as `status` expects it from a hold-out of 200, and on the test rows."""
-    for name in size(SIX_TASKS, ["trec"]):
-        task = load_task(name)
-        pool, test = draw(read_rows(task, "train"), 3000, 0), read_rows(task, "test")[:1000]
-        gold, scores = {row.example.id: row.output for row in pool}, []
-        with _new_bank([row.example for row in pool], task=task) as bank:
-            for count, options in (size(200, 100), {"holdout": True}), (100, {}), (100, {}):
-                if scores:
-                    expected = bank.status().expected_gain
-                bank.select(count, **options)
-                bank.label([gold[example.id] for example in bank.pending])
-                scores.append(accuracy(bank.predictor(), test))
-        bounds = (f"{100 * expected[key]:.1f}" for key in ("value", "low", "high"))
-        print(f"{name}: expected", *bounds, f"true {scores[2] - scores[1]:.1f}")
 
 
 # A report's intervals

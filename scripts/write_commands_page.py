@@ -27,7 +27,7 @@ GUIDES = {
     "init": "labelling.md#start-from-your-own-file",
     "select": "labelling.md#pick-the-next-texts",
     "label": "labelling.md#fill-in-a-sheet",
-    "status": "shipping.md#is-it-good-enough",
+    "status": "quality.md#status",
     "predict": "predicting.md",
     "serve": "serving.md",
     "export": "labelling.md#take-the-labels-out",
