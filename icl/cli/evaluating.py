@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import icl
-from icl.cli.models import BankOrModel, Confidence, Model, Precision, open_bank_or_model
+from icl.cli.models import BankOrModel, Confidence, Model, Precision, _open_bank_or_model
 from icl.cli.options import Encoding, Json, ModelOptions, settings, with_model_options
 from icl.core import progress
 
@@ -45,7 +45,7 @@ def evaluate(
     options = model_options.settings | settings(precision=precision, confidence=confidence)
     options["max_cost"] = model_options.max_cost
     with progress.displayed():
-        opened = open_bank_or_model(bank, model_options.embedder, model, options)
+        opened = _open_bank_or_model(bank, model_options.embedder, model, options)
         predictor = opened.predictor(model, **options) if isinstance(opened, icl.Bank) else opened
         evaluation = evaluate_table(predictor, with_encoding(file, encoding), label_column)
         if any((spent := predictor.cost_tracker.summary()).values()):

@@ -1,0 +1,186 @@
+"""A bank's advice and scores do not mislead: with few labels, rare classes, picks, or later texts."""
+
+import json
+import random
+
+import numpy as np
+import pytest
+from bank_helpers import write_table
+from helpers import read_csv
+from scipy.stats import binom
+from sklearn.metrics import f1_score, recall_score
+from typer.testing import CliRunner
+
+import icl
+from icl.bank.bank import store_of
+from icl.cli.main import app
+from icl.metrics.estimates import macro_f1_estimate, share_estimate
+
+pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
+TOY = "toy_parts:WordHash"
+WORDS = {"fruit": "apple pear plum fig lime", "tool": "saw drill axe file vice"}
+
+
+def rows_of(count, start=0, *, hard=lambda number: False, rare=lambda number: False):
+    """The words tell the class, unless the row is `hard`. Nothing tells the `rare` class."""
+    rng, rows = random.Random(start), []
+    for number in range(start, start + count):
+        name = rng.choice(list(WORDS))
+        words = rng.sample(WORDS[rng.choice(list(WORDS)) if hard(number) else name].split(), 4)
+        label = "other" if rare(number) else name
+        rows.append({"id": str(number), "text": f"{' '.join(words)} n{number}", "gold": label})
+    return rows
+
+
+class Simulation:
+    def __init__(self, path, rows, classes=tuple(WORDS)):
+        self.bank = icl.Bank.create(path / "bank", rows, classes=classes, embedder=TOY)
+        self.gold = {row["id"]: row["gold"] for row in rows}
+
+    def label(self, count, method=None, **options):
+        ids = [example.id for example in self.bank.select(count, method, **options).examples]
+        self.bank.label({key: self.gold[key] for key in ids})
+        return ids
+
+    def extend(self, rows):
+        self.gold |= {row["id"]: row["gold"] for row in rows}
+        self.bank.extend(rows)
+
+
+def command(*words):
+    done = CliRunner().invoke(app, [*map(str, words), "--embedder", TOY], catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return " ".join(done.stdout.split())
+
+
+@pytest.fixture(scope="module")
+def easy(tmp_path_factory):
+    simulation = Simulation(tmp_path_factory.mktemp("easy"), rows_of(300))
+    simulation.label(5, holdout=True)
+    simulation.label(60, "random")
+    early = simulation.bank.status()
+    simulation.label(35, holdout=True)
+    return simulation.bank, early
+
+
+def test_five_held_out_labels_are_too_early_and_a_settled_model_can_stop(easy):
+    bank, early = easy
+    assert (early.advice["verdict"], early.should_stop) == ("too early", False)
+    assert "--holdout" in early.next_steps[0]
+    assert early.estimate["value"] < 1
+    status = bank.status()
+    assert (status.advice["verdict"], status.should_stop, len(status.next_steps)) == ("stop", True, 1)
+    assert status.estimate["low"] > share_estimate(1, 40)["low"]
+    assert "What next: Stop." in command("status", bank.path)
+
+
+def test_a_rare_class_that_is_never_predicted_is_shown_and_not_accused(tmp_path):
+    simulation = Simulation(tmp_path, rows_of(400, rare=lambda number: number % 25 == 0), [*WORDS, "other"])
+    simulation.label(120, holdout=True)
+    simulation.label(120, "random")
+    status = simulation.bank.status()
+    assert (status.estimate["metric"], status.advice["verdict"]) == ("macro_f1", "go on")
+    assert status.estimate["value"] < 0.7 < 0.9 < status.scores["accuracy"]["value"]
+    weakest = status.class_scores[0]
+    assert (weakest["name"], weakest["recall"], weakest["recall_high"] > 0.2) == ("other", 0, True)
+    assert status.classes["other"] > 1
+    assert [row for row in status.suspects + status.disagreements if row["label"] == "other"] == []
+    assert "--find other" in command("status", simulation.bank.path)
+
+
+def test_a_flipped_label_is_suspected_until_it_is_confirmed(tmp_path):
+    simulation = Simulation(tmp_path, rows_of(80))
+    bank, key = simulation.bank, simulation.label(50, "random")[0]
+    flipped = {key: next(name for name in WORDS if name != simulation.gold[key])}
+    for _ in range(2):
+        bank.label(flipped)
+    assert [row["id"] for row in bank.status().suspects] == [key]
+    assert bank.label(flipped, checked=True) == icl.Recorded(unchanged=1)
+    status = bank.status()
+    assert status.suspects + status.disagreements == []
+
+
+class Hardest(icl.Selector):
+    def propose(self, state, count):
+        return sorted(state.available.nonzero()[0], key=lambda row: int(state.pool.examples[row].id) % 3)[
+            :count
+        ]
+
+
+@pytest.mark.parametrize("keeps_off_the_reserve", [True, False])
+def test_a_holdout_after_picks_is_as_hard_as_the_pool(tmp_path, monkeypatch, keeps_off_the_reserve):
+    simulation = Simulation(tmp_path, rows_of(900))
+    if not keeps_off_the_reserve:
+        # As a hunt does, and as older banks did.
+        monkeypatch.setattr("icl.bank.rounds.rows_to_spare", lambda *_: [])
+    simulation.label(300, Hardest())
+    simulation.label(130, holdout=True)
+    held_out = store_of(simulation.bank).state.labelled(holdout=True)
+    assert 0.24 < np.mean([int(demo.example.id) % 3 == 0 for demo in held_out]) < 0.43
+    assert (len(simulation.bank.demonstrations) == 300) == keeps_off_the_reserve
+    assert store_of(simulation.bank).share_picked_before_holdout == 0
+
+
+def test_the_reserve_is_picked_when_nothing_else_is_left(tmp_path):
+    assert len(Simulation(tmp_path, rows_of(40)).label(40, "mfl")) == 40
+
+
+def test_each_batch_counts_by_its_size_and_is_scored_apart(tmp_path):
+    simulation = Simulation(tmp_path, rows_of(120))
+    simulation.label(60, holdout=True)
+    simulation.label(30, "random")
+    simulation.extend(rows_of(360, 1000, hard=lambda number: True))
+    status = simulation.bank.status()
+    assert (status.advice["verdict"], "75% of the pool" in status.estimate["caveat"]) == ("too early", True)
+    assert all(int(key) >= 1000 for key in simulation.label(50, holdout=True))
+    status = simulation.bank.status()
+    old, new = status.batches
+    assert [(one["share"], one["n"]) for one in status.batches] == [(0.25, 60), (0.75, 50)]
+    assert new["value"] < 0.75 < 0.95 < old["value"]
+    assert status.estimate["value"] == pytest.approx(0.25 * old["value"] + 0.75 * new["value"])
+
+
+def test_evaluate_scores_as_scikit_learn_does_without_the_texts_that_were_learnt(easy, tmp_path):
+    bank, rows = easy[0], rows_of(60, 500, hard=lambda number: number % 2)
+    learnt = bank.demonstrations[0]
+    table = [(row["id"], row["text"], row["gold"].upper()) for row in rows]
+    table += [("x", learnt.example.text, learnt.output), ("y", "apple", "")]
+    path = write_table(tmp_path / "gold.csv", ["id", "text", "Label"], table, delimiter=";")
+    golds = [row["gold"] for row in rows]
+    outputs = [one.output for one in bank.predictor().predict([row["text"] for row in rows])]
+    wrong = {row["id"] for row, output in zip(rows, outputs, strict=True) if output != row["gold"]}
+
+    found = bank.evaluate(path)
+    assert (found.estimate["n"], found.left_out, {row["id"] for row in found.errors}) == (60, 1, wrong)
+    assert found.scores["macro_f1"]["value"] == pytest.approx(f1_score(golds, outputs, average="macro"))
+    assert found.estimate["majority"] == pytest.approx(max(map(golds.count, WORDS)) / 60)
+    names = [row["name"] for row in found.class_scores]
+    assert [row["recall"] for row in found.class_scores] == pytest.approx(
+        recall_score(golds, outputs, labels=names, average=None)
+    )
+    bank.predictor().save(tmp_path / "model")
+    assert json.loads(command("evaluate", tmp_path / "model", path, "--json"))["scores"] == found.scores
+    assert f"{len(wrong)} errors" in command("evaluate", bank.path, path, "--errors", tmp_path / "errors.csv")
+    assert {row["id"] for row in read_csv(tmp_path / "errors.csv")} == wrong
+    with pytest.raises(icl.IclError, match="learnt from every text"):
+        bank.evaluate([learnt.as_row()])
+
+
+@pytest.mark.parametrize("rows", [25, 100])
+def test_a_shares_interval_covers_also_near_0_and_1(rows):
+    estimates = [share_estimate(hits / rows, rows) for hits in range(rows + 1)]
+    for share in np.linspace(0.001, 0.999, 200):
+        covers = [one["low"] <= share <= one["high"] for one in estimates]
+        assert binom.pmf(np.arange(rows + 1), rows, share) @ covers > 0.92
+
+
+@pytest.mark.parametrize("recall", [0, 0.5, 0.95])
+def test_macro_f1s_interval_covers_with_a_class_of_4_percent(recall):
+    rng, covered = np.random.default_rng(0), []
+    cells = np.array([0.96 * 0.99, 0.96 * 0.01, 0.04 * (1 - recall), 0.04 * recall])
+    truth = f1_score([0, 0, 1, 1], [0, 1, 0, 1], sample_weight=cells, average="macro")
+    for _ in range(100):
+        golds, outputs = np.divmod(rng.choice(4, 100, p=cells), 2)
+        estimate = macro_f1_estimate(golds, outputs, np.ones(100), 2)
+        covered.append(estimate["low"] <= truth <= estimate["high"])
+    assert np.mean(covered) >= 0.93
