@@ -41,6 +41,8 @@ def recorded(tmp_path_factory):
 def completions(monkeypatch):
     # The release always smoothed in full. Labels that cut that back would retrieve other demonstrations.
     monkeypatch.setattr("icl.learners.labelled_set._vote_likelihood", lambda *_: 0.0)
+    # The release reserved no texts for a later hold-out.
+    monkeypatch.setattr("icl.bank.holdout.RESERVED_SHARE", 0)
     with scenarios.serving() as asked:
         yield asked
 
