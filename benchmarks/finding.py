@@ -5,12 +5,15 @@ from functools import cache, partial
 
 import numpy as np
 
+import icl
 from benchmarks import sets
 from benchmarks.measuring import size
 from benchmarks.results import print_row, stored
 from benchmarks.samples import draw, unlabelled
 from benchmarks.trials import Trials
+from icl.bank.quality.clusters import unfit_rows
 from icl.bank.quality.finding import rough_count
+from icl.learners.hybrid.names import class_directions
 from icl.selection.find import Find
 from icl.selection.loop import initial_state, propose
 
@@ -34,6 +37,8 @@ OTHERS = size(
     ],
     [],
 )
+WITHOUT_TOPICS = ["banking77", "sst5", "customer_reviews", "sms_spam", "scicite", "tweet_offensive"]
+FALSE_ALARMS = ["Listed: random labels", "with a tenth skipped", "adaptive's picks", "a hunt's labels"]
 LABELS, ROUNDS, DRAWS = size(100, 30), size((10, 50), (15,)), size(5, 1)
 trials = cache(Trials)
 
@@ -81,3 +86,43 @@ def _hunt(name, label, step, seed):
         if len(labels) in (LABELS // 2, LABELS) and (rough := rough_count(state, label)) is not None:
             left.append((rough, len(positives) - found))
     return {"found": found, "positives": len(positives), "rows": len(pool), "left": left}
+
+
+def new_classes():
+    """How often a class that the task lacks is listed first, and how often anything is if it lacks none."""
+    print_row("Set", "Its texts are skipped", "They came after the labels", *FALSE_ALARMS)
+    for name in size(["ag_news", "snips", "dbpedia", "yahoo_answers", "trec", *WITHOUT_TOPICS], ["ag_news"]):
+        print_row(name, *stored(f"finding/clusters-{name}", partial(_clusters, name)))
+
+
+def _clusters(name):
+    """A cluster is that of the hidden class if most of its texts are."""
+    task, rows, _ = sets.load(name)
+    start = unlabelled(task, rows, 0, trials().embedder)
+    gold = np.empty(len(start.pool.sample), object)
+    gold[start.pool.sample.texts.rows_of([row.example for row in rows])] = [row.output for row in rows]
+
+    def listed(task, fitted, skipped=()):
+        examples = ([row.example for row in part] for part in (fitted, skipped))
+        return unfit_rows(replace(start, task=task), *examples)
+
+    found, alarms = [], []
+    for seed, hidden in enumerate([] if name in WITHOUT_TOPICS else list(task.classes)[: size(7, 1)]):
+        others = {label: word for label, word in task.classes.items() if label != hidden}
+        smaller, order = icl.Task(classes=others), draw(rows, None, seed)
+        skipped = [row for row in order[:LABELS] if row.output == hidden]
+        fitted = [row for row in order if row.output != hidden][:LABELS]
+        lists = listed(smaller, fitted[: LABELS - len(skipped)], skipped), listed(smaller, fitted)
+        found.append([bool(clusters) and np.mean(gold[clusters[0]] == hidden) > 0.5 for clusters in lists])
+    cosines = start.pool.vectors @ class_directions(task, start.pool.embedder, start.pool.vectors).T
+    for seed in range(size(3, 1)):
+        order = draw(rows, LABELS, seed)
+        picked = trials().picks(name, "adaptive", seed)[0]
+        # What a hunt would label, without its cost.
+        hunted = [rows[row] for row in np.argsort(-cosines[:, seed % len(task.classes)])[:LABELS]]
+        cases = [order], [order[LABELS // 10 :], order[: LABELS // 10]], [picked], [hunted]
+        alarms.append([bool(listed(task, *case)) for case in cases])
+    cells = [
+        f"{sum(column)} of {len(column)}" for table in (found, alarms) for column in zip(*table, strict=True)
+    ]
+    return [""] * (6 - len(cells)) + cells
