@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from icl.bank.bank import Bank as Bank
+    from icl.bank.quality.share_table import Shares as Shares
     from icl.bank.quality.status import Status as Status
     from icl.bank.records import Conflict as Conflict
     from icl.bank.records import Recorded as Recorded
@@ -59,6 +60,7 @@ _MODULES = {
     "Round": "bank.records",
     "SelectionState": "selection.state",
     "Selector": "selection.selector",
+    "Shares": "bank.quality.share_table",
     "Status": "bank.quality.status",
     "Task": "tasks.task",
     "forecast": "eval.forecast",

@@ -18,6 +18,7 @@ from icl.bank.log.merging import merge_banks
 from icl.bank.predicting import forecast_predictions, prediction_rows, read_queries
 from icl.bank.prompter import Prompter
 from icl.bank.quality.annotators import checked_name, checked_team, conflicts
+from icl.bank.quality.share_table import Shares
 from icl.bank.quality.status import Status, bank_status
 from icl.bank.records import Conflict, Recorded, Round
 from icl.bank.rounds import (
@@ -615,6 +616,37 @@ class Bank:
             model = default_model(self.task)
         scored = model if has_holdout else None
         return bank_status(self._store, self._loaded.stored_pool(), scored, settings, max_cost)
+
+    def shares(
+        self, source: Source | None = None, *, by: str | None = None, encoding: str | None = None
+    ) -> Shares:
+        """Estimates the share of the rows that each class or tag has. This is `icl shares`.
+
+        Counting predictions would be biased, so `hybrid`'s probabilities are corrected on the hold-out.
+
+        Args:
+            source: A table, in any form that `create` takes for a pool. By default the pool. For another
+                table it assumes that only the mix of the classes differs.
+            by: A kept column of the pool, or a column of `source`. Each of its values gets its own shares.
+            encoding: The encoding of a text file, such as "cp1252" or "utf-16". By default UTF-8.
+
+        Returns:
+            An `icl.Shares`: for each class a dict with the `value`, and a 95% interval from `low` to `high`.
+            With `by`, it has that for each group.
+
+        Raises:
+            IclError: If the outputs are not classes or tags, no hold-out is labelled, there is no such
+                column, or the table's texts are unlike the pool.
+
+        Examples:
+            >>> share = icl.Bank.open("tickets").shares()["billing"]
+            >>> share["low"] < share["value"] < share["high"]
+            True
+        """
+        from icl.bank.quality.shares import estimate_shares
+
+        table = None if source is None else with_encoding(source, encoding)
+        return estimate_shares(self._store, self._loaded.labelled_set(), table, by)
 
     def picture(self, path: str | Path | None = None) -> Path | None:
         """Plots the pool on its first two principal components, with the picks marked.

@@ -46,6 +46,9 @@ WAITING_CHARACTERS = 200_000_000
 SEEDS = 1000
 ROUNDS = 1000
 CELLS = 50_000
+#: For shares: the values of the column to group by, and the classes whose mix in other texts is estimated.
+SHARE_GROUPS = 200
+MIXED_CLASSES = 200
 
 
 def check_texts(texts: Iterable[str], place: object) -> None:
