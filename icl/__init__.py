@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from icl.bank.bank import Bank as Bank
+    from icl.bank.quality.evaluation import Evaluation as Evaluation
     from icl.bank.quality.share_table import Shares as Shares
     from icl.bank.quality.status import Status as Status
     from icl.bank.records import Conflict as Conflict
@@ -45,6 +46,7 @@ _MODULES = {
     "Conflict": "bank.records",
     "Demonstration": "core.records",
     "Engine": "engines.engine",
+    "Evaluation": "bank.quality.evaluation",
     "Example": "core.records",
     "FewShot": "learners.fewshot.learner",
     "Forecast": "eval.forecast",

@@ -31,12 +31,13 @@ METHODS = {
     icl.Retriever: ["prepare", "rank"],
     icl.Round: ["to_frame"],
     icl.Selector: ["propose"],
+    icl.Shares: ["to_frame", "plot"],
     Prompter: ["text", "messages", "parse"],
 }
 PUBLIC = [getattr(icl, name) for name in icl.__all__] + [Prompter, BankFewShot, trainset, BankExampleSelector]
 PUBLIC += [getattr(cls, name) for cls, names in METHODS.items() for name in names]
 #: Users get these from a call, and never construct them.
-NOT_CONSTRUCTED = {icl.Bank, icl.SelectionState, Prompter, icl.IclError, icl.Notice}
+NOT_CONSTRUCTED = {icl.Bank, icl.Shares, icl.SelectionState, Prompter, icl.IclError, icl.Notice}
 each_public = pytest.mark.parametrize("public", PUBLIC, ids=lambda public: public.__qualname__)
 
 

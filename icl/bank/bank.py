@@ -18,6 +18,7 @@ from icl.bank.log.merging import merge_banks
 from icl.bank.predicting import forecast_predictions, prediction_rows, read_queries
 from icl.bank.prompter import Prompter
 from icl.bank.quality.annotators import checked_name, checked_team, conflicts
+from icl.bank.quality.evaluation import Evaluation, evaluate_table
 from icl.bank.quality.share_table import Shares
 from icl.bank.quality.status import Status, bank_status
 from icl.bank.records import Conflict, Recorded, Round
@@ -49,6 +50,7 @@ from icl.learners.learner import has_enough_classes
 from icl.learners.model_loading import ModelSource, default_model
 from icl.learners.validated import ValidatedPredictor
 from icl.retrieval.registry import DEFAULT_RETRIEVER, RetrieverSpec
+from icl.selection.find import Find
 from icl.selection.registry import load_selector
 from icl.selection.selector import Selector
 from icl.tasks.loading import TaskSource
@@ -296,8 +298,6 @@ class Bank:
         if holdout:
             selector, name = HoldoutSelector(), HOLDOUT
         elif find is not None:
-            from icl.selection.find import Find
-
             find = require_class(self.task, as_text(find))
             selector, name, settings = Find(find), "find", {"find": find}
         else:
@@ -616,6 +616,50 @@ class Bank:
             model = default_model(self.task)
         scored = model if has_holdout else None
         return bank_status(self._store, self._loaded.stored_pool(), scored, settings, max_cost)
+
+    def evaluate(
+        self,
+        source: Source,
+        model: ModelSource | None = None,
+        *,
+        label_column: str | None = None,
+        precision: float | None = None,
+        recall: Mapping[str, float] | None = None,
+        confidence: float | None = None,
+        encoding: str | None = None,
+        max_cost: float | None = None,
+        **settings: Any,
+    ) -> Evaluation:
+        """Scores a model on a labelled table. This is `icl evaluate`.
+
+        Args:
+            source: The texts with their labels, in any form that `create` takes for a pool. Rows without a
+                label are left out, and so are those that the model has learnt from.
+            model: A spec, or an `icl.Learner` or `icl.Engine`. By default that of `predictor`.
+            label_column: The table's column of labels. By default the task's output column.
+            precision: As for `predictor`. The result then says what was answered, and how much of it rightly.
+            recall: As for `predictor`.
+            confidence: As for `predictor`.
+            encoding: The encoding of a text file, such as "cp1252" or "utf-16". By default UTF-8.
+            max_cost: The most dollars that the model may spend on a server.
+            **settings: The settings of that spec.
+
+        Returns:
+            An `icl.Evaluation`, with the scores and their intervals, the classes, confusions and errors.
+
+        Raises:
+            IclError: If the model cannot be loaded, a label is not a class, or no row is left to score.
+
+        Examples:
+            >>> table = [{"text": "I cannot log in", "label": "login"}]
+            >>> icl.Bank.open("tickets").evaluate(table).estimate["value"]
+            1.0
+        """
+        table = with_encoding(source, encoding)
+        predictor = self.predictor(
+            model, precision=precision, recall=recall, confidence=confidence, max_cost=max_cost, **settings
+        )
+        return evaluate_table(predictor, table, label_column)
 
     def shares(
         self, source: Source | None = None, *, by: str | None = None, encoding: str | None = None

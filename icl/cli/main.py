@@ -9,7 +9,7 @@ from pathlib import Path
 
 import typer
 
-from icl.cli import banks, models, shares, studies, upkeep
+from icl.cli import banks, evaluating, models, shares, studies, upkeep
 from icl.cli.terminal import printable
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ for command in (
     banks.select,
     banks.label,
     banks.status,
+    evaluating.evaluate,
     shares.shares,
     models.predict,
     models.serve,
