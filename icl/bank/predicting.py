@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
 from icl.core import progress
 from icl.core.errors import IclError, notify
-from icl.core.records import Example, Prediction
+from icl.core.records import Example, Output, Prediction
 from icl.core.spending import CostTracker, Usage, billed_to, describe_spending
 from icl.data.tables import Source
 from icl.learners.billing import require_cap_holds
@@ -75,6 +77,9 @@ def _output_columns(task: Task, *, with_prompt: bool, with_guess: bool) -> dict[
     if task.output_type.has_items:
         # A constrained reply that ran out of room is valid, but may lack items.
         columns["cut_off"] = False
+    columns |= {"unusual": False, "labelled": False}
+    if with_guess:
+        columns["reason"] = ""
     if with_prompt:
         columns["prompt"] = ""
     return columns
@@ -88,10 +93,15 @@ def _input_column(name: str, outputs: Container[str]) -> str:
 def prediction_rows(
     predictor: ValidatedPredictor, queries: Iterable[Example], *, with_prompt: bool
 ) -> Iterator[dict[str, Any]]:
-    """Predicts in batches, and yields one row for each query, in order."""
+    """Predicts in batches, and yields one row for each query, in order.
+
+    A text that people have labelled gets their label, so the rows must never be scored.
+    """
     if with_prompt and not predictor.gives_prompts:
         raise IclError("Only a language model has a prompt to show.")
-    stream = _noting_holdout(queries, predictor.holdout_keys)
+    held_out = predictor.holdout_labels
+    labels = {demo.example.key: demo.output for demo in predictor.demonstrations} | held_out
+    stream = _noting_holdout(queries, held_out)
     outputs = _output_columns(
         predictor.task, with_prompt=with_prompt, with_guess=predictor.target is not None
     )
@@ -101,7 +111,7 @@ def prediction_rows(
             for query, prediction in zip(batch, _predict_batch(predictor, batch), strict=True):
                 for flag in [flag for flag in unsent_notices if getattr(prediction, flag)]:
                     notify(unsent_notices.pop(flag).format(query.id))
-                yield _as_row(query, prediction, predictor.task, outputs)
+                yield _as_row(query, prediction, labels.get(query.key), predictor.task, outputs)
     finally:
         if any((spent := predictor.cost_tracker.summary()).values()):
             progress.log(describe_spending(spent))
@@ -128,7 +138,20 @@ def _from_cache(predictor: Predictor, query: Example) -> Prediction:
     return Prediction(None, "error")
 
 
-def _as_row(query: Example, prediction: Prediction, task: Task, outputs: Collection[str]) -> dict[str, Any]:
+def _as_row(
+    query: Example, prediction: Prediction, label: Output | None, task: Task, outputs: Collection[str]
+) -> dict[str, Any]:
+    if label is not None and label != prediction.output:
+        confidence = prediction.confidence if label == prediction.best_guess else None
+        prediction = replace(
+            prediction,
+            output=deepcopy(label),
+            status="ok",
+            confidence=confidence,
+            cut_off=False,
+            best_guess=None,
+            reason=None,
+        )
     inputs = {_input_column(name, outputs): text for name, text in {**query.fields, **query.kept}.items()}
     values = prediction.as_row() | {
         "best_guess": prediction.best_guess,
@@ -136,6 +159,8 @@ def _as_row(query: Example, prediction: Prediction, task: Task, outputs: Collect
         "probabilities": prediction.probabilities if task.classes else None,
         "demonstration_ids": list(prediction.demonstration_ids),
         "cut_off": prediction.cut_off,
+        "labelled": label is not None,
+        "reason": prediction.reason,
     }
     if "prompt" in outputs:
         values["prompt"] = prediction.prompt and as_text(prediction.prompt)
@@ -143,15 +168,15 @@ def _as_row(query: Example, prediction: Prediction, task: Task, outputs: Collect
 
 
 def _noting_holdout(queries: Iterable[Example], held_out: Container[str]) -> Iterator[Example]:
-    """Passes the queries on. Someone who predicts for their own pool may expect to get their labels back."""
+    """Passes the queries on. Someone who scores these rows would find them all right."""
     count = 0
     for query in queries:
         count += query.key in held_out
         yield query
     if count:
         notify(
-            f"{count} of the rows are in the hold-out, which the model does not learn from. They have its "
-            "answer, and not the label that they were given. `icl export --holdout` writes those labels."
+            f"{count} of the rows are in the hold-out. They have your own label and not the model's answer, "
+            "as the column `labelled` says. `icl status` scores the model on them."
         )
 
 

@@ -32,8 +32,15 @@ Model = Annotated[
 Precision = Annotated[
     float | None, typer.Option(metavar="SHARE", help="Abstain, so that this share of the answers is right.")
 ]
+Recall = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="CLASS=SHARE", help="Set a class's threshold, so that this share of its texts get it."
+    ),
+]
 Confidence = Annotated[
-    float | None, typer.Option(metavar="SHARE", help="How sure that precision must be.", show_default="0.9")
+    float | None,
+    typer.Option(metavar="SHARE", help="How sure that precision or recall must be.", show_default="0.9"),
 ]
 
 
@@ -56,6 +63,7 @@ def predict(
         bool, typer.Option("--dry-run", help="Forecast requests and cost. Sends no completion.")
     ] = False,
     precision: Precision = None,
+    recall: Recall = None,
     confidence: Confidence = None,
     encoding: Encoding = None,
     *,
@@ -77,7 +85,9 @@ def predict(
         for target in out, printing.partial_file(out):
             refuse_overwriting(bank, target, Path(file or bank))
     max_cost = model_options.max_cost
-    options = model_options.settings | settings(precision=precision, confidence=confidence)
+    options = model_options.settings | settings(
+        precision=precision, recall=_recall(recall), confidence=confidence
+    )
     with progress.displayed():
         opened = _open_bank_or_model(bank, model_options.embedder, model, options | {"max_cost": max_cost})
         task = opened.task
@@ -149,6 +159,7 @@ def export(
         ),
     ] = False,
     precision: Precision = None,
+    recall: Recall = None,
     confidence: Confidence = None,
     *,
     model_options: ModelOptions,
@@ -162,7 +173,11 @@ def export(
     opened = icl.Bank.open(bank, embedder=model_options.embedder)
     options = model_options.settings
     options |= settings(
-        model=model, precision=precision, confidence=confidence, max_cost=model_options.max_cost
+        model=model,
+        precision=precision,
+        recall=_recall(recall),
+        confidence=confidence,
+        max_cost=model_options.max_cost,
     )
     if kind == "model":
         check_export(store_of(opened), out, kind, only_holdout=holdout, k=k)
@@ -193,6 +208,7 @@ def serve(
     model: Model = None,
     read_only: Annotated[bool, typer.Option("--read-only", help="Only predict. It needs no pool.")] = False,
     precision: Precision = None,
+    recall: Recall = None,
     confidence: Confidence = None,
     method: Annotated[
         str | None,
@@ -225,6 +241,7 @@ def serve(
         "token": os.getenv("ICL_TOKEN"),
         "read_only": read_only,
         "precision": precision,
+        "recall": _recall(recall),
         "confidence": confidence,
         "max_cost": model_options.max_cost,
         "method": method,
@@ -239,6 +256,16 @@ def serve(
         icl.serve(opened, model, **(options | own))
     else:
         icl.serve(opened, **own)
+
+
+def _recall(pairs: list[str] | None) -> dict[str, float] | None:
+    recall = {}
+    for pair in pairs or ():
+        name, _, share = pair.rpartition("=")
+        if not name or name in recall or not share.strip().replace(".", "", 1).isdecimal():
+            raise typer.BadParameter(f"--recall takes each class once, as in spam=0.9. Got {pair!r:.60}.")
+        recall[name] = float(share)
+    return recall or None
 
 
 def _open_bank_or_model(
@@ -262,7 +289,8 @@ def _print_saved_model(folder: Path, as_json: bool) -> None:
         score = "On {n} hold-out rows its {metric} is {value:.1%} ({low:.1%} to {high:.1%}).".format(
             **holdout
         )
-        score = " ".join([score, *holdout["caveats"]])
+        usual = ["That is without the thresholds of --recall."] if card["recall"] else []
+        score = " ".join([score, *usual, *holdout["caveats"]])
     texts = f"It holds {card['texts']} labelled texts." if card["texts"] else "It holds no text."
     lines = [
         f"Saved {card['model']}, fitted to {card['labels']:,} labels, in {folder}. {texts}",

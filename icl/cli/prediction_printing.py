@@ -14,6 +14,7 @@ from icl.core.files import replacing
 from icl.core.records import output_text
 from icl.core.spending import describe_cached
 from icl.data.writers import stream_csv, table_format, write_table
+from icl.learners.abstention import REASONS
 
 LABELS_SHOWN = 5
 ROWS_PER_LOG_LINE = 10_000
@@ -28,8 +29,12 @@ def print_prediction(row: dict[str, Any], as_json: bool) -> None:
         "(no output)" if row["output"] is None else output_text(row["output"]),
         f"Status: {row['status']}",
     ]
-    if row.get("best_guess") is not None:
-        lines.append(f"Best guess: {output_text(row['best_guess'])}")
+    if row["labelled"]:
+        lines.append("That is your own label for this text.")
+    if row.get("reason"):
+        lines += [REASONS[row["reason"]], f"Best guess: {output_text(row['best_guess'])}"]
+    if row["unusual"] and row.get("reason") != "unusual":
+        lines.append("The text is unusual for this model, so its score may not hold for it.")
     if likeliest := Counter(row["probabilities"]).most_common(LABELS_SHOWN):
         lines.append(f"Probabilities: {', '.join(f'{label} {share:.2f}' for label, share in likeliest)}")
     if row["demonstration_ids"]:
@@ -42,17 +47,28 @@ def print_predictions(
 ) -> None:
     """Writes the rows to `out`, or else prints them as CSV or as a JSON array."""
     statuses: Counter[str] = Counter()
+    reasons: Counter[str] = Counter()
+    marks = Counter(unusual=0, labelled=0)
 
     def counted() -> Iterator[dict[str, Any]]:
         for number, row in enumerate(rows, 1):
             statuses[row["status"]] += 1
+            marks.update(name for name in ("unusual", "labelled") if row[name])
+            if row["status"] == "abstained":
+                reasons[row["reason"]] += 1
             if number % ROWS_PER_LOG_LINE == 0:
                 progress.log(f"{number:,} rows")
             yield row
 
     if out:
         _write_predictions(out, columns, counted())
-        summary = {"file": str(out), "rows": statuses.total(), "statuses": statuses}
+        summary = {
+            "file": str(out),
+            "rows": statuses.total(),
+            "statuses": statuses,
+            "reasons": reasons,
+            **marks,
+        }
         print(json.dumps(summary) if as_json else f"Wrote {statuses.total():,} predictions to {out}")
     elif as_json:
         for number, row in enumerate(counted()):
@@ -61,7 +77,8 @@ def print_predictions(
     else:
         stream_csv(sys.stdout, list(columns), counted())
     if failures := [f"{count} {status}" for status, count in statuses.items() if status != "ok"]:
-        notify(f"Some rows have no output: {', '.join(failures)}.")
+        why = ", ".join(f"{count} {reason}" for reason, count in reasons.most_common())
+        notify(f"Some rows have no output: {', '.join(failures)}.{why and f' The reasons: {why}.'}")
 
 
 def partial_file(out: Path) -> Path:

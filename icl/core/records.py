@@ -11,6 +11,7 @@ from itertools import groupby
 from typing import Any, Literal, TypedDict
 
 PredictionStatus = Literal["ok", "invalid", "refused", "too_long", "error", "abstained"]
+AbstentionReason = Literal["unproven", "unusual", "poor_fit", "unsure"]
 #: A label, typed as its task says: a list for tags, a dict for a schema, and otherwise a string. An empty
 #: list or dict is a label too, so "no output" must be tested as `is None`.
 Output = Any
@@ -130,6 +131,10 @@ class Prediction:
         asked_again: Whether the first reply gave no answer. `prompt` and `reply` are then the second.
         error: What the server said, if it failed on this query or rejected it.
         best_guess: If it abstained, the output that it would have given.
+        unusual: Whether the query is unlike the texts that the hold-out measured, or without a hold-out,
+            unlike the pool. About 5% of the pool's own are. It is None where that cannot be known.
+        reason: Why it abstained: "unproven" (the hold-out cannot show the precision for any query),
+            "unusual", "poor_fit" (it is unlike the texts of its likeliest class) or "unsure".
 
     Examples:
         >>> icl.Prediction("billing", probabilities={"billing": 0.75, "login": 0.25})
@@ -150,6 +155,8 @@ class Prediction:
     asked_again: bool = False
     error: str | None = None
     best_guess: Output | None = None
+    unusual: bool | None = None
+    reason: AbstentionReason | None = None
 
     @property
     def probability(self) -> float | None:
@@ -160,23 +167,27 @@ class Prediction:
         # That of the whole set of tags.
         return math.exp(self.confidence) if self.probabilities and self.confidence is not None else None
 
-    frame_columns = "output", "status", "probability", "best_guess"
+    frame_columns = "output", "status", "probability", "best_guess", "unusual", "reason"
 
     def as_row(self) -> dict[str, Any]:
-        row = {"output": self.output, "status": self.status, "probability": self.probability}
-        return row if self.best_guess is None else row | {"best_guess": self.best_guess}
+        row = {name: getattr(self, name) for name in ("output", "status", "probability", "unusual")}
+        return (
+            row if self.best_guess is None else row | {"best_guess": self.best_guess, "reason": self.reason}
+        )
 
     def __repr__(self) -> str:
         parts = [f"output={self.output!r}", f"status={self.status!r}"]
         if self.best_guess is not None:
             parts.append(f"best_guess={self.best_guess!r}")
+        if self.reason:
+            parts.append(f"reason={self.reason!r}")
         if self.probability is not None:
             parts.append(f"probability={self.probability:.3g}")
         if self.reply is not None and self.status != "ok":
             parts.append(f"reply={self.reply[:80]!r}")
         if self.error:
             parts.append(f"error={self.error[-80:]!r}")
-        parts += [f"{flag}=True" for flag in ("shortened", "cut_off") if getattr(self, flag)]
+        parts += [f"{flag}=True" for flag in ("shortened", "cut_off", "unusual") if getattr(self, flag)]
         return f"Prediction({', '.join(parts)})"
 
 

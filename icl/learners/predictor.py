@@ -201,6 +201,7 @@ class Predictor(ABC):
         path: str | Path,
         *,
         precision: float | None = None,
+        recall: Mapping[str, float] | None = None,
         confidence: float | None = None,
         max_cost: float | None = None,
         embedder: EncoderSpec | None = None,
@@ -212,7 +213,8 @@ class Predictor(ABC):
             path: The folder that `save` wrote.
             precision: As for `Bank.predictor`. It is shown on the hold-out that the model was saved with. By
                 default it is the one that the saved predictor had.
-            confidence: How sure that precision must be. By default 0.9.
+            recall: As for `Bank.predictor`, in the same way. Either replaces a promise of the other kind.
+            confidence: How sure that precision or recall must be. By default 0.9.
             max_cost: The most dollars that it may spend on a server, over all of its calls.
             embedder: The model's own embedder, if that is a Python class or object, or your own vectors.
             **settings: For a model that prompts: how to reach the language model, such as its `base_url`,
@@ -233,7 +235,13 @@ class Predictor(ABC):
         from icl.learners.saving import load_model_folder
 
         return load_model_folder(
-            path, precision=precision, confidence=confidence, max_cost=max_cost, embedder=embedder, **settings
+            path,
+            precision=precision,
+            recall=recall,
+            confidence=confidence,
+            max_cost=max_cost,
+            embedder=embedder,
+            **settings,
         )
 
     # The rest is not public. It serves saving, selection methods and studies.

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
@@ -22,9 +23,9 @@ from icl.embedding.encoders import EncoderSpec
 from icl.embedding.pool import TextPool
 from icl.embedding.record import EmbedderRecord
 from icl.embedding.saving import load_embedder, save_embedder
-from icl.learners.abstention import precision_target
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.predictor import AnyState, Predictor, Restoring
+from icl.learners.recall import Cutoff, RecallTarget, read_promise
 from icl.learners.validated import Provenance, ValidatedPredictor, Validation, validated
 from icl.metrics.thresholds import PrecisionTarget
 from icl.tasks.task import StoredTask
@@ -65,6 +66,7 @@ class _SavedModel:
     target: PrecisionTarget | None
     #: The id, the inputs and the label of each, for a model that prompts.
     demonstrations: list[tuple[str, dict[str, str], Any]]
+    recall: RecallTarget | None = None
 
 
 def is_saved_model(path: str | Path) -> bool:
@@ -97,6 +99,7 @@ def load_model_folder(
     /,
     *,
     precision: float | None = None,
+    recall: Mapping[str, float] | None = None,
     confidence: float | None = None,
     max_cost: float | None = None,
     embedder: EncoderSpec | None = None,
@@ -109,7 +112,7 @@ def load_model_folder(
         raise IclError(
             f"A saved model is fitted already, and takes no `{min(settings)}`. Export it again instead."
         )
-    target = precision_target(precision, confidence, saved.target)
+    promise = read_promise(precision, recall, confidence, saved.target or saved.recall)
     cost_tracker = CostTracker(plain_numbers(max_cost))
     with billed_to(cost_tracker):
         pool = _SavedPool(saved.space, folder / ENCODER, embedder)
@@ -119,7 +122,7 @@ def load_model_folder(
     predictor = ValidatedPredictor(
         inner, labelled, saved.provenance, saved.validation, cost_tracker, watches_queries=bool(saved.space)
     )
-    return predictor.with_precision(target)
+    return predictor.with_promise(promise)
 
 
 def _write(predictor: ValidatedPredictor, folder: Path) -> None:
@@ -131,17 +134,16 @@ def _write(predictor: ValidatedPredictor, folder: Path) -> None:
     demos = predictor.demonstrations if predictor.gives_prompts else []
     saved = _SavedModel(
         predictor.task,
-        replace(
-            provenance, model=_without_path(provenance.model), sample=provenance.sample if space else None
-        ),
+        replace(provenance, model=_without_path(provenance.model), sample=None),
         state,
         space,
-        validation,
+        validation if space else replace(validation, novelty=None),
         predictor.target,
         [(demo.example.id, dict(demo.example.fields), demo.output) for demo in demos],
+        predictor.recall,
     )
     write_atomic(folder / STATE, serialize(saved))
-    manifest = _manifest(saved)
+    manifest = _manifest(saved, predictor.cutoffs)
     templates = Environment(
         loader=PackageLoader("icl.learners", "."), trim_blocks=True, keep_trailing_newline=True
     )
@@ -164,7 +166,7 @@ def _card_digest(folder: Path) -> str:
     return digest((folder / CARD).read_text(encoding="utf-8", errors="replace").split())
 
 
-def _manifest(saved: _SavedModel) -> dict[str, Any]:
+def _manifest(saved: _SavedModel, cutoffs: list[Cutoff]) -> dict[str, Any]:
     """The model card's facts."""
     embedder = saved.space and saved.space.embedder
     return {
@@ -180,6 +182,7 @@ def _manifest(saved: _SavedModel) -> dict[str, Any]:
         "labels": saved.provenance.labels,
         "holdout": saved.validation.score and saved.validation.score | {"caveats": saved.validation.caveats},
         "precision": saved.target and vars(saved.target),
+        "recall": list(map(vars, cutoffs)),
         "texts": len(saved.demonstrations),
     }
 

@@ -1,28 +1,45 @@
-"""A predictor as users get it: with its hold-out, its cost limit, and any precision that it promises."""
+"""A predictor as users get it: with its hold-out, its cost limit, and any precision or recall that it promises."""
 
 import copy
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
 from icl.core.errors import IclError, notify
-from icl.core.records import Example, Prediction
+from icl.core.records import Example, Output, Prediction
 from icl.core.registry import name_of
 from icl.core.serialization import Array
 from icl.core.spending import CostTracker, billed_to
+from icl.embedding.given_vectors import MissingVectorError
 from icl.embedding.sample import KnownTexts
 from icl.learners.abstention import AnswerScorer, Evidence, Rule, are_right, explain_no_promise, learn_rule
 from icl.learners.billing import require_cap_holds
+from icl.learners.embedding_predictor import batches
 from icl.learners.evaluation import estimate_score, predict_test_rows
 from icl.learners.holdout import Holdout
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.learner import Learner
 from icl.learners.model_loading import ModelSource, default_model, load_learner
+from icl.learners.novelty import Novelty
 from icl.learners.predictor import LeftOut, Predictor, PredictorState, PredictorWrapper
 from icl.learners.query_checks import QueryMonitor
+from icl.learners.recall import (
+    NOT_BOTH,
+    ClassScores,
+    Cutoff,
+    Promise,
+    RecallTarget,
+    apply_cutoffs,
+    read_promise,
+    with_class_names,
+)
 from icl.metrics.thresholds import PrecisionTarget
+
+_NO_PROBABILITIES = "{} needs a model that gives probabilities, and for this task this one gives none."
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,9 +53,14 @@ class Validation:
     evidence: Evidence
     #: None if no row has a probability.
     scorer: AnswerScorer | None
+    novelty: Novelty | None = None
+    #: The batch of the pool that each row is from.
+    row_batches: Array | None = None
+    #: None for a task without classes or tags.
+    class_scores: ClassScores | None = None
 
     def rule(self, target: PrecisionTarget) -> Rule:
-        return learn_rule(self.evidence, self.is_right, target)
+        return learn_rule(self.evidence, self.is_right, target, self.row_batches)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +70,7 @@ class Provenance:
     model: str
     labels: int
     gives_probabilities: bool = True
-    #: The pool's sample, against which queries are checked for drift.
+    #: The pool's sample, if it is at hand without embedding anything.
     sample: KnownTexts | None = None
     #: The columns of a table of queries that its predictions repeat.
     id_column: str | None = None
@@ -75,18 +97,24 @@ class ValidatedPredictor(PredictorWrapper):
         self.provenance, self._holdout, self.cost_tracker = provenance, holdout, cost_tracker
         self.target: PrecisionTarget | None = None
         self._rule: Rule | None = None
-        self._monitor = QueryMonitor(labelled.pool, provenance.sample) if watches_queries else None
+        self.recall: RecallTarget | None = None
+        self.cutoffs: list[Cutoff] = []
+        self._monitor = QueryMonitor(labelled.pool.embedder) if watches_queries else None
 
     def __repr__(self) -> str:
         return f"<{self.provenance.model} for {self.task.name!r}, fitted to {self.provenance.labels} labels>"
 
     def answer(self, queries: Sequence[Example], left_out: LeftOut) -> list[Prediction]:
+        rows, predictions = list(range(len(queries))), []
+        # Batch by batch, no query is embedded twice. But leaving labels out costs more fits for each batch.
+        in_batches = self.novelty and all(position is None for position in left_out)
         with billed_to(self.cost_tracker):
-            predictions = self.inner.answer(queries, left_out)
-            if self._rule and len(predictions) == len(queries):
-                predictions = self._abstain(self._rule, queries, predictions)
+            for part in batches(rows) if in_batches else [rows]:
+                predictions += self._answer_batch(
+                    [queries[row] for row in part], [left_out[row] for row in part]
+                )
             if self._monitor:
-                self._monitor(queries)
+                self._monitor(queries, predictions)
         return predictions
 
     def find_demonstrations(self, queries: Sequence[Example]) -> LeftOut:
@@ -102,24 +130,44 @@ class ValidatedPredictor(PredictorWrapper):
 
     def with_precision(self, target: PrecisionTarget | None) -> Self:
         """The same model, which answers only where the hold-out shows that it reaches the target."""
-        if target == self.target:
-            return self
-        rule = self._learn_rule(target) if target else None
-        other = copy.copy(self)
-        other.target, other._rule = target, rule
-        return other
+        if target and self.recall:
+            raise IclError(NOT_BOTH)
+        return self if target == self.target else self.with_promise(target)
 
     def with_recall(self, recall: Mapping[str, float] | None, confidence: float | None) -> Self:
         """The same model, with each class's threshold set so that the hold-out shows that recall."""
         if recall is None:
             return self
-        raise IclError("This model cannot promise a recall.")
+        return self.with_promise(read_promise(self.target and self.target.precision, recall, confidence))
+
+    def with_promise(self, promise: Promise) -> Self:
+        """The same model with this promise, in place of any other."""
+        if promise == self.promise:
+            return self
+        target = promise if isinstance(promise, PrecisionTarget) else None
+        recall = with_class_names(promise, self.task) if isinstance(promise, RecallTarget) else None
+        rule, cutoffs = target and self._learn_rule(target), self._learn_cutoffs(recall) if recall else []
+        # Copied last, so that the copy shares what has been measured.
+        other = copy.copy(self)
+        other.target, other._rule, other.recall, other.cutoffs = target, rule, recall, cutoffs
+        return other
 
     @property
-    def holdout_keys(self) -> set[str]:
-        """The `Example.key` of each labelled hold-out row. A saved model knows none."""
+    def promise(self) -> Promise:
+        return self.target or self.recall
+
+    @property
+    def holdout_labels(self) -> dict[str, Output]:
+        """The label of each hold-out row that has one, by its `Example.key`. A saved model knows none."""
         rows = self._holdout.rows if isinstance(self._holdout, Holdout) else ()
-        return {example.key for example, gold in rows if gold is not None}
+        return {example.key: gold for example, gold in rows if gold is not None}
+
+    @property
+    def novelty(self) -> Novelty | None:
+        """What tells unusual queries. Unless a precision needs it, no pool is embedded for it."""
+        if isinstance(self._holdout, Validation):
+            return self._holdout.novelty
+        return self._fitted_novelty if self.provenance.sample or self._rule else None
 
     @cached_property
     def holdout_predictions(self) -> list[Prediction]:
@@ -134,20 +182,25 @@ class ValidatedPredictor(PredictorWrapper):
         examples, golds = [row[0] for row in self._holdout.rows], [row[1] for row in self._holdout.rows]
         predictions = self.holdout_predictions
         has_probability = any(one.probability is not None for one in predictions)
-        scorer = AnswerScorer.of(self.inner, self.labelled) if has_probability else None
+        novelty = self._fitted_novelty if has_probability else self.novelty
+        scorer = (
+            AnswerScorer.of(self.inner, self.labelled, novelty, self._holdout) if has_probability else None
+        )
+        flagged = self._flagged(novelty, examples, predictions) if scorer else predictions
         return Validation(
             estimate_score(self.task, [one.output for one in predictions], self._holdout),
             list(self._holdout.caveats),
             are_right(predictions, golds),
-            scorer.evidence(self.labelled, examples, predictions) if scorer else Evidence.empty(len(golds)),
+            self._evidence(scorer, examples, flagged),
             scorer,
+            novelty,
+            self._holdout.row_batches,
+            ClassScores.of(self.task, predictions, golds) if self.task.output_type.has_labels else None,
         )
 
     def _learn_rule(self, target: PrecisionTarget) -> Rule:
         if not self.provenance.gives_probabilities or (self.validation.score and not self.validation.scorer):
-            raise IclError(
-                "precision needs a model that gives probabilities, and for this task this one gives none."
-            )
+            raise IclError(_NO_PROBABILITIES.format("precision"))
         rule = self.validation.rule(target)
         if rule.min_reliability is None:
             reason = explain_no_promise(rule, target, len(self.validation.is_right))
@@ -157,19 +210,54 @@ class ValidatedPredictor(PredictorWrapper):
                 notify(caveat)
         return rule
 
-    def _abstain(
-        self, rule: Rule, queries: Sequence[Example], predictions: list[Prediction]
+    def _learn_cutoffs(self, target: RecallTarget) -> list[Cutoff]:
+        if not self.provenance.gives_probabilities:
+            raise IclError(_NO_PROBABILITIES.format("recall"))
+        if not (scores := self.validation.class_scores):
+            raise IclError("This model was saved without what a recall needs. Export it again.")
+        cutoffs = [scores.cutoff(self.task, name, target) for name in target.recall]
+        for notice in *map(Cutoff.describe, cutoffs), *self.validation.caveats:
+            notify(notice)
+        return cutoffs
+
+    @cached_property
+    def _fitted_novelty(self) -> Novelty | None:
+        assert isinstance(self._holdout, Holdout)
+        with billed_to(self.cost_tracker):
+            return Novelty.of(self.labelled, self._holdout)
+
+    def _answer_batch(self, queries: Sequence[Example], left_out: LeftOut) -> list[Prediction]:
+        predictions = self.inner.answer(queries, left_out)
+        if len(predictions) != len(queries):
+            raise IclError(f"The learner gave {len(predictions)} predictions for {len(queries)} queries.")
+        predictions = self._flagged(self.novelty, queries, predictions)
+        if self._rule:
+            evidence = self._evidence(self.validation.scorer, queries, predictions)
+            return evidence.abstain(self._rule, predictions)
+        return (
+            [apply_cutoffs(self.task, one, self.cutoffs) for one in predictions]
+            if self.cutoffs
+            else predictions
+        )
+
+    def _flagged(
+        self, novelty: Novelty | None, queries: Sequence[Example], predictions: list[Prediction]
     ) -> list[Prediction]:
-        scorer = self.validation.scorer
-        evidence = (
+        # A model that needs no vectors may be asked about a text that the user's own vectors lack.
+        with suppress(MissingVectorError):
+            if novelty:
+                parts = batches(list(range(len(queries))))
+                flags = (novelty.are_unusual([queries[row] for row in rows], self.space) for rows in parts)
+                pairs = zip(predictions, chain.from_iterable(flags), strict=True)
+                return [replace(one, unusual=bool(flag)) for one, flag in pairs]
+        return predictions
+
+    def _evidence(
+        self, scorer: AnswerScorer | None, queries: Sequence[Example], predictions: Sequence[Prediction]
+    ) -> Evidence:
+        return (
             scorer.evidence(self.labelled, queries, predictions) if scorer else Evidence.empty(len(queries))
         )
-        return [
-            one
-            if is_answered or one.status != "ok"
-            else replace(one, output=None, status="abstained", best_guess=one.output)
-            for one, is_answered in zip(predictions, evidence.is_answered(rule), strict=True)
-        ]
 
 
 def validated(predictor: Predictor) -> ValidatedPredictor:

@@ -1,7 +1,8 @@
-"""Finds the score above which answers reach a precision, by Learn then Test (Angelopoulos et al., 2021).
+"""Finds the score above which answers reach a precision, or a class reaches a recall.
 
-Thresholds are tested from strict to loose, each with an exact binomial test, until one fails. The order is
-fixed before any label is seen, so no correction for the number of tests is needed.
+For a precision it is Learn then Test (Angelopoulos et al., 2021). Thresholds are tested from strict to loose,
+each with an exact binomial test, until one fails. The order is fixed before any label is seen, so no
+correction for the number of tests is needed.
 """
 
 import math
@@ -28,11 +29,25 @@ class PrecisionTarget:
 
     @property
     def fewest_rows(self) -> int:
-        """So many can show it, if all are right."""
-        return math.ceil(math.log(1 - self.confidence) / math.log(self.precision))
+        return fewest_rows(self.precision, self.confidence)
 
     def is_shown(self, errors: int, rows: int) -> bool:
         return errors < rows and bool(bdtr(errors, rows, 1 - self.precision) <= 1 - self.confidence)
+
+
+def fewest_rows(share: float, confidence: float) -> int:
+    """So many rows can show that this share is right, if all of them are."""
+    return math.ceil(math.log(1 - confidence) / math.log(share))
+
+
+def recall_threshold(scores: NDArray[np.float64], recall: float, confidence: float) -> float | None:
+    """The highest of a class's scores that the share `recall` of its new texts reach. None if too few.
+
+    The score with k others below it fails only if at most k fell into the lowest 1 - `recall` of the class.
+    That chance is binomial, however the scores are distributed.
+    """
+    is_shown = bdtr(np.arange(len(scores)), len(scores), 1 - recall) <= 1 - confidence
+    return float(np.sort(scores)[is_shown][-1]) if is_shown.any() else None
 
 
 def learn_threshold(

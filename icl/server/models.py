@@ -12,6 +12,7 @@ from icl.bank.store import BankStore
 from icl.core.errors import IclError, notify
 from icl.core.spending import CostTracker, billed_to
 from icl.learners.model_loading import ModelSource, load_learner
+from icl.learners.recall import Promise
 from icl.learners.validated import ValidatedPredictor
 from icl.metrics.thresholds import PrecisionTarget
 
@@ -34,6 +35,8 @@ class _Fit:
 
     def __init__(self, predictor: ValidatedPredictor) -> None:
         self.predictor = predictor
+        # Made now, so that no request waits for it, and the copies share it.
+        _ = predictor.novelty
         self._usual = {None: predictor.with_precision(None), predictor.target: predictor}
         #: It is replaced and never changed, so any thread may read it.
         self.asked: Mapping[PrecisionTarget | None, ValidatedPredictor] = {}
@@ -49,10 +52,13 @@ class _Fit:
 
 
 class ServedModel:
-    def __init__(self, predictor: ValidatedPredictor | None, max_cost: float | None) -> None:
+    def __init__(
+        self, predictor: ValidatedPredictor | None, max_cost: float | None, promise: Promise
+    ) -> None:
         #: One limit for the server's whole life.
         self.cost_tracker = CostTracker(max_cost)
-        self._fit = predictor and _Fit(predictor)
+        with billed_to(self.cost_tracker):
+            self._fit = predictor and _Fit(predictor.with_promise(promise))
 
     def ready(self, target: PrecisionTarget | None) -> ValidatedPredictor | None:
         """The predictor, if that takes no work."""
@@ -71,7 +77,7 @@ class ServedModel:
 class ServedBank(ServedModel):
     """One background thread reads new labels, fits to them, and swaps in the finished predictor.
 
-    `target` is the server's own. The thread starts after the first fit, which `prepare` makes.
+    `promise` is the server's own. The thread starts after the first fit, which `prepare` makes.
     """
 
     def __init__(
@@ -80,15 +86,15 @@ class ServedBank(ServedModel):
         model: ModelSource | None,
         settings: Mapping[str, Any],
         max_cost: float | None,
-        target: PrecisionTarget | None,
+        promise: Promise,
     ) -> None:
-        super().__init__(None, max_cost)
+        super().__init__(None, max_cost, None)
         self._bank, self._status_bank = for_another_thread(bank), for_another_thread(bank)
         self._store = BankStore(bank.path)
         # Loaded once, so that a language model's weights outlive each fit.
         self._model = model and load_learner(model, **settings)
         self._settings = {} if model else settings
-        self._name, self._target = model, target
+        self._name, self._promise = model, promise
         #: The store's version at the latest fit, and why and when that failed.
         self._version = -1
         self._error: Exception | None = None
@@ -165,7 +171,7 @@ class ServedBank(ServedModel):
     def _new_fit(self) -> _Fit:
         """With the thresholds that requests have asked for, so that none of them waits for the hold-out."""
         with billed_to(self.cost_tracker):
-            fit = _Fit(self._bank.predictor(self._model, **self._settings).with_precision(self._target))
+            fit = _Fit(self._bank.predictor(self._model, **self._settings).with_promise(self._promise))
             for target in self._fit.asked if self._fit else ():
                 # The request that wants it will get the error.
                 with suppress(Exception):

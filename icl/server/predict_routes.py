@@ -12,9 +12,10 @@ from starlette.concurrency import run_in_threadpool
 
 from icl.core import limits
 from icl.core.errors import IclError, located
-from icl.core.records import Example, Prediction, PredictionStatus
+from icl.core.records import AbstentionReason, Example, Prediction, PredictionStatus
 from icl.embedding.given_vectors import MissingVectorError
 from icl.learners.abstention import precision_target
+from icl.learners.recall import Promise, RecallTarget
 from icl.metrics.thresholds import PrecisionTarget
 from icl.server.batching import SMALL_SIZE, Batcher, Predicted
 from icl.server.models import BusyError
@@ -49,6 +50,8 @@ class PredictionRow(BaseModel):
     status: PredictionStatus
     probability: float | None
     best_guess: Label | None = Field(None, description="Only where the status is abstained.")
+    reason: AbstentionReason | None = Field(None, description="Why it abstained, if it did.")
+    unusual: bool | None = Field(description="Whether the query is unlike what the hold-out measured.")
     probabilities: dict[str, float] | None = None
     cut_off: bool = Field(False, description="Only if the reply ran out of room.")
     shortened: bool = Field(False, description="Only if the query was cut to fit the context.")
@@ -62,8 +65,10 @@ class PredictResponse(BaseModel):
 class Service:
     """Answers queries at the server's own precision, unless a request names another."""
 
-    def __init__(self, task: Task, batcher: Batcher, target: PrecisionTarget | None) -> None:
-        self._task, self._batcher, self.target = task, batcher, target
+    def __init__(self, task: Task, batcher: Batcher, promise: Promise) -> None:
+        self._task, self._batcher = task, batcher
+        self.target = promise if isinstance(promise, PrecisionTarget) else None
+        self.keeps_recall = isinstance(promise, RecallTarget)
         self.is_ready = False
 
     def examples(self, queries: Sequence[Query]) -> list[Example]:
@@ -126,6 +131,8 @@ def predict_routes(service: Service) -> APIRouter:
     @router.post("/predict", response_model=PredictResponse, responses=cannot)
     async def predict(request: PredictRequest) -> Response:
         """One prediction for each query, in order."""
+        if service.keeps_recall and (request.precision or request.confidence):
+            raise IclError("This server keeps a recall, so a request names no precision or confidence.")
         target = precision_target(request.precision, request.confidence, service.target)
         queries = request.queries
         # A thread would slow these down. Other inputs may hold JSON, such as a question's choices.

@@ -3,6 +3,7 @@
 import socket
 import sys
 import threading
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -22,9 +23,9 @@ from icl.core.errors import IclError, notify
 from icl.core.installation import release
 from icl.core.numerics import is_integer, plain_numbers
 from icl.embedding.turns import ENCODER_TURNS
-from icl.learners.abstention import precision_target
 from icl.learners.model_loading import ModelSource
 from icl.learners.predictor import Predictor
+from icl.learners.recall import read_promise
 from icl.learners.saving import is_saved_model
 from icl.learners.validated import ValidatedPredictor, validated
 from icl.server.batching import Batcher
@@ -53,6 +54,7 @@ def serve(
     token: str | None = None,
     read_only: bool = False,
     precision: float | None = None,
+    recall: Mapping[str, float] | None = None,
     confidence: float | None = None,
     max_cost: float | None = None,
     method: str | None = None,
@@ -72,6 +74,7 @@ def serve(
             and printed.
         read_only: Whether to leave out all that changes the bank. The bank then needs no pool.
         precision: Abstain so that this share of the answers is right, unless a request names another.
+        recall: In place of a precision, as for `Bank.predictor`. A request can then name no precision.
         confidence: How sure that must be. The default is 0.9.
         max_cost: The most dollars to spend, over the server's whole life.
         method: What picks the texts to label. The default is the bank's.
@@ -91,17 +94,19 @@ def serve(
         notify("The page refits after each label, so it stays on hybrid. To serve tuned, add --read-only.")
         model, settings = None, {}
     token = token_for(host, token)
-    target = precision_target(precision, confidence, None if isinstance(opened, Bank) else opened.target)
+    promise = read_promise(
+        precision, recall, confidence, None if isinstance(opened, Bank) else opened.promise
+    )
     if not (0 <= holdout_share <= MAX_HOLDOUT_SHARE and 0 <= overlap <= 1):
         raise IclError(f"The hold-out's share is 0 to {MAX_HOLDOUT_SHARE}, and the overlap 0 to 1.")
     with ExitStack() as stack:
         listener = stack.enter_context(_bound_socket(host, port))
         served = (
-            ServedBank(opened, model, settings, plain_numbers(max_cost), target)
+            ServedBank(opened, model, settings, plain_numbers(max_cost), promise)
             if isinstance(opened, Bank)
-            else ServedModel(opened, plain_numbers(max_cost))
+            else ServedModel(opened, plain_numbers(max_cost), promise)
         )
-        service, picker = Service(opened.task, Batcher(served), target), None
+        service, picker = Service(opened.task, Batcher(served), promise), None
         stack.callback(served.close)
         routers = [predict_routes(service)]
         name = opened.path.name if isinstance(opened, Bank) else opened.provenance.model
@@ -111,7 +116,7 @@ def serve(
                 picker = Picker(opened, method, holdout_share, served.cost_tracker)
                 labelling = Labelling(BankStore(opened.path), picker, overlap)
                 routers.append(labelling_routes(labelling, service))
-            _warm_up(service, served, must_predict=bool(model or settings or precision or read_only))
+            _warm_up(service, served, must_predict=bool(model or settings or promise or read_only))
             embedder_of(opened).load()
         else:
             routers.append(model_routes(name, opened.task, service))

@@ -30,7 +30,7 @@ export function trialView(root, signal) {
   boxes[0].focus();
 }
 
-function outcome({ output, status, reason, best_guess: guess, likeliest, demonstrations }) {
+function outcome({ output, status, reason, unusual, best_guess: guess, likeliest, demonstrations }) {
   const headline = { ok: labelText(output), abstained: `It abstains. Its best guess is ${labelText(guess ?? "")}.` }[status] ?? "No answer";
   const examples = demonstrations.map((one) =>
     element("li", {}, exampleCard(one), chip(one.label)),
@@ -38,6 +38,7 @@ function outcome({ output, status, reason, best_guess: guess, likeliest, demonst
   return [
     element("p", { class: "figure", dir: "auto" }, headline),
     reason && element("p", {}, reason),
+    unusual && status === "ok" && element("p", {}, "This text is unusual for the model, so its score may not hold here."),
     likeliest.length > 0 && table("The likeliest", ["Class", "Probability"], likeliest.map(([name, share]) => [name, bar(share)])),
     examples.length > 0 && [element("h2", {}, "Its demonstrations"), element("ul", { class: "answers" }, examples)],
   ];
