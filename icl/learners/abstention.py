@@ -259,8 +259,8 @@ def _tightened(
     levels = np.unique(scores[scores >= threshold])
     for level in threshold, *(levels[:-1] + levels[1:]) / 2:
         rows, errors = (np.bincount(numbers, (scores >= level) & kind) for kind in (True, ~is_right))
-        # In a handful of rows, one error says little.
-        if (errors <= np.maximum((1 - precision) * rows + 1e-9, sizes < COVERING_ROWS)).all():
+        # They must reach it even if the next row is wrong. But in a handful of rows, one error says little.
+        if (errors <= np.maximum((1 - precision) * (rows + 1) - 1, sizes < COVERING_ROWS)).all():
             return float(level)
     return None
 

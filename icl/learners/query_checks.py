@@ -44,8 +44,8 @@ class QueryMonitor:
         if bdtrc(unusual - 1, count, UNUSUAL_SHARE) < WARNING_LEVEL:
             self._watches_drift = False
             notify(
-                f"{unusual / count:.0%} of {count} recent queries are unlike the pool, or the part of it that "
-                f"the hold-out covers. {UNUSUAL_SHARE:.0%} is usual. Estimates may not hold for them, and a "
-                "promised precision abstains on them. Add such texts with `icl extend` if the pool lacks "
-                "them, and label some, with a new hold-out."
+                f"{unusual / count:.0%} of {count} recent queries are unlike the pool, or the part of it "
+                f"that the hold-out covers. {UNUSUAL_SHARE:.0%} is usual. Estimates may not hold for them, "
+                "and a promised precision abstains on them. Add such texts with `icl extend` if the pool "
+                "lacks them, and label some, with a new hold-out."
             )

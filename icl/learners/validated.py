@@ -1,4 +1,4 @@
-"""A predictor as users get it: with its hold-out, its cost limit, and any precision or recall that it promises."""
+"""A predictor as users get it: with its hold-out, its cost limit, and any promise."""
 
 import copy
 from collections.abc import Mapping, Sequence

@@ -53,12 +53,12 @@ class _Fit:
 
 class ServedModel:
     def __init__(
-        self, predictor: ValidatedPredictor | None, max_cost: float | None, promise: Promise
+        self, predictor: ValidatedPredictor | None, max_cost: float | None, promise: Promise = None
     ) -> None:
         #: One limit for the server's whole life.
         self.cost_tracker = CostTracker(max_cost)
         with billed_to(self.cost_tracker):
-            self._fit = predictor and _Fit(predictor.with_promise(promise))
+            self._fit = predictor and _Fit(predictor.with_promise(promise or predictor.promise))
 
     def ready(self, target: PrecisionTarget | None) -> ValidatedPredictor | None:
         """The predictor, if that takes no work."""
@@ -88,7 +88,7 @@ class ServedBank(ServedModel):
         max_cost: float | None,
         promise: Promise,
     ) -> None:
-        super().__init__(None, max_cost, None)
+        super().__init__(None, max_cost)
         self._bank, self._status_bank = for_another_thread(bank), for_another_thread(bank)
         self._store = BankStore(bank.path)
         # Loaded once, so that a language model's weights outlive each fit.
