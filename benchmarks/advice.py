@@ -24,8 +24,8 @@ from icl.selection.registry import load_selector
 
 SETS = size([name for name in sets.ALL_SETS if name not in sets.FEWER_ROWS], ["trec"])
 BUDGETS = size(range(50, 501, 50), range(8, 17, 8))
-#: The constants were chosen on the splits of the seeds 0 and 1.
-SEED, DRAWS = 2, size(200, 2)
+#: The constants were chosen on the splits of the seeds 0 to 2.
+SEED, DRAWS = 3, size(200, 2)
 RARE_SHARE, PLATEAU = 0.04, 0.01
 #: Those on which `hybrid` is over 85% right.
 EASY_SETS = size(

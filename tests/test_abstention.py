@@ -207,7 +207,7 @@ def test_flipped_labels_lead_the_suspects(tmp_path, monkeypatch, validated):
 
 
 def test_a_holdout_of_leftovers_comes_with_a_caveat(shipped, fair):
-    assert shipped.status().estimate["caveat"].startswith("40% of the pool had been picked")
-    with pytest.warns(icl.Notice, match="40% of the pool"):
+    assert shipped.status().estimate["caveat"].startswith("Much of the hold-out was drawn from what picks")
+    with pytest.warns(icl.Notice, match="picks had left over"):
         shipped.predictor(precision=0.8)
     assert fair.status().estimate["caveat"] is None

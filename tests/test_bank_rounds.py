@@ -19,6 +19,13 @@ def texts(picked):
     return [example.text for example in picked.examples]
 
 
+@pytest.fixture
+def no_reserve(monkeypatch):
+    """`icl.select` has no hold-out to keep texts for."""
+    monkeypatch.setattr("icl.bank.holdout.RESERVED_SHARE", 0)
+
+
+@pytest.mark.usefixtures("no_reserve")
 @pytest.mark.parametrize("method", ["random", "fast-votek", "mfl", "diversity"])
 def test_rounds_are_the_picks_of_one_long_selection(tmp_path, method):
     bank = make_bank(tmp_path)
@@ -80,6 +87,7 @@ def test_the_second_stage_starts_even_after_a_skip(tmp_path):
     assert len(bank.select(30, "votek").examples) == 30
 
 
+@pytest.mark.usefixtures("no_reserve")
 def test_labels_in_the_pool_are_taken_and_continued_from(tmp_path):
     rows = [(text, GOLD[text].upper() if n < 5 else "") for n, text in enumerate(TEXTS[:60])]
     bank = make_bank(tmp_path, rows, ["Text", "Label"])
@@ -155,7 +163,7 @@ def test_a_bank_is_never_started_over(bank, tmp_path):
     assert len(contents(bank)) == 24
 
 
-def test_the_estimate_is_on_the_holdout_alone_which_is_never_shown(bank):
+def test_the_estimate_is_on_the_holdout_which_is_never_shown(bank):
     assert bank.status().estimate is None
     held = bank.select(30, holdout=True).examples
     bank.skip(held[0].id)
@@ -173,8 +181,11 @@ def test_the_estimate_is_on_the_holdout_alone_which_is_never_shown(bank):
     )
     half = z * (right * (n - right) / n + z**2 / 4) ** 0.5
     wilson = [(right + z**2 / 2 + side * half) / (n + z**2) for side in (-1, 1)]
-    found = [status.estimate[key] for key in ("low", "high", "value", "unanswered")]
-    assert found == pytest.approx([*wilson, right / n, 1])
+    found = [bank.predictor().validation.score[key] for key in ("low", "high", "value")]
+    assert found == pytest.approx([*wilson, right / n])
+    # In the status, the demonstrations narrow it.
+    assert (status.estimate["unanswered"], status.estimate["demonstrations"]) == (1, 24)
+    assert status.estimate["high"] - status.estimate["low"] < wilson[1] - wilson[0]
     for file in (bank.path / "rounds").iterdir():
         file.unlink()
     assert len(contents(bank)) == 24

@@ -262,7 +262,7 @@ def test_predictions_for_the_holdout_are_said_not_to_be_its_labels(bank):
 
 
 def test_status_asks_for_no_more_texts_than_the_pool_has_left(bank):
-    assert re.findall(r"-n (\d+)", " ".join(bank.status("knn").next_steps)) == ["48", "49"]
+    assert re.findall(r"-n (\d+)", " ".join(bank.status("knn").next_steps)) == ["48"]
     bank.select(96, "random")
     label_pending(bank)
     assert "icl select" not in " ".join(bank.status("knn").next_steps)

@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
-from itertools import chain
+from itertools import chain, compress
 from pathlib import Path
 
 import pytest
@@ -190,6 +190,11 @@ def test_a_bank_gives_the_same_picks_prompts_and_predictions(recorded, kind, tmp
                 row.pop(key, None)
         for key in "value", "low", "high":
             del expected["bank"]["status"]["estimate"][key]
+    elif estimate := expected["bank"]["status"]["estimate"]:
+        # With three hits or misses at most, the interval is now longer on that side.
+        hits, misses = (share * estimate["n"] for share in (estimate["value"], 1 - estimate["value"]))
+        for key in compress(("low", "high"), (0 < hits < 3.5, 0 < misses < 3.5)):
+            del estimate[key]
     assert_contains(scenarios.use_bank(copy_of(recorded, kind, tmp_path / "old"), kind), expected["bank"])
     new = copy_of(recorded, kind, tmp_path / "new", without=["bank"])
     assert scenarios.build_bank(new, kind) == expected["picks"]

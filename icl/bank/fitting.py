@@ -128,10 +128,10 @@ def fit_to_bank(
 
 
 def leftovers_caveat(store: BankStore) -> str | None:
-    if (share := store.share_picked_before_holdout) < NOTABLE_PICKED_SHARE:
+    if store.share_picked_before_holdout < NOTABLE_PICKED_SHARE:
         return None
     return (
-        f"{share:.0%} of the pool had been picked before the hold-out was drawn. "
+        "Much of the hold-out was drawn from what picks had left over. "
         "Picks are often the hard texts, so the model may do worse on new ones than the hold-out suggests."
     )
 

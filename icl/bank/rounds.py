@@ -11,6 +11,7 @@ from icl.bank.formats import Item, RoundRecord, item_keys
 from icl.bank.holdout import HOLDOUT as HOLDOUT
 from icl.bank.holdout import RANDOM_METHODS, draw_holdout, rows_to_spare
 from icl.bank.quality.annotators import assign
+from icl.bank.quality.finding import likely_left
 from icl.bank.records import Round
 from icl.bank.store import BankStore
 from icl.bank.stored_pool import StoredPool
@@ -115,7 +116,8 @@ def run_round(store: BankStore, pool: StoredPool, request: RoundRequest, learner
     )
     with store.locked():
         store.add_rounds([record])
-        return store.rounds[-1]
+        added = store.rounds[-1]
+    return replace(added, left=likely_left(store, pool, request.find)) if request.find else added
 
 
 def selection_state(

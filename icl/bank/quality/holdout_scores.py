@@ -38,7 +38,7 @@ COMPARED_TEXTS = 1000
 #: With fewer rows, the estimate's interval is too wide to decide much.
 ENOUGH_HOLDOUT = 100
 #: Up to that size, each demonstration counts as this much of a hold-out row. See `accuracy_from_labels`.
-DEMONSTRATION_WEIGHT = 0.6
+DEMONSTRATION_WEIGHT = 0.4
 _TINY = 1e-3
 
 

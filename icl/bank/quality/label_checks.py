@@ -79,10 +79,11 @@ def check_labels(
     probabilities = _judge(labelled, demos, fit)
     given = np.arange(len(demos)), classes
     is_suspect = is_checked & (probabilities.argmax(axis=1) != classes)
-    is_suspect &= _slip_probabilities(probabilities, classes) >= SUSPECT_PROBABILITY
+    slips = _slip_probabilities(probabilities, classes)
+    is_suspect &= slips >= SUSPECT_PROBABILITY
     odds = probabilities.max(axis=1) / probabilities[given]
     # A right label that misleads the model usually has some support among its neighbours.
-    order = np.argsort(probabilities[given] * (votes[given] + _VOTE_FLOOR), kind="stable")
+    order = np.argsort((1 - slips) * (votes[given] + _VOTE_FLOOR), kind="stable")
     return outvoted, [
         _row(demos[row]) | {"model_says": names[probabilities[row].argmax()], "odds": float(odds[row])}
         for row in order[is_suspect[order]]

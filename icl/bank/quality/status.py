@@ -11,6 +11,7 @@ from typing import Any
 from icl.bank.fitting import fit_to_bank, labelled_set
 from icl.bank.quality.advice import STOP, advice_text, advise, upkeep
 from icl.bank.quality.annotators import agreement
+from icl.bank.quality.clusters import unfit_clusters
 from icl.bank.quality.holdout_scores import HoldoutScores
 from icl.bank.quality.label_checks import NEAR_COSINE, check_labels, fit_for_checks, recognised_classes
 from icl.bank.store import BankStore
@@ -195,6 +196,7 @@ def bank_status(
         agreement=agreement(state),
         conflicts=sum(answers.is_conflict for answers in state.answers.copy().values()),
         suggestions={"shown": len(took), "took": sum(took)} if took else None,
+        clusters=unfit_clusters(store, labelled),
         tuning_may_pay=_tuning_may_pay(fit, pool),
         sources=dict(Counter(one.deciding.source for one in state.answers.copy().values() if one.deciding)),
         model_labels={model: len(answers) for model, answers in state.model_answers().items()},
