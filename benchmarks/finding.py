@@ -65,9 +65,10 @@ def hunts():
     for title, part in (("10 or more", true >= 10), ("under 10", true < 10)):
         if part.any():
             is_close = (rough[part] <= 2 * true[part]) & (rough[part] >= true[part] / 2)
+            errors = np.quantile((rough - true)[part], [0.1, 0.5, 0.9]).round()
             print(
                 f"With {title} left, in {part.sum()} cases: within a factor of 2 in {is_close.mean():.0%};",
-                f"the error is {np.quantile((rough - true)[part], [0.1, 0.5, 0.9]).round()} at 10, 50 and 90%",
+                f"the error is {errors} at 10, 50 and 90%",
             )
 
 

@@ -107,10 +107,12 @@ class Server:
         assert response.status_code == 200, response.text
         return response.json()
 
-    def next_text(self, annotator):
+    def next_text(self, annotator, **others):
         """The example, or None at the end of the pool."""
         (reply,) = eventually(
-            lambda: [one for one in [self.api("next", annotator=annotator)] if not one["is_picking"]]
+            lambda: [
+                one for one in [self.api("next", annotator=annotator, **others)] if not one["is_picking"]
+            ]
         )
         return reply["example"]
 

@@ -9,6 +9,7 @@ import pytest
 from bank_helpers import CLASSES, GOLD, label_pending
 from playwright.sync_api import expect, sync_playwright
 from served_bank import eventually, hashed_bank, light_bank, log_lines, served
+from test_finding import WORDS, topics
 
 pytestmark = [
     pytest.mark.slow,
@@ -605,3 +606,23 @@ def test_a_saved_model_can_only_be_tried_and_shows_no_labelled_text(tmp_path, vi
         expect(page.locator("#result .figure")).to_have_text(predictor.predict([query])[0].output)
         seen = page.locator("body").inner_text() + reply.value.text()
     assert [demo for demo in bank.demonstrations if demo.example.text in seen] == []
+
+
+def test_a_hunt_starts_and_ends_from_the_keyboard_and_outlasts_a_reload(tmp_path, visit):
+    gold = topics(billing=30, delivery=30, fraud=10)
+    bank = hashed_bank(tmp_path, list(enumerate(gold)), classes=list(WORDS))
+    with served(bank, "--holdout-share", "0") as server:
+        page = visit(server)
+        current_id(page)
+        page.keyboard.press("Alt+h")
+        page.get_by_role("combobox", name="Class", exact=True).select_option("fraud")
+        page.get_by_role("button", name="Start the hunt").click()
+        expect(page.locator("#hunt")).to_contain_text("Hunting for fraud: 0 found.")
+        move_on(page, "Alt+s")
+        page.reload()
+        assert list(gold.values())[int(move_on(page, "3"))] == "fraud"
+        expect(page.locator("#hunt")).to_contain_text("1 found. It is too early to say how many are left.")
+        page.screenshot(path="/tmp/findx/hunt.png")
+        page.keyboard.press("Alt+h")
+        expect(page.locator("#hunt")).to_be_hidden()
+        page.keyboard.press("Alt+h"); page.screenshot(path="/tmp/findx/dialog.png")

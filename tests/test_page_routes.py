@@ -6,6 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from bank_helpers import GOLD
 from served_bank import eventually, hashed_bank, light_bank, log_lines, served
+from test_finding import WORDS, topics
+
+from icl.bank.bank import store_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::icl.Notice")]
 
@@ -195,3 +198,24 @@ def test_classes_go_by_their_ids_and_a_stale_view_renames_no_other_class(tmp_pat
             answer(server, "Ann", server.next_text("Ann"), label=seen[name]["id"])
     assert bank.task.descriptions == {"billing": "Charges. Endings."}
     assert [demo.output for demo in bank.demonstrations] == ["account", "billing"]
+
+
+def test_a_hunt_finds_the_class_and_leaves_the_holdout_as_it_would_have_been(tmp_path):
+    gold = topics(billing=45, delivery=45, fraud=30)
+    held_out = []
+    for find in "", "fraud":
+        bank = hashed_bank(tmp_path, list(enumerate(gold)), name=f"bank-{find}", classes=list(WORDS))
+        with served(bank) as server:
+            found = []
+            for _ in range(36):
+                example = server.next_text("Ann", find=find)
+                found.append(gold[example["fields"][0][1]])
+                reply = server.api("answer", annotator="Ann", id=example["id"], label=found[-1], find=find)
+            held_out.append(store_of(bank).state.holdout)
+            if find:
+                assert reply["hunt"]["found"] == found.count("fraud") >= 27
+                assert server.next_text("Bo", find="no such class")
+                assert server.api("next", annotator="Bo", find="no such class")["hunt"]["problem"]
+    # Both are a start of one order, with no text left out for having been hunted.
+    assert held_out[0] <= held_out[1] or held_out[1] <= held_out[0]
+    assert store_of(bank).rounds

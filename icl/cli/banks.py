@@ -137,6 +137,9 @@ def select(
         bool,
         typer.Option("--holdout", help="Draw at random, to measure the model. It never learns from these."),
     ] = False,
+    find: Annotated[
+        str | None, typer.Option(metavar="CLASS", help="Pick the texts likeliest to have this class or tag.")
+    ] = None,
     annotators: Annotated[
         str | None, typer.Option(metavar="A,B", help="Split the round between these people.")
     ] = None,
@@ -154,8 +157,9 @@ def select(
     as_json: Json = False,
 ) -> None:
     """Pick the next examples to label, and write them as a sheet."""
+    from icl.bank.quality.finding import describe_left
 
-    options = settings(method_setting, model=model, pool=pool, seed=seed, holdout=holdout, ray=ray)
+    options = settings(method_setting, model=model, pool=pool, seed=seed, holdout=holdout, find=find, ray=ray)
     options |= settings(
         annotators=names(annotators), overlap=overlap, encoding=encoding, max_cost=model_options.max_cost
     )
@@ -181,6 +185,8 @@ def select(
             f"{picked.method} works in stages. Label these, "
             f"then select again for the other {picked.remaining}."
         )
+    if find is not None:
+        lines.insert(1, describe_left(picked.left))
     content = {
         "round": picked.number,
         "method": picked.method,
@@ -189,6 +195,7 @@ def select(
         "ids": [example.id for example in picked.examples],
         "remaining": picked.remaining,
         "sheets": sheets,
+        "left": picked.left,
     }
     print_result(as_json, content, "\n".join(lines))
 

@@ -3,11 +3,13 @@
 import threading
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain
+from datetime import UTC, datetime
+from itertools import chain, takewhile
 
-from icl.bank.formats import Shown, item_keys
+from icl.bank.formats import RoundRecord, Shown, item_keys
+from icl.bank.holdout import HOLDOUT, RANDOM_METHODS
 from icl.bank.log import events
 from icl.bank.log.answers import Answers
 from icl.bank.quality.annotators import checked_name
@@ -16,7 +18,7 @@ from icl.core.errors import IclError
 from icl.core.hashing import digest
 from icl.core.records import Example, Output, normalize_name
 from icl.server import views
-from icl.server.picking import MAX_HOLDOUT, Picker, Picks
+from icl.server.picking import MAX_HOLDOUT, Hunt, Picker, Picks
 from icl.server.writes import Answer, OnText, Refusal, answered_text, record_label
 
 
@@ -51,8 +53,16 @@ class Labelling:
             self._cancelled.add(write_id)
             return not is_new
 
-    def next_text(self, annotator: str) -> Shown | None:
-        """The text that they have on the screen, if it still awaits them, and else a new one."""
+    def hunt(self, annotator: str, class_id: str) -> Hunt | None:
+        """See `Picker.hunt_for`."""
+        with self.store():
+            return self.picker.hunt_for(self._name(annotator), class_id)
+
+    def next_text(self, annotator: str, hunted: Sequence[Example] | None = ()) -> Shown | None:
+        """The text that they have on the screen, if it still awaits them, and else a new one.
+
+        The `hunted` texts come before other picks. None means that they are not ready, and are waited for.
+        """
         with self.store() as store, store.locked():
             name = self._name(annotator)
             last, taken = self._on_screen(name), self._reserved_for_others(name)
@@ -60,7 +70,7 @@ class Labelling:
             own = chain([last] if last else [], (aside.pop() for _ in range(len(aside))))
             if kept := next((one for one in own if self._awaits(one, name, taken)), None):
                 current = kept.model_copy(update={"since": time.time()})
-            elif found := self._find(name, taken, after_holdout=bool(last and last.holdout)):
+            elif found := self._find(name, taken, hunted, after_holdout=bool(last and last.holdout)):
                 current = self._as_shown(*found)
             else:
                 return None
@@ -78,7 +88,7 @@ class Labelling:
         name, picks = self._name(request.annotator), self.picker.picks or Picks()
         on_screens = map(self._example, self._own_texts(name))
         # Otherwise it is sent again, or from another tab.
-        offered = chain(on_screens, picks.holdout, picks.chosen, picks.spares)
+        offered = chain(on_screens, picks.holdout, picks.chosen, picks.spares, self._hunted())
         with_id = (one for one in offered if one.id == request.id)
         example = next((one for one in with_id if request.check in (None, digest(one.key))), None)
         return example or answered_text(self._store.state, request)
@@ -89,16 +99,19 @@ class Labelling:
             self._refuse_if_stale(request, example, "Nothing was saved. To replace it, answer again.")
         shown = next((one for one in self._own_texts(name) if one.key == example.key), None)
         picks = self.picker.picks or Picks()
-        is_new_holdout = example.key not in store.state.by_text and example in picks.holdout
+        is_new = example.key not in store.state.by_text
+        is_holdout = shown.holdout if shown else is_new and example in picks.holdout and not request.find
         record_label(
             store,
             request,
             example,
             skipped=request.is_skip,
-            holdout=shown.holdout if shown else is_new_holdout,
+            holdout=is_holdout,
             suggestion=store.state.classes.label_in_names(request.suggestion),
             example=example if shown and shown.pool == store.manifest.pool.digest else None,
         )
+        if is_new and is_holdout:
+            self._hold_out_passed_picks(example, picks)
 
     def undo(self, request: OnText) -> None:
         """Takes back their answer, and puts its text on their screen again."""
@@ -113,11 +126,17 @@ class Labelling:
     def may_get_suggestion(self, annotator: str, example_id: str) -> Example | None:
         """The text on their screen, unless its label must owe the model nothing.
 
-        So it is with the hold-out, and with a text for two people, whose agreement would be the model's.
+        So it is with the hold-out, with a hunted text that may yet join that, and with a text for two people,
+        whose agreement would be the model's.
         """
         with self.store() as store:
             shown = self._on_screen(annotator)
             if shown is None or shown.id != example_id or shown.holdout:
+                return None
+            if (
+                self.picker.is_hunting(self._name(annotator))
+                and shown.key in (self.picker.picks or Picks()).reserve
+            ):
                 return None
             example = self._example(shown)
             state = store.state
@@ -135,7 +154,9 @@ class Labelling:
             if shown and shown.id == example_id:
                 store.show(self._name(annotator), shown.model_copy(update={"suggestion": suggestion}))
 
-    def _find(self, name: str, taken: set[str], *, after_holdout: bool) -> tuple[Example, bool] | None:
+    def _find(
+        self, name: str, taken: set[str], hunted: Sequence[Example] | None, *, after_holdout: bool
+    ) -> tuple[Example, bool] | None:
         """A text, and whether it is of the hold-out. Rounds come first, then overlap, then new texts."""
         state, picks = self._store.state, self.picker.picks or Picks()
         for example in state.pending_for(name):
@@ -143,14 +164,51 @@ class Labelling:
                 return example, example.key in state.holdout
         if example_to_repeat := self._for_second_opinion(name, taken):
             return example_to_repeat, example_to_repeat.key in state.holdout
+        if hunted is None:
+            return None
         holdout = ((example, True) for example in picks.holdout)
-        chosen = ((example, False) for example in chain(picks.chosen, picks.spares))
+        chosen = ((example, False) for example in chain(hunted, picks.chosen, picks.spares))
         wanted = min(MAX_HOLDOUT, self.picker.holdout_share * (len(state.by_text) + 1))
         is_due = not after_holdout and len(state.holdout) + 1 <= wanted
         in_order = chain(holdout, chosen) if is_due else chain(chosen, holdout)
         return next(
             (one for one in in_order if one[0].key not in state.by_text and one[0].key not in taken), None
         )
+
+    def _hunted(self) -> Iterator[Example]:
+        return (example for hunt in self.picker.hunts.copy().values() for example in hunt.chosen)
+
+    def _hold_out_passed_picks(self, drawn: Example, picks: Picks) -> None:
+        """Holds out the picked texts that came before this one in the reserve's order.
+
+        A hunt picks reserved texts too. Without them, the hold-out would have too little of its class.
+        """
+        store, state, batch = self._store, self._store.state, picks.reserve.get(drawn.key)
+        by_round = {one.key: earlier.method for earlier in store.rounds for one in earlier.examples}
+
+        def was_picked(key: str) -> bool:
+            if key in by_round:
+                return by_round[key] not in RANDOM_METHODS
+            return any(one.annotator and one.source == "person" for one in state.history(key)[:1])
+
+        passed = takewhile(lambda key: key != drawn.key, picks.reserve)
+        joining = [
+            key
+            for key in passed
+            if picks.reserve[key] == batch and key not in state.holdout and was_picked(key)
+        ]
+        if joining:
+            record = RoundRecord(
+                method=HOLDOUT,
+                seed=0,
+                pool=picks.pool_digest,
+                holdout=True,
+                items=[],
+                joining=joining,
+                leftovers=0,
+                time=datetime.now(UTC).isoformat(),
+            )
+            store.add_rounds([record])
 
     def _for_second_opinion(self, name: str, taken: set[str]) -> Example | None:
         state = self._store.state
@@ -165,7 +223,14 @@ class Labelling:
         return zlib.crc32(key.encode()) < self._overlap * 2**32
 
     def _reserved_for_others(self, name: str) -> set[str]:
-        on_screens = (one for other, one in self._store.shown().items() if other != normalize_name(name))
+        state = self._store.state
+        # The last text that someone has answered stays on their screen if there is no next one.
+        on_screens = (
+            one
+            for other, one in self._store.shown().items()
+            if other != normalize_name(name)
+            and state.spelling(other) not in state.answers.get(one.key, Answers()).votes
+        )
         aside = (one for other, texts in self._set_aside.items() if other != name for one in texts)
         return {one.key for one in chain(on_screens, aside) if one.is_reserved}
 

@@ -36,6 +36,11 @@ class Annotator(Body):
     annotator: writes.Name
 
 
+class Next(Annotator):
+    #: The id of the class that they hunt for.
+    find: writes.Name = ""
+
+
 class OnExample(Annotator):
     id: str
 
@@ -148,18 +153,23 @@ def labelling_routes(labelling: Labelling, service: Service) -> APIRouter:
 
 def _add_label_routes(router: APIRouter, labelling: Labelling, service: Service) -> None:
     @router.post("/next")
-    def next_text(request: Annotator) -> Json:
+    def next_text(request: Next) -> Json:
         # Read first: picks that arrive in between must not look like the end of the pool.
         picks, name = labelling.picker.picks, request.annotator
+        hunt = labelling.hunt(name, request.find)
+        awaits_hunt = bool(request.find) and hunt is None and not (picks and picks.problem)
         with labelling.store() as store:
-            shown, state = labelling.next_text(name), store.state
+            hunted = None if awaits_hunt else hunt.chosen if hunt else ()
+            shown, state = labelling.next_text(name, hunted), store.state
             labelling.picker.wake()
             reply: Json = {
                 "example": None,
-                "is_picking": picks is None or (shown is None and labelling.picker.is_behind),
+                "is_picking": picks is None
+                or (shown is None and (awaits_hunt or labelling.picker.is_behind)),
                 "problem": picks and picks.problem,
                 "progress": views.progress_view(state, name),
                 "task_version": state.classes.version,
+                "hunt": views.hunt_view(state, request.find, hunt) if request.find else None,
             }
             if shown is None:
                 return reply | {"reserved": labelling.count_reserved(name)}
@@ -172,7 +182,7 @@ def _add_label_routes(router: APIRouter, labelling: Labelling, service: Service)
     def with_next_text(request: writes.OnText, reply: Json) -> Json:
         """A failure here must not look like one of the write. The page then asks again."""
         with suppress(IclError):
-            return reply | next_text(Annotator(annotator=request.annotator))
+            return reply | next_text(Next(annotator=request.annotator, find=request.find))
         return reply
 
     @router.post("/answer")

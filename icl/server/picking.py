@@ -2,19 +2,29 @@
 
 import logging
 import threading
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
 
 from icl.bank.bank import Bank, embedder_of
+from icl.bank.formats import RESERVED_SECONDS
+from icl.bank.holdout import holdout_order, reserved_rows
+from icl.bank.log.classes import require_class
+from icl.bank.quality.finding import likely_left
 from icl.bank.rounds import RoundRequest, default_method, selection_state
 from icl.bank.store import BankStore
 from icl.bank.stored_pool import StoredPool
 from icl.core.errors import IclError
-from icl.core.hashing import generator
 from icl.core.records import Example
 from icl.core.spending import CostTracker, billed_to
+from icl.selection.find import Find
 from icl.selection.loop import selection_rounds
 from icl.selection.registry import load_selector
+from icl.selection.selector import Selector
+from icl.selection.state import SelectionState
 
 #: So many are picked at a time. People use the first few, and the rest only if they outrun the next picks.
 PICKS = 100
@@ -35,9 +45,22 @@ class Picks:
     spares: Sequence[Example] = ()
     #: Drawn at random before any pick, since the texts that picks leave over are the easy ones.
     holdout: Sequence[Example] = ()
+    #: The batch of each reserved text, by `Example.key`. A batch's texts join the hold-out in this order.
+    reserve: Mapping[str, int] = field(default_factory=dict)
     #: Why nothing can be picked.
     problem: str | None = None
     pool_digest: str = ""
+
+
+@dataclass(frozen=True)
+class Hunt:
+    """The texts that are likeliest to have one class, as of a `version` of the picker's store."""
+
+    version: int
+    chosen: Sequence[Example] = ()
+    #: See `Round.left`.
+    left: Mapping[str, Any] | None = None
+    problem: str | None = None
 
 
 class Picker:
@@ -56,6 +79,10 @@ class Picker:
         self.holdout_share = holdout_share
         #: None until the first are ready.
         self.picks: Picks | None = None
+        #: Those that are ready, by their class's id.
+        self.hunts: dict[str, Hunt] = {}
+        #: For each annotator who hunts: the class's id, and when they last asked.
+        self._hunters: dict[str, tuple[str, float]] = {}
         self._pool: StoredPool | None = None
         self._pool_digest = ""
         self._version = -1
@@ -73,6 +100,17 @@ class Picker:
     def wake(self) -> None:
         self._wanted.set()
 
+    def hunt_for(self, annotator: str, class_id: str) -> Hunt | None:
+        """Starts or continues their hunt, and returns it once it is ready. An empty id ends it."""
+        if class_id:
+            self._hunters[annotator] = class_id, time.monotonic()
+        else:
+            self._hunters.pop(annotator, None)
+        return self.hunts.get(class_id)
+
+    def is_hunting(self, annotator: str) -> bool:
+        return annotator in self._hunters
+
     def close(self, seconds: float) -> None:
         self._closed.set()
         self.wake()
@@ -87,6 +125,7 @@ class Picker:
                     with billed_to(self._cost_tracker):
                         self.picks = self._pick()
                     self._version = self._store.version
+                self._update_hunts()
             except Exception as error:
                 if not (self.picks and self.picks.problem == str(error)):
                     _log.warning(
@@ -96,38 +135,66 @@ class Picker:
             self._wanted.wait(POLL_SECONDS)
 
     def _pick(self) -> Picks:
-        known, last, pool = self._store.state.by_text, self.picks, self._pool
-        is_same_pool = pool is not None and self._pool_digest == self._store.manifest.pool.digest
-        if pool is None or not is_same_pool or not all(key in pool.row_by_text for key in known):
-            pool = self._pool = StoredPool(self._store, self._embedder)
-            self._pool_digest = self._store.manifest.pool.digest
+        known, last, pool = self._store.state.by_text, self.picks, self._current_pool()
         # Without a model, new labels change no pick.
-        if last and is_same_pool and not self._request.selector.can_use_model:
+        if last and last.pool_digest == self._pool_digest and not self._request.selector.can_use_model:
             unused = sum(example.key not in known for example in last.chosen)
             if unused > PICKS // 2:
                 return replace(last, problem=None)
-        holdout = self._holdout_rows(pool)
+        size = min(MAX_HOLDOUT, round(self.holdout_share * len(pool.imported_examples)))
+        holdout = holdout_order(self._store, pool)[: max(size - len(self._store.state.holdout), 0)].tolist()
+        reserved = reserved_rows(pool).tolist()
         state = selection_state(self._store, pool, self._request, None)
-        state = replace(state, excluded=[*state.excluded, *holdout])
-        # The texts on people's screens come last, in case they are left there.
-        on_screens = [row for row in state.labelled if pool.examples[row].key not in known]
-        count = min(PICKS, int(state.available.sum()))
-        chosen = next(selection_rounds(self._request.selector, state, count), [])
-        spares, example_at = [*state.shuffled()[:SPARES], *on_screens], pool.examples.__getitem__
-        chosen_texts, spare_texts, holdout_texts = (
-            list(map(example_at, rows)) for rows in (chosen, spares, holdout)
+        state = replace(state, excluded=[*state.excluded, *holdout, *reserved])
+        # What the hold-out does not need of the reserve comes when nothing else is left. The texts on
+        # people's screens come last, in case they are left there.
+        unneeded = [row for row in np.setdiff1d(reserved, holdout) if pool.examples[row].key not in known]
+        spares = [*state.shuffled(), *unneeded][:SPARES]
+        spares += [row for row in state.labelled if pool.examples[row].key not in known]
+        chosen_texts, spare_texts, holdout_texts, reserve = (
+            [pool.examples[row] for row in rows]
+            for rows in (_first_round(self._request.selector, state), spares, holdout, reserved)
         )
-        return Picks(chosen_texts, spare_texts, holdout_texts, pool_digest=self._pool_digest)
+        batches = self._store.pool_files().read_batches().of(reserve).tolist()
+        return Picks(
+            chosen_texts,
+            spare_texts,
+            holdout_texts,
+            {example.key: batch for example, batch in zip(reserve, batches, strict=True)},
+            pool_digest=self._pool_digest,
+        )
 
-    def _holdout_rows(self, pool: StoredPool) -> list[int]:
-        """The same after a restart, since the order is fixed and no pick is ever taken from them."""
-        state, examples = self._store.state, pool.imported_examples
-        size = min(MAX_HOLDOUT, round(self.holdout_share * len(examples)))
-        rows: list[int] = []
-        for row in map(int, generator(0, "hold-out of the page").permutation(len(examples))):
-            if len(rows) == size:
-                break
-            key = examples[row].key
-            if pool.first_copy[row] == row and (key in state.holdout or key not in state.by_text):
-                rows.append(row)
-        return rows
+    def _update_hunts(self) -> None:
+        """A hunt that fails stops no other picks."""
+        hunters = self._hunters.copy().values()
+        wanted = {class_id for class_id, since in hunters if time.monotonic() - since < RESERVED_SECONDS}
+        self.hunts = {class_id: hunt for class_id, hunt in self.hunts.items() if class_id in wanted}
+        for class_id in wanted:
+            if class_id not in self.hunts or self.hunts[class_id].version != self._store.version:
+                try:
+                    self.hunts[class_id] = self._hunt(class_id)
+                except Exception as error:
+                    _log.warning("The hunt failed. %s", error, exc_info=not isinstance(error, IclError))
+                    self.hunts[class_id] = Hunt(self._store.version, problem=str(error))
+
+    def _hunt(self, class_id: str) -> Hunt:
+        store, pool, picks = self._store, self._current_pool(), self.picks or Picks()
+        name = require_class(store.task, store.state.classes.name_of(class_id))
+        request = RoundRequest(PICKS, Find(name), "find", find=name)
+        state = selection_state(store, pool, request, None)
+        # Only a text of the reserve can still join the hold-out once it is picked.
+        spared = [pool.row_by_text[one.key] for one in picks.holdout if one.key not in picks.reserve]
+        rows = _first_round(request.selector, replace(state, excluded=[*state.excluded, *spared]))
+        return Hunt(store.version, [pool.examples[row] for row in rows], likely_left(store, pool, name))
+
+    def _current_pool(self) -> StoredPool:
+        pool, digest = self._pool, self._store.manifest.pool.digest
+        is_stale = pool is not None and not self._store.state.by_text.keys() <= pool.row_by_text.keys()
+        if pool is None or is_stale or digest != self._pool_digest:
+            pool = self._pool = StoredPool(self._store, self._embedder)
+            self._pool_digest = digest
+        return pool
+
+
+def _first_round(selector: Selector, state: SelectionState) -> list[int]:
+    return next(selection_rounds(selector, state, min(PICKS, int(state.available.sum()))), [])

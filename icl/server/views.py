@@ -7,8 +7,10 @@ from typing import Any
 from icl.bank.log.answers import Answers
 from icl.bank.log.events import Answer
 from icl.bank.log.state import LabelState
+from icl.bank.quality.finding import describe_left
 from icl.core.hashing import digest
 from icl.core.records import Example, Output, normalize_name, output_text
+from icl.server.picking import Hunt
 from icl.tasks.outputs.json_schema import allowed_types, branches, resolve_schema
 from icl.tasks.task import Task
 
@@ -106,6 +108,17 @@ def progress_view(state: LabelState, annotator: str) -> dict[str, int]:
         "labelled": len(state.labels) - holdout,
         "holdout": holdout,
         "yours": sum(name in answers.votes for answers in state.answers.values()),
+    }
+
+
+def hunt_view(state: LabelState, class_id: str, hunt: Hunt | None) -> dict[str, Any]:
+    """`found` includes the hold-out. What is `left` may lag behind it by a few answers."""
+    name = state.classes.name_of(class_id)
+    return {
+        "name": name,
+        "found": sum(name in state.task.output_type.labels_in(label) for label in state.labels.values()),
+        "left": describe_left(hunt.left) if hunt and not hunt.problem else None,
+        "problem": hunt and hunt.problem,
     }
 
 

@@ -39,6 +39,8 @@ class OnText(Write):
     #: The digest of the text that the annotator saw.
     check: str | None = None
     version: str | None = None
+    #: The id of the class that they hunt for, which decides their next text.
+    find: Name = ""
 
 
 class Labelled(OnText):

@@ -1,13 +1,19 @@
 """Says how many texts of a class are probably still without a label."""
 
+import math
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.special import expit
 
+from icl.bank.fitting import labelled_set
+from icl.bank.quality.shares import class_share
 from icl.bank.store import BankStore
 from icl.bank.stored_pool import StoredPool
+from icl.core.errors import IclError
 from icl.core.numerics import minimize
 from icl.learners.hybrid.teacher import Floats
 from icl.learners.labelled_set import LabelledSet
@@ -22,8 +28,12 @@ CALIBRATION_WEIGHTS, CALIBRATION_STDS = np.array([0.0, 1.0]), np.array([2.0, 0.5
 
 
 def likely_left(store: BankStore, pool: StoredPool, name: str) -> dict[str, Any] | None:
-    """See `Round.left`. Pending and skipped texts have no label, and so are among those that are left."""
+    """See `Round.left`. It counts rows, and pending and skipped ones too, since they have no label."""
     state, row_of = store.state, pool.row_by_text
+    if state.labelled(holdout=True):
+        # The hold-out may not cover the pool, as after `extend`.
+        with suppress(IclError):
+            return _measured(store, pool, name)
     template = LabelledSet(store.task, pool, (), checkpoints=store.checkpoints(selecting=True))
     labels = {row_of[demo.example.key]: demo.output for demo in state.labelled()}
     known = [row_of[key] for key in state.labels]
@@ -31,6 +41,26 @@ def likely_left(store: BankStore, pool: StoredPool, name: str) -> dict[str, Any]
     if (value := rough_count(selection, name)) is None:
         return None
     return {"value": round(value), "low": None, "high": None, "rough": True}
+
+
+def describe_left(left: Mapping[str, Any] | None) -> str:
+    if left is None:
+        return "It is too early to say how many are left."
+    if left["rough"]:
+        return (
+            f"Roughly {left['value']:,} are left, which may be far off. "
+            "Only a labelled hold-out can show that most were found."
+        )
+    return f"About {left['value']:,} are left (95% interval: {left['low']:,} to {left['high']:,})."
+
+
+def _measured(store: BankStore, pool: StoredPool, name: str) -> dict[str, Any]:
+    share, labels = class_share(store, labelled_set(store, pool), name), store.state.labels
+    keys = [example.key for example in pool.imported_examples if example.text.strip()]
+    found = sum(name in store.task.output_type.labels_in(labels[key]) for key in keys if key in labels)
+    # Rounded first, so that the error of a float does not widen an exact count.
+    value, low, high = (max(round(share[end] * len(keys) - found, 6), 0) for end in ("value", "low", "high"))
+    return {"value": round(value), "low": math.floor(low), "high": math.ceil(high), "rough": False}
 
 
 def rough_count(state: SelectionState, name: str) -> float | None:

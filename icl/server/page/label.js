@@ -4,6 +4,7 @@ import { post } from "./api.js";
 import { newClassDialog } from "./classes.js";
 import { answerText, button, count, element, errorLine, exampleCard, hasKeyboard, labelled, labelText, percent, readingPause, show, whileLocked } from "./dom.js";
 import { editorFor } from "./editors.js";
+import { huntControl } from "./hunt.js";
 import { delivered, send, whenSaved } from "./outbox.js";
 import { hasClasses, loadBank, remember, session, stored, withNames } from "./session.js";
 
@@ -50,6 +51,7 @@ export function labelView(root, signal) {
   const suggest = element("input", { type: "checkbox", checked: session.wantsSuggestions, onchange: toggleSuggestions });
   const undoButton = button("Undo", undo, { key: "Alt+Z" });
   const typedAhead = typedAheadBox(stored(["typed ahead", annotator], sessionStorage));
+  const hunt = huntControl(annotator, () => advance(nextText), focusEditor);
   // The card has the text's id for as long as that can be answered, or its answer waits.
   const pause = readingPause(card, () => example && (card.dataset.id = example.id));
   let example = null;
@@ -88,7 +90,7 @@ export function labelView(root, signal) {
 
   async function nextText() {
     await delivered();
-    return post("next", { annotator }, signal);
+    return post("next", { annotator, find: hunt.classId() }, signal);
   }
 
   function askAgainIn(milliseconds) {
@@ -125,6 +127,7 @@ export function labelView(root, signal) {
     clear();
     const { labelled: labels, holdout, yours } = reply.progress;
     progress.textContent = `${count(labels, "label")} + ${holdout} held out (${yours} by you)`;
+    hunt.present(reply.hunt);
     if (!reply.example) return presentNothing(reply);
     example = reply.example;
     show(card, exampleCard(example, "large"));
@@ -164,7 +167,7 @@ export function labelView(root, signal) {
   function save(answer) {
     if (!example || isBusy || pause.holds()) return;
     const { id, check, version } = example;
-    const body = { annotator, id, check, version, label: answer.labelInIds, form: answer.form, suggestion: suggestion?.output };
+    const body = { annotator, id, check, version, label: answer.labelInIds, form: answer.form, suggestion: suggestion?.output, find: hunt.classId() };
     // The letters that found a class would be in the way after an undo.
     const draft = { entered: (editor.fill || answer.label === null) && editor.read(), suggestion };
     const request = { path: "answer", body, summary: answerText(answer, example), answer: answerText(answer), draft };
@@ -185,7 +188,7 @@ export function labelView(root, signal) {
   function undo() {
     const last = historyOf(annotator).get()?.at(-1);
     if (!last || isBusy) return;
-    const body = { annotator, id: last.id, check: last.check, version: last.version };
+    const body = { annotator, id: last.id, check: last.check, version: last.version, find: hunt.classId() };
     write({ path: "undo", body, summary: `taking back ${last.answer}`, last }, `Taking back: ${last.answer}`, (refusal) => {
       if (refusal.version) dropFromHistory(annotator, last);
       showOutcome();
@@ -241,7 +244,7 @@ export function labelView(root, signal) {
   }
 
   function onkeydown(event) {
-    const shortcuts = { s: skip, z: undo, n: addClass, u: useSuggestion, g: () => suggest.click() };
+    const shortcuts = { s: skip, z: undo, n: addClass, h: hunt.toggle, u: useSuggestion, g: () => suggest.click() };
     // On a Mac, Alt turns the letter into a symbol.
     const letter = /^[a-z]$/i.test(event.key) ? event.key : event.code.replace("Key", "");
     if (document.querySelector("dialog") || event.ctrlKey || event.metaKey) return;
@@ -264,10 +267,11 @@ export function labelView(root, signal) {
     button("Skip", skip, { key: "Alt+S" }),
     undoButton,
     hasClasses() && button(session.bank.task.kind === "tags" ? "New tag" : "New class", addClass, { key: "Alt+N" }),
+    hasClasses() && hunt.button,
     element("label", { class: "toggle" }, suggest, "Suggest", element("kbd", { "aria-hidden": "true" }, "Alt+G")),
   );
   const topLine = element("div", { class: "row spread top-line" }, progress, lastAnswer);
-  show(root, topLine, card, actions, suggestionLine, errors.node, typedAhead.node, editorPlace);
+  show(root, topLine, card, actions, hunt.line, suggestionLine, errors.node, typedAhead.node, editorPlace);
   advance(nextText);
 }
 
