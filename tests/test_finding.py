@@ -96,7 +96,8 @@ def test_texts_that_no_class_fits_are_listed(tmp_path, how):
     first = {text: name for text, name in gold.items() if how == "skipped" or name != "fraud"}
     bank = bank_of(tmp_path, first, classes=["billing", "delivery"])
     assert clusters_of(bank) == []
-    bank.label({f"m{n}": name.replace("fraud", "[skip]") for n, name in enumerate(list(first.values())[:50])})
+    for n, name in enumerate(list(first.values())[:50]):
+        bank.skip(f"m{n}") if name == "fraud" else bank.label({f"m{n}": name})
     if how == "added":
         assert clusters_of(bank) == []
         bank.extend([text for text in gold if text not in first])
@@ -107,7 +108,7 @@ def test_texts_that_no_class_fits_are_listed(tmp_path, how):
     assert [gold[example["text"]] for example in cluster["examples"]] == ["fraud"] * 3
 
 
-def test_a_hunt_leaves_no_cluster_looking_unfit(tmp_path):
+def test_a_cluster_is_not_listed_while_it_may_be_a_class_without_labels(tmp_path):
     bank = bank_of(tmp_path, classes=["a", "b", "c"])
     bank.label({f"m{n}": "a" for n, name in enumerate(list(GOLD.values())[:100]) if name == "billing"})
     assert clusters_of(bank) == []

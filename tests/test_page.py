@@ -622,7 +622,5 @@ def test_a_hunt_starts_and_ends_from_the_keyboard_and_outlasts_a_reload(tmp_path
         page.reload()
         assert list(gold.values())[int(move_on(page, "3"))] == "fraud"
         expect(page.locator("#hunt")).to_contain_text("1 found. It is too early to say how many are left.")
-        page.screenshot(path="/tmp/findx/hunt.png")
         page.keyboard.press("Alt+h")
         expect(page.locator("#hunt")).to_be_hidden()
-        page.keyboard.press("Alt+h"); page.screenshot(path="/tmp/findx/dialog.png")

@@ -40,6 +40,7 @@ MAX_NEARNESS, MAX_NAME_SCORE = 0.85, 1.5
 MIN_COVERAGE = 0.9
 MIN_SKIPS = 3
 LISTED, WORDS, EXAMPLES = 3, 6, 3
+_TINY = 1e-6
 
 
 def unfit_clusters(store: BankStore, labelled: LabelledSet) -> list[dict[str, Any]]:
@@ -71,7 +72,7 @@ def unfit_clusters(store: BankStore, labelled: LabelledSet) -> list[dict[str, An
 
 def unfit_rows(labelled: LabelledSet, fitted: Sequence[Example], skipped: Sequence[Example]) -> list[Indices]:
     """Each cluster's rows of the pool's sample, the most central first."""
-    pool, task = labelled.pool, labelled.task
+    pool = labelled.pool
     sample = pool.sample.texts.vectors[:MAX_ROWS]
     if not fitted or len(sample) < MIN_ROWS:
         return []
@@ -85,10 +86,7 @@ def unfit_rows(labelled: LabelledSet, fitted: Sequence[Example], skipped: Sequen
     np.fill_diagonal(cosines, 0)
     nearness = cosines[:, label_rows].max(axis=1)
     among_labels = np.median(nearness[label_rows])
-    names = np.zeros((len(vectors), 1))
-    if has_enough_classes(task) and classes_have_meaning(task, pool.embedder):
-        names = vectors @ class_directions(task, pool.space.embedder, pool.sample.texts.vectors).T
-        names /= names.std(axis=0) + 1e-6
+    names = _name_scores(labelled, vectors)
 
     scored = []
     for members in _hierarchy(cosines):
@@ -113,6 +111,18 @@ def unfit_rows(labelled: LabelledSet, fitted: Sequence[Example], skipped: Sequen
         if len(listed) < LISTED and not any(np.isin(members, other).any() for other in listed):
             listed.append(members[np.argsort(-sample[members] @ sample[members].mean(axis=0))])
     return listed
+
+
+def _name_scores(labelled: LabelledSet, vectors: Vectors) -> Vectors:
+    """Each text's cosine to each class's name, in standard deviations."""
+    pool, task = labelled.pool, labelled.task
+    if has_enough_classes(task) and classes_have_meaning(task, pool.embedder):
+        cosines = vectors @ class_directions(task, pool.space.embedder, pool.sample.texts.vectors).T
+        scores: Vectors = cosines / (cosines.std(axis=0) + _TINY)
+        return scores
+    # A class that has neither a meaning nor a label may fit any text.
+    seen = {name for demo in labelled.demonstrations for name in task.output_type.labels_in(demo.output)}
+    return np.full((len(vectors), 1), np.inf if task.classes.keys() - seen else 0, np.float32)
 
 
 def _with_texts(pool: TextPool, sample: Vectors, texts: Sequence[Example]) -> tuple[Vectors, Indices]:
