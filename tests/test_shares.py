@@ -8,6 +8,7 @@ import pytest
 from bank_helpers import write_table
 from fastapi import APIRouter, FastAPI
 from fastapi.testclient import TestClient
+from made_up_texts import GOLD, texts
 from scipy.special import expit
 from toy_parts import WordHash
 from typer.testing import CliRunner
@@ -19,23 +20,6 @@ from icl.metrics.shares import Labelled, Scored, adjusted_counts, rectified_coun
 from icl.server.share_route import add_share_route
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
-
-WORDS = {
-    "spam": ["win", "prize", "cash", "free", "claim", "offer"],
-    "ham": ["lunch", "home", "later", "meeting", "call", "sorry"],
-}
-GOLD = {}
-
-
-def texts(spam, ham, seed=0):
-    """A word in six is from the other class."""
-    rng, made = np.random.default_rng(seed), []
-    for label in rng.permutation(["spam"] * spam + ["ham"] * ham).tolist():
-        other = "ham" if label == "spam" else "spam"
-        words = [rng.choice(WORDS[other if rng.random() < 1 / 6 else label]) for _ in range(5)]
-        made.append(f"{' '.join(words)} n{rng.integers(10**9)}")
-        GOLD[made[-1]] = label
-    return made
 
 
 def create(folder, pool, **options):
@@ -169,6 +153,7 @@ def test_hunted_labels_are_not_counted_twice(tmp_path):
 def test_skips_and_copies_widen_the_interval_as_far_as_they_could_matter(tmp_path):
     bank, (disguised,) = create(tmp_path, texts(80, 120)), texts(0, 1, seed=4)
     label(bank, 80, lambda text: "skip" if text.startswith("win") else GOLD[text], holdout=True)
+    label(bank, 30, method="random")
     shares = bank.shares()
     assert covers(shares["spam"], 0.4, width=0.35)
     assert "skipped" in shares.notes[0]

@@ -22,6 +22,7 @@ PSEUDO_ROWS = 0.75
 WEIGHT_PRIOR, MAX_WEIGHT = 0.5, 1.2
 #: A single text has or lacks a class with at least this probability, however sure the model is.
 LEAST_PROBABILITY = 0.1
+_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,10 @@ class Counts:
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(self.value + other.value, self.lows + other.lows, self.highs + other.highs)
 
-    def widened(self, rows: float) -> "Counts":
-        return Counts(self.value, self.lows - rows, self.highs + rows)
+    def widened(self, share: float, rows: float) -> "Counts":
+        """For counts of so many rows, of which this share could have any class."""
+        lows, highs = self.lows - share * rows, self.highs + share * rows
+        return Counts(self.value, lows.clip(0, rows), highs.clip(0, rows))
 
     def shares(self, known: Floats, unknown: float, rows: float, *, exclusive: bool) -> Floats:
         """Each class's share with its 95% interval, as [class, (value, low, high)].
@@ -51,8 +54,8 @@ class Counts:
         if exclusive:
             rest = unknown * rest / rest.sum() if rest.any() else rest + unknown / len(rest)
         # A draw that the labels refute says nothing about how far the other end is.
-        lows = np.vstack([np.where(self.lows > most, np.nan, self.lows), known])
-        highs = np.vstack([np.where(self.highs < known, np.nan, self.highs), most])
+        lows = np.vstack([np.where(self.lows > most + _ROUNDING, np.nan, self.lows), known])
+        highs = np.vstack([np.where(self.highs < known - _ROUNDING, np.nan, self.highs), most])
         low = np.nanquantile(lows, ALPHA / 2, axis=0, method="lower")
         high = np.nanquantile(highs, 1 - ALPHA / 2, axis=0, method="higher")
         value = known + rest
@@ -151,7 +154,7 @@ def adjusted_counts(texts: Scored, holdout: Labelled, rng: np.random.Generator, 
         counts = Counts(
             *(np.stack(ends, axis=-1)[..., 0, :] for ends in zip(*map(astuple, tags), strict=True))
         )
-    return counts.widened(texts.rows * float(holdout.is_skipped.mean()))
+    return counts.widened(float(holdout.is_skipped.mean()), texts.rows)
 
 
 def single_counts(texts: Scored, rng: np.random.Generator) -> Counts:

@@ -9,7 +9,7 @@ from itertools import compress
 import numpy as np
 from scipy.special import softmax
 
-from icl.bank.fitting import fit_to_bank, holdout_of
+from icl.bank.fitting import holdout_of
 from icl.bank.holdout import RANDOM_METHODS
 from icl.bank.predicting import read_queries
 from icl.bank.quality.share_table import Share, Shares
@@ -27,7 +27,7 @@ from icl.learners.hybrid.model import fit_classes
 from icl.learners.hybrid.tags import fit_tags
 from icl.learners.labelled_set import LabelledSet, hash_order
 from icl.learners.learner import require_classes
-from icl.learners.validated import ValidatedPredictor
+from icl.learners.novelty import UNUSUAL_SHARE, Novelty, covered_batches
 from icl.metrics.intervals import wilson_interval
 from icl.metrics.shares import (
     Counts,
@@ -45,9 +45,8 @@ MIN_GROUP_ROWS, MIN_BATCH_ROWS = 30, 5
 MIN_GROUP_SAMPLE = 300
 #: A text is frequent if it has more copies than this, and more than this share of the rows.
 FREQUENT_COPIES, FREQUENT_SHARE = 3, 0.005
-#: So many texts are compared with the pool. This share of the pool's own is unusual, and from this much more
-#: on, nothing is estimated.
-COMPARED_TEXTS, USUAL_SHARE, MAX_EXCESS = 300, 0.05, 0.2
+#: So many texts are compared with the pool. Nothing is estimated if this share more than its own is unusual.
+COMPARED_TEXTS, MAX_EXCESS = 300, 0.2
 TAG_FOLDS = 5
 
 _DRAW = "`icl select BANK -n 100 --holdout`"
@@ -152,7 +151,7 @@ class _Estimator:
             counts = self._estimated(texts, copies)
         elif all(not self._store.state.is_open(text.key) for text in texts):
             self.notes["Skipped texts could have any class, which the intervals allow for."] = None
-            counts = Counts.exactly(exact * len(rows) / max(len(rows) - unknown, 1)).widened(len(rows))
+            counts = Counts.exactly(exact * len(rows) / max(len(rows) - unknown, 1)).widened(1, len(rows))
         else:
             raise IclError(
                 "Shares need a labelled hold-out, since picked texts are no fair sample. "
@@ -229,7 +228,7 @@ class _Estimator:
             raise IclError(f"The shares cannot be estimated. {problem}")
         if problem:
             self.notes[f"Some rows count as having any class, which widens the intervals. {problem}"] = None
-            return Counts.exactly(scored.rows * scored.mean).widened(all_rows)
+            return Counts.exactly(scored.rows * scored.mean).widened(1, scored.rows)
         if not self._is_pool:
             self.notes[f"These shares {_ASSUMED}"] = None
         elif self._is_whole:
@@ -242,18 +241,18 @@ class _Estimator:
             self.notes["More texts than usual are unlike the pool, which widens the intervals."] = None
         holdout = self._checked(list(self._held_out.values()))
         counts = adjusted_counts(scored, holdout, self._rng, exclusive=self._exclusive)
-        return counts.widened(excess * scored.rows)
+        return counts.widened(excess, scored.rows)
 
     def _excess_of_unusual(self, texts: Sequence[Example]) -> float:
         """By how much more of the texts are unusual than of the pool's, beyond what chance explains."""
-        measured = [
-            number for number, rows in Counter(self._holdout.row_batches).items() if rows >= MIN_BATCH_ROWS
-        ]
-        is_new = ~np.isin(self._holdout.batches.of(texts), measured) | (not self._is_pool)
-        if not (compared := sample_by_hash(list(compress(texts, is_new)))[:COMPARED_TEXTS]):
+        is_covered = np.isin(self._holdout.batches.of(texts), covered_batches(self._holdout)) & self._is_pool
+        compared = sample_by_hash(list(compress(texts, ~is_covered)))[:COMPARED_TEXTS]
+        if not (compared and self._novelty):
             return 0
-        unusual = np.mean([bool(one.unusual) for one in self._predictor.predict(compared)])
-        return max(wilson_interval(float(unusual), len(compared))[0] - USUAL_SHARE, 0) * float(is_new.mean())
+        unusual = float(self._novelty.are_unusual(compared, self._space).mean())
+        return max(wilson_interval(unusual, len(compared))[0] - UNUSUAL_SHARE, 0) * float(
+            (~is_covered).mean()
+        )
 
     def _note_holdout(self) -> None:
         store, rows = self._store, self._holdout.rows
@@ -297,11 +296,9 @@ class _Estimator:
 
     def _probabilities(self, texts: Sequence[Example]) -> Floats:
         """By a model that has not seen their labels."""
-        (model, by_key), pool = self._fit, self._labelled.pool
+        model, by_key = self._fit
         if new := [text for text in texts if text.key not in by_key]:
-            # The cache has the pool's vectors, and should not be filled with those of other tables.
-            space = EmbeddingSpace(pool.embedder, pool.mean) if self._is_pool else self._labelled.space
-            by_key.update(zip((text.key for text in new), model.probabilities(new, space), strict=True))
+            by_key.update(zip((text.key for text in new), model.probabilities(new, self._space), strict=True))
         return np.array([by_key[text.key] for text in texts], np.float64)
 
     @cached_property
@@ -309,8 +306,14 @@ class _Estimator:
         return cross_validated(self._labelled)
 
     @cached_property
-    def _predictor(self) -> ValidatedPredictor:
-        return fit_to_bank(self._store, self._labelled, None, {}, None)
+    def _novelty(self) -> Novelty | None:
+        return Novelty.of(self._labelled, self._holdout)
+
+    @cached_property
+    def _space(self) -> EmbeddingSpace:
+        """The cache has the pool's vectors, and should not be filled with those of other tables."""
+        pool = self._labelled.pool
+        return EmbeddingSpace(pool.embedder, pool.mean) if self._is_pool else self._labelled.space
 
     @cached_property
     def _represented(self) -> dict[str, float]:
