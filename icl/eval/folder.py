@@ -171,7 +171,7 @@ class RunFolder:
             for row, prediction in zip(test, predictions, strict=True)
         ]
         for row in rows:
-            # A study never abstains.
+            # A study keeps each output. Where it would abstain, the row has a `reason`.
             del row["best_guess"]
         for row, is_correct in zip(rows, correct or (), strict=False):
             row["correct"] = is_correct

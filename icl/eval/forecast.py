@@ -184,7 +184,8 @@ class _Forecaster:
         pools = task.dataset.pools
         fully_labelled = {cell.seed for cell in task.cells if cell.budget == "all"}
         ids = {row.example.id for seed in fully_labelled for row in pools[seed]}
-        unknown = 0
+        held_out = {row.example.id for rows in task.dataset.holdouts.values() for row in rows}
+        ids, unknown = ids | held_out, 0
         for selection in {
             cell.selection.key: cell.selection for cell in task.cells if cell.selection
         }.values():
@@ -192,7 +193,7 @@ class _Forecaster:
                 ids |= {pools[selection.seed][row].example.id for row in chain(*picks)}
             elif selection.seed not in fully_labelled:
                 unknown += selection.size
-        possible = len({row.example.id for rows in pools.values() for row in rows})
+        possible = len(held_out | {row.example.id for rows in pools.values() for row in rows})
         return min(len(ids) + unknown, possible), unknown > 0
 
     def _select(self, selection: Selection) -> Rounds | None:
@@ -230,6 +231,7 @@ class _Forecaster:
         if not cell.model.learner.few_shot:
             return
         queries = trial.dataset.tests[cell.test_set].scored_by(cell.seed).queries
+        queries += [example for example, _ in trial.holdout.rows]
         if picks is None or cell.feeds_back or (cell.retrieval and runs_model(cell.retrieval.retriever)):
             self._add_bound(cell.model, trial, queries, label_count)
             return

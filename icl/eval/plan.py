@@ -13,6 +13,7 @@ from icl.eval.stages.load import Method, Model, Retrieval
 from icl.eval.stages.sample import Dataset
 from icl.eval.study import ALL_LABELS, ZERO_SHOT, Budget, Study
 from icl.eval.study_metrics import StudyMetrics
+from icl.metrics.thresholds import PrecisionTarget
 from icl.selection.active import Active
 from icl.selection.selector import Selector
 from icl.tasks.task import Task
@@ -66,6 +67,8 @@ class Cell:
     feeds_back: bool
     with_diagnostics: bool
     trial: str
+    #: The precision to promise on the trial's hold-out.
+    target: PrecisionTarget | None
 
     @property
     def method(self) -> str:

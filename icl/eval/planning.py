@@ -5,6 +5,7 @@ releases, unless the results do.
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from itertools import product
 from pathlib import Path
 
@@ -29,6 +30,7 @@ from icl.eval.stages.sample import Rows, TestSet, sample_dataset
 from icl.eval.study import Budget, Study
 from icl.eval.study_metrics import load_metrics
 from icl.eval.suite import Suite
+from icl.learners.abstention import precision_target
 from icl.learners.hybrid.names import undescribed_names
 from icl.learners.model_loading import ModelLoader
 from icl.learners.registry import LEARNERS
@@ -77,6 +79,10 @@ class _Planner:
         task, first_pool = self.dataset.task, next(iter(self.dataset.pools.values()))
         notify_if_unsuited(self.embedder, [row.example for row in first_pool], undescribed_names(task))
         self.models = load_models(study, self.methods, task, loader)
+        self._target = precision_target(study.precision, study.confidence)
+        for label in (entry.label for entry in study.models if self._target):
+            if ("confidence" if task.multi_label else "probabilities") not in self.models[label].traits.gives:
+                raise IclError(f"precision: for this task, {label} gives no probabilities to abstain by.")
 
         self._feeds_back = bool(task.output_type.feedback_input) and self.study.state == "predicted"
         self._shared_key = digest(
@@ -88,6 +94,13 @@ class _Planner:
             *([output_text(task.schema)] if task.schema else []),
         )
         self.pool_digests = {seed: self._rows_digest(rows) for seed, rows in self.dataset.pools.items()}
+        # Empty without a precision, so that stored cells stay valid.
+        self._promise_keys = {
+            seed: [asdict(self._target), self._rows_digest(rows), self.pool_digests[seed]]
+            if self._target
+            else []
+            for seed, rows in self.dataset.holdouts.items()
+        }
         self.test_digests = {name: self._test_digest(test) for name, test in self.dataset.tests.items()}
         self._share_digests = {
             (name, seed): self._test_digest(test.scored_by(seed))
@@ -112,9 +125,10 @@ class _Planner:
                 selection = self._selection(method, model, int(budget), seed) if method else None
                 labels_key = selection.source_key if selection else self._pool_key(model, budget, seed)
                 fit_key = model.identity, labels_key, budget, retrieval.identity if retrieval else None, seed
+                key = self._shared_key, *fit_key, *self._promise_keys[seed]
                 for test_set in self.dataset.tests:
                     yield Cell(
-                        key=digest(self._shared_key, *fit_key, self._share_digests[test_set, seed]),
+                        key=digest(*key, self._share_digests[test_set, seed]),
                         task=self.dataset.task.name,
                         test_set=test_set,
                         model=model,
@@ -125,6 +139,7 @@ class _Planner:
                         feeds_back=self._feeds_back,
                         with_diagnostics=self.study.diagnostics,
                         trial=self._trial_name(seed),
+                        target=self._target,
                     )
 
     def _settings(
@@ -136,7 +151,7 @@ class _Planner:
             if not model.traits.predicts_zero_shot:
                 return []
             # No seed changes a zero-shot prompt, but each has a pool, and each replicate test rows.
-            varies = self.study.replicates or model.traits.learns_from_pool
+            varies = self.study.replicates or self._target or model.traits.learns_from_pool
             return product([None], [None], seeds if varies else seeds[:1])
         retrievals: list[Retrieval | None] = [*self.retrievals] if model.learner.few_shot else [None]
         if budget == "all":

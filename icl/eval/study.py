@@ -31,10 +31,12 @@ ALL_LABELS = "all-labels"
 #: Stands in for the budget, or for the task, in a row that averages over them.
 MEAN: Final = "mean"
 DEFAULT_BASELINE = "random"
+DEFAULT_HOLDOUT_SIZE = 200
 
 Whole = Annotated[int, Field(ge=0, strict=True)]
 Budget = Whole | Literal["all"]
 Share = Annotated[float, Field(gt=0, lt=1)]
+PromisedShare = Annotated[float, Field(gt=0, le=0.9999)]
 Count = Annotated[int, Field(gt=0, strict=True)]
 #: A name, or in Python an object, which whoever loads it checks. A run folder records an object's class name.
 NameOrObject = Annotated[Any, PlainSerializer(name_of, when_used="json")]
@@ -179,6 +181,9 @@ class Study(BaseModel):
     smallest_group: Count = 5
     state: Literal["predicted", "gold"] = "predicted"
     diagnostics: bool = True
+    precision: PromisedShare | None = None
+    confidence: PromisedShare | None = None
+    holdout_size: Count | None = None
 
     @field_serializer("retrieval", mode="wrap")
     def _bare_names(self, entries: list[RetrieverEntry], serialize: Callable[[object], Any]) -> object:
@@ -224,6 +229,10 @@ class Study(BaseModel):
         return self.shift.by if self.shift else None
 
     @property
+    def holdout_rows(self) -> int:
+        return (self.holdout_size or DEFAULT_HOLDOUT_SIZE) if self.precision else 0
+
+    @property
     def trial_seeds(self) -> list[int]:
         """The seed of each trial. That of a replicate is its number."""
         return list(range(self.replicates)) if self.replicates else self.seeds
@@ -239,6 +248,8 @@ class Study(BaseModel):
     def _check_design(self) -> Self:
         if self.replicates and "seeds" in self.model_fields_set:
             raise ValueError("give `seeds` or `replicates`, and not both")
+        if (self.confidence or self.holdout_size) and not self.precision:
+            raise ValueError("`confidence` and `holdout_size` belong to a `precision`. Give that too")
         labels = [entry.label for entry in self.methods]
         if self.baseline is not None and self.baseline not in labels:
             advice = suggest(self.baseline, labels)

@@ -110,6 +110,8 @@ def _read_cell(run: StoredTask, cell: Json, *, with_mistakes: bool) -> dict[str,
         "scored": scored,
         "resampled": {name: values for name, values in by_metric.items() if not np.isnan(values[0])},
     }
+    if run.precision:
+        record |= _promise_kept(predictions, scored, test.scored_by(cell["seed"]))
     # JSON has no infinity, so it is stored as null.
     if "imbalance" in summary and summary["imbalance"] is None:
         record["imbalance"] = math.inf
@@ -134,6 +136,14 @@ def _score(run: StoredTask, predictions: Sequence[Json]) -> ScoredRows:
     else:
         row_scores = run.task.example_scores(outputs, golds)
     return ScoredRows(outputs, golds, np.array(row_scores), output_type.corpus_metrics)
+
+
+def _promise_kept(predictions: Sequence[Json], scored: ScoredRows, test: Sequence[Json]) -> dict[str, Any]:
+    """The share of the rows that are answered at the study's precision, and of those, that is right."""
+    weights = np.array([row["weight"] for row in test])
+    answered = weights * [row["status"] == "ok" and not row["reason"] for row in predictions]
+    reached = float(answered @ (scored.scores == 1) / answered.sum()) if answered.any() else None
+    return {"answered": float(answered.sum() / weights.sum()), "precision_reached": reached}
 
 
 def _counts(predictions: Sequence[Json], *, expects_shots: bool) -> dict[str, float]:

@@ -115,6 +115,7 @@ PUBLIC_COLUMNS = {
         *("test_rows_in_pool", "requests", "input_tokens", "output_tokens", "cost", "seconds"),
         *(*SELECTION_DIAGNOSTICS, "scoring", "key", *POOL_DIAGNOSTICS),
         *("selection_seconds", "selection_rows_read", "failed", "asked_again", "cached_tokens"),
+        *("answered", "precision_reached"),
     ),
     "scores": (
         *SETTING,

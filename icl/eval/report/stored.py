@@ -87,6 +87,7 @@ class StoredTask:
         #: How many rows each test set was sampled from.
         self.available_test_rows: Mapping[str, int] = raw["available_test_rows"]
         self.pool_digests = set(raw["digests"]["pools"].values())
+        self.precision: float | None = study.get("precision")
         self.pool_size: int = study["pool_size"]
         self.embedder: str = study["embedder"]
         self.held_out: Sequence[str] = raw["held_out"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from statistics import mean
+from statistics import fmean, mean
 
 from icl.eval.report.analysis import Analysis, RunAnalysis, TaskAnalysis
 from icl.eval.report.columns import (
@@ -42,7 +42,7 @@ def all_tables(run: RunAnalysis) -> list[Table]:
         own = [*score_tables(part), *comparison_tables(part, part.metrics)]
         own += [*settling_tables(part), *model_tables(part)]
         if isinstance(part, TaskAnalysis):
-            own += [*breakdown_tables(part), *group_tables(part), *cell_tables(part)]
+            own += [*precision_tables(part), *breakdown_tables(part), *group_tables(part), *cell_tables(part)]
         tables += _titled_by_task(own, part, run)
     return tables
 
@@ -54,6 +54,10 @@ def difference_tables(run: RunAnalysis) -> list[Table]:
         own = [*model_tables(part), *comparison_tables(part, [part.metric]), *settling_tables(part)]
         tables += _titled_by_task(own, part, run)
     return tables
+
+
+def promise_tables(run: RunAnalysis) -> list[Table]:
+    return [table for task in run.tasks for table in _titled_by_task(precision_tables(task), task, run)]
 
 
 def score_tables(analysis: Analysis) -> list[Table]:
@@ -123,6 +127,27 @@ def settling_tables(analysis: Analysis) -> list[Table]:
     return _by_test_set("What would settle the open comparisons", rows, entries)
 
 
+def precision_tables(task: TaskAnalysis) -> list[Table]:
+    """For each setting, what the study's `precision` answers, and how right that is over all its trials."""
+    if (target := task.stored.precision) is None:
+        return []
+    by_setting = group_by(rows_of(task.cells), *SETTING)
+
+    def entries(row: Row) -> Entries:
+        cells = by_setting[Setting.of(row)]
+        answering = [cell for cell in cells if cell.answered]
+        reached = [cell.precision_reached for cell in answering]
+        overall = fmean(reached, [cell.answered * cell.n for cell in answering]) if reached else None
+        return {
+            "labels": str(row.labels),
+            "answered %": _as_points(mean(cell.answered for cell in cells)),
+            "precision %": _as_points(overall),
+            f"{task.trial_name}s that fall short": f"{sum(one < target for one in reached)} of {len(cells)}",
+        }
+
+    return _by_test_set(f"At a precision of {100 * target:.4g}%", _one_for_each_setting(task), entries)
+
+
 def group_tables(task: TaskAnalysis) -> list[Table]:
     """A table for each test set, model and retrieval mode, with a row for each group, the hardest first."""
     tables = []
@@ -159,11 +184,7 @@ def breakdown_tables(task: TaskAnalysis) -> list[Table]:
 def cell_tables(task: TaskAnalysis) -> list[Table]:
     """The selections' diagnostics, and the cells' counts and costs. Each entry is a mean over the trials."""
     by_setting = group_by(rows_of(task.cells), *SETTING)
-    # One row stands for each setting, with all the test rows that its trials score.
-    settings = [
-        first._replace(n=first.n + sum(cell.n for cell in others) if task.stored.replicates else first.n)
-        for first, *others in by_setting.values()
-    ]
+    settings = _one_for_each_setting(task)
 
     def trial_mean(row: Row, column: str, decimals: int) -> str:
         values = [
@@ -186,6 +207,14 @@ def cell_tables(task: TaskAnalysis) -> list[Table]:
         *tables("Selections", picked, _SELECTION_COLUMNS),
         *tables("Selections against the pool", against_pool, _POOL_COLUMNS),
         *tables("Cells", settings, _USAGE_COLUMNS),
+    ]
+
+
+def _one_for_each_setting(task: TaskAnalysis) -> list[Row]:
+    """Its first cell, with the number of all the test rows that its trials score."""
+    return [
+        first._replace(n=first.n + sum(cell.n for cell in others) if task.stored.replicates else first.n)
+        for first, *others in group_by(rows_of(task.cells), *SETTING).values()
     ]
 
 

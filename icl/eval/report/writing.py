@@ -121,6 +121,6 @@ def _results(
         warnings=[caveat.text for caveat in caveats],
         _summary=Summary(
             other_models=[answer.say("line") for answer in answers if answer not in in_conclusion],
-            tables=[*scores, *tables.difference_tables(run)],
+            tables=[*scores, *tables.difference_tables(run), *tables.promise_tables(run)],
         ),
     )

@@ -73,6 +73,8 @@ class Dataset:
 
     task: Task
     pools: dict[int, Rows]
+    #: For a `precision`: each trial's random training rows that are not in its pool.
+    holdouts: dict[int, Rows]
     tests: dict[str, TestSet]
     #: The domains that no pool has.
     held_out: list[str]
@@ -112,10 +114,10 @@ def sample_dataset(study: Study, folder: Path, task_name: str = "") -> Dataset:
             tests = {name: _sample_test_set(table, part, task, study) for name, part in parts.items()}
         # Cached, so that the pools share the rows that they have in common.
         load_row = cache(table.__getitem__)
-        pools: dict[int, Rows] = {
-            seed: list(map(load_row, sample(rows, study.pool_size, seed, "pool")))
-            for seed in study.trial_seeds
-        }
+        pools, holdouts, pool_size = dict[int, Rows](), dict[int, Rows](), _pool_size(study, len(rows))
+        for seed in study.trial_seeds:
+            drawn = list(map(load_row, sample(rows, pool_size + study.holdout_rows, seed, "pool")))
+            pools[seed], holdouts[seed] = drawn[:pool_size], drawn[pool_size:]
     for name, test in sources.test.items():
         if name in tests:
             raise IclError(
@@ -123,7 +125,19 @@ def sample_dataset(study: Study, folder: Path, task_name: str = "") -> Dataset:
             )
         with read(test.source, sources.test_columns(name), "test", SamplingColumns.of(task)) as table:
             tests[name] = _sample_test_set(table, range(len(table)), task, study)
-    return Dataset(grouped_task, pools, tests, held_out, _load_verifier(task, sources, base))
+    return Dataset(grouped_task, pools, holdouts, tests, held_out, _load_verifier(task, sources, base))
+
+
+def _pool_size(study: Study, rows: int) -> int:
+    left = rows - study.holdout_rows
+    if study.holdout_rows and left < study.holdout_rows:
+        raise IclError(
+            f"holdout_size: {study.holdout_rows:,} is over half of the {rows:,} training rows. "
+            "Set a smaller one."
+        )
+    if left < min(study.pool_size, rows):
+        notify(f"The hold-out takes {study.holdout_rows:,} training rows, which leaves {left:,} for a pool.")
+    return min(study.pool_size, left)
 
 
 def _task_with_study_keys(study: Study, folder: Path, name: str) -> Task:

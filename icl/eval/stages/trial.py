@@ -12,13 +12,13 @@ from icl.embedding.embedder import Embedder
 from icl.embedding.pool import TextPool
 from icl.eval.diagnostics import Diagnostics
 from icl.eval.plan import Cell, Rounds, Selection
-from icl.eval.stages.sample import Dataset, Rows
+from icl.eval.stages.sample import Dataset, Rows, TestSet
 from icl.learners.checkpoint_store import CheckpointStore
 from icl.learners.evaluation import predict_test_rows
+from icl.learners.holdout import Holdout
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.learner import Learner
-from icl.learners.predictor import Predictor
-from icl.learners.validated import fit_predictor
+from icl.learners.validated import ValidatedPredictor, fit_predictor
 from icl.selection.loop import initial_state, selection_rounds
 
 
@@ -55,6 +55,7 @@ class Trial:
         self.dataset = dataset
         #: With their gold labels, which are revealed only as the rows are picked.
         self.rows = dataset.pools[seed]
+        self.holdout = Holdout([(row.example, row.output) for row in dataset.holdouts[seed]])
         self._pool = TextPool([row.example for row in self.rows], embedder)
         #: All that a selector or a learner starts with.
         self.unlabelled = LabelledSet(dataset.task, self._pool, (), seed)
@@ -86,7 +87,7 @@ class Trial:
             yield Picked(selection.key, rounds, round_ends[-1] == final_count, seconds, passes)
             start = time.perf_counter()
 
-    def fit(self, cell: Cell, rounds: Rounds) -> Predictor:
+    def fit(self, cell: Cell, rounds: Rounds) -> ValidatedPredictor:
         """`rounds` are those of the cell's selection, which may have picked more than the cell's budget."""
         # A model that selected was trained after each round, and the one that is scored is among those.
         round_ends = list(accumulate(map(len, rounds))) if cell.model_selected else []
@@ -96,14 +97,20 @@ class Trial:
             checkpoints=CheckpointStore(round_ends=round_ends),
             retriever=cell.retrieval.retriever if cell.retrieval else None,
         )
-        return fit_predictor(cell.model.learner, {}, labelled)
+        fitted = fit_predictor(cell.model.learner, {}, labelled)
+        # Not through `fit_predictor`, which would add a bank's advice about the queries.
+        return ValidatedPredictor(
+            fitted.inner, labelled, fitted.provenance, self.holdout, fitted.cost_tracker
+        )
 
     def evaluate(self, cell: Cell, rounds: Rounds) -> Evaluated:
         """Fits the cell's model, predicts its test rows, and measures what that took."""
         test = self.dataset.tests[cell.test_set].scored_by(cell.seed)
         start = time.perf_counter()
         predictor = self.fit(cell, rounds)
-        predictions = predict_test_rows(predictor, test.queries, test.units if cell.feeds_back else None)
+        predictions = _predict(predictor, cell, test)
+        held_out = [example for example, _ in self.holdout.rows]
+        checked = list(predictor.holdout_predictions) if held_out else []
         seconds = time.perf_counter() - start
         pool_texts = {row.example.key for row in self.rows} if cell.budget else set()
         summary: dict[str, Any] = {
@@ -112,9 +119,13 @@ class Trial:
             "pool": self._pool.distinct_rows,
             "test_rows_in_pool": sum(query.key in pool_texts for query in test.queries),
         }
-        if usage := predictor.measure_usage(test.queries, predictions):
+        if usage := predictor.measure_usage([*test.queries, *held_out], [*predictions, *checked]):
             summary |= usage.totals()
-            if usage.requests and (fitting := predictor.measure_usage([], [])) and fitting.requests:
+            if (
+                usage.requests
+                and (fitting := predictor.measure_usage(held_out, checked))
+                and fitting.requests
+            ):
                 summary["fitting_usage"] = fitting.totals()
         if failed := [prediction for prediction in predictions if prediction.error]:
             if len(failed) == len(predictions):
@@ -136,6 +147,23 @@ class Trial:
                 "and run again."
             )
         return rows
+
+
+def _predict(predictor: ValidatedPredictor, cell: Cell, test: TestSet) -> list[Prediction]:
+    """Each row keeps its output, for the scores. One that a precision would withhold has the `reason`."""
+    dialogues = test.units if cell.feeds_back else None
+    if cell.target is None:
+        return predict_test_rows(predictor, test.queries, dialogues)
+    if predictor.validation.rule(cell.target).min_reliability is None:
+        return [
+            replace(one, reason="unproven") for one in predict_test_rows(predictor, test.queries, dialogues)
+        ]
+    return [
+        replace(one, output=one.best_guess, status="ok", best_guess=None)
+        if one.status == "abstained"
+        else one
+        for one in predict_test_rows(predictor.with_precision(cell.target), test.queries, dialogues)
+    ]
 
 
 def _first_picks(rounds: Rounds, count: int) -> list[int]:
