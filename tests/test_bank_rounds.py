@@ -68,6 +68,7 @@ def test_a_newer_pool_that_reuses_ids_keeps_every_label_with_its_text(bank, tmp_
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_reserve")
 def test_a_two_stage_method_waits_for_labels_and_then_picks_as_in_a_study(tmp_path, run):
     study = run(methods=["votek"], budgets=[20], pool_size=400)
     expected = json.loads(next((study.folder / "selections").iterdir()).read_text())["picks"]

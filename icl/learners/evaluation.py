@@ -29,7 +29,7 @@ def predict_test_rows(
 def estimate_score(task: Task, outputs: Sequence[Output | None], holdout: Holdout) -> dict[str, Any] | None:
     """The leading `metric`'s `value` on the `n` rows that have a gold output, with its 95% interval."""
     scoring = Scoring.of_holdout(task, outputs, holdout)
-    return scoring and scoring.estimate()
+    return scoring.estimate() if scoring else None
 
 
 def report_failed_rows(ids: Sequence[str], predictions: Sequence[Prediction], subject: str = "") -> None:

@@ -43,11 +43,9 @@ class Scoring:
         """Each batch of the pool counts by its size. None if no row has a label."""
         rows = np.flatnonzero([gold is not None for _, gold in holdout.rows])
         weights = holdout.batches.weights(holdout.row_batches[rows])
-        if not len(rows := rows[weights > 0]):
-            return None
-        return cls(
-            task, [outputs[row] for row in rows], [holdout.rows[row][1] for row in rows], weights[weights > 0]
-        )
+        counted: list[int] = rows[weights > 0].tolist()
+        golds = [holdout.rows[row][1] for row in counted]
+        return cls(task, [outputs[row] for row in counted], golds, weights[weights > 0]) if counted else None
 
     @cached_property
     def metric(self) -> str:

@@ -23,7 +23,7 @@ MAX_REPLICATES = 1000
 _REPLICATE_COUNTS = np.arange(3, MAX_REPLICATES + 1)
 
 
-def wilson_interval(share: float, trials: int, alpha: float = ALPHA) -> tuple[float, float]:
+def wilson_interval(share: float, trials: float, alpha: float = ALPHA) -> tuple[float, float]:
     """The Wilson score interval of a proportion.
 
     For a mean of scores between 0 and 1, such as ROUGE, it errs on the wide side. SciPy's `binomtest` gives

@@ -93,7 +93,9 @@ class HoldoutScores:
         found = []
         for number, share in shares.items() if len(shares) > 1 else ():
             rows = [
-                row for row in np.flatnonzero(numbers == number) if self._holdout.rows[row][1] is not None
+                row
+                for row in np.flatnonzero(numbers == number).tolist()
+                if self._holdout.rows[row][1] is not None
             ]
             outputs, golds = (
                 [self._outputs[row] for row in rows],

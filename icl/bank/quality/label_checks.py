@@ -127,7 +127,7 @@ def _judge(labelled: LabelledSet, demos: Sequence[Demonstration], fit: HybridFit
     is_kept = first.max(axis=1) - first[np.arange(len(first)), fit.classes] < np.log(MISLEADING_ODDS)
     kept = np.flatnonzero(is_kept)
     if not is_kept.all():
-        fit = fit_classes(labelled, [demos[row] for row in kept])
+        fit = fit_classes(labelled, [demos[row] for row in kept.tolist()])
     others = np.setdiff1d(np.arange(len(demos)), kept)
     logits = np.empty((len(demos), first.shape[1]))
     logits[kept] = fit.validation_logits
