@@ -161,6 +161,18 @@ def test_it_predicts_as_python_does(server, shipped, options):
     }
 
 
+def test_a_server_keeps_a_recall_and_flags_unusual_queries(shipped):
+    options, queries = (
+        {"recall": {"billing": 0.5}, "confidence": 0.6},
+        [*QUERIES[:9], "Who discovered Saturn?"],
+    )
+    with in_thread(partial(icl.serve, shipped, "knn", port=0, read_only=True, **options)) as client:
+        rows = ask(client, queries).json()["predictions"]
+        assert ask(client, queries, precision=0.8).status_code == 422
+    assert_predicts_as(rows, shipped.predictor("knn", **options), queries)
+    assert rows[-1]["unusual"] is True
+
+
 def test_it_is_healthy_and_describes_its_routes(server):
     assert server.client.get("/healthz").json() == {"status": "ok"}
     assert server.client.head("/healthz").status_code == 200
