@@ -33,7 +33,7 @@ def print_prediction(row: dict[str, Any], as_json: bool) -> None:
         lines.append("That is your own label for this text.")
     if row.get("reason"):
         lines += [REASONS[row["reason"]], f"Best guess: {output_text(row['best_guess'])}"]
-    if row["unusual"] and row.get("reason") != "unusual":
+    if row["unusual"] and not row["labelled"] and row.get("reason") != "unusual":
         lines.append("The text is unusual for this model, so its score may not hold for it.")
     if likeliest := Counter(row["probabilities"]).most_common(LABELS_SHOWN):
         lines.append(f"Probabilities: {', '.join(f'{label} {share:.2f}' for label, share in likeliest)}")

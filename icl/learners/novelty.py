@@ -143,15 +143,15 @@ class Novelty:
         """None if there are too few texts to tell what is usual."""
         sample = labelled.pool.sample
         texts, layers = sample.texts, sample.layers
-        is_covered = np.isin(holdout.batches.of_hashes(texts.hashes), covered_batches(holdout))
+        covered = covered_batches(holdout)
+        is_covered = np.isin(holdout.batches.of_hashes(texts.hashes), covered)
         if holdout.rows and not is_covered.all():
-            texts, layers = (
-                KnownTexts(texts.vectors[is_covered], texts.hashes[is_covered]),
-                layers[is_covered],
-            )
-            if len(texts) < min(len(holdout.rows), MAX_SAMPLE_ROWS) // 2:
-                # The pool was replaced, or has grown far beyond the texts that the hold-out stands for.
-                examples = [example for example, _ in holdout.rows[:MAX_SAMPLE_ROWS]]
+            texts = KnownTexts(texts.vectors[is_covered], texts.hashes[is_covered])
+            layers = layers[is_covered]
+            counts = np.isin(holdout.row_batches, [*covered, OUTSIDE])
+            examples = [example for example, _ in compress(holdout.rows, counts)][:MAX_SAMPLE_ROWS]
+            # So it is if the pool was replaced, or has grown far beyond what the hold-out stands for.
+            if len(examples) > len(texts):
                 vectors, layers = labelled.space.embed_with_layers(examples)
                 texts = KnownTexts(vectors, text_hashes(examples))
         if len(texts) < MIN_REFERENCE_ROWS:
@@ -182,4 +182,5 @@ def _shrunk_means(
 ) -> NDArray[np.float64]:
     sums = np.tile(prior_rows * values.mean(axis=0), (group_count, 1))
     np.add.at(sums, groups, values)
-    return sums / (np.bincount(groups, minlength=group_count) + prior_rows)[:, None]
+    means: NDArray[np.float64] = sums / (np.bincount(groups, minlength=group_count) + prior_rows)[:, None]
+    return means

@@ -146,7 +146,8 @@ class ValidatedPredictor(PredictorWrapper):
             return self
         target = promise if isinstance(promise, PrecisionTarget) else None
         recall = with_class_names(promise, self.task) if isinstance(promise, RecallTarget) else None
-        rule, cutoffs = target and self._learn_rule(target), self._learn_cutoffs(recall) if recall else []
+        rule = self._learn_rule(target) if target else None
+        cutoffs = self._learn_cutoffs(recall) if recall else []
         # Copied last, so that the copy shares what has been measured.
         other = copy.copy(self)
         other.target, other._rule, other.recall, other.cutoffs = target, rule, recall, cutoffs
