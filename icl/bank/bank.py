@@ -42,12 +42,12 @@ from icl.core.spending import billed_to
 from icl.data.tables import Source, is_path
 from icl.embedding.embedder import Embedder
 from icl.embedding.encoders import DEFAULT_EMBEDDER, EncoderSpec
-from icl.learners.abstention import precision_target
 from icl.learners.billing import require_cap_holds
 from icl.learners.inference_options import InferenceOptions
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.learner import has_enough_classes
 from icl.learners.model_loading import ModelSource, default_model
+from icl.learners.recall import read_promise
 from icl.learners.validated import ValidatedPredictor
 from icl.retrieval.registry import DEFAULT_RETRIEVER, RetrieverSpec
 from icl.selection.find import Find
@@ -732,7 +732,7 @@ class Bank:
             precision: The share of the answers that must be right, such as 0.9. Other queries get the status
                 "abstained". It is shown on the hold-out, and holds for queries that are like the pool.
             recall: For a class or tag, the share of its texts that must be found, such as `{"spam": 0.9}`.
-                Its threshold is set so that the hold-out shows this.
+                Its threshold is set so that the hold-out shows this. It does not go with a `precision`.
             confidence: How sure that precision or recall must be. By default 0.9.
             max_cost: The most dollars that this predictor may spend on a server, over all of its calls.
             **settings: The settings of that spec.
@@ -748,10 +748,9 @@ class Bank:
             >>> predictor.predict(["I cannot log in"])[0].output
             'login'
         """
-        target = precision_target(precision, None if recall and precision is None else confidence)
+        promise = read_promise(precision, recall, confidence)
         labelled = self._loaded.labelled_set()
-        predictor = fit_to_bank(self._store, labelled, model, settings, max_cost)
-        return predictor.with_precision(target).with_recall(recall, confidence)
+        return fit_to_bank(self._store, labelled, model, settings, max_cost).with_promise(promise)
 
     def predict_rows(
         self,
@@ -838,7 +837,7 @@ class Bank:
             1
         """
         queries = self._read_queries(source, encoding)
-        if recall or precision_target(precision, confidence):
+        if read_promise(precision, recall, confidence):
             queries = chain((example for example, _ in self._store.state.answered_holdout()), queries)
         return forecast_predictions(self._loaded.labelled_set(), model, settings, queries)
 
