@@ -4,7 +4,8 @@ import { get } from "./api.js";
 import { bar } from "./charts.js";
 import { count, element, errorLine, labelled, percent, show, table } from "./dom.js";
 
-const hint = (text) => element("p", { class: "hint" }, text.split("`").map((part, at) => (at % 2 ? element("code", {}, part) : part)));
+/** Without the command that a remedy names, since the page draws its own hold-out. */
+const hint = (text) => element("p", { class: "hint" }, text.replaceAll(/ with `[^`]*`/g, ""));
 
 /** It loads by itself, so the rest of the view does not wait for it. */
 export function sharesSection() {
