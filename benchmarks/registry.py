@@ -50,6 +50,19 @@ SUITES = {
         "coverage": "How often its intervals cover the true scores",
         "suspects": "Whether flipped labels are found",
     },
+    "finding": {
+        "hunts": "How many of a rare class --find finds, and how many it says are left",
+        "new-classes": "Whether a hidden class is listed among the clusters that no class fits",
+    },
+    "shares": {
+        "pool-shares": "How often the intervals of `icl shares` cover, and how wide they are",
+        "table-shares": "The same for another table",
+    },
+    "drift": {
+        "shifted": "Wrong answers under a precision, on texts from another source",
+        "cost": "What `unusual` costs in queries a second",
+        "recall": "How often a promised recall holds",
+    },
     "speed": {
         "startup": "icl --help",
         "first-prediction": "A bank and its exported model (--only EMBEDDER ..., --released PATH)",

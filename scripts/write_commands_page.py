@@ -28,6 +28,8 @@ GUIDES = {
     "select": "labelling.md#pick-the-next-texts",
     "label": "labelling.md#fill-in-a-sheet",
     "status": "quality.md#status",
+    "evaluate": "quality.md#score-on-a-labelled-file",
+    "shares": "quality.md#shares-of-the-classes",
     "predict": "predicting.md",
     "serve": "serving.md",
     "export": "labelling.md#take-the-labels-out",

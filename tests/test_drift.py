@@ -223,3 +223,4 @@ def test_labelled_rows_get_peoples_label_which_no_score_sees(copy, tmp_path):
     assert copy.label(tmp_path / "p.csv", checked=True).unchanged == len(labelled)
     copy.label(tmp_path / "p.csv")
     assert (contents(copy), copy.to_dataset(holdout=True)["text"]) == (before, held_out)
+    assert copy.model_labels == {}

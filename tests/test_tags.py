@@ -246,8 +246,10 @@ def test_status_and_predictions_on_the_command_line(bank, tmp_path):
     queries = write_table(tmp_path / "q.csv", ["text"], [[example.text] for example in held])
     arguments = ["predict", str(bank.path), "--embedder", "toy_parts:WordHash"]
     CliRunner().invoke(app, [*arguments, str(queries), "-o", str(tmp_path / "out.parquet")])
-    assert list(map(list, pd.read_parquet(tmp_path / "out.parquet")["output"])) == outputs
-    empty = held[outputs.index([])].text
+    written = pd.read_parquet(tmp_path / "out.parquet")["output"]
+    assert list(map(set, written)) == [set(GOLD[example.text]) for example in held]
+    # No longer the labelled text itself, which would get its label.
+    empty = held[outputs.index([])].text + "."
     assert CliRunner().invoke(app, [*arguments, "--query", empty]).stdout.startswith("[]\nStatus: ok")
 
 

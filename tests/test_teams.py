@@ -433,13 +433,13 @@ def test_predictions_replace_no_label_and_never_enter_the_holdout(tmp_path):
     bank.label(dict.fromkeys(held_out[:10], "privacy"))
     command("predict", bank.path, tmp_path / "bank-pool.csv", "-o", tmp_path / "p.csv", "--embedder", TOY)
     with pytest.warns(icl.Notice, match="a model's predictions"):
-        assert bank.label(tmp_path / "p.csv", add_rows=True) == icl.Recorded(added=120)
+        assert bank.label(tmp_path / "p.csv", add_rows=True) == icl.Recorded(added=110)
     assert [example.id for example in bank.pending] == held_out[10:]
     assert (bank.demonstrations, bank.to_dataset(holdout=True)["label"][:]) == (
         [],
         [CLASSES.index("privacy")] * 10,
     )
-    assert len(bank.model_labels["predictions"]) == 120
+    assert len(bank.model_labels["predictions"]) == 110
 
 
 def test_rows_that_predict_numbered_get_ids_of_their_own(tmp_path):

@@ -34,7 +34,6 @@ from icl.learners.recall import (
     Promise,
     RecallTarget,
     apply_cutoffs,
-    read_promise,
     with_class_names,
 )
 from icl.metrics.thresholds import PrecisionTarget
@@ -133,12 +132,6 @@ class ValidatedPredictor(PredictorWrapper):
         if target and self.recall:
             raise IclError(NOT_BOTH)
         return self if target == self.target else self.with_promise(target)
-
-    def with_recall(self, recall: Mapping[str, float] | None, confidence: float | None) -> Self:
-        """The same model, with each class's threshold set so that the hold-out shows that recall."""
-        if recall is None:
-            return self
-        return self.with_promise(read_promise(self.target and self.target.precision, recall, confidence))
 
     def with_promise(self, promise: Promise) -> Self:
         """The same model with this promise, in place of any other."""

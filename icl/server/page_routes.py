@@ -17,6 +17,7 @@ from icl.core import limits
 from icl.core.errors import IclError
 from icl.core.hashing import digest
 from icl.core.records import Example, Prediction
+from icl.learners.abstention import REASONS
 from icl.server import views, writes
 from icl.server.labelling import Labelling
 from icl.server.models import ServedBank
@@ -117,7 +118,7 @@ def _trial_route(
         (prediction,), _ = await service.predict([query], service.target)
         likeliest = sorted((prediction.probabilities or {}).items(), key=lambda item: -item[1])
         return prediction_row(prediction) | {
-            "reason": _why_no_answer(query, prediction, service),
+            "reason": _why_no_answer(query, prediction),
             "likeliest": likeliest[:5],
             "demonstrations": await run_in_threadpool(demonstrations, prediction.demonstration_ids),
         }
@@ -125,17 +126,13 @@ def _trial_route(
     return router
 
 
-def _why_no_answer(query: Example, prediction: Prediction, service: Service) -> str | None:
+def _why_no_answer(query: Example, prediction: Prediction) -> str | None:
     if prediction.status == "ok":
         return None
     if not query.text.strip():
         return "The text is empty. Type one to try."
-    if prediction.status == "abstained":
-        asked = f"of {100 * service.target.precision:.4g}% " if service.target else ""
-        return (
-            f"The hold-out does not show that answers like this one reach the precision {asked}that is asked "
-            "for. The model is too unsure, the text is unlike those it knows, or too few labels are held out."
-        )
+    if prediction.reason:
+        return REASONS[prediction.reason]
     said = prediction.error or prediction.reply
     return _REASONS[prediction.status] + (f" It said: {said:.300}" if said else "")
 

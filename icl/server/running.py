@@ -35,6 +35,7 @@ from icl.server.page_routes import labelling_routes, model_routes, reading_route
 from icl.server.picking import Picker
 from icl.server.predict_routes import Service, predict_routes
 from icl.server.security import Guard, refusal, token_for
+from icl.server.share_route import add_share_route
 
 #: How long work in progress may take to end, after Ctrl-C.
 CLOSING_SECONDS = 3
@@ -112,6 +113,7 @@ def serve(
         name = opened.path.name if isinstance(opened, Bank) else opened.provenance.model
         if isinstance(opened, Bank) and isinstance(served, ServedBank):
             routers.append(reading_routes(BankStore(opened.path), served, service, read_only=read_only))
+            add_share_route(routers[-1], opened)
             if not read_only:
                 picker = Picker(opened, method, holdout_share, served.cost_tracker)
                 labelling = Labelling(BankStore(opened.path), picker, overlap)

@@ -68,7 +68,8 @@ def import_labels(store: BankStore, source: Any, options: LabelOptions) -> Recor
         model = PREDICTIONS
         notify(PREDICTIONS_NOTICE)
     if model:
-        signed = [one._replace(annotator=model, is_ruling=False) for one in submissions if not one.skipped]
+        own = [one for one in submissions if not (one.skipped or one.is_repeated)]
+        signed = [one._replace(annotator=model, is_ruling=False) for one in own]
     else:
         if name:
             _refuse_other_names(submissions, name, store.state)

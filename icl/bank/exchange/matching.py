@@ -64,6 +64,8 @@ class Submission(NamedTuple):
     kept: Mapping[str, str] = MappingProxyType({})
     #: Whether its label is our own model's output, which no one may have looked at.
     is_prediction: bool = False
+    #: Whether `icl predict` only repeated a person's label, which must not become a model's.
+    is_repeated: bool = False
     #: How sure a model was of the label, from 0 to 1, if the table says so.
     confidence: float | None = None
     suggestion: Output | None = None

@@ -190,6 +190,7 @@ def _read_answers(
                 holdout=bool(parse_truth(cells.get(holdout_column, ""))),
                 kept={name: text(cells[name]) for name in keep if name in cells},
                 is_prediction=by_model,
+                is_repeated=by_model and bool(parse_truth(cells.get("labelled", ""))),
                 confidence=parse_fraction(next(filter(None, map(cells.get, confidence_columns)), "")),
             )
         )

@@ -41,7 +41,7 @@ class Evaluation:
 
     Examples:
         >>> icl.Bank.open("tickets").evaluate([{"text": "I cannot log in", "label": "login"}])
-        Evaluation(accuracy of hybrid: 100.0%, 95% interval 20.7% to 100.0%, on 1 rows)
+        Evaluation(accuracy of hybrid: 100.0%, 95% interval 2.5% to 100.0%, on 1 rows)
     """
 
     estimate: dict[str, Any]

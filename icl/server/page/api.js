@@ -5,7 +5,7 @@ const LATE_MILLISECONDS = 2000;
 /** It doubles with each attempt that runs out of it, so that a slow server gets through in the end. */
 const FIRST_TIMEOUT_MILLISECONDS = 8000;
 /** These wait for a model, and take as long as it does. */
-const SLOW_PATHS = ["status", "trial", "suggestion"];
+const SLOW_PATHS = ["status", "shares", "trial", "suggestion"];
 const AWAY = "The server is not answering. This page goes on by itself when it is back, and loses nothing.";
 /** Refusals that say nothing against the request, and may pass. */
 const OBSTACLES = {

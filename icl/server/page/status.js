@@ -5,6 +5,7 @@ import { bar, learningCurve } from "./charts.js";
 import { button, count, element, errorLine, labelText, percent, show, table } from "./dom.js";
 import { send } from "./outbox.js";
 import { session, withIds } from "./session.js";
+import { sharesSection } from "./shares.js";
 
 const SUSPECTS_SHOWN = 20;
 const VIEW_OF_COMMAND = { conflicts: "Conflicts", classes: "Classes" };
@@ -13,7 +14,7 @@ const VERDICTS = { "go on": "Go on.", stop: "Stop.", "too early": "Too early to 
 export async function statusView(root) {
   show(root, element("p", { class: "empty", role: "status" }, "Measuring the model…"));
   const status = await get("status");
-  const parts = [failure, tiles, nextSteps, batches, curve, classes, confusions, suspectLabels, clusters, people];
+  const parts = [failure, tiles, nextSteps, batches, curve, classes, sharesSection, confusions, suspectLabels, clusters, people];
   show(root, parts.map((part) => part(status)));
 }
 
