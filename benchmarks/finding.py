@@ -17,8 +17,13 @@ from icl.learners.hybrid.names import class_directions
 from icl.selection.find import Find
 from icl.selection.loop import initial_state, propose
 
-#: Nothing but the need to explore was learnt from these.
-TARGETS = size([("sms_spam", "spam"), ("counterfactual", "counterfactual")], [("sms_spam", "spam")])
+#: These showed the need for random picks, and had a say in how soon those start.
+TARGETS = size(
+    [("sms_spam", "spam"), ("counterfactual", "counterfactual"), ("counterfactual", "described")],
+    [("sms_spam", "spam")],
+)
+#: A model wrote it. The class `described` is `counterfactual` with this description.
+DESCRIPTION = "I wish it had been different. It would have been better if it were otherwise."
 #: The constants were chosen on the training rows of these.
 OTHERS = size(
     [
@@ -74,6 +79,8 @@ def hunts():
 
 def _hunt(name, label, step, seed):
     task, rows = sets._files(name)[:2] if (name, label) in TARGETS else sets.load(name)[:2]
+    if label == "described":
+        label, task = name, icl.Task(classes=list(task.classes), descriptions={name: DESCRIPTION})
     rows = list({row.example.key: row for row in rows}.values())
     negatives = [row for row in rows if row.output != label][: size(1440, 72)]
     positives = draw([row for row in rows if row.output == label], len(negatives) // 24, seed)

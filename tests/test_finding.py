@@ -1,6 +1,7 @@
 """Hunts for a class, the count of what is left, and candidates for a new class."""
 
 import json
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -51,7 +52,9 @@ def test_a_hunt_needs_no_labels_and_finds_the_reserved_texts_too(tmp_path, tags)
 def test_a_hunt_recovers_from_a_name_that_misleads(tmp_path):
     swapped = {"fraud": "billing", "billing": "fraud", "delivery": "delivery"}.get
     bank = bank_of(tmp_path)
-    assert sum(label(bank, bank.select(10, find="billing").examples, swapped) for _ in range(7)) == 12
+    rounds = (label(bank, bank.select(10, find="billing").examples, swapped) for _ in range(9))
+    # The name's own 94 texts would fill all these rounds. Two after the first hit are enough for the rest.
+    assert next(filter(None, rounds)) + sum(islice(rounds, 2)) == 12
 
 
 def test_a_hunt_reads_all_of_a_large_pool_with_labels_of_other_classes_only(tmp_path, monkeypatch):

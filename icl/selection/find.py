@@ -17,21 +17,24 @@ from icl.embedding.geometry import Vectors
 from icl.embedding.graph import Indices
 from icl.embedding.pool import TextPool
 from icl.learners.hybrid.learner import Hybrid
-from icl.learners.hybrid.teacher import USUAL_KERNEL_WEIGHTS, Floats
+from icl.learners.hybrid.teacher import Floats
 from icl.learners.learner import Learner
 from icl.selection.selector import Selector
 from icl.selection.state import SelectionState
 from icl.tasks.task import Task
 
+Flags = np.typing.NDArray[np.bool_]
+
 #: The prior's mean is this logit, plus that weight times the zero-shot logit in standard deviations.
 BASE_LOGIT, NAME_WEIGHT = -3.0, 0.7
-KERNEL_SCALE, INTERCEPT_VARIANCE = 10.0, 3.0
+KERNEL_WEIGHTS = {"vectors": 1.5, "lower": 16.0, "upper": 20.0, "words": 3.0, "relation": 4.0}
+INTERCEPT_VARIANCE = 3.0
 #: So many random unlabelled rows count as negatives, since nearly all of them are.
 WEAK_NEGATIVES = 100
 #: The name is trusted in full while so many of the labels among its top texts have the class.
 TOP_SHARE, TRUSTED_PRECISION = 0.1, 0.25
-#: So many labels among those texts, with no hit, halve the trust.
-PATIENCE = 10
+#: After so many labels among those texts with no hit, the trust is a half to this power.
+PATIENCE, TRUST_POWER = 10, 3
 #: It is fitted to the latest labels with the class and without it, up to this many of each.
 MAX_LABELS = 1000
 #: The random rows that stand for the pool.
@@ -78,15 +81,15 @@ class HuntModel:
         self.has_class = np.array(
             [name in (label if isinstance(label, list) else [label]) for label in state.labels.values()], bool
         )
+        self._zero_shot_logits = np.full(len(state.pool), np.nan)
         self._sample = generator(state.seed, "find", "sample").permutation(len(state.pool))[:SAMPLE_ROWS]
         on_sample, on_labelled = np.split(
             self._zero_shot(np.concatenate([self._sample, self.labelled])), [len(self._sample)]
         )
         self._centre, self._spread = on_sample.mean(), max(on_sample.std(), MIN_SPREAD)
-        hits = self.has_class[on_labelled > np.quantile(on_sample, 1 - TOP_SHARE)]
-        trust = (hits.sum() / TRUSTED_PRECISION + PATIENCE) / (len(hits) + PATIENCE)
+        is_top = on_labelled > np.quantile(on_sample, 1 - TOP_SHARE)
         #: How far the name counts, from 0 to 1.
-        self.trust = min(float(trust), 1.0) if self._spread > MIN_SPREAD else 0.0
+        self.trust = _trust(is_top, self.has_class) if self._spread > MIN_SPREAD else 0.0
 
         positives, negatives = (self.labelled[self.has_class == has][-MAX_LABELS:] for has in (True, False))
         # A new draw each round, so that no text with the class stays among them.
@@ -127,21 +130,28 @@ class HuntModel:
         return np.hstack([vectors, *scaler(layers)]) if self._pool.sample.layers.shape[1] else vectors
 
     def _zero_shot(self, rows: Indices) -> Floats:
-        chances = [(one.probabilities or {})[self._name] for one in self._state.model({}, rows.tolist())]
-        logits: Floats = logit(np.clip(chances, _TINY, 1 - _TINY))
-        return logits
+        if new := rows[np.isnan(self._zero_shot_logits[rows])].tolist():
+            chances = [(one.probabilities or {})[self._name] for one in self._state.model({}, new)]
+            self._zero_shot_logits[new] = logit(np.clip(chances, _TINY, 1 - _TINY))
+        return self._zero_shot_logits[rows]
 
     def _prior(self, rows: Indices) -> Floats:
         deviations: Floats = (self._zero_shot(rows) - self._centre) / self._spread
         return BASE_LOGIT + NAME_WEIGHT * self.trust * deviations
 
     def _covariance(self, texts: Features) -> Matrix:
-        return KERNEL_SCALE * kernel(texts, self._features, USUAL_KERNEL_WEIGHTS) + INTERCEPT_VARIANCE
+        return kernel(texts, self._features, KERNEL_WEIGHTS) + INTERCEPT_VARIANCE
 
 
-def _laplace(
-    covariance: Matrix, means: Floats, targets: np.typing.NDArray[np.bool_]
-) -> tuple[Floats, Floats]:
+def _trust(is_top: Flags, has_class: Flags) -> float:
+    """Labels that fell among the name's top texts by chance do not test it: its class may be tiny."""
+    by_chance = (~is_top).sum() * TOP_SHARE / (1 - TOP_SHARE)
+    tried = max(is_top.sum() - by_chance - np.sqrt(by_chance), 0)
+    hits = (is_top & has_class).sum()
+    return min(float((hits / TRUSTED_PRECISION + PATIENCE) / (tried + PATIENCE)), 1.0) ** TRUST_POWER
+
+
+def _laplace(covariance: Matrix, means: Floats, targets: Flags) -> tuple[Floats, Floats]:
     """Newton's method for the likeliest logits. Returns their coefficients, and the leave-one-out logits."""
     logits = means
     for _ in range(NEWTON_STEPS):
