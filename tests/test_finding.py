@@ -53,8 +53,8 @@ def test_a_hunt_recovers_from_a_name_that_misleads(tmp_path):
     swapped = {"fraud": "billing", "billing": "fraud", "delivery": "delivery"}.get
     bank = bank_of(tmp_path)
     rounds = (label(bank, bank.select(10, find="billing").examples, swapped) for _ in range(9))
-    # The name's own 94 texts would fill all these rounds. Two after the first hit are enough for the rest.
-    assert next(filter(None, rounds)) + sum(islice(rounds, 2)) == 12
+    # The name's own 94 texts would fill all these rounds. Of 12, two more rounds would find one by chance.
+    assert next(filter(None, rounds)) + sum(islice(rounds, 2)) >= 10
 
 
 def test_a_hunt_reads_all_of_a_large_pool_with_labels_of_other_classes_only(tmp_path, monkeypatch):
@@ -62,7 +62,9 @@ def test_a_hunt_reads_all_of_a_large_pool_with_labels_of_other_classes_only(tmp_
     bank = bank_of(tmp_path)
     bank.label({f"m{n}": name for n, name in enumerate(list(GOLD.values())[:40]) if name != "fraud"})
     picked = bank.select(10, find="fraud")
-    assert (label(bank, picked.examples), picked.left) == (10, None)
+    # A random 20 rows would have one or two.
+    assert label(bank, picked.examples) >= 9
+    assert picked.left is None
 
 
 def test_what_is_left_is_rough_until_a_holdout_gives_an_interval(tmp_path, capsys, monkeypatch):

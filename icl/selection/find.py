@@ -4,6 +4,7 @@
 that its labels lack. So it gives only the zero-shot scores, which a Gaussian process classifier corrects.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -29,8 +30,9 @@ Flags = np.typing.NDArray[np.bool_]
 BASE_LOGIT, NAME_WEIGHT = -3.0, 0.7
 KERNEL_WEIGHTS = {"vectors": 1.5, "lower": 16.0, "upper": 20.0, "words": 3.0, "relation": 4.0}
 INTERCEPT_VARIANCE = 3.0
-#: So many random unlabelled rows count as negatives, since nearly all of them are.
-WEAK_NEGATIVES = 100
+#: So many random unlabelled rows count as negatives, since nearly all of them are. In a small pool it is at
+#: most that share, or those that do have the class would outweigh the first hit.
+WEAK_NEGATIVES, WEAK_SHARE = 100, 0.1
 #: The name is trusted in full while so many of the labels among its top texts have the class.
 TOP_SHARE, TRUSTED_PRECISION = 0.1, 0.25
 #: After so many labels among those texts with no hit, the trust is a half to this power.
@@ -96,7 +98,8 @@ class HuntModel:
         unlabelled = generator(state.seed, "find", len(state.labelled)).permutation(
             np.flatnonzero(state.available)
         )
-        self._fitted = np.concatenate([positives, negatives, unlabelled[:WEAK_NEGATIVES]])
+        weak = unlabelled[: min(WEAK_NEGATIVES, math.ceil(WEAK_SHARE * len(unlabelled)))]
+        self._fitted = np.concatenate([positives, negatives, weak])
         self._features = self._pool.features(self._fitted)
         self._coefficients, self._left_out = _laplace(
             self._covariance(self._features),
