@@ -3,6 +3,7 @@
 import sys
 from collections import defaultdict
 from contextlib import contextmanager
+from dataclasses import astuple, replace
 
 import numpy as np
 import pandas
@@ -16,15 +17,15 @@ from benchmarks.samples import (
     DEMO,
     MINILM,
     draw,
-    fit,
     pick,
-    predict,
     read_json,
     read_rows,
     unlabelled,
 )
 from icl.core.yaml_reader import read_yaml
-from icl.learners.abstention import AnswerScorer, Evidence, are_right, learn_rule
+from icl.learners.abstention import Evidence, are_right, learn_rule
+from icl.learners.holdout import Holdout
+from icl.learners.validated import fit_predictor
 from icl.metrics.thresholds import PrecisionTarget
 from icl.tasks.loading import load_task
 
@@ -55,20 +56,21 @@ def _precision_draws(task, seed):
     pool = draw(read_rows(task, "train"), 3000, seed)
     start = unlabelled(task, pool, seed)
     labels = pick("adaptive", start, pool, 100)
-    predictor = fit("hybrid", start, labels)
-    scorer = AnswerScorer.of(predictor.labelled)
+    labelled = replace(start, demonstrations=labels)
 
     def judged(rows):
-        predictions = predict(predictor, rows)
-        evidence = scorer.evidence(predictor.labelled, [row.example for row in rows], predictions)
-        return evidence, are_right(predictions, [row.output for row in rows])
+        """As a hold-out without its labels, which the scope must not see."""
+        holdout = Holdout([(row.example, None) for row in rows])
+        predictor = fit_predictor("hybrid", {}, labelled, holdout=holdout, sample=start.pool.sample.texts)
+        golds = [row.output for row in rows]
+        return predictor.validation.evidence, are_right(predictor.holdout_predictions, golds)
 
     of_rest, rest_right = judged([row for row in pool if row not in labels])
     of_test, test_right = judged(read_rows(task, "test"))
     draws = []
     for number in range(size(200, 3)):
         rows = np.random.default_rng(number).permutation(len(rest_right))[:200]
-        drawn = Evidence(of_rest.is_scored[rows], of_rest.fit[rows], of_rest.reliability[rows])
+        drawn = Evidence(*(values[rows] for values in astuple(of_rest)))
         answered = of_test.is_answered(learn_rule(drawn, rest_right[rows], TARGET))
         draws.append((answered.mean(), answered.any() and test_right[answered].mean() < TARGET.precision))
     return draws
