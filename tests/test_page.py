@@ -475,6 +475,29 @@ def test_the_status_and_a_trial_on_a_phone_and_read_only(tmp_path, visit):
         assert "precision of 99%" in server.api("trial", query=query)["reason"]
 
 
+def test_the_status_keeps_its_counts_if_the_model_fails_and_a_suspect_can_be_confirmed(tmp_path, visit):
+    gold = topics(billing=30, delivery=30, fraud=30)
+    bank = hashed_bank(tmp_path, list(enumerate(gold)), classes=list(WORDS))
+    bank.select(10, holdout=True)
+    bank.select(80, "random")
+    labels = {example.id: gold[example.text] for example in bank.pending}
+    bank.label(labels)
+    # Its id is a part of others.
+    flipped = next(demo for demo in bank.demonstrations if len(demo.example.id) == 1)
+    bank.label({flipped.example.id: next(name for name in WORDS if name != flipped.output)})
+    with served(bank, "--model", "toy_parts:Failing") as server:
+        page = visit(server)
+        go_to(page, "Status")
+        expect(page.get_by_role("alert").filter(has_text="The server is down.")).to_be_visible()
+        expect(page.locator(".figure").last).to_have_text("80")
+        page.get_by_role("link", name=flipped.example.text, exact=True).click()
+        expect(page.locator(".answers .text")).to_have_text([flipped.example.text])
+        go_to(page, "Status")
+        page.get_by_role("button", name="It is right").click()
+        expect(page.get_by_text("Confirmed")).to_be_visible()
+    assert bank.status().suspects == []
+
+
 def test_a_form_on_a_phone_shows_its_rules_and_every_problem_and_keeps_what_is_typed(tmp_path, visit):
     fields = {f"note {n}": {"type": "string"} for n in range(6)} | {
         "people": {"type": "integer", "minimum": 1, "maximum": 9, "description": "How many come."},

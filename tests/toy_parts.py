@@ -56,3 +56,13 @@ class Repeating(icl.Predictor):
 
     def answer(self, queries, left_out):
         return [icl.Prediction(self.label, confidence=-len(query.text)) for query in queries]
+
+
+class Failing(icl.Learner):
+    def fit(self, labelled):
+        return Unreachable(labelled)
+
+
+class Unreachable(icl.Predictor):
+    def answer(self, queries, left_out):
+        raise icl.IclError("The server is down.")

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import icl
-from icl.cli.models import BankOrModel, Confidence, Model, Precision, _open_bank_or_model
+from icl.cli.models import BankOrModel, Confidence, Model, Precision, Recall, open_bank_or_model, read_recall
 from icl.cli.options import Encoding, Json, ModelOptions, settings, with_model_options
 from icl.core import progress
 
@@ -25,6 +25,7 @@ def evaluate(
         Path | None, typer.Option(metavar="FILE", help="Write all errors to a .csv, .jsonl or .parquet file.")
     ] = None,
     precision: Precision = None,
+    recall: Recall = None,
     confidence: Confidence = None,
     encoding: Encoding = None,
     *,
@@ -42,10 +43,12 @@ def evaluate(
     if errors:
         table_format(errors)
         refuse_overwriting(bank, errors, Path(file))
-    options = model_options.settings | settings(precision=precision, confidence=confidence)
+    options = model_options.settings | settings(
+        precision=precision, recall=read_recall(recall), confidence=confidence
+    )
     options["max_cost"] = model_options.max_cost
     with progress.displayed():
-        opened = _open_bank_or_model(bank, model_options.embedder, model, options)
+        opened = open_bank_or_model(bank, model_options.embedder, model, options)
         predictor = opened.predictor(model, **options) if isinstance(opened, icl.Bank) else opened
         evaluation = evaluate_table(predictor, with_encoding(file, encoding), label_column)
         if any((spent := predictor.cost_tracker.summary()).values()):

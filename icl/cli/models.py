@@ -86,10 +86,10 @@ def predict(
             refuse_overwriting(bank, target, Path(file or bank))
     max_cost = model_options.max_cost
     options = model_options.settings | settings(
-        precision=precision, recall=_recall(recall), confidence=confidence
+        precision=precision, recall=read_recall(recall), confidence=confidence
     )
     with progress.displayed():
-        opened = _open_bank_or_model(bank, model_options.embedder, model, options | {"max_cost": max_cost})
+        opened = open_bank_or_model(bank, model_options.embedder, model, options | {"max_cost": max_cost})
         task = opened.task
         if query and len(query) != len(task.inputs):
             raise typer.BadParameter(
@@ -175,7 +175,7 @@ def export(
     options |= settings(
         model=model,
         precision=precision,
-        recall=_recall(recall),
+        recall=read_recall(recall),
         confidence=confidence,
         max_cost=model_options.max_cost,
     )
@@ -241,7 +241,7 @@ def serve(
         "token": os.getenv("ICL_TOKEN"),
         "read_only": read_only,
         "precision": precision,
-        "recall": _recall(recall),
+        "recall": read_recall(recall),
         "confidence": confidence,
         "max_cost": model_options.max_cost,
         "method": method,
@@ -251,14 +251,14 @@ def serve(
     options = model_options.settings
     if taken := options.keys() & {*own, "bank"}:
         raise typer.BadParameter(f"{min(taken)} is not a setting. See --help for its option.")
-    opened = _open_bank_or_model(bank, model_options.embedder, model, options)
+    opened = open_bank_or_model(bank, model_options.embedder, model, options)
     if isinstance(opened, icl.Bank):
         icl.serve(opened, model, **(options | own))
     else:
         icl.serve(opened, **own)
 
 
-def _recall(pairs: list[str] | None) -> dict[str, float] | None:
+def read_recall(pairs: list[str] | None) -> dict[str, float] | None:
     recall = {}
     for pair in pairs or ():
         name, _, share = pair.rpartition("=")
@@ -268,7 +268,7 @@ def _recall(pairs: list[str] | None) -> dict[str, float] | None:
     return recall or None
 
 
-def _open_bank_or_model(
+def open_bank_or_model(
     folder: Path, embedder: str | None, model: str | None, options: dict[str, Any]
 ) -> "icl.Bank | ValidatedPredictor":
     """A saved model takes the `model` and the `options` at once. A bank takes them when it is fitted."""

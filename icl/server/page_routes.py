@@ -12,6 +12,7 @@ from fastapi import Query as Parameter
 from starlette.concurrency import run_in_threadpool
 
 from icl.bank.log.classes import require_class
+from icl.bank.quality.status import ModelFailedError
 from icl.bank.store import BankStore
 from icl.core import limits
 from icl.core.errors import IclError
@@ -84,7 +85,10 @@ def reading_routes(store: BankStore, model: ServedBank, service: Service, *, rea
 
     @router.get("/status")
     def status() -> Json:
-        return asdict(model.status())
+        try:
+            return asdict(model.status())
+        except ModelFailedError as error:
+            return asdict(error.status) | {"error": str(error)}
 
     return router
 
@@ -227,6 +231,7 @@ def _add_review_routes(router: APIRouter, labelling: Labelling) -> None:
     def answers(
         annotator: str = "",
         search: Annotated[str, Parameter(max_length=limits.NAME_CHARACTERS)] = "",
+        example_id: str | None = None,
         class_id: str = "",
         only_mine: bool = False,
         only_conflicts: bool = False,
@@ -237,6 +242,7 @@ def _add_review_routes(router: APIRouter, labelling: Labelling) -> None:
                 store.state,
                 annotator,
                 search=search,
+                example_id=example_id,
                 class_id=class_id,
                 only_mine=only_mine,
                 only_conflicts=only_conflicts,

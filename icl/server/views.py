@@ -166,6 +166,7 @@ def answers_view(
     annotator: str,
     *,
     search: str,
+    example_id: str | None,
     class_id: str,
     only_mine: bool,
     only_conflicts: bool,
@@ -183,6 +184,8 @@ def answers_view(
         if label and (output is None or label not in state.task.output_type.labels_in(output)):
             continue
         example = state.by_text[key]
+        if example_id not in (None, example.id):
+            continue
         parts = [key, example.id, *example.kept.values(), "" if output is None else output_text(output)]
         if not words or all(map(normalize_name(" ".join(parts)).__contains__, words)):
             keys.append(key)

@@ -159,7 +159,7 @@ class Status:
 class ModelFailedError(IclError):
     """The model could not be scored. `status` has all that does not depend on it."""
 
-    def __init__(self, message: str, status: Status | None = None) -> None:
+    def __init__(self, message: str, status: Status) -> None:
         super().__init__(message)
         self.status = status
 

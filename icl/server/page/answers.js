@@ -14,18 +14,20 @@ const said = (answer) => `${answer.by}${answer.ruling ? " (ruling)" : ""}: ${lab
 export async function earlierView(root, signal, parameters) {
   await loadBank();
   const { classes } = session.bank.task;
-  const search = element("input", { type: "search", value: parameters.get("search"), maxlength: 500 });
+  const search = element("input", { type: "search", maxlength: 500 });
+  // A link from Status names one text, until the filters are used.
+  let linked = parameters.has("id") && { example_id: parameters.get("id") };
   const options = classes.map(({ id, name }) => element("option", { value: id }, name));
   const label = element("select", {}, element("option", { value: "" }, "Any"), options);
   const mine = element("input", { type: "checkbox" });
   const list = answerList(
-    () => ({ search: search.value, class_id: label.value, only_mine: mine.checked }),
+    () => linked || ({ search: search.value, class_id: label.value, only_mine: mine.checked }),
     ({ labelled: labels, holdout, skipped }) => `${count(labels, "label")}, ${holdout} held out and ${skipped} skipped`,
     signal,
   );
   const filters = element(
     "div",
-    { class: "row filters", oninput: () => list.load() },
+    { class: "row filters", oninput: () => { linked = null; list.load(); } },
     labelled("Search", search),
     classes.length > 0 && labelled("Class", label),
     element("label", { class: "toggle" }, mine, "Only mine"),
