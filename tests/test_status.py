@@ -184,3 +184,18 @@ def test_macro_f1s_interval_covers_with_a_class_of_4_percent(recall):
         estimate = macro_f1_estimate(golds, outputs, np.ones(100), 2)
         covered.append(estimate["low"] <= truth <= estimate["high"])
     assert np.mean(covered) >= 0.93
+
+
+def test_a_recall_after_extend_holds_in_each_batch_or_says_that_it_may_not(tmp_path):
+    simulation, later = Simulation(tmp_path, rows_of(200)), rows_of(600, 1000, hard=lambda number: True)
+    simulation.label(100, holdout=True)
+    simulation.label(40, "random")
+    simulation.extend(later)
+    for promise in {"recall": {"fruit": 0.9}}, {"precision": 0.9}:
+        with pytest.warns(icl.Notice, match="too few rows of 75% of the pool"):
+            simulation.bank.predictor(**promise)
+    simulation.label(30, holdout=True)
+    with pytest.warns(icl.Notice, match=r"One batch of the pool has \d+ hold-out rows of 'fruit'"):
+        predictor = simulation.bank.predictor(recall={"fruit": 0.9})
+    answers = predictor.predict([row["text"] for row in later if row["gold"] == "fruit"])
+    assert np.mean([one.output == "fruit" for one in answers]) >= 0.9

@@ -112,12 +112,17 @@ class ClassScores:
             membership(golds),
         )
 
-    def cutoff(self, task: Task, name: str, target: RecallTarget) -> Cutoff:
+    def cutoff(self, task: Task, name: str, target: RecallTarget, row_batches: Array | None = None) -> Cutoff:
         column, recall = list(task.classes).index(name), target.recall[name]
         scores, is_gold = self.probabilities[:, column], self.is_gold[:, column]
         threshold = recall_threshold(scores[is_gold], recall, target.confidence)
         if threshold is None:
             raise IclError(_explain_too_few(name, target, int(is_gold.sum()), len(is_gold)))
+        # Otherwise the easy texts of one batch would pay for those that are missed in another.
+        by_batch = _by_batch(scores, is_gold, row_batches)
+        for own in filter(len, by_batch) if len(by_batch) > 1 else ():
+            # They must reach it even if the next row is missed.
+            threshold = min(threshold, float(np.sort(own)[max(int((1 - recall) * (len(own) + 1)) - 1, 0)]))
         if threshold < 0:
             raise IclError(
                 f"A recall of {recall:.4g} cannot be promised: the model gave no probabilities for "
@@ -136,6 +141,25 @@ class ClassScores:
             usual_precision=float(usual.mean()) if len(usual) else None,
             usual_recall=float(usual.sum() / is_gold.sum()),
         )
+
+    def batch_caveat(self, task: Task, name: str, target: RecallTarget, row_batches: Array | None) -> str:
+        """Empty unless one of several batches has too few rows of the class to show the recall."""
+        is_gold = self.is_gold[:, list(task.classes).index(name)]
+        counts = list(map(len, _by_batch(is_gold, is_gold, row_batches)))
+        needed = fewest_rows(target.recall[name], target.confidence)
+        if len(counts) < 2 or min(counts) >= needed:
+            return ""
+        return (
+            f"One batch of the pool has {min(counts)} hold-out rows of {name!r}, and it takes {needed} to "
+            "show this recall. On texts like that batch's it may be lower."
+        )
+
+
+def _by_batch(values: Array, is_gold: Array, row_batches: Array | None) -> list[Array]:
+    """For each batch that the hold-out has rows of, the values of those that have the class."""
+    if row_batches is None:
+        return [values[is_gold]]
+    return [values[is_gold & (row_batches == number)] for number in np.unique(row_batches)]
 
 
 def apply_cutoffs(task: Task, prediction: Prediction, cutoffs: Sequence[Cutoff]) -> Prediction:

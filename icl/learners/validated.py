@@ -24,7 +24,7 @@ from icl.learners.holdout import Holdout
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.learner import Learner
 from icl.learners.model_loading import ModelSource, default_model, load_learner
-from icl.learners.novelty import Novelty
+from icl.learners.novelty import Novelty, covered_batches
 from icl.learners.predictor import LeftOut, Predictor, PredictorState, PredictorWrapper
 from icl.learners.query_checks import QueryMonitor
 from icl.learners.recall import (
@@ -183,7 +183,7 @@ class ValidatedPredictor(PredictorWrapper):
         flagged = self._flagged(novelty, examples, predictions) if scorer else predictions
         return Validation(
             estimate_score(self.task, [one.output for one in predictions], self._holdout),
-            list(self._holdout.caveats),
+            [*self._holdout.caveats, *_uncovered_caveat(self._holdout)],
             are_right(predictions, golds),
             self._evidence(scorer, examples, flagged),
             scorer,
@@ -209,8 +209,12 @@ class ValidatedPredictor(PredictorWrapper):
             raise IclError(_NO_PROBABILITIES.format("recall"))
         if not (scores := self.validation.class_scores):
             raise IclError("This model was saved without what a recall needs. Export it again.")
-        cutoffs = [scores.cutoff(self.task, name, target) for name in target.recall]
-        for notice in *map(Cutoff.describe, cutoffs), *self.validation.caveats:
+        row_batches = self.validation.row_batches
+        cutoffs = [scores.cutoff(self.task, name, target, row_batches) for name in target.recall]
+        caveats = filter(
+            None, (scores.batch_caveat(self.task, name, target, row_batches) for name in target.recall)
+        )
+        for notice in *map(Cutoff.describe, cutoffs), *caveats, *self.validation.caveats:
             notify(notice)
         return cutoffs
 
@@ -252,6 +256,18 @@ class ValidatedPredictor(PredictorWrapper):
         return (
             scorer.evidence(self.labelled, queries, predictions) if scorer else Evidence.empty(len(queries))
         )
+
+
+def _uncovered_caveat(holdout: Holdout) -> list[str]:
+    """`unusual` misses later texts that look like the earlier ones, and yet may be harder."""
+    shares = holdout.batches.shares
+    uncovered = 1 - shares[covered_batches(holdout)].sum() if holdout.rows and len(shares) > 1 else 0
+    if uncovered < 0.01:
+        return []
+    return [
+        f"The hold-out has too few rows of {uncovered:.0%} of the pool, so what it shows may not hold for "
+        "those texts. `icl select` with `--holdout` draws them first."
+    ]
 
 
 def validated(predictor: Predictor) -> ValidatedPredictor:
