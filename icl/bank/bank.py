@@ -238,6 +238,11 @@ class Bank:
         """The bank's defaults for `smooth`, `calibrate` and `blend`."""
         return self._store.manifest.pipeline
 
+    @property
+    def retrieval(self) -> RetrieverSpec:
+        """The retriever of the bank's prompts, unless a call names another."""
+        return self._store.manifest.retrieval
+
     def select(
         self,
         n: int,
@@ -848,7 +853,8 @@ class Bank:
         tokenizer: str | None = None,
         max_shots: int | None = None,
         max_new_tokens: int | None = None,
-        retrieval: RetrieverSpec = DEFAULT_RETRIEVER,
+        max_classes: int | None = None,
+        retrieval: RetrieverSpec | None = None,
     ) -> Prompter:
         """Returns a builder of prompts, for a model that you call yourself.
 
@@ -857,7 +863,8 @@ class Bank:
             tokenizer: The hub id or folder of the model's tokenizer. Without one, tokens are overestimated.
             max_shots: The most demonstrations in a prompt. By default as many as fit.
             max_new_tokens: The room to leave for the reply. By default the task's.
-            retrieval: What ranks the demonstrations, as for `icl.FewShot`.
+            max_classes: The most classes or tags that a prompt lists: the query's likeliest. By default all.
+            retrieval: What ranks the demonstrations, as for `icl.FewShot`. By default the bank's.
 
         Returns:
             A prompter, with `text(query)`, `messages(query)` and `parse(reply, query)`.
@@ -870,9 +877,8 @@ class Bank:
             >>> len(prompter.messages("Where is my parcel?"))
             5
         """
-        return Prompter(
-            self._loaded.labelled_set(), max_context, tokenizer, max_shots, max_new_tokens, retrieval
-        )
+        limits = {"max_shots": max_shots, "max_classes": max_classes, "max_new_tokens": max_new_tokens}
+        return Prompter(self._loaded.labelled_set(), max_context, tokenizer, retrieval=retrieval, **limits)
 
     def nearest(
         self, queries: Queries, k: int = 4, *, retrieval: RetrieverSpec = DEFAULT_RETRIEVER

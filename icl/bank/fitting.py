@@ -104,6 +104,7 @@ def labelled_set(store: BankStore, pool: StoredPool) -> LabelledSet:
         store.state.labelled(),
         checkpoints=store.checkpoints(),
         pipeline=store.manifest.pipeline,
+        default_retrieval=store.manifest.retrieval,
     )
 
 

@@ -17,6 +17,7 @@ from icl.core.files import reading, stored_bytes, write_atomic, write_json
 from icl.core.records import Example
 from icl.embedding.record import EmbedderRecord
 from icl.learners.inference_options import ALL_OFF, InferenceOptions
+from icl.retrieval.registry import DEFAULT_RETRIEVER
 from icl.tasks.task import StoredTask, Task
 
 #: The version of the bank format that is written. `migrations` reads the older ones.
@@ -56,6 +57,8 @@ class Manifest(Stored):
     #: The model whose labels the pool's column holds, and that of any later pool.
     pool_labels_by: str | None = None
     pipeline: InferenceOptions = ALL_OFF
+    #: The retriever of prompts that name none.
+    retrieval: str | dict[str, Any] = DEFAULT_RETRIEVER
 
 
 class Item(Stored):

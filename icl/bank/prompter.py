@@ -1,17 +1,18 @@
 """Builds packed prompts for a client of your own, and reads its replies."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from icl.core.errors import ContextOverflowError, notify
 from icl.core.records import Message, Output, Prompt
 from icl.engines.engine import Engine
 from icl.engines.estimate import estimate_tokens
 from icl.engines.tokenizer import Tokenizer
+from icl.learners.fewshot.learned import LearnedSimilarity
 from icl.learners.fewshot.learner import FewShot
 from icl.learners.fewshot.prompting import PromptBuilder
 from icl.learners.labelled_set import LabelledSet
 from icl.prompts.render import parse_reply
-from icl.retrieval.registry import RetrieverSpec
 from icl.tasks.task import Query
 
 
@@ -47,20 +48,13 @@ class Prompter:
         labelled: LabelledSet,
         max_context: int,
         tokenizer: str | None,
-        max_shots: int | None,
-        max_new_tokens: int | None,
-        retrieval: RetrieverSpec,
+        **settings: Any,
     ) -> None:
-        self._labelled = labelled
+        """The `settings` are those of `icl.FewShot`."""
+        self._labelled, self._similarity = labelled, LearnedSimilarity(labelled)
         loaded = Tokenizer(tokenizer) if tokenizer else None
         self._learners = {
-            chat: FewShot(
-                _CountingEngine(max_context, chat, loaded),
-                max_context=max_context,
-                max_shots=max_shots,
-                max_new_tokens=max_new_tokens,
-                retrieval=retrieval,
-            )
+            chat: FewShot(_CountingEngine(max_context, chat, loaded), max_context=max_context, **settings)
             for chat in (False, True)
         }
         self._builders: dict[bool, PromptBuilder] = {}
@@ -131,10 +125,10 @@ class Prompter:
         labelled = self._labelled
         learner = self._learners[chat]
         if chat not in self._builders:
-            packer = learner.prompting(labelled.task).packer
+            prompting, retriever = learner.prompting(labelled.task), learner.retriever(labelled)
             space = labelled.retrieval_space(smooth=labelled.options.smooth)
-            self._builders[chat] = PromptBuilder(learner.retriever, labelled, space, packer)
-        (packed,) = self._builders[chat].build([labelled.task.example(query)], [None])
+            self._builders[chat] = PromptBuilder(retriever, labelled, prompting, self._similarity, space)
+        (packed,) = self._builders[chat].build([labelled.task.example(query)])
         context = f"the context of {learner.max_context} tokens"
         if packed is None:
             raise ContextOverflowError(f"The query alone is over {context}.")

@@ -6,7 +6,7 @@ from typing import Any, Self
 from icl.bank.bank import Bank
 from icl.core.errors import IclError, require_extra
 from icl.core.records import Demonstration
-from icl.retrieval.registry import DEFAULT_RETRIEVER, RetrieverSpec
+from icl.retrieval.registry import RetrieverSpec
 
 require_extra("dspy", "The DSPy adapter")
 
@@ -59,7 +59,7 @@ class BankFewShot(dspy.Module):  # type: ignore[misc]
         program: A `dspy.Predict` or `dspy.ChainOfThought`, whose signature has the task's inputs.
         k: How many demonstrations each call gets.
         output_key: The signature's output field, which gets each demonstration's label.
-        retrieval: What ranks and orders the demonstrations, as for `icl.FewShot`.
+        retrieval: What ranks and orders the demonstrations, as for `icl.FewShot`. By default the bank's.
 
     Raises:
         IclError: If the program has several predictors, or its signature lacks one of those fields.
@@ -80,7 +80,7 @@ class BankFewShot(dspy.Module):  # type: ignore[misc]
         *,
         k: int = 4,
         output_key: str = "label",
-        retrieval: RetrieverSpec = DEFAULT_RETRIEVER,
+        retrieval: RetrieverSpec | None = None,
     ) -> None:
         super().__init__()
         if len(predictors := program.predictors()) != 1:
@@ -95,6 +95,7 @@ class BankFewShot(dspy.Module):  # type: ignore[misc]
                 f"The signature must have the fields {', '.join(bank.task.inputs)} -> {output_key}."
             )
         self.program = program
+        retrieval = bank.retrieval if retrieval is None else retrieval
         self._demonstrations = _Demonstrations(bank, k, output_key, retrieval)
 
     def forward(self, **inputs: Any) -> Any:

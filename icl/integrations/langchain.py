@@ -7,7 +7,7 @@ from typing import Any, Literal
 from icl.bank.bank import Bank
 from icl.core.errors import IclError, require_extra
 from icl.core.records import output_text
-from icl.retrieval.registry import DEFAULT_RETRIEVER, RetrieverSpec
+from icl.retrieval.registry import RetrieverSpec
 
 require_extra("langchain", "The LangChain selector", "langchain_core")
 
@@ -27,7 +27,7 @@ class BankExampleSelector(BaseExampleSelector):
             one reads its examples as a template, so their braces are escaped for its `template_format`.
         k: How many demonstrations to give.
         output_key: The key of each example's label. Its other keys are the task's inputs.
-        retrieval: What ranks and orders the demonstrations, as for `icl.FewShot`.
+        retrieval: What ranks and orders the demonstrations, as for `icl.FewShot`. By default the bank's.
 
     Raises:
         IclError: If `used_in` is neither of the two.
@@ -46,14 +46,14 @@ class BankExampleSelector(BaseExampleSelector):
         used_in: Literal["text", "chat"],
         k: int = 4,
         output_key: str = "label",
-        retrieval: RetrieverSpec = DEFAULT_RETRIEVER,
+        retrieval: RetrieverSpec | None = None,
     ) -> None:
         if used_in not in ("text", "chat"):
             raise IclError(f"used_in must be 'text' or 'chat'. Got {used_in!r}.")
         self._bank = bank
         self._escapes = used_in == "text"
         self._k = k
-        self._retrieval = retrieval
+        self._retrieval = bank.retrieval if retrieval is None else retrieval
         self._output_key = output_key
 
     def select_examples(self, input_variables: dict[str, str]) -> list[dict[str, Any]]:

@@ -17,6 +17,7 @@ from icl.embedding.pool import TextPool
 from icl.embedding.space import EmbeddingSpace, Smoothing
 from icl.learners.checkpoint_store import CheckpointStore
 from icl.learners.inference_options import InferenceOptions, default_options
+from icl.retrieval.registry import DEFAULT_RETRIEVER, RetrieverSpec
 from icl.retrieval.retriever import Retriever
 from icl.tasks.task import Task
 
@@ -40,6 +41,8 @@ class LabelledSet:
     pipeline: InferenceOptions | None = None
     #: A study's, in place of that of a learner that prompts.
     retriever: Retriever | None = None
+    #: For a learner that prompts, and was given no retriever.
+    default_retrieval: RetrieverSpec = DEFAULT_RETRIEVER
 
     def __post_init__(self) -> None:
         """Of copies of a text, only the first counts."""

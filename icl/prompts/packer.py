@@ -3,11 +3,12 @@
 No other module fits prompts to the context: engines raise on overflow.
 """
 
+import copy
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Protocol
+from typing import Protocol, Self
 
 from icl.core.errors import IclError
 from icl.core.records import Demonstration, Example, Prompt, output_text
@@ -46,6 +47,8 @@ class Packed:
     #: The same demonstrations as they were offered, and what ordered them, for packing them again.
     offered: tuple[Demonstration, ...] = ()
     order: PromptOrder = field(default=first_offered_last, compare=False)
+    #: See `Renderer.listed`.
+    listed: tuple[str, ...] = ()
 
 
 class Packer:
@@ -69,6 +72,8 @@ class Packer:
         self._max_shots = max_shots
         self._max_new_tokens = max_new_tokens
         self._added_tokens_cache: dict[tuple[str, ...], int] = {}
+        #: What a demonstration adds does not depend on the instruction, so every `listing` shares the counts.
+        self._counting_renderer = renderer
         self._placeholder = renderer.task.placeholder
         self._placeholder_tokens, self._placeholder_limit = self._measure(self._placeholder)
         if self._placeholder_tokens > self._placeholder_limit:
@@ -79,6 +84,14 @@ class Packer:
                 f"take {self._placeholder_tokens}, and {answer} takes {answer_tokens}. "
                 "Raise max_context, or lower the others. Without a tokenizer, these are high estimates."
             )
+
+    def listing(self, classes: Sequence[str]) -> Self:
+        """The packer of prompts that list only these classes. With none it is this one."""
+        if not classes:
+            return self
+        other = copy.copy(self)
+        other._renderer = self._renderer.listing(classes)
+        return other
 
     def pack(
         self, query: Example, candidates: Iterable[Demonstration], order: PromptOrder = first_offered_last
@@ -129,9 +142,8 @@ class Packer:
             taken.pop()
             tokens = self._count(order(taken), query)
         shown = order(taken)
-        return Packed(
-            self._renderer.render(shown, query), tuple(shown), tokens, shortened, tuple(taken), order
-        )
+        prompt = self._renderer.render(shown, query)
+        return Packed(prompt, tuple(shown), tokens, shortened, tuple(taken), order, self._renderer.listed)
 
     def fixed_set(self, candidates: Sequence[Demonstration]) -> list[Demonstration]:
         """Choose one list of demonstrations to use for every query.
@@ -169,9 +181,8 @@ class Packer:
         """Return how many tokens one demonstration adds to a prompt."""
         key = (*candidate.example.fields.values(), output_text(candidate.output))
         if key not in self._added_tokens_cache:
-            self._added_tokens_cache[key] = (
-                self._count([candidate], self._placeholder) - self._placeholder_tokens
-            )
+            prompt = self._counting_renderer.render([candidate], self._placeholder)
+            self._added_tokens_cache[key] = self._count_tokens(prompt) - self._placeholder_tokens
         return self._added_tokens_cache[key]
 
     def _shorten(self, query: Example) -> Example | None:

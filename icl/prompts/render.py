@@ -1,7 +1,9 @@
 """Renders demonstrations and a query as one text or as chat messages, and reads the reply."""
 
+import copy
 import re
 from collections.abc import Sequence
+from typing import Self
 
 from icl.core.reasoning import without_reasoning
 from icl.core.records import Demonstration, Example, Message, Output, Prompt, normalize_name
@@ -30,12 +32,9 @@ class Renderer:
         self.chat = chat
         self._output_type = task.output_type
         self._generating = generating
-        descriptions = [
-            f"{word}: {task.descriptions[label]}"
-            for label, word in task.classes.items()
-            if label in task.descriptions
-        ]
-        self._instruction = "\n".join([_instruction(task, generating=generating), *descriptions]).strip()
+        self._instruction = _instruction(task, generating=generating)
+        #: The few classes that it lists and scores. Empty if that is all of them.
+        self.listed: tuple[str, ...] = ()
         self._reminder = task.output_type.reminder if reminding else ""
         self._answer_prefix = "" if chat or self.question(task.placeholder).endswith("\n") else " "
 
@@ -50,6 +49,18 @@ class Renderer:
             self._answer_suffix = self._choice_suffix = "."
         elif self.choices_have_ending:
             self._choice_suffix = self._start_of_next_example()
+
+    def listing(self, classes: Sequence[str]) -> Self:
+        """A copy whose instruction lists only these classes, in this order."""
+        task, other = self.task, copy.copy(self)
+        shorter = task.updated(
+            classes={name: task.classes[name] for name in classes},
+            descriptions={name: task.descriptions[name] for name in classes if name in task.descriptions},
+            aliases={},
+        )
+        other.listed, other._instruction = tuple(classes), _instruction(shorter, generating=True)
+        other._reminder = self._reminder and shorter.output_type.reminder
+        return other
 
     def render(self, demonstrations: Sequence[Demonstration], query: Example) -> Prompt:
         questions = [self.question(demo.example) for demo in demonstrations] + [self.question(query)]
@@ -68,7 +79,8 @@ class Renderer:
 
     def choices(self, query: Example) -> list[str]:
         """The continuations of the prompt that a model scores: one for each possible output."""
-        answers = self._output_type.verbalize_candidates(query, generating=False)
+        words = [self.task.classes[name] for name in self.listed if self._output_type.is_closed]
+        answers = words or self._output_type.verbalize_candidates(query, generating=False)
         return [self._answer_prefix + answer + self._choice_suffix for answer in answers]
 
     def shown(self, demo: Demonstration) -> str:
@@ -95,14 +107,23 @@ class Renderer:
 
 
 def _instruction(task: Task, *, generating: bool) -> str:
-    """The task's own. The default one follows, if a model must write labels or fields that it omits."""
+    """The task's own, and the classes' descriptions.
+
+    The default one comes between, if a model must write labels or fields that the task's own omits.
+    """
     own, default = task.instruction.strip(), task.output_type.default_instruction(generating=generating)
     spelt = normalize_name(own)
     names_all = all(
         re.search(rf"(?<![a-z0-9]){re.escape(normalize_name(word))}(?![a-z0-9])", spelt)
         for word in (*task.classes.values(), *task.output_type.form_fields)
     )
-    return own if own and (names_all or is_built_in(task)) else f"{own}\n{default}".strip()
+    opening = own if own and (names_all or is_built_in(task)) else f"{own}\n{default}".strip()
+    descriptions = [
+        f"{word}: {task.descriptions[label]}"
+        for label, word in task.classes.items()
+        if label in task.descriptions
+    ]
+    return "\n".join([opening, *descriptions]).strip()
 
 
 def as_text(prompt: Prompt) -> str:

@@ -1,15 +1,12 @@
-"""The retrievers of Su et al. (2022): by similarity, at random, and one fixed set. `cached` mixes them."""
+"""The retrievers of Su et al. (2022): by similarity, at random, and one fixed set."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import NonNegativeInt, PositiveInt
 
 from icl.core.hashing import generator
 from icl.core.records import Example
-from icl.core.registry import with_settings
 from icl.embedding.approximate import can_use_faiss
 from icl.embedding.geometry import Vectors, largest
 from icl.retrieval.retriever import Candidates, Retriever
@@ -20,14 +17,9 @@ FETCH_GROWTH = 4
 # Above the rounding error of a float32 inner product of unit vectors.
 ROUNDING_MARGIN = 1e-5
 
-#: The block of `cached` is chosen among a sample of this many demonstrations, and has at most half as many.
-MAX_COVERED = 2000
-#: Unless it is set, this share of a prompt's demonstrations are similar ones, and at least this many.
-SIMILAR_SHARE, MIN_SIMILAR = 0.1, 2
-
 
 class SimilarityIndex:
-    """An exact inner-product index over unit vectors, with FAISS where it can be used."""
+    """An exact inner-product index over vectors of about unit length, with FAISS where it can be used."""
 
     def __init__(self, vectors: Vectors) -> None:
         self._vectors = vectors
@@ -91,48 +83,3 @@ class FixedRetriever(Retriever):
 
     def rank(self, candidates: Candidates, queries: Sequence[Example]) -> Iterable[Iterable[int]]:
         return [self._positions] * len(queries)
-
-
-@with_settings
-class CachedRetriever(SimilarRetriever):
-    """A block that is the same for every query, so that a prefix cache holds it, and then a few similar ones.
-
-    The block covers the demonstrations. It takes the room that `similar` leave, up to `block`.
-    """
-
-    similar: NonNegativeInt | None = None
-    block: PositiveInt | None = None
-
-    def prepare(self, candidates: Candidates) -> None:
-        super().prepare(candidates)
-        covered = np.sort(generator(0, "cached").permutation(len(self._vectors))[:MAX_COVERED])
-        # Even if all would fit, some are left to stand next to the query.
-        order = covering_order(self._vectors[covered], MAX_COVERED // 2)
-        fitting = candidates.fitting(covered[order].tolist())
-        usual = max(round(SIMILAR_SHARE * len(fitting)), MIN_SIMILAR)
-        self._similar = usual if self.similar is None else self.similar
-        self._block = list(fitting[: max(len(fitting) - self._similar, 0)][: self.block])
-
-    def shared_block(self) -> Sequence[int]:
-        return self._block
-
-    def rank(self, candidates: Candidates, queries: Sequence[Example]) -> Iterable[Iterable[int]]:
-        in_block = set(self._block)
-        for by_cosine in super().rank(candidates, queries):
-            yield chain(self._block, islice((row for row in by_cosine if row not in in_block), self._similar))
-
-
-def covering_order(vectors: Vectors, count: int) -> list[int]:
-    """Greedy facility location: each next row most raises the summed cosines to the nearest one so far."""
-    cosines = vectors.astype(np.float64) @ vectors.T
-    coverage = np.full(len(vectors), -1.0)
-    # Gains only fall, so a row's last known gain bounds its present one.
-    gains = (cosines + 1).sum(axis=1)
-    order: list[int] = []
-    while len(order) < min(count, len(vectors)):
-        best = int(gains.argmax())
-        gains[best] = np.maximum(cosines[best] - coverage, 0).sum()
-        if gains.argmax() == best:
-            order.append(best)
-            coverage, gains[best] = np.maximum(coverage, cosines[best]), -1
-    return order

@@ -19,6 +19,10 @@ RETRIEVERS = {
     "similar": RegistryEntry(
         "icl.retrieval.plain:SimilarRetriever", "The demonstrations nearest to the query, the nearest last"
     ),
+    "learned": RegistryEntry(
+        "icl.learners.fewshot.learned:LearnedRetriever",
+        "The nearest by what the labels have taught, and of the query's likely class",
+    ),
     "random": RegistryEntry("icl.retrieval.plain:RandomRetriever", "A fresh random draw for each query"),
     "fixed": RegistryEntry("icl.retrieval.plain:FixedRetriever", "One random draw, the same for every query"),
     "bm25": RegistryEntry(
@@ -37,8 +41,9 @@ RETRIEVERS = {
         "The nearest, by how well each lets the model predict the query",
     ),
     "cached": RegistryEntry(
-        "icl.retrieval.plain:CachedRetriever",
-        "One block for every query, computed once, then a few similar ones",
+        "icl.learners.fewshot.learned:CachedRetriever",
+        "One block for every query, computed once, then a few by learned",
+        version=2,
     ),
 }
 

@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from icl.core.errors import IclError
@@ -20,10 +20,13 @@ class Candidates:
     embed: Callable[[Sequence[Example]], Vectors]
     seed: int = 0
     fitting: Callable[[Sequence[int]], Sequence[int]] = list
-    #: The task, and the language model that is prompted, if any. Their types are of layers that this one
-    #: cannot import.
+    #: The task, the language model that is prompted, if any, and the `LearnedSimilarity`. Their types are
+    #: of layers that this one cannot import.
     task: Any = None
     engine: Any = None
+    similarity: Any = None
+    #: Whether the ranking for a labelled text must owe nothing to that text's label.
+    leave_out: bool = False
 
 
 class Retriever(ABC):
@@ -95,6 +98,8 @@ class Retriever(ABC):
 
     #: Whether ranking runs a language model, which a dry run must not.
     runs_model: bool = False
+    #: Whether it ranks by the candidates' `similarity`, which a saved model must then hold.
+    uses_similarity: bool = False
     #: Identifies the weights of a model that it ranks with, for a study's keys.
     model_identity: str = ""
 
@@ -123,13 +128,15 @@ class PreparedRetriever:
         block = [demo for demo in taken if demo.example.key in self._block_keys]
         return block + self._retriever.prompt_order(taken[len(block) :]) if taken else []
 
-    def retrieve(self, queries: Sequence[Example]) -> Iterator[Iterator[Demonstration]]:
+    def retrieve(
+        self, queries: Sequence[Example], *, leave_out: bool = False
+    ) -> Iterator[Iterator[Demonstration]]:
         """For each query, the demonstrations, the most wanted first."""
         if not (queries and self._candidates.demonstrations):
             yield from (iter(()) for _ in queries)
             return
-        count = 0
-        for count, ranking in enumerate(self._retriever.rank(self._candidates, queries), 1):
+        count, candidates = 0, replace(self._candidates, leave_out=leave_out)
+        for count, ranking in enumerate(self._retriever.rank(candidates, queries), 1):
             if count > len(queries) or not isinstance(ranking, Iterable):
                 raise self._error("must give one list of positions for each query")
             yield self._demonstrations(ranking)

@@ -28,16 +28,24 @@ MIN_LABEL_MASS = 0.1
 
 
 def from_scores(
-    task: Task, query: Example, scores: Sequence[ChoiceScore], *, with_ending: bool
+    task: Task,
+    query: Example,
+    scores: Sequence[ChoiceScore],
+    *,
+    with_ending: bool,
+    listed: Sequence[str] = (),
 ) -> Prediction:
     """Predicts the candidate with the highest mean token log-probability, which is also the confidence.
 
     If the candidates were scored `with_ending`, their sums are compared instead: the ending's cost cancels
-    in sums, and in means it would favour long labels.
+    in sums, and in means it would favour long labels. If only some classes were `listed` and scored, the
+    others get no probability.
     """
     means = np.array([score.logprob / score.tokens for score in scores])
     logits = np.array([score.logprob for score in scores]) if with_ending else means
-    prediction = predict_argmax(task.output_type.candidates(query), np.exp(logits - logits.max()))
+    candidates = task.output_type.candidates(query)
+    weights = dict(zip(listed or candidates, np.exp(logits - logits.max()), strict=True))
+    prediction = predict_argmax(candidates, np.array([weights.get(one, 0.0) for one in candidates]))
     return replace(prediction, confidence=float(means[logits.argmax()]))
 
 

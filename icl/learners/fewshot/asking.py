@@ -105,12 +105,13 @@ class Asker:
         if not (reminding or extra_tokens):
             return None
         packer = self._packer_for(reminding, extra_tokens) or self._packer_for(False, extra_tokens)
-        packed = packer and packer.pack(first.query, first.packed.offered, first.packed.order)
+        shown = first.packed
+        packed = packer and packer.listing(shown.listed).pack(first.query, shown.offered, shown.order)
         options = self._constrained(first.query)
         if extra_tokens and packed:
             # A stop string would end the reasoning, so `_read` applies them to the answer alone.
             options = replace(options, extra_tokens=extra_tokens, stop=())
-        second = Question(first.query, packed or first.packed, options)
+        second = Question(first.query, packed or shown, options)
         return None if second == first else second
 
     def _second_packer(self, reminding: bool, extra_tokens: int) -> Packer | None:

@@ -1,9 +1,9 @@
 """`icl.FewShot`, the learner that prompts a language model with retrieved demonstrations."""
 
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, NonNegativeInt, PositiveInt
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
 
 from icl.core.errors import IclError, validating
 from icl.core.hashing import digest
@@ -13,6 +13,7 @@ from icl.embedding.space import EmbeddingSpace
 from icl.engines.engine import Engine, Scoring
 from icl.engines.registry import load_model
 from icl.engines.response_cache import ResponseCache
+from icl.learners.fewshot.learned import LearnedRetriever, LearnedSimilarity, SimilarityFit
 from icl.learners.fewshot.predictor import FewShotPredictor, Recipe
 from icl.learners.fewshot.prompting import Prompting
 from icl.learners.inference_options import InferenceOptions, default_options
@@ -22,6 +23,7 @@ from icl.learners.post_processing import post_processed
 from icl.learners.predictor import Predictor
 from icl.learners.registry import learner_name
 from icl.retrieval.registry import DEFAULT_RETRIEVER, RetrieverSpec, load_retriever
+from icl.retrieval.retriever import Retriever
 from icl.tasks.task import Task
 
 #: Raise it when the same replies would give other outputs.
@@ -33,6 +35,7 @@ POST_PROCESSING_VERSION = 2
 class _Settings(BaseModel):
     max_context: PositiveInt | None
     max_shots: NonNegativeInt | None
+    max_classes: Annotated[int, Field(ge=2)] | None
     max_new_tokens: PositiveInt | None
     scoring: Literal["auto", Scoring]
     seed: int
@@ -46,11 +49,13 @@ class FewShot(Learner):
     Args:
         model: A language model's spec (`hf:ID`, `vllm:ID`, `openai:NAME` or `my_module:MyEngine`), or an
             `icl.Engine`.
-        retrieval: What ranks the demonstrations: a name such as "similar", "bm25" or "cached";
+        retrieval: What ranks the demonstrations: a name such as "learned", "similar" or "cached";
             `my_module:MyRetriever`; an `icl.Retriever`; or a dict of such a `name` and its settings, among
-            them `order` and `balance`.
+            them `order` and `balance`. By default the bank's.
         max_context: The most tokens of a prompt together with its answer. By default the model's window.
         max_shots: The most demonstrations in a prompt. By default as many as fit.
+        max_classes: The most classes or tags that a prompt lists. Each query gets those that `hybrid` finds
+            likeliest, with demonstrations of each. By default all.
         max_new_tokens: The longest reply. By default the task's.
         scoring: How a class is chosen: "prompt-logprobs", "first-token" or "generate". "auto" takes the first
             of these that the model offers.
@@ -81,9 +86,10 @@ class FewShot(Learner):
         self,
         model: str | Engine,
         *,
-        retrieval: RetrieverSpec = DEFAULT_RETRIEVER,
+        retrieval: RetrieverSpec | None = None,
         max_context: int | None = None,
         max_shots: int | None = None,
+        max_classes: int | None = None,
         max_new_tokens: int | None = None,
         scoring: Literal["auto", Scoring] = "auto",
         constrain: bool = True,
@@ -95,6 +101,7 @@ class FewShot(Learner):
         **engine_settings: Any,
     ) -> None:
         limits = {"max_context": max_context, "max_shots": max_shots, "max_new_tokens": max_new_tokens}
+        limits["max_classes"] = max_classes
         options = {"smooth": smooth, "calibrate": calibrate, "blend": blend}
         self.display_name = name_of(model)
         with validating(f"Model {self.display_name}"):
@@ -104,15 +111,15 @@ class FewShot(Learner):
                 )
             )
             self.options = InferenceOptions.from_settings(**plain_numbers(options))
-        self.retriever = load_retriever(retrieval)
-        self.has_own_retrieval = retrieval != DEFAULT_RETRIEVER or settings.seed != 0
+        self._retriever = None if retrieval is None else load_retriever(retrieval)
+        self.has_own_retrieval = retrieval not in (None, DEFAULT_RETRIEVER) or settings.seed != 0
         engine = _as_engine(model, settings.max_context, engine_settings)
         if scoring != "auto" and scoring not in engine.scorings:
             raise IclError(f"The model cannot score by {scoring}. It offers: {', '.join(engine.scorings)}.")
         self._scoring = engine.scorings[0] if scoring == "auto" else scoring
         self.engine = engine.without_logprobs() if scoring == "generate" else engine
         self.max_context = settings.max_context or engine.max_context
-        self.max_shots = settings.max_shots
+        self.max_shots, self.max_classes = settings.max_shots, settings.max_classes
         self.max_new_tokens = settings.max_new_tokens
         self.constrain = settings.constrain
         self.seed = settings.seed
@@ -139,14 +146,23 @@ class FewShot(Learner):
         return post_processed(self.prompted(labelled, *spaces), labelled, options)
 
     def prompted(
-        self, labelled: LabelledSet, space: EmbeddingSpace, left_out_space: EmbeddingSpace
+        self,
+        labelled: LabelledSet,
+        space: EmbeddingSpace,
+        left_out_space: EmbeddingSpace,
+        saved_similarity: SimilarityFit | None = None,
     ) -> FewShotPredictor:
         """The predictor without post-processing."""
-        seeded = replace(labelled, seed=labelled.seed + self.seed)
-        retriever = labelled.retriever or self.retriever
+        seeded, recipe = replace(labelled, seed=labelled.seed + self.seed), self.recipe
+        if self._retriever is None:
+            recipe = replace(recipe, settings=recipe.settings | {"retrieval": labelled.default_retrieval})
+        prompting, similarity = self.prompting(labelled.task), LearnedSimilarity(labelled, saved_similarity)
         return FewShotPredictor(
-            seeded, self.prompting(labelled.task), retriever, space, left_out_space, self.recipe
+            seeded, prompting, self.retriever(labelled), space, left_out_space, recipe, similarity
         )
+
+    def retriever(self, labelled: LabelledSet) -> Retriever:
+        return labelled.retriever or self._retriever or load_retriever(labelled.default_retrieval)
 
     def check(self, task: Task) -> None:
         require_classes(task)
@@ -156,6 +172,8 @@ class FewShot(Learner):
             raise IclError(
                 f"{adjustments[0]} works on the probabilities of classes, and {reason}. Leave it out."
             )
+        if self.max_classes and not task.output_type.has_labels:
+            raise IclError(f"max_classes needs classes or tags, and the task {task.name} has none.")
         # The packer refuses a context that has no room for a query.
         self.prompting(task)
 
@@ -171,6 +189,7 @@ class FewShot(Learner):
             self.max_shots,
             new_tokens,
             self.constrain,
+            self._listed_classes(task),
         )
 
     def constrains(self, task: Task) -> bool:
@@ -188,6 +207,7 @@ class FewShot(Learner):
         return Traits(
             frozenset(gives),
             predicts_zero_shot=True,
+            learns_from_pool=bool(self._listed_classes(task)),
             gpus=None if self.engine.remote else self.engine.gpus,
             options=self._options_for(task, default_options(task)),
         )
@@ -218,10 +238,14 @@ class FewShot(Learner):
             else [READING_VERSION, self.constrain, self.constrains(task), self.engine.reasoning_room]
         )
         post_processing = [POST_PROCESSING_VERSION, options.turned_on] if options.turned_on else []
-        return digest(*parts, *reading, *post_processing)
+        listing = [self.max_classes, LearnedRetriever.model_identity] if self._listed_classes(task) else []
+        return digest(*parts, *reading, *post_processing, *listing)
 
     def close(self) -> None:
         self.engine.close()
+
+    def _listed_classes(self, task: Task) -> int | None:
+        return self.max_classes if self.max_classes and self.max_classes < len(task.classes) else None
 
     def _options_for(self, task: Task, defaults: InferenceOptions) -> InferenceOptions:
         """Defaults apply only where they can. `check` refuses the model's own settings that cannot."""

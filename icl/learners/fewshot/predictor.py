@@ -15,10 +15,12 @@ from icl.engines.registry import names_engine
 from icl.engines.response_cache import with_cached_tokens
 from icl.learners.fewshot.answers import from_error, from_scores
 from icl.learners.fewshot.asking import Asker
+from icl.learners.fewshot.learned import LearnedSimilarity, SimilarityFit
 from icl.learners.fewshot.prompting import PromptBuilder, Prompting, with_prompt
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.predictor import LeftOut, Predictor, PredictorState, Restoring
 from icl.prompts.packer import Packed
+from icl.retrieval.registry import unarranged
 from icl.retrieval.retriever import Retriever
 
 #: A saved model could use these to run code, or to send a key to any server. So they are never stored, and
@@ -41,6 +43,8 @@ class FewShotState(PredictorState):
     #: The settings that the user must give again.
     unsaved: list[str]
     smoothing: Smoothing | None
+    #: None if neither its retriever nor `max_classes` needs it.
+    similarity: SimilarityFit | None = None
 
     @property
     def language_model(self) -> str:
@@ -64,7 +68,7 @@ class FewShotState(PredictorState):
         model = given.pop("model", recipe.model)
         learner = FewShot(model, **recipe.settings | recipe.engine_settings | given)
         space = replace(context.labelled.space, smoothing=self.smoothing)
-        return learner.prompted(context.labelled, space, space)
+        return learner.prompted(context.labelled, space, space, self.similarity)
 
 
 def _names_code(value: object) -> bool:
@@ -89,13 +93,14 @@ class FewShotPredictor(Predictor):
         space: EmbeddingSpace,
         left_out_space: EmbeddingSpace,
         recipe: Recipe,
+        similarity: LearnedSimilarity,
     ) -> None:
         """A query that leaves a label out is retrieved for in `left_out_space`, which no label has shaped."""
         super().__init__(labelled)
         self._prompting, self._recipe, self._smoothing = prompting, recipe, space.smoothing
-        builder_in = partial(
-            PromptBuilder, retriever, labelled, packer=prompting.packer, engine=prompting.engine
-        )
+        needs_similarity = prompting.max_classes or unarranged(retriever).uses_similarity
+        self._saved_similarity = similarity if needs_similarity else None
+        builder_in = partial(PromptBuilder, retriever, labelled, prompting, similarity)
         self._builder = self._left_out_builder = builder_in(space)
         if (
             space.smoothing
@@ -133,22 +138,16 @@ class FewShotPredictor(Predictor):
             for part in (recipe.settings, recipe.engine_settings)
         )
         model = None if "model" in unsaved else recipe.model
-        return FewShotState(Recipe(model, settings, engine_settings), unsaved, self._smoothing)
+        similarity = self._saved_similarity.serialize() if self._saved_similarity else None
+        return FewShotState(Recipe(model, settings, engine_settings), unsaved, self._smoothing, similarity)
 
     def build_prompts(self, queries: Sequence[Example], left_out: LeftOut) -> list[Packed | None]:
         """Each query's prompt, or None if the query alone is too long."""
-        excluded = [None if position is None else self.demonstrations[position] for position in left_out]
         prompts: dict[int, Packed | None] = {}
-        for builder in dict.fromkeys([self._builder, self._left_out_builder]):
-            rows = [
-                row
-                for row, demo in enumerate(excluded)
-                if builder is (self._left_out_builder if demo else self._builder)
-            ]
-            built = (
-                builder.build([queries[row] for row in rows], [excluded[row] for row in rows]) if rows else []
-            )
-            prompts.update(zip(rows, built, strict=True))
+        for leave_out, builder in (False, self._builder), (True, self._left_out_builder):
+            if rows := [row for row, position in enumerate(left_out) if (position is not None) == leave_out]:
+                built = builder.build([queries[row] for row in rows], leave_out=leave_out)
+                prompts.update(zip(rows, built, strict=True))
         return [prompts[row] for row in range(len(queries))]
 
     def measure_usage(self, queries: Sequence[Example], predictions: Sequence[Prediction]) -> Usage:
@@ -176,9 +175,7 @@ class FewShotPredictor(Predictor):
         if self._asker:
             return self._asker.forecast(asked)
         prompts = [packed.prompt for _, packed in asked]
-        return prompting.responses.forecast_scoring(
-            prompts, [prompting.renderer.choices(query) for query, _ in asked]
-        )
+        return prompting.responses.forecast_scoring(prompts, [prompting.choices(*pair) for pair in asked])
 
     def forecast_max_usage(self, queries: Sequence[Example], label_count: int) -> Usage:
         prompting = self._prompting
@@ -197,14 +194,14 @@ class FewShotPredictor(Predictor):
         return total
 
     def _score(self, asked: Sequence[tuple[Example, Packed]]) -> list[Prediction]:
-        renderer = self._prompting.renderer
-        prompts = [packed.prompt for _, packed in asked]
-        replies = self._prompting.responses.score(prompts, [renderer.choices(query) for query, _ in asked])
+        prompting, prompts = self._prompting, [packed.prompt for _, packed in asked]
+        replies = prompting.responses.score(prompts, [prompting.choices(*pair) for pair in asked])
+        with_ending = prompting.renderer.choices_have_ending
         return [
             with_prompt(
                 from_error(scores)
                 if isinstance(scores, RequestError)
-                else from_scores(self.task, query, scores, with_ending=renderer.choices_have_ending),
+                else from_scores(self.task, query, scores, with_ending=with_ending, listed=packed.listed),
                 packed,
             )
             for (query, packed), scores in zip(asked, replies, strict=True)

@@ -1,13 +1,16 @@
 """How a language model is prompted for a task: demonstrations are retrieved, and packed to its context."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+
+import numpy as np
 
 from icl.core.records import Demonstration, Example, Prediction
 from icl.embedding.space import EmbeddingSpace
 from icl.engines.engine import Engine, Scoring
 from icl.engines.response_cache import ResponseCache
+from icl.learners.fewshot.learned import LearnedSimilarity
 from icl.learners.labelled_set import LabelledSet
 from icl.prompts.packer import Packed, Packer
 from icl.prompts.render import Renderer
@@ -29,6 +32,8 @@ class Prompting:
     max_new_tokens: int | None
     #: Whether replies are constrained, where the task and the engine allow it.
     constrain: bool
+    #: The most classes that a prompt lists. None if the task has no more than that.
+    max_classes: int | None = None
 
     def __post_init__(self) -> None:
         _ = self.packer
@@ -52,13 +57,22 @@ class Prompting:
 
     def _renderer(self, *, reminding: bool) -> Renderer:
         generating = self.max_new_tokens is not None
-        return Renderer(
+        renderer = Renderer(
             self.task,
             chat=self.engine.chat,
             generating=generating,
             reminding=reminding,
             ends_answers=self.engine.is_encoder_decoder,
         )
+        if not self.max_classes:
+            return renderer
+        # Each query gets its own list. What must hold for all of them is checked on the longest.
+        words, descriptions = self.task.classes, self.task.descriptions
+        by_length = sorted(words, key=lambda name: len(words[name]) + len(descriptions.get(name, "")))
+        return renderer.listing(by_length[-self.max_classes :])
+
+    def choices(self, query: Example, packed: Packed) -> list[str]:
+        return (self.renderer.listing(packed.listed) if packed.listed else self.renderer).choices(query)
 
 
 def with_prompt(prediction: Prediction, packed: Packed) -> Prediction:
@@ -78,6 +92,7 @@ def prepare_retriever(
     *,
     room: Packer | int,
     engine: Engine | None = None,
+    similarity: LearnedSimilarity | None = None,
 ) -> PreparedRetriever:
     """Binds the retriever to the demonstrations. `room` says how many fit: a packer, or their number."""
     demonstrations = labelled.demonstrations
@@ -88,8 +103,10 @@ def prepare_retriever(
         kept = {demo.example.key for demo in room.fixed_set([demonstrations[p] for p in positions])}
         return [position for position in positions if demonstrations[position].example.key in kept]
 
+    similarity = similarity or LearnedSimilarity(labelled)
     return PreparedRetriever(
-        retriever, Candidates(demonstrations, space.embed, labelled.seed, fitting, labelled.task, engine)
+        retriever,
+        Candidates(demonstrations, space.embed, labelled.seed, fitting, labelled.task, engine, similarity),
     )
 
 
@@ -98,23 +115,54 @@ class PromptBuilder:
         self,
         retriever: Retriever,
         labelled: LabelledSet,
+        prompting: Prompting,
+        similarity: LearnedSimilarity,
         space: EmbeddingSpace,
-        packer: Packer,
-        *,
-        engine: Engine | None = None,
     ) -> None:
-        self.packer = packer
-        self._retriever = prepare_retriever(retriever, labelled, space, room=packer, engine=engine)
+        self._prompting, self._similarity = prompting, similarity
+        self._retriever = prepare_retriever(
+            retriever, labelled, space, room=prompting.packer, engine=prompting.engine, similarity=similarity
+        )
 
-    def build(
-        self, queries: Sequence[Example], excluded: Sequence[Demonstration | None]
-    ) -> list[Packed | None]:
-        """Each query's prompt, without its `excluded` demonstration. None if the query alone is too long."""
-        return [
-            self.packer.pack(
-                query, (demo for demo in ranked if demo is not left_out), self._retriever.prompt_order
-            )
-            for ranked, query, left_out in zip(
-                self._retriever.retrieve(queries), queries, excluded, strict=True
-            )
-        ]
+    def build(self, queries: Sequence[Example], *, leave_out: bool = False) -> list[Packed | None]:
+        """Each query's prompt, or None if the query alone is too long.
+
+        With `leave_out`, the prompt of a labelled text owes nothing to that text's label.
+        """
+        rankings = self._retriever.retrieve(queries, leave_out=leave_out)
+        prompts = []
+        for ranked, query, listed in zip(rankings, queries, self._listed(queries, leave_out), strict=True):
+            others = (demo for demo in ranked if not (leave_out and demo.example.key == query.key))
+            if listed:
+                prompts.append(self._pack_listing(query, others, listed))
+            else:
+                prompts.append(self._prompting.packer.pack(query, others, self._retriever.prompt_order))
+        return prompts
+
+    def _listed(self, queries: Sequence[Example], leave_out: bool) -> list[list[str]]:
+        """Each query's likeliest classes, the likeliest first. None are given if all are listed."""
+        if not self._prompting.max_classes:
+            return [[] for _ in queries]
+        names = list(self._prompting.task.classes)
+        likeliest = np.argsort(-self._similarity.probabilities(queries, leave_out=leave_out), kind="stable")
+        return [[names[column] for column in row] for row in likeliest[:, : self._prompting.max_classes]]
+
+    def _pack_listing(
+        self, query: Example, ranked: Iterable[Demonstration], listed: Sequence[str]
+    ) -> Packed | None:
+        """Each listed class gets its best demonstration before any gets a second."""
+        labels_in, wanted = self._prompting.task.output_type.labels_in, set(listed)
+        firsts: list[Demonstration] = []
+        others: list[Demonstration] = []
+        ranks: dict[str, int] = {}
+        for demo in ranked:
+            if (labels := labels_in(demo.output)) and set(listed).isdisjoint(labels):
+                continue
+            (others if wanted.isdisjoint(labels) else firsts).append(demo)
+            wanted.difference_update(labels)
+            ranks[demo.example.key] = len(ranks)
+
+        def order(taken: Sequence[Demonstration]) -> list[Demonstration]:
+            return self._retriever.prompt_order(sorted(taken, key=lambda demo: ranks[demo.example.key]))
+
+        return self._prompting.packer.listing(listed).pack(query, [*firsts, *others], order)

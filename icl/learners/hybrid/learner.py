@@ -32,7 +32,7 @@ class Hybrid(Learner):
         self.check(labelled.task)
         if not (labelled.demonstrations or labelled.checkpoints.selecting):
             notify_if_meaningless(labelled.task, labelled.space.embedder)
-        return EmbeddingPredictor(labelled, partial(_stored_or_fitted, labelled))
+        return EmbeddingPredictor(labelled, partial(stored_or_fitted, labelled))
 
     def check(self, task: Task) -> None:
         require_labels(task)
@@ -50,7 +50,7 @@ class _Checkpoint:
     model: AnyState
 
 
-def _stored_or_fitted(labelled: LabelledSet, demonstrations: Sequence[Demonstration]) -> EmbeddingModel:
+def stored_or_fitted(labelled: LabelledSet, demonstrations: Sequence[Demonstration]) -> EmbeddingModel:
     """A bank keeps the fit to all of its labels, so that its next command starts sooner."""
     pool, checkpoints = labelled.pool, labelled.checkpoints
     folder = checkpoints.folder_in_bank("hybrid")
