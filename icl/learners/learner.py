@@ -75,8 +75,8 @@ class Learner(ABC):
         >>> class Constant(icl.Learner):
         ...     def fit(self, labelled):
         ...         return FirstClass(labelled)
-        >>> icl.Bank.open("tickets").predictor(Constant()).predict(["Hello"])
-        [Prediction(output='delivery', status='ok')]
+        >>> icl.Bank.open("tickets").predictor(Constant()).predict(["Hello"])[0].output
+        'delivery'
     """
 
     fingerprint: str = ""
