@@ -225,3 +225,13 @@ def test_the_pages_route_gives_the_same_or_says_why_not(monthly):
     with TestClient(server) as client, warnings.catch_warnings(action="error", category=icl.Notice):
         assert client.get("/shares").json()["rows"] == monthly.shares().as_rows()
         assert "does not keep" in client.get("/shares", params={"by": "day"}).json()["problem"]
+
+
+def test_another_tables_interval_never_rules_out_a_single_row():
+    rng, ones = np.random.default_rng(0), np.ones(30)
+    holdout = Labelled(*simulated(rng, 0.5, 200))
+    surer_than_the_holdout = np.tile([0.001, 0.999], (30, 1))
+    counts = adjusted_counts(Scored(surer_than_the_holdout, ones, ones), holdout, rng, exclusive=True)
+    absent, present = counts.shares(np.zeros(2), 30, 30, exclusive=True)
+    assert absent == pytest.approx([0, 0, 1 / 30])
+    assert present == pytest.approx([1, 29 / 30, 1])

@@ -190,7 +190,12 @@ def _adjusted_classes(
         # Noise can only add to an absent class, which would keep the leading one from ever reaching 1.
         unbounded = min(np.linalg.solve(confusions, mean)[lead], mean[lead] / confusions[lead, lead])
         highs[draw, lead] = max(highs[draw, lead], unbounded)
-    return Counts(texts.rows * value, texts.rows * lows, texts.rows * highs)
+    # Draws that are all cut off at 0 would rule out even one row that the model has mistaken.
+    return Counts(
+        texts.rows * value,
+        np.minimum(texts.rows * lows, max(texts.rows - 1, 0)),
+        np.maximum(texts.rows * highs, min(texts.rows, 1)),
+    )
 
 
 def _confusions(sums: Floats) -> Floats:

@@ -49,7 +49,7 @@ FREQUENT_COPIES, FREQUENT_SHARE = 3, 0.005
 COMPARED_TEXTS, MAX_EXCESS = 300, 0.2
 TAG_FOLDS = 5
 
-_DRAW = "`icl select BANK -n 100 --holdout`"
+_DRAW = "`icl select` and `-n 100 --holdout`"
 _ASSUMED = (
     "assume that only the mix of the classes differs from the hold-out's, and not the wording within a class."
 )
