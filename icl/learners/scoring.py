@@ -26,7 +26,10 @@ CONFUSIONS_LISTED = 10
 
 
 class Scoring:
-    """A missing output is wrong. `weights` say how much of the whole each row stands for."""
+    """A missing output is wrong. `weights` say how much of the whole each row stands for.
+
+    Macro-F1 is over the `classes`, by default the task's.
+    """
 
     def __init__(
         self,
@@ -34,9 +37,11 @@ class Scoring:
         outputs: Sequence[Output | None],
         golds: Sequence[Output],
         weights: Values | None = None,
+        classes: Sequence[str] | None = None,
     ) -> None:
         self.task, self.outputs, self.golds = task, outputs, golds
         self.weights = np.ones(len(golds)) if weights is None else weights
+        self.classes = list(task.classes if classes is None else classes)
 
     @classmethod
     def of_holdout(cls, task: Task, outputs: Sequence[Output | None], holdout: Holdout) -> Self | None:
@@ -51,8 +56,8 @@ class Scoring:
     def metric(self) -> str:
         """The one to lead with."""
         output_type = self.task.output_type
-        if output_type.has_classes:
-            counts = np.bincount(self._numbers(self.golds), self.weights, len(self.task.classes))
+        if output_type.has_classes and len(self.classes) > 1:
+            counts = np.bincount(self._numbers(self.golds), self.weights, len(self.classes))
             if are_skewed(counts / counts.sum() * effective_rows(self.weights)):
                 return MACRO_F1
         return output_type.main_metric if self._items else output_type.holdout_metric
@@ -73,12 +78,12 @@ class Scoring:
         return {"metric": metric, **self.score(metric), "n": len(self.golds), "majority": majority}
 
     def of_outputs(self, outputs: Sequence[Output | None]) -> "Scoring":
-        return Scoring(self.task, outputs, self.golds, self.weights)
+        return Scoring(self.task, outputs, self.golds, self.weights, self.classes)
 
     def score(self, metric: str) -> Estimate:
         if metric == MACRO_F1 and self.task.output_type.has_classes:
             golds, outputs = self._numbers(self.golds), self._numbers(self.outputs)
-            return macro_f1_estimate(golds, outputs, self.weights, len(self.task.classes))
+            return macro_f1_estimate(golds, outputs, self.weights, len(self.classes))
         if not self._items or metric == self.task.output_type.holdout_metric:
             return mean_estimate(np.array(self.task.example_scores(self.outputs, self.golds)), self.weights)
         rows = len(self.golds)
@@ -121,5 +126,5 @@ class Scoring:
         return self.task.output_type.item_counts(self.outputs, self.golds) if any(self.golds) else None
 
     def _numbers(self, labels: Sequence[Output | None]) -> list[int]:
-        numbers = {name: number for number, name in enumerate(self.task.classes)}
+        numbers = {name: number for number, name in enumerate(self.classes)}
         return [numbers.get(label or "", -1) for label in labels]

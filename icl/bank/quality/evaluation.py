@@ -1,5 +1,6 @@
 """Scores a bank's model, or a saved one, on any labelled table."""
 
+import textwrap
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,7 @@ from icl.learners.scoring import Scoring
 from icl.learners.validated import ValidatedPredictor
 from icl.metrics.estimates import mean_estimate
 from icl.tasks.reading import LabelReader, read_examples, require_separate_labels, without_empty
+from icl.tasks.task import Task
 
 
 @dataclass(frozen=True, repr=False)
@@ -73,7 +75,10 @@ def evaluate_table(predictor: ValidatedPredictor, source: Source, label_column: 
     predictions = predictor.predict([row.example for row in rows])
     report_problems(predictions, "rows")
     outputs = [one.best_guess if one.status == "abstained" else one.output for one in predictions]
-    scoring = Scoring(task, outputs, [row.output for row in rows])
+    scoring = Scoring(task, outputs, [row.output for row in rows], classes=_classes_of(rows, task))
+    held_out = predictor.holdout_labels if predictor.promise else {}
+    if tuned_on := sum(row.example.key in held_out for row in rows):
+        notify(f"{tuned_on} rows are in the hold-out. They set the promise's threshold, so they flatter it.")
     scores = {metric: scoring.estimate(metric) for metric in scoring.metrics}
     is_right = np.array(task.example_scores(outputs, scoring.golds)) == 1
     errors = [_error(rows[row], predictions[row], outputs[row]) for row in np.flatnonzero(~is_right)]
@@ -93,6 +98,17 @@ def evaluate_table(predictor: ValidatedPredictor, source: Source, label_column: 
         float(np.mean(unusual)) if unusual else None,
         int(is_learnt.sum()),
     )
+
+
+def _classes_of(rows: list[Demonstration], task: Task) -> list[str] | None:
+    """A class that the table lacks would count with an F1 of 0, however many rows are right."""
+    if not task.output_type.has_classes:
+        return None
+    present = {row.output for row in rows}
+    if absent := [name for name in task.classes if name not in present]:
+        listed = textwrap.shorten(", ".join(absent), 200, placeholder=" ...")
+        notify(f"The table has no row of {listed}, so the scores are for its other classes.")
+    return [name for name in task.classes if name in present]
 
 
 def _learnt_texts(predictor: ValidatedPredictor) -> Array:
@@ -132,7 +148,11 @@ def _read_labelled(predictor: ValidatedPredictor, source: Source, column: str | 
     reader.require_counted_from_zero()
     reader.report()
     if len(labelled) < len(rows):
-        notify(f"{len(rows) - len(labelled)} rows have no label, and are left out.")
+        empty = task.output_type.empty_cell
+        hint = (
+            f" Where nothing applies, write {empty}, or the score leaves out those errors." if empty else ""
+        )
+        notify(f"{len(rows) - len(labelled)} rows have no label, and are left out.{hint}")
     return labelled
 
 
