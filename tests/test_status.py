@@ -13,7 +13,9 @@ from typer.testing import CliRunner
 
 import icl
 from icl.bank.bank import store_of
+from icl.bank.quality.label_checks import recognised_classes
 from icl.cli.main import app
+from icl.learners.hybrid.model import HybridFit
 from icl.metrics.estimates import macro_f1_estimate, share_estimate
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
@@ -85,6 +87,7 @@ def test_a_rare_class_that_is_never_predicted_is_shown_and_not_accused(tmp_path)
     assert (weakest["name"], weakest["recall"], weakest["recall_high"] > 0.2) == ("other", 0, True)
     assert status.classes["other"] > 1
     assert [row for row in status.suspects + status.disagreements if row["label"] == "other"] == []
+    assert "--find other" in status.next_steps[0]
     assert "--find other" in command("status", simulation.bank.path)
 
 
@@ -199,3 +202,76 @@ def test_a_recall_after_extend_holds_in_each_batch_or_says_that_it_may_not(tmp_p
         predictor = simulation.bank.predictor(recall={"fruit": 0.9})
     answers = predictor.predict([row["text"] for row in later if row["gold"] == "fruit"])
     assert np.mean([one.output == "fruit" for one in answers]) >= 0.9
+
+
+def test_the_advice_counts_the_texts_that_can_still_be_picked(tmp_path):
+    rows = rows_of(40)
+    copies = [row | {"id": f"{row['id']}-{copy}"} for copy in range(3) for row in rows]
+    simulation = Simulation(tmp_path, copies)
+    for row in rows_of(130, 100):
+        simulation.bank.add(row["text"], row["gold"])
+    assert "-n 20 --holdout" in simulation.bank.status().advice["action"]
+    simulation.label(20, holdout=True)
+    simulation.label(20, "random")
+    advice = simulation.bank.status().advice
+    assert (advice["left"], "used up" in advice["action"]) == (0, True)
+
+
+def test_the_rows_that_the_advice_asks_for_measure_a_later_batch(tmp_path):
+    simulation = Simulation(tmp_path, rows_of(400))
+    simulation.label(300, holdout=True)
+    simulation.label(30, "random")
+    simulation.extend(rows_of(400, 1000))
+    assert "-n 50 --holdout" in simulation.bank.status().advice["action"]
+    simulation.label(50, holdout=True)
+    assert simulation.bank.status().advice["verdict"] == "stop"
+
+
+@pytest.mark.parametrize(("right", "is_recognised"), [(20, True), (2, False)])
+def test_a_hunted_class_is_judged_though_it_has_far_more_than_its_share_of_labels(right, is_recognised):
+    classes = np.repeat([1, 0], [22, 18])
+    validation, others = np.eye(2)[np.repeat([1, 0], [right, 40 - right])], np.eye(2)[[0] * 880]
+    fit = HybridFit(None, classes, validation, np.vstack([others, validation]), 0)
+    assert recognised_classes(fit).tolist() == [True, is_recognised]
+
+
+@pytest.mark.parametrize("is_learnable", [False, True])
+def test_a_rare_tag_that_is_never_given_is_missed_though_the_holdout_lacks_it(tmp_path, is_learnable):
+    rows = rows_of(400)
+    bank = icl.Bank.create(
+        tmp_path / "bank", rows, classes=[*WORDS, "urgent"], multi_label=True, embedder=TOY
+    )
+    gold = {row["id"]: [row["gold"]] for row in rows}
+    for count, how in (40, {"holdout": True}), (150, {"method": "random"}):
+        bank.label({one.id: gold[one.id] for one in bank.select(count, **how).examples})
+    for row in rows_of(8, 1000):
+        bank.add(row["text"] + " now asap hurry quick" * is_learnable, [row["gold"], "urgent"])
+    advice = bank.status("linear").advice
+    assert advice["find"] == (None if is_learnable else "urgent")
+
+
+def test_evaluate_scores_the_classes_that_the_table_has(tmp_path):
+    simulation = Simulation(tmp_path, rows_of(100), [*WORDS, "other", "spare"])
+    simulation.label(40, "random")
+    rows = [
+        {"text": row["text"], "label": row["gold"]} for row in rows_of(300, 500, hard=lambda n: n % 9 == 0)
+    ]
+    with pytest.warns(icl.Notice, match="no row of other, spare"):
+        found = simulation.bank.evaluate(rows)
+    assert found.estimate["metric"] == "accuracy"
+    macro = found.scores["macro_f1"]
+    assert 0.85 < macro["low"] < macro["value"] < macro["high"] < 1
+    fruit = simulation.bank.evaluate([row for row in rows if row["label"] == "fruit"])
+    assert (fruit.estimate["metric"], fruit.estimate["value"] > 0.85) == ("accuracy", True)
+
+
+def test_evaluate_says_what_flatters_a_score(easy, tmp_path):
+    held_out = [demo.as_row() for demo in store_of(easy[0]).state.labelled(holdout=True)]
+    with pytest.warns(icl.Notice, match="40 rows are in the hold-out"):
+        easy[0].evaluate(held_out, precision=0.8)
+    bank = icl.Bank.create(
+        tmp_path / "tags", rows_of(20), classes=list(WORDS), multi_label=True, embedder=TOY
+    )
+    table = [("apple pear", "fruit"), ("saw", ""), ("axe", "[]")]
+    with pytest.warns(icl.Notice, match=r"1 rows have no label.*write \[\]"):
+        assert bank.evaluate(write_table(tmp_path / "tags.csv", ["text", "label"], table)).estimate["n"] == 2

@@ -45,7 +45,6 @@ def print_status(status: Status, bank: Path, picture: Path | None, as_json: bool
             re.sub(r"`icl \w+", lambda command: f"{command[0]} {folder}", step) for step in status.next_steps
         )
         advice, *others = steps
-        advice = advice.replace("--find CLASS", f"--find {shlex.quote(status.advice['find'] or '')}")
         lines = [f"What next: {advice}", *(f"Also: {step}" for step in others)]
         console.print(*map(printable, lines), sep="\n", markup=False)
     if status.spent:

@@ -1,5 +1,6 @@
 """Turns a bank's status into one piece of advice: go on, stop, or too early to say."""
 
+import shlex
 from typing import TYPE_CHECKING, Any
 
 from icl.bank.quality.holdout_scores import ENOUGH_HOLDOUT
@@ -13,17 +14,21 @@ GO_ON, STOP, TOO_EARLY = "go on", "stop", "too early"
 MIN_HOLDOUT = 30
 #: Texts that were added later need hold-out rows of their own once they are this share of the pool.
 UNMEASURED_SHARE = 0.1
-#: A batch is unmeasured if it has under this part of its share of the hold-out.
+#: A batch is unmeasured if it has under this part of its share of the hold-out, and under `MIN_HOLDOUT` rows.
 MEASURED_PART = 1 / 3
 #: Below this alpha, Krippendorff would draw no conclusion from the labels.
 LOW_AGREEMENT = 0.667
 
 
-def advise(status: "Status", missed: list[str]) -> dict[str, Any]:
-    """The `verdict`, its `reason`, the `action` that follows from it, and the class to `find`, if any."""
-    left = status.pool - status.labelled - status.holdout - status.pending - status.skipped
+def advise(status: "Status", missed: list[str], left: int) -> dict[str, Any]:
+    """The `verdict`, its `reason`, the `action` that follows from it, and the class to `find`, if any.
+
+    So many texts are `left` to pick.
+    """
     unmeasured = sum(
-        one["share"] for one in status.batches if one["n"] < MEASURED_PART * one["share"] * status.holdout
+        one["share"]
+        for one in status.batches
+        if one["n"] < min(MEASURED_PART * one["share"] * status.holdout, MIN_HOLDOUT)
     )
     gain, find = status.expected_gain, None
     # The hold-out gets half of what is left at most, so that a small pool still has texts to pick.
@@ -43,7 +48,7 @@ def advise(status: "Status", missed: list[str]) -> dict[str, Any]:
     elif missed:
         find = missed[0]
         verdict, reason = GO_ON, f"The model misses the class {find!r}."
-        count, option = min(count, MIN_HOLDOUT), " --find CLASS"
+        count, option = min(count, MIN_HOLDOUT), f" --find {shlex.quote(find)}"
     elif gain is None:
         verdict, reason = TOO_EARLY, "Only another round can show whether more labels help this model."
     elif gain["high"] < WORTHWHILE_GAIN:
@@ -63,7 +68,7 @@ def advise(status: "Status", missed: list[str]) -> dict[str, Any]:
     else:
         rows = "random rows" if option == " --holdout" else "more"
         action = f"Label {count} {rows}: `icl select -n {count}{option}`."
-    return {"verdict": verdict, "reason": reason, "action": action, "find": find}
+    return {"verdict": verdict, "reason": reason, "action": action, "find": find, "left": left}
 
 
 def advice_text(advice: dict[str, Any]) -> str:

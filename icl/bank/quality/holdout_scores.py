@@ -13,7 +13,7 @@ from icl.bank.fitting import holdout_of, leftovers_caveat
 from icl.bank.store import BankStore
 from icl.bank.stored_pool import StoredPool
 from icl.core.errors import notify
-from icl.core.records import Output, Prediction
+from icl.core.records import Demonstration, Example, Output, Prediction
 from icl.embedding.pool import sample_by_hash
 from icl.learners.abstention import DEFAULT_CONFIDENCE
 from icl.learners.checkpoint_store import CheckpointStore
@@ -39,6 +39,10 @@ COMPARED_TEXTS = 1000
 ENOUGH_HOLDOUT = 100
 #: Up to that size, each demonstration counts as this much of a hold-out row. See `accuracy_from_labels`.
 DEMONSTRATION_WEIGHT = 0.4
+#: The model misses a class if it gets none of so many rows right.
+MISSED_ROWS = 3
+#: It is no chance that no unlabelled text gets a class, if by its share of the labels so many should.
+MIN_EXPECTED = 5
 _TINY = 1e-3
 
 
@@ -50,6 +54,8 @@ class HoldoutScores:
         self._holdout, predictions = holdout_of(store), predictor.holdout_predictions
         self._outputs = [prediction.output for prediction in predictions]
         self.scoring = self._scoring(self._outputs)
+        #: The classes or tags that the model has not learnt from their labels, once `learning_curve` has run.
+        self.never_given: list[str] = []
         report_problems(
             [one for one, (_, gold) in zip(predictions, self._holdout.rows, strict=True) if gold is not None],
             "hold-out rows",
@@ -133,19 +139,39 @@ class HoldoutScores:
             curve.append({"labels": size, "value": self._scoring(outputs).score(metric)["value"]})
         score = self.scoring.score(metric)
         curve.append({"labels": len(demos), "value": score["value"]})
-        gain = expected_gain(self._change(with_part, pool), len(demos), 1 - score["low"])
+        texts = sample_by_hash(pool.imported_examples if pool.has_rows else self._store.state.known())
+        texts = texts[:COMPARED_TEXTS]
+        now = [one.output for one in self.predictor.inner.predict(texts)]
+        gain = expected_gain(self._change(with_part, texts, now), len(demos), 1 - score["low"])
+        learnt = {demo.example.key for demo in demos}
+        unlabelled = [output for text, output in zip(texts, now, strict=True) if text.key not in learnt]
+        self.never_given = self._never_given(unlabelled, with_part, [demos[at] for at in order[size:]])
         return curve, {"labels": MORE_LABELS, **gain}
 
-    def _change(self, with_half: Predictor, pool: StoredPool) -> float:
+    def _change(self, with_half: Predictor, texts: Sequence[Example], now: Sequence[Output | None]) -> float:
         """How far the answers with half of the labels are from those with all, in the leading metric."""
-        texts = sample_by_hash(pool.imported_examples if pool.has_rows else self._store.state.known())
-        earlier, now = (
-            [one.output for one in model.predict(texts[:COMPARED_TEXTS])]
-            for model in (with_half, self.predictor.inner)
-        )
+        earlier = [one.output for one in with_half.predict(texts)]
         rows = [row for row, output in enumerate(now) if output is not None]
         compared = Scoring(self._task, [earlier[row] for row in rows], [now[row] for row in rows])
         return 1 - compared.score(self.scoring.metric)["value"] if rows else 1
+
+    def _never_given(
+        self, unlabelled: Sequence[Output | None], with_half: Predictor, other_half: Sequence[Demonstration]
+    ) -> list[str]:
+        """A hold-out often has no row of a rare class, so it cannot show that the model misses it."""
+        labels_in = self._task.output_type.labels_in
+        given = {name for output in unlabelled if output is not None for name in labels_in(output)}
+        labelled = self.predictor.demonstrations
+        counts = Counter(name for demo in labelled for name in labels_in(demo.output))
+        least = max(MISSED_ROWS, MIN_EXPECTED * len(labelled) / max(len(unlabelled), 1))
+        names = {name for name, count in counts.items() if count >= least} - given
+        # A hunt may have left none to give it to, so the labels must show the failure too.
+        demos = [demo for demo in other_half if names.intersection(labels_in(demo.output))]
+        if not demos:
+            return []
+        outputs = [one.output for one in with_half.predict([demo.example for demo in demos])]
+        scores = Scoring(self._task, outputs, [demo.output for demo in demos]).by_class()
+        return [row["name"] for row in scores if row["name"] in names and not row["recall"]]
 
     def _scoring(self, outputs: Sequence[Output | None]) -> Scoring:
         scoring = Scoring.of_holdout(self._task, outputs, self._holdout)

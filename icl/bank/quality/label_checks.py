@@ -32,6 +32,8 @@ SUSPECT_PROBABILITY = 0.3
 _PRIOR_MEANS, _PRIOR_STDS = np.array([0.0, -3.0]), np.array([0.5, 1.0])
 #: The model cannot judge a class's labels unless it gives the class to this part of their share of the pool.
 RECOGNISED_PART = 0.1
+#: Or it gets this share of them right. A hunt gives a class far more than its share of the labels.
+RECOGNISED_RECALL = 0.5
 #: Added to a label's share of the vote, which is 0 for any class that no neighbour has.
 _VOTE_FLOOR = 0.01
 
@@ -97,7 +99,11 @@ def recognised_classes(fit: HybridFit) -> NDArray[np.bool_]:
         np.bincount(values, minlength=logits.shape[1]) / len(values)
         for values in (logits.argmax(axis=1), fit.classes)
     )
-    recognised: NDArray[np.bool_] = predicted >= RECOGNISED_PART * labelled
+    is_right = fit.validation_logits.argmax(axis=1) == fit.classes
+    right = np.bincount(fit.classes, is_right, logits.shape[1]) / len(is_right)
+    recognised: NDArray[np.bool_] = (predicted >= RECOGNISED_PART * labelled) | (
+        right >= RECOGNISED_RECALL * labelled
+    )
     return recognised
 
 

@@ -12,7 +12,7 @@ from icl.bank.fitting import fit_to_bank, labelled_set
 from icl.bank.quality.advice import STOP, advice_text, advise, upkeep
 from icl.bank.quality.annotators import agreement
 from icl.bank.quality.clusters import unfit_clusters
-from icl.bank.quality.holdout_scores import HoldoutScores
+from icl.bank.quality.holdout_scores import MISSED_ROWS, HoldoutScores
 from icl.bank.quality.label_checks import NEAR_COSINE, check_labels, fit_for_checks, recognised_classes
 from icl.bank.store import BankStore
 from icl.bank.stored_pool import StoredPool
@@ -27,8 +27,6 @@ from icl.metrics.scores import MACRO_F1
 
 #: The coverage of a larger pool is measured on a sample of this size.
 MAX_COVERED_ROWS = 10_000
-#: The model misses a class if it gets none of so many hold-out rows right.
-MISSED_ROWS = 3
 #: Fine-tuning pays where the labels teach what the names and the pool do not, so that they have changed this
 #: share of the pool's answers. It takes this many labels, and this many a class.
 TUNING_CHANGED_SHARE = 0.2
@@ -81,8 +79,8 @@ class Status:
         clusters: Groups of the pool's texts that no class fits, as candidates for a new one. Each has its
             `share` of the pool, its typical `words`, and some `examples`.
         spent: The requests, tokens and `cost` that measuring took on a server, or None.
-        advice: The `verdict` ("go on", "stop" or "too early"), its `reason`, the `action` that follows, and
-            a class to `find` if the model misses one.
+        advice: The `verdict` ("go on", "stop" or "too early"), its `reason`, the `action` that follows, a
+            class to `find` if the model misses one, and how many texts are `left` to pick.
         should_stop: Whether the advice is to stop labelling.
         next_steps: The advice as a text, and then any upkeep that is due.
 
@@ -201,16 +199,14 @@ def bank_status(
         sources=dict(Counter(one.deciding.source for one in state.answers.copy().values() if one.deciding)),
         model_labels={model: len(answers) for model, answers in state.model_answers().items()},
     )
+    never_given: list[str] = []
     if model:
         try:
-            status = _with_scores(
-                status,
-                HoldoutScores(store, fit_to_bank(store, labelled, model, settings, max_cost), fit),
-                pool,
-            )
+            measured = HoldoutScores(store, fit_to_bank(store, labelled, model, settings, max_cost), fit)
+            status, never_given = _with_scores(status, measured, pool), measured.never_given
         except IclError as error:
             raise ModelFailedError(str(error), status) from error
-    advice = advise(status, _missed_classes(status, fit))
+    advice = advise(status, _missed_classes(status, fit, never_given), _texts_left(store, pool, status))
     steps = [advice_text(advice), *upkeep(status, state.assigned_and_unanswered())]
     return replace(status, advice=advice, should_stop=advice["verdict"] == STOP, next_steps=steps)
 
@@ -232,7 +228,15 @@ def _with_scores(status: Status, measured: HoldoutScores, pool: StoredPool) -> S
     )
 
 
-def _missed_classes(status: Status, fit: HybridFit | None) -> list[str]:
+def _texts_left(store: BankStore, pool: StoredPool, status: Status) -> int:
+    """Copies of a text are picked once, and added examples are not from the pool."""
+    if not pool.has_rows:
+        return max(status.pool - status.labelled - status.holdout - status.pending - status.skipped, 0)
+    known = store.state.by_text
+    return len({one.key for one in pool.imported_examples if one.key not in known and one.text.strip()})
+
+
+def _missed_classes(status: Status, fit: HybridFit | None, never_given: list[str]) -> list[str]:
     """Those that the model never gets right, though they matter to the score.
 
     With many classes, some always lack a hit in the hold-out by chance, so there it takes several rows.
@@ -246,7 +250,7 @@ def _missed_classes(status: Status, fit: HybridFit | None) -> list[str]:
     ]
     if fit and needed == 1:
         missed += compress(status.classes, ~recognised_classes(fit))
-    return [name for name in missed if name not in found]
+    return [name for name in missed + never_given if name not in found]
 
 
 def _coverage(pool: StoredPool, labelled: LabelledSet) -> dict[str, float] | None:
