@@ -275,3 +275,11 @@ def test_evaluate_says_what_flatters_a_score(easy, tmp_path):
     table = [("apple pear", "fruit"), ("saw", ""), ("axe", "[]")]
     with pytest.warns(icl.Notice, match=r"1 rows have no label.*write \[\]"):
         assert bank.evaluate(write_table(tmp_path / "tags.csv", ["text", "label"], table)).estimate["n"] == 2
+
+
+def test_free_text_without_a_model_is_told_to_name_one(tmp_path):
+    task = {"name": "free", "inputs": ["text"], "output": "label"}
+    bank = icl.Bank.create(tmp_path / "bank", rows_of(60), task=task, embedder=TOY)
+    for count, how in (30, {"holdout": True}), (5, {"method": "random"}):
+        bank.label({one.id: one.text[:3] for one in bank.select(count, **how).examples})
+    assert "--model" in bank.status().advice["action"]

@@ -49,6 +49,8 @@ def advise(status: "Status", missed: list[str], left: int) -> dict[str, Any]:
         find = missed[0]
         verdict, reason = GO_ON, f"The model misses the class {find!r}."
         count, option = min(count, MIN_HOLDOUT), f" --find {shlex.quote(find)}"
+    elif status.estimate is None:
+        verdict, reason = TOO_EARLY, "No model has been scored on the hold-out."
     elif gain is None:
         verdict, reason = TOO_EARLY, "Only another round can show whether more labels help this model."
     elif gain["high"] < WORTHWHILE_GAIN:
@@ -61,6 +63,8 @@ def advise(status: "Status", missed: list[str], left: int) -> dict[str, Any]:
 
     if verdict == STOP:
         action = "If the score is too low, describe the classes, or try a language model."
+    elif status.estimate is None and status.holdout >= MIN_HOLDOUT and status.labelled:
+        action = "Name one: `icl status --model MODEL`."
     elif status.pending:
         action = f"Label the {status.pending} pending examples: `icl label`."
     elif left <= 0:
