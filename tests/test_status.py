@@ -265,6 +265,13 @@ def test_evaluate_scores_the_classes_that_the_table_has(tmp_path):
     assert (fruit.estimate["metric"], fruit.estimate["value"] > 0.85) == ("accuracy", True)
 
 
+def test_copies_of_a_text_do_not_narrow_the_intervals_of_evaluate(easy):
+    rows = [{"text": row["text"], "label": row["gold"]} for row in rows_of(30, 500, hard=lambda n: n % 2)]
+    once, often = (easy[0].evaluate(rows * copies).scores for copies in (1, 20))
+    for metric, score in once.items():
+        assert (often[metric]["low"], often[metric]["high"]) == pytest.approx((score["low"], score["high"]))
+
+
 def test_evaluate_says_what_flatters_a_score(easy, tmp_path):
     held_out = [demo.as_row() for demo in store_of(easy[0]).state.labelled(holdout=True)]
     with pytest.warns(icl.Notice, match="40 rows are in the hold-out"):

@@ -15,7 +15,6 @@ from icl.metrics.estimates import (
     are_skewed,
     effective_rows,
     macro_f1_estimate,
-    mean_estimate,
     share_estimate,
 )
 from icl.metrics.intervals import ALPHA
@@ -28,7 +27,8 @@ CONFUSIONS_LISTED = 10
 class Scoring:
     """A missing output is wrong. `weights` say how much of the whole each row stands for.
 
-    Macro-F1 is over the `classes`, by default the task's.
+    Macro-F1 is over the `classes`, by default the task's. Rows with the same of the `texts` are not
+    independent, so an interval counts them as one.
     """
 
     def __init__(
@@ -38,10 +38,14 @@ class Scoring:
         golds: Sequence[Output],
         weights: Values | None = None,
         classes: Sequence[str] | None = None,
+        texts: Sequence[str] | None = None,
     ) -> None:
         self.task, self.outputs, self.golds = task, outputs, golds
         self.weights = np.ones(len(golds)) if weights is None else weights
         self.classes = list(task.classes if classes is None else classes)
+        self._texts = texts or list(map(str, range(len(golds))))
+        text_of_row = np.unique(np.array(self._texts, object), return_inverse=True)[1]
+        self._rows = effective_rows(np.bincount(text_of_row, self.weights))
 
     @classmethod
     def of_holdout(cls, task: Task, outputs: Sequence[Output | None], holdout: Holdout) -> Self | None:
@@ -58,7 +62,7 @@ class Scoring:
         output_type = self.task.output_type
         if output_type.has_classes and len(self.classes) > 1:
             counts = np.bincount(self._numbers(self.golds), self.weights, len(self.classes))
-            if are_skewed(counts / counts.sum() * effective_rows(self.weights)):
+            if are_skewed(counts / counts.sum() * self._rows):
                 return MACRO_F1
         return output_type.main_metric if self._items else output_type.holdout_metric
 
@@ -78,17 +82,18 @@ class Scoring:
         return {"metric": metric, **self.score(metric), "n": len(self.golds), "majority": majority}
 
     def of_outputs(self, outputs: Sequence[Output | None]) -> "Scoring":
-        return Scoring(self.task, outputs, self.golds, self.weights, self.classes)
+        return Scoring(self.task, outputs, self.golds, self.weights, self.classes, self._texts)
 
     def score(self, metric: str) -> Estimate:
         if metric == MACRO_F1 and self.task.output_type.has_classes:
             golds, outputs = self._numbers(self.golds), self._numbers(self.outputs)
-            return macro_f1_estimate(golds, outputs, self.weights, len(self.classes))
+            return macro_f1_estimate(golds, outputs, self.weights, len(self.classes), self._rows)
         if not self._items or metric == self.task.output_type.holdout_metric:
-            return mean_estimate(np.array(self.task.example_scores(self.outputs, self.golds)), self.weights)
+            scores = self.task.example_scores(self.outputs, self.golds)
+            return share_estimate(float(np.average(scores, weights=self.weights)), self._rows)
         rows = len(self.golds)
         value, *resampled = self._items.micro_f1(
-            Sample(list(map(str, range(rows))), self.weights.tolist(), [[]] * rows, [], 1)
+            Sample(self._texts, self.weights.tolist(), [[]] * rows, [], 1)
         ).tolist()
         # Resampling few rows that are all right finds no uncertainty. An interval over the items does.
         by_item = share_estimate(value, max(1, sum(one.support for one in self._items.by_name(self.weights))))
@@ -102,7 +107,7 @@ class Scoring:
             counts = ItemCounts(lambda label: [(label, None)], self.outputs, self.golds)
         if not counts:
             return []
-        share_of_rows, rows = effective_rows(self.weights) / len(self.weights), []
+        share_of_rows, rows = self._rows / len(self.weights), []
         for one in sorted(counts.by_name(self.weights), key=lambda one: (one.f1, -one.support)):
             row = {
                 key: None if isinstance(value, float) and math.isnan(value) else value

@@ -36,11 +36,6 @@ def share_estimate(share: float, rows: float) -> Estimate:
     return {"value": share, "low": low, "high": high}
 
 
-def mean_estimate(scores: Values, weights: Values) -> Estimate:
-    """For scores from 0 to 1."""
-    return share_estimate(float(np.average(scores, weights=weights)), effective_rows(weights))
-
-
 def with_prior(estimate: Estimate, rows: float, prior: float, prior_rows: float) -> Estimate:
     """Counts another estimate of the share as so many further rows, unless the sample contradicts it."""
     if not estimate["low"] <= prior <= estimate["high"]:
@@ -51,15 +46,16 @@ def with_prior(estimate: Estimate, rows: float, prior: float, prior_rows: float)
 
 
 def macro_f1_estimate(
-    golds: Sequence[int], outputs: Sequence[int], weights: Values, classes: int
+    golds: Sequence[int], outputs: Sequence[int], weights: Values, classes: int, rows: float | None = None
 ) -> Estimate:
     """Classes are numbers, and -1 is no output. The interval is a Bayesian bootstrap.
 
     The value is over the classes that are gold or predicted. The interval also allows for those that the
-    sample has missed, whose F1 can be anything.
+    sample has missed, whose F1 can be anything. It counts the sample as so many `rows`, by default the
+    `effective_rows`.
     """
     cells, cell_of_row = np.unique(np.column_stack([golds, outputs]), axis=0, return_inverse=True)
-    counts = np.bincount(cell_of_row.ravel(), weights) * effective_rows(weights) / weights.sum()
+    counts = np.bincount(cell_of_row.ravel(), weights) * (rows or effective_rows(weights)) / weights.sum()
     rng = generator(0, "macro-F1")
     drawn = np.vstack([counts, rng.gamma(counts, size=(POSTERIOR_DRAWS, len(counts)))])
     hits, sizes = np.zeros((2, classes + 1, len(drawn)))

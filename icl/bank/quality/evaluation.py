@@ -17,7 +17,6 @@ from icl.embedding.sample import text_hashes
 from icl.learners.embedding_predictor import EmbeddingModel
 from icl.learners.scoring import Scoring
 from icl.learners.validated import ValidatedPredictor
-from icl.metrics.estimates import mean_estimate
 from icl.tasks.reading import LabelReader, read_examples, require_separate_labels, without_empty
 from icl.tasks.task import Task
 
@@ -75,7 +74,8 @@ def evaluate_table(predictor: ValidatedPredictor, source: Source, label_column: 
     predictions = predictor.predict([row.example for row in rows])
     report_problems(predictions, "rows")
     outputs = [one.best_guess if one.status == "abstained" else one.output for one in predictions]
-    scoring = Scoring(task, outputs, [row.output for row in rows], classes=_classes_of(rows, task))
+    golds, texts = [row.output for row in rows], [row.example.key for row in rows]
+    scoring = Scoring(task, outputs, golds, classes=_classes_of(rows, task), texts=texts)
     held_out = predictor.holdout_labels if predictor.promise else {}
     if tuned_on := sum(row.example.key in held_out for row in rows):
         notify(f"{tuned_on} rows are in the hold-out. They set the promise's threshold, so they flatter it.")
@@ -86,7 +86,8 @@ def evaluate_table(predictor: ValidatedPredictor, source: Source, label_column: 
     if predictor.target:
         answered = {"share": float(is_answered.mean())}
         if is_answered.any():
-            answered |= mean_estimate(is_right[is_answered].astype(float), np.ones(is_answered.sum()))
+            of_answered = Scoring(task, outputs, golds, is_answered.astype(float), texts=texts)
+            answered |= of_answered.score(task.output_type.holdout_metric)
     unusual = [one.unusual for one in predictions if one.unusual is not None]
     return Evaluation(
         {"model": predictor.provenance.model, **scores[scoring.metric]},

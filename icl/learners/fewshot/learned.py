@@ -33,7 +33,7 @@ MAX_PAIRED_LABELS = 500
 #: So many labels count as much as the prior, by which all views weigh the same.
 PRIOR_LABELS = 20
 #: A certain class counts as much as so many standard deviations of the texts' similarity.
-CLASS_WEIGHT = 4.0
+CLASS_WEIGHT = 3.0
 #: A labelled text is scored by a fit without the labels of its fold.
 FOLDS = 5
 

@@ -52,9 +52,9 @@ function tiles({ estimate, scores, spent, answered, coverage, ...counts }) {
   return element("div", { class: "tiles" }, score, shares, tile(counts.labelled.toLocaleString("en"), "Labels", detail));
 }
 
-function nextSteps({ advice, next_steps: steps, ...counts }) {
+function nextSteps({ advice, next_steps: steps, pending }) {
   if (!advice.verdict) return null;
-  const canLabel = !session.bank.read_only && counts.pool > counts.labelled + counts.holdout + counts.skipped;
+  const canLabel = !session.bank.read_only && advice.left + pending > 0;
   const link = element("a", { href: "#label" }, advice.find ? `Hunt for ${advice.find} under Label` : "Label more texts");
   const action = advice.verdict === "stop" ? advice.action : canLabel && [link, "."];
   const withViews = (step) => step.split("`").map((part, at) => (at % 2 ? viewOrCommand(part) : part));
