@@ -37,16 +37,6 @@ def retrievers():
     _print_retrievers({name: _run_retrievers("retrievers", name, **design) for name in SETS})
 
 
-def cached():
-    """Few replicates, since each computes a block of its own."""
-    model = {"model": DISTILGPT2, **PLAIN} | size({}, {"max_context": 128})
-    design = {"models": [model], "retrieval": ["similar", "cached"], "replicates": 4, "test_size": 160}
-    results = {name: _run_retrievers("cached", name, **design) for name in SETS}
-    _print_retrievers(results)
-    for name in SETS:
-        _print_retrievers({name: results[name]})
-
-
 def cached_on_server(server):
     """The server is vLLM's, started with --enable-prompt-tokens-details."""
     model = _served_model(server) | {"max_context": 1024, "cache": False, **PLAIN}
@@ -121,8 +111,10 @@ def tags():
         "pool_size": 1400,
         "test_size": 500,
     }
-    _run_structured("tags", _tagging(), budgets=[0, 18, 100], models=["hybrid", "knn", "linear"], **design)
-    described = _tagging() | {"descriptions": _intents()}
+    _run_structured(
+        "tags", tagging_task(), budgets=[0, 18, 100], models=["hybrid", "knn", "linear"], **design
+    )
+    described = tagging_task() | {"descriptions": _intents()}
     _run_structured("tags_described", described, budgets=[0, 100], models=["hybrid"], **design)
 
 
@@ -154,7 +146,7 @@ def structured_on_server(server):
     model = _served_model(server) | {"max_shots": 4, "reasoning_tokens": 0}
     models = [model | {"chat": True, "as": "chat"}, model | {"chat": False, "as": "plain"}]
     design = {"methods": ["auto"], "budgets": [18], "seeds": [0], "pool_size": 300, "test_size": 20}
-    for task in _tagging(), BOOKING:
+    for task in tagging_task(), BOOKING:
         _print_counts(_run_structured(f"server_{task['name']}", task, models=models, **design))
 
 
@@ -163,7 +155,7 @@ def _intents():
     return loads((DATA / "nlupp" / "labels.json").read_text())
 
 
-def _tagging():
+def tagging_task():
     return {"name": "nlupp", "output": "intents", "classes": list(_intents()), "multi_label": True}
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 import icl
 from benchmarks.measuring import ROOT, command, size
+from icl.data.rows import cell_text
 from icl.demo import STUDY
 from icl.embedding.embedder import Embedder
 from icl.embedding.pool import TextPool
@@ -59,7 +60,9 @@ def read_rows(task, split, name=None):
     rows = []
     for number, cells in enumerate(read_json(name or task.name, split)):
         example = icl.Example(str(number), task.example(cells).fields)
-        rows.append(icl.Demonstration(example, task.output_type.read_cell(str(cells[task.output]), example)))
+        rows.append(
+            icl.Demonstration(example, task.output_type.read_cell(cell_text(cells[task.output]), example))
+        )
     return rows
 
 

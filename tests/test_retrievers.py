@@ -21,6 +21,7 @@ from icl.embedding.approximate import approximate_neighbours, best_search
 from icl.embedding.embedder import Embedder
 from icl.embedding.geometry import l2_normalize
 from icl.embedding.graph import nearest_neighbours
+from icl.learners.fewshot.learned import LearnedSimilarity
 from icl.retrieval.lexical import terms
 from icl.retrieval.plain import SimilarityIndex
 from icl.retrieval.registry import RETRIEVERS, load_retriever
@@ -41,9 +42,9 @@ def embed(examples):
 VECTORS = embed([demo.example for demo in DEMOS]).astype(float)
 
 
-def ranked(name, query, fitting=list, engine=None, **settings):
+def ranked(name, query, fitting=list, engine=None, similarity=None, **settings):
     prepared = PreparedRetriever(
-        load_retriever(name, **settings), Candidates(DEMOS, embed, 0, fitting, TASK, engine)
+        load_retriever(name, **settings), Candidates(DEMOS, embed, 0, fitting, TASK, engine, similarity)
     )
     return [DEMOS.index(demo) for demo in next(prepared.retrieve([query]))]
 
@@ -157,11 +158,14 @@ def test_cone_is_the_order_of_the_models_loss_on_the_query(tiny_model):
         ranked("cone", QUERIES[0])
 
 
-def test_cached_is_a_covering_block_and_then_the_nearest_of_the_rest():
+def test_cached_is_a_covering_block_and_then_the_best_of_the_rest(bank):
+    similarity = LearnedSimilarity(bank.labelled_set())
     block = greedy(lambda taken, row: (VECTORS @ VECTORS[[*taken, row]].T).max(axis=1).sum(), 7)
     for query in QUERIES:
-        others = [row for row in falling(cosines(query)) if row not in block]
-        assert ranked("cached", query, lambda rows: rows[:10], similar=3) == block + others[:3]
+        others = [row for row in ranked("learned", query, similarity=similarity) if row not in block]
+        assert (
+            ranked("cached", query, lambda rows: rows[:10], None, similarity, similar=3) == block + others[:3]
+        )
 
 
 @pytest.fixture(scope="module")

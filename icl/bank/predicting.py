@@ -54,7 +54,7 @@ def read_queries(source: Source, task: Task, id_column: str | None, keep: Sequen
     bad_rows = 0
     for example, _, cells, problem in chain(start, rows):
         if problem and (bad_rows := bad_rows + 1) <= BAD_ROWS_NAMED:
-            notify(f"{problem} That row is invalid, and gets no answer.")
+            notify(f"{problem} That row's status is invalid.")
         kept = {name: cells.get(name, "") for name in keep}
         yield Example(cells.get(id_column) or prefix + example.id, example.fields, kept=kept)
     if bad_rows > BAD_ROWS_NAMED:
