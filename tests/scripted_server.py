@@ -37,6 +37,8 @@ class ScriptedServer(ThreadingHTTPServer):
         self.answer = lambda body: "billing"
         #: The same for the requests that have no query.
         self.probe = lambda body: "four"
+        #: The same for the Responses API. With it, the model has no other.
+        self.respond = None
         self.models = [{"id": "mock"}]
         self.asked, self.probes = [], []
         #: The path and the headers of every request.
@@ -78,7 +80,9 @@ class _Handler(BaseHTTPRequestHandler):
         server = self.server
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         server.received.append((self.path, self.headers))
-        if not self.path.partition("?")[0].endswith("/chat/completions"):
+        if server.respond and self.path.endswith("/responses"):
+            return self._send(*server.respond(body))
+        if server.respond or not self.path.partition("?")[0].endswith("/chat/completions"):
             return self._send(*rejection(404, "No such path"))
         is_probe = query_of(body) is None
         (server.probes if is_probe else server.asked).append(body)

@@ -164,13 +164,41 @@ def test_a_redirect_to_another_server_carries_no_secret(scripted, load, secrets_
         assert (secrets_in(scripted), secrets_in(other)) == ({"key", "org", "project", "custom"}, set())
 
 
-@pytest.mark.parametrize("scheme", ["socks5", "socks4"])
-def test_a_proxy_that_cannot_be_used_gets_a_clear_message(scripted, load, monkeypatch, scheme):
-    monkeypatch.setitem(sys.modules, "socksio", None)
+@pytest.fixture
+def set_proxy(monkeypatch):
     for variable in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(variable)
-    monkeypatch.setenv("ALL_PROXY", f"{scheme}://me:secret@127.0.0.1:{scripted.server_port}")
-    with pytest.raises(icl.IclError, match=r"ALL_PROXY.*pip install socksio") as caught:
+    return lambda url: monkeypatch.setenv("ALL_PROXY", url)
+
+
+def test_a_socks_proxy_is_used(scripted, load, set_proxy):
+    ports, answer_http = [], scripted.RequestHandlerClass
+
+    def answer_socks(connection, *arguments):
+        """RFC 1928, with no authentication. The server then plays the far end as well."""
+        assert connection.recv(3) == b"\5\1\0"
+        connection.sendall(b"\5\0")
+        request = connection.recv(10)
+        ports.append(int.from_bytes(request[-2:]))
+        connection.sendall(b"\5\0" + request[2:])
+        answer_http(connection, *arguments)
+
+    with ScriptedServer() as proxy:
+        proxy.RequestHandlerClass = answer_socks
+        set_proxy(f"socks5://127.0.0.1:{proxy.server_port}")
+        assert ask(load()) == "billing"
+    assert (set(ports), scripted.received) == ({scripted.server_port}, [])
+
+
+@pytest.mark.parametrize(
+    ("scheme", "message"), [("socks4", "ALL_PROXY.*socks5://"), ("socks5", "SOCKS proxy")]
+)
+def test_a_proxy_that_cannot_be_used_gets_a_clear_message(scripted, load, set_proxy, scheme, message):
+    scripted.RequestHandlerClass = lambda connection, *_: (
+        connection.recv(99) and connection.sendall(b"HTTP/1.1 400")
+    )
+    set_proxy(f"{scheme}://me:secret@127.0.0.1:{scripted.server_port}")
+    with pytest.raises(icl.IclError, match=message) as caught:
         load()
     assert "secret" not in str(caught.value)
 

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import httpx2
 import openai
+from socksio import SOCKSError
 
 from icl.core import limits
 from icl.core.errors import IclError
@@ -60,10 +61,10 @@ class Client(httpx2.Client):
                 limits=httpx2.Limits(max_connections=None, max_keepalive_connections=concurrency),
                 event_hooks={"request": [self._withhold_headers]},
             )
-        except (ImportError, ValueError, httpx2.InvalidURL):
+        except (ValueError, httpx2.InvalidURL):
             raise IclError(
                 "The proxy in ALL_PROXY, HTTPS_PROXY or HTTP_PROXY cannot be used. It must start with "
-                "http://, https:// or socks5://, and SOCKS needs `pip install socksio`. Or unset it."
+                "http://, https:// or socks5://. Or unset it."
             ) from None
         self._origin = _origin(httpx2.URL(url))
         self._is_default = is_default
@@ -132,6 +133,8 @@ class Client(httpx2.Client):
                 return reply.result(self._seconds)
             except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
                 raise UnreachableError(str(error)) from None
+            except SOCKSError as error:
+                raise UnreachableError(f"the SOCKS proxy gave no valid answer: {error}") from None
             except (TimeoutError, httpx2.TimeoutException):
                 problem = f"no whole reply within the timeout of {self._seconds:g} seconds"
                 raise TimeoutError(problem) from None

@@ -58,11 +58,13 @@ _RESERVED_FIELDS = {
     "model",
     "prompt",
     "messages",
+    "input",
     "n",
     "best_of",
     "stream",
     "max_tokens",
     "max_completion_tokens",
+    "max_output_tokens",
 }
 
 #: A request, and the function that parses its reply.

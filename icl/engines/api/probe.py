@@ -13,6 +13,7 @@ from icl.core.hashing import digest
 from icl.core.reasoning import without_reasoning
 from icl.core.records import Constraint
 from icl.core.spending import is_dry_run
+from icl.engines.api import responses_api
 from icl.engines.api.errors import ExhaustedError, RejectedError
 from icl.engines.api.requests import ConstraintForm, RequestBuilder, ServerCapabilities, constraint_fields
 from icl.engines.api.responses import (
@@ -36,6 +37,8 @@ MAX_TOKENS = 16
 ATTEMPTS = 3
 #: The usual limits on the alternatives to a token: that of chat completions, and that of plain completions.
 TOP_LOGPROBS_LIMITS = (20, 5)
+#: For a chat and for plain text. A server that does not know the newer name ignores it, and has no limit.
+_LIMIT_KEYS = {True: ["max_tokens", "max_completion_tokens"], False: ["max_tokens"]}
 #: No model answers PROMPT so unless it is made to. OpenAI rejects the optional field.
 _SAMPLE_ANSWER = {"colour": "teal"}
 _SAMPLE_CONSTRAINT = Constraint(
@@ -114,7 +117,7 @@ class Probe:
         """Return the server's capabilities.
 
         If `chat` is None, plain text is tried first when it gives prompt log-probabilities or `prefer_plain`
-        is set. Otherwise chat is tried first.
+        is set. Otherwise chat is tried first. The Responses API comes last.
         """
         try:
             echo = not chat and bool(self._try(self._requests.echo(PROMPT), partial(read_echo, text=PROMPT)))
@@ -125,8 +128,11 @@ class Probe:
         next_tokens = tokenizer is not None and (echo or bool(chat)) and self._gives_next_tokens(tokenizer)
         plain = echo or prefer_plain
         chat_modes = [not plain, plain] if chat is None else [chat]
-        for as_chat in chat_modes:
-            capabilities = self._probe_generation(as_chat)
+        forms = [(as_chat, key) for as_chat in chat_modes for key in _LIMIT_KEYS[as_chat]]
+        if True in chat_modes:
+            forms.append((True, responses_api.LIMIT_KEY))
+        for as_chat, limit_key in forms:
+            capabilities = self._probe_generation(as_chat, limit_key)
             if capabilities:
                 can_score = not capabilities.reasoning and not (as_chat and prefer_plain)
                 return replace(capabilities, echo=echo and not as_chat, next_tokens=next_tokens and can_score)
@@ -175,16 +181,11 @@ class Probe:
         ids = sorted(set(context))
         return bool(self._try(self._requests.next_tokens(context, ids), partial(read_next_tokens, ids=ids)))
 
-    def _probe_generation(self, chat: bool) -> ServerCapabilities | None:
-        """Find the simplest generation request that works, then add each option that the server supports."""
-        # max_tokens first: a server that does not know the newer name ignores it and generates without limit.
-        limit_keys = ["max_tokens", "max_completion_tokens"] if chat else ["max_tokens"]
-        for limit_key in limit_keys:
-            capabilities = ServerCapabilities(chat, limit_key=limit_key, temperature=False)
-            reply = self._try(self._requests.generation(capabilities, PROMPT, MAX_TOKENS), _validated_reply)
-            if reply:
-                break
-        else:
+    def _probe_generation(self, chat: bool, limit_key: str) -> ServerCapabilities | None:
+        """If the simplest request of this form works, add each option that the server supports."""
+        capabilities = ServerCapabilities(chat, limit_key=limit_key, temperature=False)
+        reply = self._try(self._requests.generation(capabilities, PROMPT, MAX_TOKENS), _validated_reply)
+        if not reply:
             return None
         self._check_model(reply, capabilities)
         self._served_model.check(served_model(reply))

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from icl.core.reasoning import without_reasoning
 from icl.core.records import Constraint, Generation, Message, Prompt
+from icl.engines.api import responses_api
 from icl.engines.api.responses import Json
 from icl.engines.api.transport import Request
 
@@ -30,7 +31,7 @@ class ServerCapabilities:
     next_tokens: bool = False
     #: How many alternatives to a generated token the server gives.
     top_logprobs: int = 0
-    #: The request field that limits the length of a reply.
+    #: The request field that limits the length of a reply. It also tells the Responses API from a chat.
     limit_key: str = "max_tokens"
     #: Whether it accepts a temperature of 0.
     temperature: bool = True
@@ -62,6 +63,11 @@ class RequestBuilder:
                 prompt = [Message(role="user", content=prompt)]
             if capabilities.top_logprobs:
                 body |= {"logprobs": True, "top_logprobs": capabilities.top_logprobs}
+            if capabilities.limit_key == responses_api.LIMIT_KEY:
+                body[capabilities.limit_key] = max_tokens = max(max_tokens, responses_api.MIN_OUTPUT_TOKENS)
+                return self._request(
+                    "/responses", "input", prompt, responses_api.from_chat_fields(body), max_tokens
+                )
             # No `stop`: some chat servers reject it, and the engine cuts the reply itself anyway.
             return self._request("/chat/completions", "messages", prompt, body, max_tokens)
         if capabilities.top_logprobs:

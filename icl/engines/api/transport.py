@@ -28,6 +28,7 @@ from icl.engines.api.errors import (
     status_within,
 )
 from icl.engines.api.responses import MALFORMED, Json, read_usage
+from icl.engines.api.responses_api import as_chat_reply
 from icl.engines.estimate import estimate_tokens, most_tokens
 
 if TYPE_CHECKING:
@@ -169,7 +170,7 @@ class Transport:
         if response.status < HTTPStatus.MULTIPLE_CHOICES:
             reply: Json = json.loads(response.content)
             if not (status := status_within(reply)):
-                return reply
+                return as_chat_reply(reply) if "output" in reply and "choices" not in reply else reply
             response = response._replace(status=status)
         if response.status == HTTPStatus.BAD_REQUEST and _OUT_OF_TOKENS in response.content:
             # It has no usage, so it counts as a request that may have been billed.
