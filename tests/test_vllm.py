@@ -119,7 +119,7 @@ def test_the_server_scores_like_transformers_and_computes_a_prompt_once(
     checkpoints, model, write_study, tmp_path
 ):
     name = str(checkpoints[model]())
-    command = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", name]
+    command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", name]
     command += ["--host", "127.0.0.1", "--port", "PORT", "--dtype", "float32", "--max-model-len", 512]
     command += ["--enforce-eager", "--kv-cache-memory-bytes", 2**29, "--enable-prompt-tokens-details"]
     expected, replies = ask(f"hf:{name}", device="cpu")

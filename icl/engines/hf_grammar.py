@@ -11,9 +11,9 @@ import torch
 from llguidance import LLMatcher, LLTokenizer
 from llguidance.hf import from_tokenizer
 
-from icl.core.errors import first_line, notify
+from icl.core.errors import first_line
 from icl.core.records import Constraint, Generation
-from icl.engines.local import closed_if_cut_off
+from icl.engines.local import LENIENT_GUIDANCE, closed_if_cut_off, notify_unconstrained
 from icl.engines.tokenizer import Tokenizer
 
 #: What brings JSON nearer to its end outside a string, the best first.
@@ -48,7 +48,7 @@ class GrammarCompiler:
         try:
             self._vocabulary = from_tokenizer(tokenizer.inner, eos_token=eos_ids)
         except ValueError as error:
-            self._give_up(first_line(error))
+            notify_unconstrained(self._name, first_line(error))
 
     def compile(self, constraint: Constraint) -> Grammar | None:
         """None, with a notice, if the constraint cannot be enforced. The reply is checked all the same."""
@@ -56,12 +56,9 @@ class GrammarCompiler:
             return None
         start = LLMatcher(self._vocabulary, _as_lark(constraint), log_level=0)
         if start.is_error():
-            self._give_up(start.get_error().partition("\n")[0])
+            notify_unconstrained(self._name, start.get_error().partition("\n")[0])
             return None
         return Grammar(start, self._vocabulary, is_json=constraint.schema is not None)
-
-    def _give_up(self, reason: str) -> None:
-        notify(f"The replies of {self._name} cannot be constrained, and are only checked: {reason}")
 
 
 def _as_lark(constraint: Constraint) -> str:
@@ -72,7 +69,7 @@ def _as_lark(constraint: Constraint) -> str:
         )
     else:
         spacing = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
-        options = spacing | {"lenient": True, "coerce_one_of": True}
+        options = spacing | LENIENT_GUIDANCE
         answer = f"%json {json.dumps({**constraint.schema, 'x-guidance': options}, ensure_ascii=False)}"
     return LLMatcher.grammar_from_lark(f'start: " "? answer\nanswer: {answer}')
 

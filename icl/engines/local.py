@@ -19,6 +19,8 @@ Dtype = Literal["float32", "float16", "bfloat16", "auto"]
 
 #: The names under which architectures state their window: the most tokens that the model takes.
 _WINDOW_SETTINGS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
+#: With these, llguidance enforces what it can of a schema that it would otherwise refuse.
+LENIENT_GUIDANCE = {"lenient": True, "coerce_one_of": True}
 #: Threads take turns at a model. It is not an attribute, since an engine is pickled on its way to a cluster.
 MODEL_LOCK = threading.RLock()
 
@@ -117,6 +119,10 @@ class LocalEngine(Engine):
         for context in contexts:
             self._require_room(len(context), max_new_tokens)
         return contexts
+
+
+def notify_unconstrained(name: str, reason: str) -> None:
+    notify(f"The replies of {name} cannot be constrained, and are only checked: {reason}")
 
 
 def closed_if_cut_off(reply: Generation) -> Generation:

@@ -17,11 +17,22 @@ from icl.core.hashing import digest
 from icl.core.records import ChoiceScore, Constraint, Generation, Prompt
 from icl.engines.devices import free_memory
 from icl.engines.engine import GenerationOptions, cut_at_stop
-from icl.engines.local import MODEL_LOCK, Dtype, LocalEngine, closed_if_cut_off
+from icl.engines.local import (
+    LENIENT_GUIDANCE,
+    MODEL_LOCK,
+    Dtype,
+    LocalEngine,
+    closed_if_cut_off,
+    notify_unconstrained,
+)
 from icl.engines.prefixes import MAX_IDS, next_token_requests, total_scores
 
 #: For each sequence of tokens, the log-probabilities of at least twice as many next tokens as beams.
 NextTokens = Callable[[list[list[int]]], Sequence[Mapping[int, float]]]
+
+
+class _RefusedError(IclError):
+    """Raised when vLLM does not answer a request, and can still answer others."""
 
 
 class Beam(NamedTuple):
@@ -136,11 +147,16 @@ class VllmEngine(LocalEngine):
             )
         else:
             settings = {"max_tokens": max_new_tokens, "stop": list(stop), "logprobs": 0}
-            if constraint:
-                settings["structured_outputs"] = _structured_outputs(constraint, after_space=not self.chat)
-            found = [
-                _up_to_end(output, has_ended) for output in self._run(contexts, [settings] * len(contexts))
-            ]
+            structure = {"structured_outputs": self._structured_outputs(constraint)} if constraint else {}
+            try:
+                outputs = self._run(contexts, [settings | structure] * len(contexts))
+            except _RefusedError as error:
+                if not constraint:
+                    raise
+                # If this fails too, the constraint was not the cause.
+                outputs, constraint = self._run(contexts, [settings] * len(contexts)), None
+                notify_unconstrained(self.name, str(error))
+            found = [_up_to_end(output, has_ended) for output in outputs]
         replies = []
         for tokens, logprob in found:
             cut_off = len(tokens) == max_new_tokens and not has_ended(tokens)
@@ -163,7 +179,7 @@ class VllmEngine(LocalEngine):
         with MODEL_LOCK:
             llm = self._llm
             from vllm import SamplingParams
-            from vllm.exceptions import VLLMValidationError
+            from vllm.exceptions import VLLMClientError, VLLMError
 
             try:
                 parameters = [
@@ -172,10 +188,27 @@ class VllmEngine(LocalEngine):
                 outputs = llm.generate(
                     [{"prompt_token_ids": contexts[at]} for at in order], parameters, use_tqdm=False
                 )
-            except (ValueError, VLLMValidationError) as error:
-                raise IclError(f"vLLM refused a request to {self.name}: {first_line(error)}") from None
+            except (ValueError, VLLMClientError) as error:
+                raise _RefusedError(f"vLLM refused a request to {self.name}: {first_line(error)}") from None
+            except (RuntimeError, VLLMError) as error:
+                # An engine that has died stays dead, so the next call starts another.
+                self.close()
+                raise IclError(
+                    f"vLLM failed while it ran {self.name}: {first_line(error)} "
+                    "If it ran out of memory, lower gpu_memory_utilization or max_context."
+                ) from None
+        # A grammar that fails inside the engine ends its request like this, with no error raised.
+        if any(output.outputs[0].finish_reason in ("error", "abort") for output in outputs):
+            raise _RefusedError(f"vLLM broke off a request to {self.name}. Its log above says why.")
         by_position = dict(zip(order, outputs, strict=True))
         return [by_position[position].outputs[0] for position in range(len(contexts))]
+
+    def _structured_outputs(self, constraint: Constraint) -> Any:
+        from vllm.sampling_params import StructuredOutputsParams
+
+        if constraint.schema:
+            return StructuredOutputsParams(json={**constraint.schema, "x-guidance": LENIENT_GUIDANCE})
+        return StructuredOutputsParams(choice=constraint.replies(after_space=not self.chat))
 
     def _next_tokens(self, contexts: list[list[int]]) -> list[dict[int, float]]:
         settings = {"max_tokens": 1, "logprobs": 2 * self._beams, "detokenize": False}
@@ -196,13 +229,13 @@ class VllmEngine(LocalEngine):
         # Forking can hang once torch's threads have been used, as they are by the embedder.
         os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
         from vllm import LLM
-        from vllm.exceptions import VLLMValidationError
+        from vllm.exceptions import VLLMError
 
         unload_embedders()
         free_memory()
         try:
             return LLM(**self._arguments)
-        except (OSError, RuntimeError, TypeError, ValueError, VLLMValidationError) as error:
+        except (OSError, RuntimeError, TypeError, ValueError, VLLMError) as error:
             detail = " ".join(str(error).split())[:400] or first_line(error)
             raise IclError(f"vLLM cannot load {self.name} (hf: runs more architectures): {detail}") from error
 
@@ -215,14 +248,6 @@ def _up_to_end(output: Any, has_ended: Callable[[list[int]], bool]) -> Beam:
         tokens[:length],
         sum(step[token].logprob for token, step in zip(tokens[:length], output.logprobs, strict=False)),
     )
-
-
-def _structured_outputs(constraint: Constraint, *, after_space: bool) -> Any:
-    from vllm.sampling_params import StructuredOutputsParams
-
-    if constraint.schema:
-        return StructuredOutputsParams(json=dict(constraint.schema))
-    return StructuredOutputsParams(choice=constraint.replies(after_space=after_space))
 
 
 @dataclass
