@@ -84,7 +84,7 @@ def prefixes():
 
 @torch.inference_mode()
 def scoring():
-    """14 labels after a prompt of 900 tokens."""
+    """The processor time of 14 labels after a prompt of 900 tokens."""
     from lm_eval.api.instance import Instance
     from lm_eval.models.huggingface import HFLM
 
@@ -96,20 +96,21 @@ def scoring():
     stock, fused = AutoModelForCausalLM.from_pretrained(GPT2).eval(), _with_our_kernels(GPT2)
     engine = icl.load_model(f"hf:{GPT2}", device="cpu", prefix_cache_gb=0)
     print(f"{tokens.shape[1]} prompt tokens, {len(tokenizer(''.join(choices))['input_ids'])} label tokens")
+    print(f"  linear layers: {'oneDNN' if is_faster_with_onednn(stock) else 'the usual kernel'}")
 
     contenders = {
         "bare prefill, same kernels as ours": lambda: fused(tokens, logits_to_keep=1, use_cache=False),
         "bare prefill, stock model": lambda: stock(tokens, logits_to_keep=1, use_cache=False),
         "icl": lambda: engine.score([prompt], [choices]),
     }
-    seconds = median_seconds(contenders, 9)
+    seconds = median_seconds(contenders, 9, time.process_time)
 
     harness, theirs = HFLM(GPT2, device="cpu", dtype="float32"), []
     requests = [Instance("loglikelihood", {}, (prompt, choice), i) for i, choice in enumerate(choices)]
     peer = {
         "lm-evaluation-harness": lambda: theirs.append(harness.loglikelihood(requests, disable_tqdm=True))
     }
-    print_ratios(seconds | median_seconds(peer, 1))
+    print_ratios(seconds | median_seconds(peer, 1, time.process_time))
     ours = engine.score([prompt], [choices])[0]
     difference = max(abs(score.logprob - other) for score, (other, _) in zip(ours, theirs[0], strict=True))
     print(f"  largest difference from the harness's scores: {difference:.1e}")

@@ -34,12 +34,12 @@ def timed(function, *arguments, clock=time.perf_counter):
     return function(*arguments), clock() - start
 
 
-def median_seconds(contenders, repeats):
+def median_seconds(contenders, repeats, clock=time.perf_counter):
     """The median time of each function after a warm-up. They take turns, so that a drift hits all alike."""
     times = {name: [] for name in contenders}
     for _ in range(size(repeats, 1) + 1):
         for name, function in contenders.items():
-            times[name].append(timed(function)[1])
+            times[name].append(timed(function, clock=clock)[1])
     return {name: statistics.median(values[1:]) for name, values in times.items()}
 
 

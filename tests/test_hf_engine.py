@@ -1,12 +1,16 @@
 import shutil
+from types import SimpleNamespace
 
 import pytest
 import torch
+from accelerate import cpu_offload
 from helpers import DISTILGPT2, GPT2, MINILM, SMOL, SMOL_CHAT, plain_logprob, support_rows
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import icl
-from icl.engines.devices import use_onednn
+from icl.core.hashing import digest
+from icl.engines import devices
+from icl.engines.devices import use_float32_head, use_onednn
 from icl.engines.hf_scoring import MASKABLE
 from icl.engines.response_cache import ResponseCache
 from icl.engines.tokenizer import Tokenizer
@@ -214,3 +218,78 @@ def test_onednn_gives_the_plain_models_logits(tiny_model, kind):
         assert model.lm_head(torch.zeros(0, 32)).shape == (0, plain.shape[-1])
     assert torch.allclose(faster, plain, atol=1e-4)
     assert not {"aten::addmm", "aten::linear"} & {event.name for event in profile.events()}
+
+
+@pytest.mark.parametrize(
+    ("ratios", "is_used"), [([0.5, 0.5], True), ([1.3, 1.8], False), ([0.5, 1.8], False), ([0.9, 0.9], False)]
+)
+def test_onednn_is_used_only_where_it_clearly_wins_with_both_layouts(
+    tiny_model, monkeypatch, ratios, is_used
+):
+    """A made-up clock stands in for other processors."""
+    if not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+        pytest.skip("This PyTorch has no oneDNN.")
+
+    def timer(kernel):
+        assert torch.get_num_threads() == 1
+        seconds = ratios[kernel.args[0].is_contiguous()] if kernel.func is devices._linear else 1
+        return SimpleNamespace(timeit=lambda _: seconds)
+
+    monkeypatch.setattr(devices, "Timer", timer)
+    monkeypatch.setattr(devices, "_onednn_wins_race", devices._onednn_wins_race.__wrapped__)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        model = icl.load_model(f"hf:{tiny_model()}", device="cpu")._model
+        assert ("forward" in vars(model.lm_head), torch.get_num_threads()) == (is_used, 2)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def logprobs_from_exact_head(model, ids):
+    """The 16-bit model's last state, through its head in float64."""
+    state = model.base_model(torch.tensor([ids])).last_hidden_state[0, -1].double()
+    head = model.get_output_embeddings()
+    return (head.weight.double() @ state + (0 if head.bias is None else head.bias)).log_softmax(-1)
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("gpt2", "bfloat16"), ("gptj", "bfloat16"), ("opt", "float16")])
+@torch.inference_mode()
+def test_a_16_bit_models_scores_and_replies_come_from_a_float32_head(tiny_model, tmp_path, kind, dtype):
+    model, tokenizer = reference(tiny_model(kind))
+    if kind == "gptj":
+        model.lm_head.bias += torch.linspace(-1, 1, len(tokenizer))
+    model.save_pretrained(tmp_path), tokenizer.save_pretrained(tmp_path)
+    engine = icl.load_model(f"hf:{tmp_path}", dtype=dtype, device="cpu", prefix_cache_gb=0)
+    choices = [" yes", " no", " card", " fee"]
+    scores = [score.logprob for score in engine.score(["It is"], [choices])[0]]
+    plain = AutoModelForCausalLM.from_pretrained(tmp_path, config=engine._config, dtype=dtype)
+    exact = logprobs_from_exact_head(plain, tokenizer("It is")["input_ids"])
+    assert scores == pytest.approx(exact[tokenizer("".join(choices))["input_ids"]].tolist(), abs=1e-5)
+    assert engine.generate(["It is"], 1)[0].logprob == pytest.approx(exact.max().item(), abs=1e-5)
+
+
+@torch.inference_mode()
+def test_a_head_that_a_device_map_offloads_is_float32_too(tiny_model):
+    model = AutoModelForCausalLM.from_pretrained(tiny_model(), dtype="bfloat16")
+    exact = logprobs_from_exact_head(model, [1, 2, 3])
+    use_float32_head(cpu_offload(model, torch.device("cpu")))
+    found = model(torch.tensor([[1, 2, 3]])).logits[0, -1].log_softmax(-1)
+    assert torch.allclose(found.double(), exact, atol=1e-5)
+
+
+def test_only_replies_from_a_16_bit_head_lose_their_keys(tiny_model):
+    for dtype, keeps_key in {"float32": True, "auto": True, "bfloat16": False}.items():
+        engine = icl.load_model(f"hf:{tiny_model()}", dtype=dtype)
+        assert (engine.identity == digest("hf", engine._checkpoint, dtype, 1)) == keeps_key
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "llama"])
+def test_a_long_prompt_on_a_cpu_is_computed_once_and_without_a_mask(tiny_model, kind):
+    name, prompt = tiny_model(kind, window=1024), "Yes no" * 300
+    engine, passes = icl.load_model(f"hf:{name}", device="cpu"), []
+    engine._model.register_forward_pre_hook(lambda _, __, inputs: passes.append(inputs), with_kwargs=True)
+    engine.score([prompt], [CHOICES])
+    assert sum(one["input_ids"].numel() for one in passes) < 620
+    assert sum(one["input_ids"].numel() for one in passes if "attention_mask" in one) < 20
+    assert assert_scores_are_plain(name, prompt, CHOICES, device="cpu") == 600

@@ -1,13 +1,20 @@
-"""Chooses the PyTorch device and the faster kernel for it, and frees its memory."""
+"""Chooses the PyTorch device and the kernels for it, and frees its memory."""
 
 import gc
-from functools import partial
+import threading
+from functools import cache, partial
+from timeit import Timer
 from typing import Any
 
 import torch
 
 from icl.core.errors import IclError
 from icl.core.gpus import cluster_has_gpus
+
+#: The two kernels differ in their last digits, so a close race must not go one way now and the other later.
+MAX_ONEDNN_TIME_RATIO = 0.7
+TIMING_TURNS = 10
+_TIMING_LOCK = threading.Lock()
 
 
 def find_device(name: str | None) -> torch.device:
@@ -35,13 +42,33 @@ def free_memory() -> None:
 
 
 def is_faster_with_onednn(model: Any) -> bool:
-    """PyTorch's usual MKL leaves an AMD processor's AVX-512 unused. Without that, MKL is the faster one."""
-    return (
-        all((weights.device.type, weights.dtype) == ("cpu", torch.float32) for weights in model.parameters())
-        and str(torch.cpu.get_capabilities().get("cpu_name")).startswith("AMD")
-        and torch.backends.cpu.get_cpu_capability() == "AVX512"
-        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    )
+    """oneDNN is twice as fast as PyTorch's usual library on some processors, and far slower on others."""
+    places = {(weights.device.type, weights.dtype) for weights in model.parameters()}
+    if places != {("cpu", torch.float32)} or not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+        return False
+    with _TIMING_LOCK:
+        return _onednn_wins_race()
+
+
+@cache
+def _onednn_wins_race() -> bool:
+    """Times a typical layer, with its weights laid out as `Linear` has them and as `Conv1D` does."""
+    inputs, weight = (torch.ones(rows, 768, dtype=torch.float32, device="cpu") for rows in (128, 768))
+    threads = torch.get_num_threads()
+    # On a busy machine, threads mostly wait for each other.
+    torch.set_num_threads(1)
+    try:
+        return all(_time_ratio(inputs, layout) < MAX_ONEDNN_TIME_RATIO for layout in (weight, weight.T))
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _time_ratio(inputs: torch.Tensor, weight: torch.Tensor) -> float:
+    """oneDNN's best time over the usual kernel's. They take turns, so that other work hits both alike."""
+    kernels = partial(_linear, weight, None, inputs), partial(torch.nn.functional.linear, inputs, weight)
+    turns = [[Timer(kernel).timeit(1) for kernel in kernels] for _ in range(TIMING_TURNS)]
+    onednn, usual = map(min, zip(*turns, strict=True))
+    return float(onednn / usual)
 
 
 def use_onednn(model: Any) -> None:
@@ -60,3 +87,25 @@ def _linear(weight: torch.Tensor, bias: torch.Tensor | None, inputs: torch.Tenso
     if not inputs.numel():
         return torch.nn.functional.linear(inputs, weight, bias)
     return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+
+def use_float32_head(model: Any) -> None:
+    """Computes a 16-bit model's logits in float32. In 16 bits they lie up to 0.5 apart, so labels tie."""
+    head = model.get_output_embeddings()
+    if type(head) is not torch.nn.Linear or head.weight.dtype not in (torch.float16, torch.bfloat16):
+        return
+    if head.weight.device.type not in ("cuda", "meta"):
+        # A new parameter, since the input embeddings may share the old one.
+        head.weight = torch.nn.Parameter(head.weight.float(), requires_grad=False)
+    # A device map wraps `forward`, to fetch the weights first.
+    setattr(head, "_old_forward" if hasattr(head, "_old_forward") else "forward", partial(_logits, head))
+
+
+def _logits(head: torch.nn.Linear, states: torch.Tensor) -> torch.Tensor:
+    rows, weight = states.flatten(0, -2), head.weight.T
+    if weight.is_cuda:
+        # Only CUDA can do this without a float32 copy of the weights.
+        logits = torch.mm(rows.to(weight.dtype), weight, out_dtype=torch.float32)
+    else:
+        logits = rows.float() @ weight.float()
+    return (logits if head.bias is None else logits + head.bias).unflatten(0, states.shape[:-1])

@@ -11,7 +11,14 @@ from icl.core.checkpoints import require_unchanged
 from icl.core.errors import IclError, first_line
 from icl.core.hashing import digest
 from icl.core.records import ChoiceScore, Generation, Prompt
-from icl.engines.devices import find_device, free_memory, is_faster_with_onednn, runs_on_cpu, use_onednn
+from icl.engines.devices import (
+    find_device,
+    free_memory,
+    is_faster_with_onednn,
+    runs_on_cpu,
+    use_float32_head,
+    use_onednn,
+)
 from icl.engines.engine import GenerationOptions
 from icl.engines.hf_generation import generate_batch, plain_generation_config
 from icl.engines.hf_grammar import GrammarCompiler
@@ -68,7 +75,10 @@ class TransformersEngine(LocalEngine):
         self._device, self._device_map = device, device_map
         self.gpus = 0 if device == "cpu" else 1
         self._dtype = dtype or ("float32" if on_cpu else "auto")
-        self.identity = digest("hf", self._checkpoint, self._dtype, beams, *self._template_changes)
+        # What was stored with a 16-bit head differs.
+        stated_dtype = self._config.dtype if self._dtype == "auto" else self._dtype
+        head = [] if str(stated_dtype).endswith("float32") else ["float32 head"]
+        self.identity = digest("hf", self._checkpoint, self._dtype, beams, *self._template_changes, *head)
 
     @property
     def known_window(self) -> int:
@@ -159,6 +169,7 @@ class TransformersEngine(LocalEngine):
         # A device map moves weights about through each layer's own `forward`.
         if device_map is None and is_faster_with_onednn(model):
             use_onednn(model)
+        use_float32_head(model)
         model.generation_config = plain_generation_config(model, self._tokenizer)
         return model
 

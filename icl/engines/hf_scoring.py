@@ -42,6 +42,8 @@ MASKABLE = {
 }
 #: A longer prompt goes into a KV cache first, so that no mask is as large as its square.
 MAX_MASKED_TOKENS = 2048
+#: With a mask a CPU computes all of that square, and not half. Past this length a second pass costs less.
+MAX_MASKED_TOKENS_ON_CPU = 512
 #: The prompts after a shared prefix go into one row, up to this many tokens. Attention grows with its square.
 PACKED_TOKENS = {"cpu": 256, "gpu": 2048}
 
@@ -107,9 +109,7 @@ class CausalScorer:
             for position in positions:
                 split = splits[position]
                 tree = _Tree(len(prefix), split.context[len(prefix) :], branches(split.choices))
-                fits_mask = (
-                    takes_masks(self._model.config, split.longest) and len(tree.tail) <= MAX_MASKED_TOKENS
-                )
+                fits_mask = takes_masks(self._model.config, split.longest) and not self._is_long(tree)
                 (batched if fits_mask else alone)[position] = tree
             together = partial(self._packed_after, prefix) if prefix else self._padded
             results = self._batcher.run(together, list(batched.values()), len)
@@ -118,6 +118,14 @@ class CausalScorer:
             )
             logprobs.update(zip([*batched, *alone], results, strict=True))
         return [total_scores(split, logprobs[position]) for position, split in enumerate(splits)]
+
+    def _is_long(self, tree: _Tree) -> bool:
+        """Whether the prompt should go into a KV cache before its choices are scored."""
+        model = self._model
+        masks_whole_prompt = tree.nodes and not tree.start and takes_masks(model.config, len(tree))
+        if masks_whole_prompt and model.device.type == "cpu" and len(tree.tail) > MAX_MASKED_TOKENS_ON_CPU:
+            return True
+        return len(tree.tail) > MAX_MASKED_TOKENS
 
     def _padded(self, trees: Sequence[_Tree]) -> list[Logprobs]:
         """A row for each prompt, padded so that all prompts end in the same column."""
@@ -188,7 +196,7 @@ class CausalScorer:
         results = []
         for tree in trees:
             cache, known = self._prefixes.get(prefix), list(prefix)
-            if (cache is not None or len(tree.tail) > MAX_MASKED_TOKENS) and self._prefixes.is_supported:
+            if (cache is not None or self._is_long(tree)) and self._prefixes.is_supported:
                 cache, known = self._prefixes.extended(cache, tree.tail[:-1]), known + tree.tail[:-1]
                 tree = _Tree(len(known), tree.tail[-1:], tree.trie)
             if cache is not None and takes_masks(self._model.config, max(tree.positions()) + 2):
