@@ -108,4 +108,4 @@ def _logits(head: torch.nn.Linear, states: torch.Tensor) -> torch.Tensor:
         logits = torch.mm(rows.to(weight.dtype), weight, out_dtype=torch.float32)
     else:
         logits = rows.float() @ weight.float()
-    return (logits if head.bias is None else logits + head.bias).unflatten(0, states.shape[:-1])
+    return (logits if head.bias is None else logits + head.bias).reshape(*states.shape[:-1], len(head.weight))

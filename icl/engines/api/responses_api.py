@@ -18,7 +18,7 @@ _FINISH_REASONS = {
 def from_chat_fields(chat: Json) -> Json:
     """The fields of a chat request, as this API names them."""
     # Unlike a chat, it would be stored on the server.
-    fields = chat | {"store": False}
+    fields: Json = chat | {"store": False}
     if fields.pop("logprobs", False):
         fields["include"] = ["message.output_text.logprobs"]
     if form := fields.pop("response_format", None):
