@@ -16,6 +16,7 @@ from pydantic import BaseModel
 
 from icl.core.errors import notify
 from icl.core.hashing import digest
+from icl.core.imported_code import imports_digest
 from icl.core.registry import RegistryEntry, name_of
 
 #: The last release that changed every result. A part whose results change raises its own version.
@@ -65,7 +66,10 @@ def part_identity(cls: type, registry: Mapping[str, RegistryEntry], kind: str) -
 
 
 def class_identity(cls: type) -> str:
-    """Identifies a class or function by its import path, and a user's also by a hash of its code."""
+    """Identifies a class or function by its import path, and a user's also by a hash of its code.
+
+    That code is its module, and the user's other modules that this imports.
+    """
     path = f"{cls.__module__}:{cls.__qualname__}"
     if cls.__module__.startswith("icl."):
         return path
@@ -75,7 +79,8 @@ def class_identity(cls: type) -> str:
     members = vars(module).values() if module else ()
     definitions = [item for item in members if inspect.isclass(item) or inspect.isfunction(item)]
     loaded = [_describe_code(item) for item in [cls, *definitions] if item.__module__ == cls.__module__]
-    return f"{path}@{digest(source.read_bytes().hex() if source.is_file() else None, loaded)}"
+    written = source.read_bytes().hex() if source.is_file() else None
+    return f"{path}@{digest(written, loaded, *imports_digest(cls))}"
 
 
 def attributes_identity(instance: object) -> str:
