@@ -19,17 +19,31 @@ def sample(rows: Sequence[T], size: int, seed: int, purpose: str) -> list[T]:
     return [rows[index] for index in generator(seed, purpose).permutation(len(rows))[:size]]
 
 
-def shuffled_units(rows: Sequence[int], units: Sequence[Hashable], purpose: str) -> list[list[int]]:
+def shuffled_units(rows: Sequence[int], units: Sequence[Hashable], purpose: str, seed: int = 0) -> list[list[int]]:
     """Group the rows by their unit, `units[row]`, and return these lists in random order."""
     by_unit: dict[Hashable, list[int]] = {}
     for row in rows:
         by_unit.setdefault(units[row], []).append(row)
-    return sample(list(by_unit.values()), len(by_unit), 0, purpose)
+    return sample(list(by_unit.values()), len(by_unit), seed, purpose)
 
 
 def units_to_hold(units: Sequence[Sequence[int]], rows: float) -> int:
     """Return how many units, counted from the first, are needed to reach `rows` rows."""
     return min(len(units), bisect_left([0, *accumulate(map(len, units))], rows))
+
+
+def two_samples(
+    rows: Sequence[int], units: Sequence[Hashable], first_size: int, second_size: int, seed: int, purpose: str
+) -> tuple[list[int], list[int]]:
+    """Return two samples that share no unit. The first is smaller than asked if the rows run out."""
+    if not second_size or len(shuffled := shuffled_units(rows, units, purpose, seed)) == len(rows):
+        drawn = sample(rows, first_size + second_size, seed, purpose)
+        return drawn[:first_size], drawn[first_size:]
+    # The second gets the units that the first can spare, since a few whole ones would not be typical.
+    spare = min(len(rows) - first_size, len(rows) // 2)
+    count = max(units_to_hold(shuffled, second_size), units_to_hold(shuffled, spare) - 1)
+    first, second = ([row for unit in part for row in unit] for part in (shuffled[count:], shuffled[:count]))
+    return sample(first, first_size, seed, purpose), sample(second, second_size, seed, purpose)
 
 
 def weighted_sample(

@@ -39,6 +39,8 @@ class SamplingColumns:
     groups: str | None = None
     identities: Sequence[str] = ()
     split_by: str | None = None
+    #: Whether the table may lack the column `unit`, as one may that gives no test rows.
+    unit_is_optional: bool = False
 
     @classmethod
     def of(cls, task: Task, split_by: str | None = None) -> Self:
@@ -47,7 +49,8 @@ class SamplingColumns:
     @property
     def names(self) -> list[str]:
         split_by = None if self.split_by == IDENTITIES else self.split_by
-        return [name for name in (self.unit, self.order, self.groups, *self.identities, split_by) if name]
+        unit = None if self.unit_is_optional else self.unit
+        return [name for name in (unit, self.order, self.groups, *self.identities, split_by) if name]
 
 
 class LabelledTable:
@@ -84,7 +87,8 @@ class LabelledTable:
             require_separate_labels(label_column, [renamed.get(name, name) for name in task.inputs])
         labels = LabelReader(source, task, label_column)
         required = [task.output, *self._columns.names]
-        rows = read_examples(source, task, required, [VERDICT], renamed=renamed, split=split)
+        optional = [name for name in (VERDICT, self._columns.unit) if name and name not in required]
+        rows = read_examples(source, task, required, optional, renamed=renamed, split=split)
         for row in without_empty(rows, source, task):
             if labels.is_unlabelled(row.cells[task.output], row):
                 continue
@@ -108,12 +112,13 @@ class LabelledTable:
 
     def _add_sampling_entries(self, row: ExampleRow, label: str) -> None:
         columns, cells = self._columns, row.cells
-        if columns.unit and not cells[columns.unit]:
+        unit = cells.get(columns.unit) if columns.unit else None
+        if columns.unit and not (unit or columns.unit_is_optional):
             raise IclError(
                 f"{row.place}: the column {columns.unit!r} is empty. Fill it in, or remove the row."
             )
         # Interned, since millions of rows may share a few values.
-        self.units.append(sys.intern(cells[columns.unit]) if columns.unit else len(self))
+        self.units.append(sys.intern(unit) if unit else len(self))
         self.turns.append(_number(row, columns.order) if columns.order else len(self))
 
         identities = tuple(name for name in columns.identities if _is_true(row, name))
@@ -137,24 +142,31 @@ class LabelledTable:
 
 
 def split_rows(
-    table: LabelledTable, study: Study, *, whole_units: bool
+    table: LabelledTable, study: Study, task: Task
 ) -> tuple[list[int], dict[str, list[int]], list[str]]:
     """The rows that pools are drawn from, each test set's rows, and the domains that were held out.
 
-    No pool holds a row of a held-out domain. With `whole_units`, no unit is cut in two either.
+    No pool holds a row of a held-out domain. The random cut leaves each unit on one side, and no cut
+    divides a dialogue.
     """
+    is_dialogue = bool(task.output_type.feedback_input)
+    # Where the units are the domains, `in-domain` stands for more rows of the pool's own units.
+    whole_units = is_dialogue or study.shift_column != task.unit
     share = study.test_share or DEFAULT_TEST_SHARE
     held_out: list[str] = []
     shifted: set[int] = set()
     if study.shift:
         held_out = list(map(table.find_domain, study.shift.held_out)) or _draw_domains(table, share)
-        shifted = _rows_of_domains(table, set(held_out), whole_units=whole_units)
+        shifted = _rows_of_domains(table, set(held_out), whole_units=is_dialogue)
     remaining = [row for row in range(len(table)) if row not in shifted]
     units = shuffled_units(remaining, table.units if whole_units else range(len(table)), "split")
     test_units = units_to_hold(units, share * len(remaining))
     if test_units == len(units):
         key = "shift" if study.shift else "test_share"
-        raise IclError(f"{key}: it leaves no row for the pool. Hold out fewer domains, or lower test_share.")
+        why = f", since each {task.unit!r} stays on one side" if task.unit and whole_units else ""
+        raise IclError(
+            f"{key}: it leaves no row for the pool{why}. Hold out fewer domains, or lower test_share."
+        )
     random_rows = sorted(row for unit in units[:test_units] for row in unit)
     pool_rows = sorted(row for unit in units[test_units:] for row in unit)
 

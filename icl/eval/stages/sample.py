@@ -10,7 +10,7 @@ from tempfile import TemporaryFile
 from icl.core.errors import IclError, notify, suggest
 from icl.core.files import folder_or_name, user_path, with_encoding
 from icl.core.records import Demonstration, Example
-from icl.data.sampling import deal, sample, share_sizes, shuffled_units, weighted_sample
+from icl.data.sampling import deal, sample, share_sizes, shuffled_units, two_samples, weighted_sample
 from icl.data.tables import Source, is_path
 from icl.eval.labelled_table import IDENTITIES, LabelledTable, SamplingColumns, split_rows
 from icl.eval.study import Study
@@ -102,22 +102,26 @@ def sample_dataset(study: Study, folder: Path, task_name: str = "") -> Dataset:
     grouped_task = _with_domains_as_groups(task, study)
     tests: dict[str, TestSet] = {}
     held_out: list[str] = []
-    train_columns = (
-        SamplingColumns.of(grouped_task, study.shift_column) if study.set_aside_tests else SamplingColumns()
-    )
+    train_columns = SamplingColumns()
+    if study.set_aside_tests:
+        train_columns = SamplingColumns.of(grouped_task, study.shift_column)
+    elif study.holdout_rows:
+        train_columns = SamplingColumns(task.unit, unit_is_optional=True)
     with read(sources.train, sources.columns, "train", train_columns) as table:
         rows: Sequence[int] = range(len(table))
         if study.set_aside_tests:
-            # A reviewer may be on both sides of a random split, but a dialogue may not.
-            whole_units = bool(task.output_type.feedback_input)
-            rows, parts, held_out = split_rows(table, study, whole_units=whole_units)
+            rows, parts, held_out = split_rows(table, study, task)
             tests = {name: _sample_test_set(table, part, task, study) for name, part in parts.items()}
         # Cached, so that the pools share the rows that they have in common.
         load_row = cache(table.__getitem__)
         pools, holdouts, pool_size = dict[int, Rows](), dict[int, Rows](), _pool_size(study, len(rows))
         for seed in study.trial_seeds:
-            drawn = list(map(load_row, sample(rows, pool_size + study.holdout_rows, seed, "pool")))
-            pools[seed], holdouts[seed] = drawn[:pool_size], drawn[pool_size:]
+            drawn = two_samples(rows, table.units, pool_size, study.holdout_rows, seed, "pool")
+            pools[seed], holdouts[seed] = (list(map(load_row, part)) for part in drawn)
+            if not pools[seed]:
+                raise IclError(
+                    f"holdout_size: it leaves no row for the pool, since each {task.unit!r} stays on one side."
+                )
     for name, test in sources.test.items():
         if name in tests:
             raise IclError(
