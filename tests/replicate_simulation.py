@@ -19,7 +19,7 @@ def score_frame(trials, task="task"):
     """The scores of {(method, budget): its trials}. A key may name the test set too."""
     records = []
     for (method, budget, *test_set), own in trials.items():
-        setting = Setting(*test_set or ["test"], "model", "", method, budget)
+        setting = Setting(*test_set or ["test"], "model", "", "", method, budget)
         records.append(setting._asdict() | scores.mean_score([own]) | {"task": task, "labels": budget})
     return make_frame(records, scores.COLUMNS)
 

@@ -145,6 +145,18 @@ def test_a_suites_tasks_share_one_model_and_a_failing_one_leaves_the_others(tmp_
     assert on_ray.rows == icl.run(path, tmp_path / "serial", progress=False).rows
 
 
+def test_workers_have_the_vectors_that_each_prompt_needs(run, tmp_path):
+    keys = {
+        "embedder": "toy_parts:WordHash",
+        "methods": ["random"],
+        "models": [{"model": "hybrid", "gpus": 0}],
+    }
+    serial = run(**keys, prompts={"plain": {}, "described": {"descriptions": {"login": "Passwords"}}})
+    on_ray = icl.run(tmp_path / "study.yaml", tmp_path / "ray", ray="auto", progress=False)
+    assert len(on_ray.cells) == 2
+    assert all_rows(on_ray) == all_rows(serial)
+
+
 def test_a_killed_worker_changes_nothing(mortal):
     on_ray, log = mortal("ray", deaths=1, ray="auto")
     workers = {path.name.split("-")[1] for path in log.glob("pid-*")}

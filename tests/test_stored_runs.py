@@ -60,7 +60,7 @@ def test_a_format_1_run_still_reports_the_same(stored):
     expected = read_csv(folder / "report/results.csv")
     shutil.rmtree(folder / "report")
     done = run_icl("report", folder, "--json")
-    assert read_csv(folder / "report/results.csv") == expected
+    assert read_csv(folder / "report/results.csv") == [row | {"prompt": ""} for row in expected]
     assert {row["verdict"] for row in json.loads(done.stdout)["comparisons"]} == {"inconclusive"}
     assert "Topic:" in Page((folder / "report/index.html").read_text()).text
     assert {path.read_bytes()[:4] for path in (folder / "report/plots").iterdir()} == {b"%PDF", b"<?xm"}
@@ -71,6 +71,13 @@ def test_a_stored_suite_of_format_2_opens_whole(stored):
     differences = {row["task"]: row["gap"] for row in results.comparisons if row["metric"] == "accuracy"}
     assert differences == pytest.approx({"one": -1 / 12, "two": 0, "mean": -1 / 24})
     assert (len(results.cells), [row["task"] for row in results.missing]) == (8, ["three"])
+
+
+def test_a_stored_run_of_format_3_has_its_prompts_and_its_best_setting(stored):
+    results = icl.report(stored("run-format-3"))
+    assert [cell["prompt"] for cell in results.cells] == ["", "described"]
+    best = json.loads((results.folder / "report" / "best.json").read_text())["support"]
+    assert (best["model"]["name"], best["method"]["name"], best["labels"]) == ("hybrid", "random", 8)
 
 
 def test_a_run_made_with_split_keeps_the_names_of_its_test_sets(stored):
@@ -109,7 +116,7 @@ def test_auto_stood_for_fast_votek_in_a_run_without_its_methods_classes(stored):
 
 def test_even_the_plainest_study_is_written_in_the_newest_format(run, light_embedder):
     manifest = json.loads((run(embedder=light_embedder).folder / "run.json").read_text())
-    assert (manifest["format"], manifest["suite"], len(manifest["tasks"])) == (2, False, 1)
+    assert (manifest["format"], manifest["suite"], len(manifest["tasks"])) == (3, False, 1)
 
 
 def test_each_cell_is_read_once(stored, monkeypatch):

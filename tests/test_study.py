@@ -57,7 +57,8 @@ def test_the_grid_shares_its_work(run, tiny, monkeypatch):
     )
     rows = read_csv(results.folder / "report" / "results.csv")[::2]
     assert (
-        ",".join(rows[0]) == "task,test_set,model,method,selector_model,retrieval,budget,seed,metric,value,n"
+        ",".join(rows[0])
+        == "task,test_set,model,method,selector_model,retrieval,budget,seed,metric,value,n,prompt"
     )
     per_mode = (3 * 2 + 1) * 2
     assert len(rows) == 2 * (1 + 2 * per_mode) + per_mode
@@ -270,7 +271,7 @@ def test_a_name_is_text_in_a_spreadsheet(run):
         ({"models": [{"model": "hf:openai-community/gpt2", "max_context": 9}]}, "no room for a query"),
         ({"models": [{"model": "hf:openai-community/gpt2", "max_shot": 3}]}, "Did you mean 'max_shots'"),
         ({"data": {"train": "a", "test": "a", "columns": {"text": "Label"}}}, "both an input and the labels"),
-        ({"retrieval": ["nearest"]}, "'nearest'. Choose from: similar, random, fixed"),
+        ({"retrieval": ["nearest"]}, "'nearest'. Choose from: similar, learned, random"),
     ],
 )
 def test_a_wrong_study_is_refused_before_anything_runs(run, tmp_path, keys, message):

@@ -66,3 +66,22 @@ class Failing(icl.Learner):
 class Unreachable(icl.Predictor):
     def answer(self, queries, left_out):
         raise icl.IclError("The server is down.")
+
+
+class Echo(icl.Engine):
+    """Favours the answer of the demonstration next to the query. Told "Reverse", it shuns that one."""
+
+    max_context = 2000
+
+    def count_tokens(self, prompt, choices=()):
+        return len(prompt)
+
+    def score(self, prompts, choices):
+        def logprob(prompt, choice):
+            distance = 1 - prompt.rfind(f":{choice.rstrip()}") / len(prompt)
+            return -5 * (2 - distance if "Reverse" in prompt else distance)
+
+        return [
+            [icl.ChoiceScore(logprob(prompt, choice), 1) for choice in options]
+            for prompt, options in zip(prompts, choices, strict=True)
+        ]

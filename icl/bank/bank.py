@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from icl.bank.creation import bank_task, create_bank, extend_pool, replace_pool
+from icl.bank.defaults import chosen_method, chosen_model
 from icl.bank.exchange import export, importer
 from icl.bank.exchange.matching import Submission, as_text, by_id
 from icl.bank.exchange.pool_import import checked_keep, import_pool
 from icl.bank.fitting import LoadedBank, fit_to_bank
 from icl.bank.folder import require_unused
+from icl.bank.from_run import read_best_setting
 from icl.bank.log.classes import describing, renaming, require_class
 from icl.bank.log.events import Answer
 from icl.bank.log.merging import merge_banks
@@ -26,7 +28,6 @@ from icl.bank.rounds import (
     HOLDOUT,
     HoldoutSelector,
     RoundRequest,
-    default_method,
     load_selecting_learner,
     run_round,
 )
@@ -46,7 +47,7 @@ from icl.learners.billing import require_cap_holds
 from icl.learners.inference_options import InferenceOptions
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.learner import has_enough_classes
-from icl.learners.model_loading import ModelSource, default_model
+from icl.learners.model_loading import ModelSource
 from icl.learners.recall import read_promise
 from icl.learners.validated import ValidatedPredictor
 from icl.retrieval.registry import DEFAULT_RETRIEVER, RetrieverSpec
@@ -95,7 +96,8 @@ class Bank:
         open_classes: bool = False,
         keep: Sequence[str] = (),
         encoding: str | None = None,
-        embedder: EncoderSpec = DEFAULT_EMBEDDER,
+        embedder: EncoderSpec | None = None,
+        from_run: str | Path | None = None,
         ray: str | None = None,
     ) -> Self:
         """Creates a bank, and embeds its pool. This is `icl init`.
@@ -105,7 +107,7 @@ class Bank:
             pool: The unlabelled rows: a file, a folder of text files, `hf:ID`, a DataFrame, a
                 `datasets.Dataset`, or a list of texts or of dicts.
             task: A built-in task's name, a task file, a dict of its keys, or an `icl.Task`. Leave it out to
-                give `text` and `classes` instead.
+                give `text` and `classes` instead. With `from_run`, the name of one of a suite's tasks.
             text: The input column, or several. For a pool in memory it defaults to "text".
             classes: The classes' names. Without them, `open_classes` or a `schema`, outputs are free text.
             multi_label: Whether the `classes` are tags, of which a text has any number.
@@ -121,15 +123,18 @@ class Bank:
             embedder: A sentence-transformers model's id or folder, `onnx:ID`, several of those joined by
                 " + ", `openai:NAME`, `vectors:FILE`, `my_module:MyClass`, a mapping from texts to their
                 vectors, or any object with a method `encode(texts)`.
-                The last three must be given again to `Bank.open`.
+                The last three must be given again to `Bank.open`. By default the run's, or else
+                "intfloat/e5-small-v2 + sentence-transformers/all-MiniLM-L6-v2".
+            from_run: The folder of a finished study. The bank gets its task and embedder, and its best
+                method, retriever, prompt and model as defaults. A notice says which.
             ray: The address of a Ray cluster to embed the pool on.
 
         Returns:
             The open bank.
 
         Raises:
-            IclError: If the folder is in use, the pool lacks a column or has an unknown label, or the
-                embedder fails.
+            IclError: If the folder is in use, the pool lacks a column or has an unknown label, the
+                embedder fails, or the run has no best setting.
 
         Examples:
             >>> import pandas
@@ -139,7 +144,12 @@ class Bank:
             >>> icl.Bank.create("inbox", frame, text="body", classes=classes, embedder=embedder)
             Bank('...inbox': 1 labelled, 0 pending, a pool of 2)
         """
-        if task is None and text is None and not is_path(pool):
+        best = None if from_run is None else read_best_setting(from_run, task)
+        if best:
+            if multi_label or any(given is not None for given in (text, classes, schema)):
+                raise IclError("The task is the run's. Leave out the text, classes, multi_label and schema.")
+            task = best.task
+        elif task is None and text is None and not is_path(pool):
             text = "text"
         resolved_task = bank_task(
             task, text, classes, schema, multi_label=multi_label, open_classes=open_classes
@@ -152,9 +162,12 @@ class Bank:
         require_unused(folder)
         kept = checked_keep(keep, resolved_task, [label_column])
         imported = import_pool(with_encoding(pool, encoding), resolved_task, id_column, label_column, kept)
-        create_bank(
-            folder, resolved_task, imported, Embedder(embedder).with_usual_prompt().on_ray(ray), model
-        )
+        if best:
+            loaded = best.open_embedder(embedder)
+            notify(best.describe())
+        else:
+            loaded = Embedder(DEFAULT_EMBEDDER if embedder is None else embedder).with_usual_prompt()
+        create_bank(folder, resolved_task, imported, loaded.on_ray(ray), model, best.defaults if best else {})
         return cls(path, embedder=embedder)
 
     @classmethod
@@ -265,8 +278,9 @@ class Bank:
 
         Args:
             n: How many examples to pick.
-            method: A method's name, `my_module:MyClass`, or an `icl.Selector`. By default the bank's own:
-                "adaptive" for a bank with classes, and otherwise "auto".
+            method: A method's name, `my_module:MyClass`, or an `icl.Selector`. By default that of the
+                run that the bank was started from, or else "adaptive" for a bank with classes, and "auto"
+                for others.
             model: For a method that calls a model: its spec, or an `icl.Learner`. By default the method's own
                 choice, which for "adaptive" is "hybrid", and for most others "knn".
             model_settings: The settings of that spec.
@@ -306,8 +320,10 @@ class Bank:
             find = require_class(self.task, as_text(find))
             selector, name, settings = Find(find), "find", {"find": find}
         else:
-            method = default_method(self.task) if method is None else method
+            method, settings, asked = chosen_method(self._store.manifest, method, settings)
             selector, name = load_selector(method, **settings), name_of(method)
+            if asked:
+                model, model_settings = chosen_model(asked, self.task, model, model_settings or {})
         share = plain_numbers(overlap or 0.0)
         request = RoundRequest(
             count=int(n),
@@ -600,7 +616,7 @@ class Bank:
 
         Args:
             model: The model to score on the hold-out: its spec, or an `icl.Learner`. By default that of
-                `predictor`, if the task has classes.
+                `predictor`, if the bank has one.
             max_cost: The most dollars that the model may spend on a server.
             **settings: The settings of that spec.
 
@@ -617,10 +633,13 @@ class Bank:
         has_holdout = bool(self._store.state.labelled(holdout=True))
         if model and not has_holdout:
             notify("There is no estimate without a labelled hold-out. Draw one with `icl select --holdout`.")
-        if not model and self.task.output_type.has_labels and has_enough_classes(self.task):
-            model = default_model(self.task)
-        scored = model if has_holdout else None
-        return bank_status(self._store, self._loaded.stored_pool(), scored, settings, max_cost)
+        store = self._store
+        has_default = (store.manifest.model or self.task.output_type.has_labels) and has_enough_classes(
+            self.task
+        )
+        scores_model = has_holdout and bool(model or has_default)
+        pool = self._loaded.stored_pool()
+        return bank_status(store, pool, model or None, settings, max_cost, scores_model=scores_model)
 
     def evaluate(
         self,
@@ -733,7 +752,7 @@ class Bank:
 
         Args:
             model: A spec such as "hybrid", "tuned" or "hf:ID", or an `icl.Learner` or `icl.Engine`. By
-                default "hybrid".
+                default that of the run that the bank was started from, or else "hybrid".
             precision: The share of the answers that must be right, such as 0.9. Other queries get the status
                 "abstained". It is shown on the hold-out, and holds for queries that are like the pool.
             recall: For a class or tag, the share of its texts that must be found, such as `{"spam": 0.9}`.
@@ -844,7 +863,8 @@ class Bank:
         queries = self._read_queries(source, encoding)
         if read_promise(precision, recall, confidence):
             queries = chain((example for example, _ in self._store.state.answered_holdout()), queries)
-        return forecast_predictions(self._loaded.labelled_set(), model, settings, queries)
+        chosen = chosen_model(self._store.manifest.model, self.task, model, settings)
+        return forecast_predictions(self._loaded.labelled_set(), *chosen, queries)
 
     def prompter(
         self,

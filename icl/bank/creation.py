@@ -78,8 +78,14 @@ def bank_task(
 
 
 def create_bank(
-    path: Path, task: Task, imported: ImportedPool, embedder: Embedder, by_model: str | None
+    path: Path,
+    task: Task,
+    imported: ImportedPool,
+    embedder: Embedder,
+    by_model: str | None,
+    defaults: Mapping[str, Any],
 ) -> None:
+    """`defaults` are further keys of the manifest."""
     pool = TextPool(imported.examples, embedder)
     # Embedding is slow and may fail, so it comes before the first file.
     _ = pool.mean
@@ -93,7 +99,7 @@ def create_bank(
         embedder=describe_embedder(embedder, imported.examples),
         pool=imported.record,
         pipeline=default_options(task),
-    )
+    ).model_copy(update=defaults)
     with new_bank(path, manifest, _with_source(imported, by_model), embedder.source.cost_tracker) as files:
         _write_pool(files, pool, task)
     report_new_classes(before, task, imported.new_classes)

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
+from icl.bank.defaults import chosen_model, default_retrieval
 from icl.bank.store import BankStore
 from icl.bank.stored_embedder import change_embedder, open_embedder
 from icl.bank.stored_pool import ServingPool, StoredPool
@@ -104,7 +105,7 @@ def labelled_set(store: BankStore, pool: StoredPool) -> LabelledSet:
         store.state.labelled(),
         checkpoints=store.checkpoints(),
         pipeline=store.manifest.pipeline,
-        default_retrieval=store.manifest.retrieval,
+        default_retrieval=default_retrieval(store.manifest),
     )
 
 
@@ -117,8 +118,7 @@ def fit_to_bank(
 ) -> ValidatedPredictor:
     pool, record = labelled.pool, store.manifest.pool
     return fit_predictor(
-        model,
-        settings,
+        *chosen_model(store.manifest.model, store.task, model, settings),
         labelled,
         store.cost_tracker(max_cost),
         holdout_of(store),

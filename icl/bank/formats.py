@@ -45,6 +45,20 @@ class PoolRecord(Stored):
     keep: list[str] = []
 
 
+class StoredPart(Stored):
+    """A method or a model, with its settings. `icl.bank.defaults` decides what of it may be used."""
+
+    name: str
+    settings: dict[str, Any] = {}
+    #: The settings that the user must give again.
+    unsaved: list[str] = []
+
+
+class StoredMethod(StoredPart):
+    #: The model that it asks.
+    model: StoredPart | None = None
+
+
 class Manifest(Stored):
     """The content of bank.json."""
 
@@ -59,6 +73,9 @@ class Manifest(Stored):
     pipeline: InferenceOptions = ALL_OFF
     #: The retriever of prompts that name none.
     retrieval: str | dict[str, Any] = DEFAULT_RETRIEVER
+    #: Those of calls that name none. Only a bank that was started from a run has its own.
+    method: StoredMethod | None = None
+    model: StoredPart | None = None
 
 
 class Item(Stored):

@@ -15,7 +15,7 @@ from icl.data.tables import Source
 from icl.learners.billing import require_cap_holds
 from icl.learners.evaluation import report_failed_rows
 from icl.learners.labelled_set import LabelledSet
-from icl.learners.model_loading import ModelSource, default_model, load_learner
+from icl.learners.model_loading import ModelSource, load_learner
 from icl.learners.predictor import Predictor
 from icl.learners.validated import ValidatedPredictor
 from icl.prompts.render import as_text
@@ -181,12 +181,12 @@ def _noting_holdout(queries: Iterable[Example], held_out: Container[str]) -> Ite
 
 
 def forecast_predictions(
-    labelled: LabelledSet, model: ModelSource | None, settings: Mapping[str, Any], queries: Iterable[Example]
+    labelled: LabelledSet, model: ModelSource, settings: Mapping[str, Any], queries: Iterable[Example]
 ) -> dict[str, Any]:
     """Counts the requests that are not cached. A query that comes twice is sent once."""
     rows, total, counted = 0, Usage(), set[str]()
     with billed_to(CostTracker(is_dry_run=True)):
-        learner = load_learner(default_model(labelled.task) if model is None else model, **settings)
+        learner = load_learner(model, **settings)
         learner.check(labelled.task)
         require_cap_holds(learner)
         engine = learner.few_shot.engine if learner.few_shot else None

@@ -25,11 +25,6 @@ from icl.learners.registry import backbone_of
 from icl.selection.loop import initial_state, selection_rounds
 from icl.selection.selector import Selector, require_compatible
 from icl.selection.state import SelectionState
-from icl.tasks.task import Task
-
-
-def default_method(task: Task) -> str:
-    return "adaptive" if task.output_type.has_labels else "auto"
 
 
 class HoldoutSelector(Selector):
@@ -142,7 +137,9 @@ def selection_state(
     last = next((earlier for earlier in reversed(store.rounds) if not earlier.holdout), None)
     resumed = bool(labels and last and last.method == request.method and last.remaining)
     checkpoints = store.checkpoints(selecting=True)
-    template = LabelledSet(store.task, pool, (), request.seed, checkpoints, store.manifest.pipeline)
+    # A run's post-processing is that of its best model. Its method selected with the usual one.
+    pipeline = None if store.manifest.method else store.manifest.pipeline
+    template = LabelledSet(store.task, pool, (), request.seed, checkpoints, pipeline)
     state = initial_state(template, request.selector, learner)
     state = replace(state, labelled=list(covered), labels=labels, excluded=excluded, resumed=resumed)
     if request.find or request.method in RANDOM_METHODS:

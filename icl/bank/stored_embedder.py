@@ -18,6 +18,7 @@ from icl.embedding.pool import TextPool
 from icl.embedding.record import (
     OBJECT_PREFIX,
     EmbedderRecord,
+    Owner,
     record_of,
     require_no_code,
     require_same_vectors,
@@ -54,7 +55,7 @@ def open_embedder(store: BankStore, given: EncoderSpec | None) -> Embedder:
     """The bank's embedder: the one `given` by the caller, once it is checked, or else the recorded one."""
     record = store.manifest.embedder
     if given is None or given == "":
-        embedder = _load_recorded(record)
+        embedder = load_recorded(record, "bank")
     else:
         embedder = Embedder(given, settings=record.settings)
     embedder = embedder.with_prompt(record.prompt)
@@ -87,7 +88,7 @@ def change_embedder(store: BankStore, spec: str) -> None:
 
 def _recorded_windows(record: EmbedderRecord) -> list[int | None]:
     with suppress(IclError):
-        return [part.window for part in _parts(_load_recorded(record).source)]
+        return [part.window for part in _parts(load_recorded(record, "bank").source)]
     return []
 
 
@@ -95,13 +96,13 @@ def _parts(source: EncoderSource) -> Sequence[EncoderSource]:
     return source.parts if isinstance(source, JoinedModels) else [source]
 
 
-def _load_recorded(record: EmbedderRecord) -> Embedder:
-    require_no_code(record, "bank")
+def load_recorded(record: EmbedderRecord, owner: Owner) -> Embedder:
+    require_no_code(record, owner)
     for folder in record.paths:
         if folder.is_absolute() and not folder.is_dir():
-            raise IclError(f"The bank's embedder was in {folder}. Say where it is now, with --embedder.")
+            raise IclError(f"The {owner}'s embedder was in {folder}. Say where it is now, with --embedder.")
     if not all(part.isalnum() for part in record.revision.split("+")):
-        raise IclError(f"bank.json is damaged: {record.revision!r:.60} is not an embedder's revision.")
+        raise IclError(f"{owner}.json is damaged: {record.revision!r:.60} is not an embedder's revision.")
     return Embedder(record.name, record.revision, settings=record.settings)
 
 

@@ -33,6 +33,12 @@ def init(
         str, typer.Option(metavar="FILE", help="The texts: a table, a folder or hf:ID.", show_default=False)
     ],
     task: Annotated[str | None, typer.Option(metavar="TASK", help="A built-in task or a task file.")] = None,
+    from_run: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="RUN", help="Take this run's task and best setting. In a suite, --task says which."
+        ),
+    ] = None,
     text: Annotated[
         str | None, typer.Option(metavar="COL[,COL]", help="Without --task: the columns that hold the texts.")
     ] = None,
@@ -79,6 +85,7 @@ def init(
         raise typer.BadParameter("Give --label-column or --ignore-labels, not both.")
     options = settings(
         embedder=embedder,
+        from_run=from_run,
         ray=ray,
         by_model=by_model,
         multi_label=multi_label,
@@ -103,9 +110,14 @@ def init(
     hint = "" if labelled or ignore_labels or label_column else " (--label-column names a column of labels)"
     # A fifth of a small pool, so that the first round leaves something to pick.
     suggested_count, folder = min(100, rows // 5 + 1), shlex.quote(str(bank))
+    content: dict[str, object] = {"bank": bank, "pool": rows, "labelled": labelled}
+    if from_run:
+        from icl.bank.from_run import read_best_setting
+
+        content["from_run"] = read_best_setting(from_run, task).model_dump(mode="json", exclude={"task"})
     print_result(
         as_json,
-        {"bank": bank, "pool": rows, "labelled": labelled},
+        content,
         f"{bank} has a pool of {rows:,} rows, {labelled:,} of them labelled{hint}.\n"
         f"Next, label in the browser: icl serve {folder}\n"
         f"Or in a sheet: icl select {folder} -n {suggested_count} (with --holdout first, to get a score)",
@@ -123,7 +135,7 @@ def select(
         typer.Option(
             metavar="NAME",
             help="How to pick. `icl list` shows the methods.",
-            show_default="adaptive; without classes, auto",
+            show_default="the bank's, or adaptive; without classes, auto",
         ),
     ] = None,
     model: Annotated[
@@ -256,7 +268,9 @@ def status(
     bank: BankFolder,
     model: Annotated[
         str | None,
-        typer.Option(metavar="SPEC", help="The model to score on the hold-out.", show_default="hybrid"),
+        typer.Option(
+            metavar="SPEC", help="The model to score on the hold-out.", show_default="the bank's, or hybrid"
+        ),
     ] = None,
     *,
     model_options: ModelOptions,

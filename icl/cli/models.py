@@ -26,7 +26,7 @@ Model = Annotated[
     typer.Option(
         metavar="SPEC",
         help="The model, such as hybrid, tuned, knn, hf:ID or openai:NAME.",
-        show_default="hybrid",
+        show_default="the bank's, or hybrid",
     ),
 ]
 Precision = Annotated[

@@ -19,7 +19,9 @@ def sample(rows: Sequence[T], size: int, seed: int, purpose: str) -> list[T]:
     return [rows[index] for index in generator(seed, purpose).permutation(len(rows))[:size]]
 
 
-def shuffled_units(rows: Sequence[int], units: Sequence[Hashable], purpose: str, seed: int = 0) -> list[list[int]]:
+def shuffled_units(
+    rows: Sequence[int], units: Sequence[Hashable], purpose: str, seed: int = 0
+) -> list[list[int]]:
     """Group the rows by their unit, `units[row]`, and return these lists in random order."""
     by_unit: dict[Hashable, list[int]] = {}
     for row in rows:

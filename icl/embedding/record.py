@@ -16,8 +16,8 @@ from icl.embedding.geometry import Vectors
 OBJECT_PREFIX = "object:"
 
 #: What holds a record.
-Owner = Literal["bank", "model"]
-_OPENING_CALLS = {"bank": "icl.Bank.open", "model": "icl.Predictor.load"}
+Owner = Literal["bank", "model", "run"]
+_OPENING_CALLS = {"bank": "icl.Bank.open", "model": "icl.Predictor.load", "run": "icl.Bank.create"}
 
 
 class EmbedderRecord(BaseModel):

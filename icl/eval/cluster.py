@@ -53,7 +53,9 @@ class Cluster:
             if any(model.is_heavy and model.traits.learns_from_pool for model in plan.models.values()) or any(
                 method.model and method.selector.accepts_model for method in plan.methods
             ):
+                wordings = (one for model in plan.models.values() for one in model.wordings.values())
                 texts += texts_to_embed(plan.dataset.task, examples)
+                texts += [text for one in wordings for text in texts_to_embed(one.task, ())]
             embedders[name] = self._driver.embedders[name].frozen(list(dict.fromkeys(texts)))
         return ray.put(Worker(self._plan, embedders))
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from icl.core import progress as display
+from icl.core.hashing import digest
 from icl.core.notebook import html_table
 from icl.core.records import Example, Prediction
 from icl.core.spending import CostTracker, DryRunError, Price, Usage
@@ -18,7 +19,7 @@ from icl.eval.folder import RunFolder
 from icl.eval.jobs import Worker
 from icl.eval.plan import Cell, Plan, Rounds, Selection
 from icl.eval.runner import planned
-from icl.eval.stages.load import Model
+from icl.eval.stages.load import Model, Wording
 from icl.eval.stages.trial import Trial
 from icl.eval.suite import StudySpec
 from icl.learners.labelled_set import Labelled, LabelledSet, as_labelled_set
@@ -219,21 +220,25 @@ class _Forecaster:
         *_, picked = trial.select(selection, self._folder.stored_rounds(selection), stand_in)
         for label_count, rows in picked.passes:
             cost.rows_read += rows
-            self._count_training(model, selection, label_count, is_selecting_model=True)
+            self._count_training(model, selection.wording, selection, label_count, is_selecting_model=True)
         return None
 
     def _count_cell(self, cell: Cell, picks: Rounds | None) -> None:
         trial = self._worker.trial(cell)
         label_count = len(trial.rows) if cell.budget == "all" else min(cell.budget, len(trial.rows))
         self._count_training(
-            cell.model, cell.selection or cell, label_count, is_selecting_model=cell.model_selected
+            cell.model,
+            cell.wording,
+            cell.selection or cell,
+            label_count,
+            is_selecting_model=cell.model_selected,
         )
         if not cell.model.learner.few_shot:
             return
         queries = trial.dataset.tests[cell.test_set].scored_by(cell.seed).queries
         queries += [example for example, _ in trial.holdout.rows]
         if picks is None or cell.feeds_back or (cell.retrieval and runs_model(cell.retrieval.retriever)):
-            self._add_bound(cell.model, trial, queries, label_count)
+            self._add_bound(cell.model, cell.wording, trial, queries, label_count)
             return
         predictor = trial.fit(cell, picks)
         for key, usage in predictor.forecast_usage(queries, predictor.find_demonstrations(queries)).items():
@@ -243,12 +248,19 @@ class _Forecaster:
                 self._usage[cell.model] += usage
 
     def _count_training(
-        self, model: Model, source: Selection | Cell, label_count: int, *, is_selecting_model: bool
+        self,
+        model: Model,
+        wording: Wording,
+        source: Selection | Cell,
+        label_count: int,
+        *,
+        is_selecting_model: bool,
     ) -> None:
         """`source` is the selection that the labels come from, or the cell if it has all of the pool's."""
         if steps := model.traits.training_steps(label_count):
             labels_key = source.key if isinstance(source, Selection) else (source.task, source.seed)
-            self._trainings[model.identity, labels_key, label_count, is_selecting_model] = model.label, steps
+            trained = model.identity, digest(wording.task.serialize())
+            self._trainings[trained, labels_key, label_count, is_selecting_model] = model.label, steps
 
     def _bound_pass_over_pool(
         self,
@@ -265,14 +277,18 @@ class _Forecaster:
             example.id: example for example in (*queries, *(d.example for d in labelled.demonstrations))
         }
         trial = self._worker.trial(selection)
-        usage = self._add_bound(model, trial, list(examples.values()), len(labelled.demonstrations))
+        usage = self._add_bound(
+            model, selection.wording, trial, list(examples.values()), len(labelled.demonstrations)
+        )
         cost.requests += usage.requests
         if (dollars := _cost(model, usage)) is not None:
             cost.cost = (cost.cost or 0) + dollars
 
-    def _add_bound(self, model: Model, trial: Trial, queries: Sequence[Example], label_count: int) -> Usage:
+    def _add_bound(
+        self, model: Model, wording: Wording, trial: Trial, queries: Sequence[Example], label_count: int
+    ) -> Usage:
         """Adds the most that the queries could take, whichever rows of the pool are labelled."""
-        predictor = model.learner.fit(replace(trial.unlabelled, demonstrations=trial.rows))
+        predictor = model.learner.fit(replace(trial.unlabelled, task=wording.task, demonstrations=trial.rows))
         usage = predictor.forecast_max_usage(queries, label_count)
         self._usage[model] += usage
         self._bounded_models.add(model)

@@ -111,7 +111,8 @@ class LabelledTable:
         raise IclError(f"held_out: no row has {name!r}. {suggest(name, known)}")
 
     def _add_sampling_entries(self, row: ExampleRow, label: str) -> None:
-        columns, cells = self._columns, row.cells
+        # A number's cell is a subclass of str, which cannot be interned.
+        columns, cells = self._columns, {name: str(cell) for name, cell in row.cells.items()}
         unit = cells.get(columns.unit) if columns.unit else None
         if columns.unit and not (unit or columns.unit_is_optional):
             raise IclError(

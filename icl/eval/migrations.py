@@ -6,7 +6,7 @@ what it measured, whatever today's defaults are.
 
 from typing import Any
 
-NEWEST_FORMAT = 2
+NEWEST_FORMAT = 3
 
 Json = dict[str, Any]
 
@@ -33,10 +33,12 @@ def _upgrade_task(task: Json) -> Json:
     ran_old_auto = "methods" not in task and any(one["name"] == "auto" for one in task["study"]["methods"])
     return {
         "available_test_rows": {},
+        "prompts": {},
+        "for_banks": None,
         **task,
         "former_methods": {"auto": "fast-votek"} if ran_old_auto else {},
         "models": {name: _upgrade_model(model) for name, model in task["models"].items()},
-        "cells": [{"initial": False} | cell for cell in task["cells"]],
+        "cells": [{"initial": False, "prompt": ""} | cell for cell in task["cells"]],
     }
 
 

@@ -6,13 +6,16 @@ from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
+from icl.bank.defaults import stored_method, stored_retrieval
 from icl.core.hashing import digest
 from icl.embedding.embedder import Embedder
+from icl.embedding.record import record_of
 from icl.eval.migrations import NEWEST_FORMAT
-from icl.eval.stages.load import Method, Model, Retrieval
+from icl.eval.stages.load import Method, Model, Retrieval, Wording
 from icl.eval.stages.sample import Dataset
 from icl.eval.study import ALL_LABELS, ZERO_SHOT, Budget, Study
 from icl.eval.study_metrics import StudyMetrics
+from icl.learners.inference_options import InferenceOptions, default_options
 from icl.metrics.thresholds import PrecisionTarget
 from icl.selection.active import Active
 from icl.selection.selector import Selector
@@ -34,6 +37,8 @@ class Selection:
     selector: Selector
     #: The model that the method asks, if any.
     model: Model | None
+    #: As that model reads the task.
+    wording: Wording
     seed: int
     size: int
     #: What messages call its task and seed, such as "trec, replicate 3".
@@ -46,7 +51,7 @@ class Selection:
     @property
     def title(self) -> str:
         model = f" with {self.model.label}" if self.model else ""
-        return f"{self.method}{model}, {self.trial}"
+        return ", ".join(filter(None, [self.method + model, self.wording.prompt, self.trial]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +63,7 @@ class Cell:
     task: str
     test_set: str
     model: Model
+    wording: Wording
     retrieval: Retrieval | None
     budget: Budget
     seed: int
@@ -75,6 +81,11 @@ class Cell:
         if self.selection:
             return self.selection.method
         return ALL_LABELS if self.budget == "all" else ZERO_SHOT
+
+    @property
+    def prompt(self) -> str:
+        """Empty unless a prompt counts for its model, or for the one that picked its labels."""
+        return self.wording.prompt or (self.selection.wording.prompt if self.selection else "")
 
     @property
     def selecting_model(self) -> Model | None:
@@ -95,7 +106,7 @@ class Cell:
     def title(self) -> str:
         budget = f"{self.budget} labels" if self.selection else None
         retrieval = self.retrieval.label if self.retrieval else None
-        parts = self.model.label, self.method, budget, retrieval, self.trial, self.test_set
+        parts = self.model.label, self.prompt, self.method, budget, retrieval, self.trial, self.test_set
         return ", ".join(filter(None, parts))
 
 
@@ -109,6 +120,8 @@ class TaskPlan:
     embedder: Embedder
     methods: list[Method]
     models: dict[str, Model]
+    #: The task in the wording of each of the study's prompts.
+    prompts: dict[str, Task]
     #: Hashes of each seed's pool, and of each test set.
     pool_digests: dict[int, str]
     test_digests: dict[str, str]
@@ -151,11 +164,12 @@ def describe(plan: Plan, test_keys: Mapping[str, Mapping[str, str]]) -> dict[str
 
 def _describe_task(plan: TaskPlan) -> dict[str, Any]:
     task = plan.dataset.task
-    unused = {"seeds"} if plan.study.replicates else set()
+    unused = {"prompts", "seeds"} if plan.study.replicates else {"prompts"}
     study = plan.study.model_dump(mode="json", by_alias=True, exclude_none=True, exclude=unused)
     return {
         "study": study | {"budgets": plan.study.scored_budgets},
         "task": task.serialize(),
+        "prompts": {name: worded.serialize() for name, worded in plan.prompts.items()},
         "metrics": plan.metrics.records,
         "available_test_rows": {name: test.available_rows for name, test in plan.dataset.tests.items()},
         "held_out": plan.dataset.held_out,
@@ -163,7 +177,27 @@ def _describe_task(plan: TaskPlan) -> dict[str, Any]:
         "models": {label: _describe_model(model, task) for label, model in plan.models.items()},
         "methods": {method.label: method.class_key for method in plan.methods},
         "digests": {"pools": plan.pool_digests, "tests": plan.test_digests},
+        "for_banks": _describe_for_banks(plan),
         "cells": list(map(_describe_cell, plan.cells)),
+    }
+
+
+def _describe_for_banks(plan: TaskPlan) -> dict[str, Any]:
+    """Each part of the study by its label, as a bank would store it."""
+    usual = default_options(plan.dataset.task)
+
+    def pipeline(model: Model) -> InferenceOptions:
+        return usual.overridden_by(few_shot.options) if (few_shot := model.learner.few_shot) else usual
+
+    methods = zip(plan.study.methods, plan.methods, strict=True)
+    return {
+        "embedder": record_of(plan.embedder).model_dump(mode="json"),
+        "methods": {
+            entry.label: stored_method(entry.name, one.settings).model_dump() for entry, one in methods
+        },
+        "retrieval": {one.label: stored_retrieval(one.name, one.settings) for one in plan.study.retrieval},
+        "models": {label: model.stored.model_dump() for label, model in plan.models.items()},
+        "pipelines": {label: pipeline(model).model_dump() for label, model in plan.models.items()},
     }
 
 
@@ -186,6 +220,7 @@ def _describe_cell(cell: Cell) -> dict[str, Any]:
         "method": cell.method,
         "selector_model": cell.selecting_model.label if cell.selecting_model else "",
         "retrieval": cell.retrieval.label if cell.retrieval else "",
+        "prompt": cell.prompt,
         "budget": cell.budget,
         "seed": cell.seed,
         "initial": cell.is_initial,

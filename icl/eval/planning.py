@@ -21,8 +21,10 @@ from icl.eval.stages.load import (
     Method,
     Model,
     Retrieval,
+    Wording,
     load_method,
     load_models,
+    load_prompts,
     load_retrieval,
     model_specs,
 )
@@ -78,21 +80,17 @@ class _Planner:
         self.embedder = _shared_embedder(study, folder, embedders)
         task, first_pool = self.dataset.task, next(iter(self.dataset.pools.values()))
         notify_if_unsuited(self.embedder, [row.example for row in first_pool], undescribed_names(task))
-        self.models = load_models(study, self.methods, task, loader)
+        self.prompts = load_prompts(study, task)
+        self.models = load_models(study, self.methods, task, self.prompts, loader)
         self._target = precision_target(study.precision, study.confidence)
         for label in (entry.label for entry in study.models if self._target):
             if ("confidence" if task.multi_label else "probabilities") not in self.models[label].traits.gives:
                 raise IclError(f"precision: for this task, {label} gives no probabilities to abstain by.")
 
         self._feeds_back = bool(task.output_type.feedback_input) and self.study.state == "predicted"
-        self._shared_key = digest(
-            RESULTS_VERSION,
-            _task_key(task),
-            list(task.classes),
-            self.embedder.identity,
-            # The order of its fields matters, and a digest sorts keys.
-            *([output_text(task.schema)] if task.schema else []),
-        )
+        wordings = (wording for model in self.models.values() for wording in model.wordings.values())
+        self._own_wording = Wording("", task)
+        self._shared_keys = {one: self._shared_key(one.task) for one in (self._own_wording, *wordings)}
         self.pool_digests = {seed: self._rows_digest(rows) for seed, rows in self.dataset.pools.items()}
         # Empty without a precision, so that stored cells stay valid.
         self._promise_keys = {
@@ -116,22 +114,49 @@ class _Planner:
         _check_cells(study, cells)
         digests = self.pool_digests, self.test_digests
         return TaskPlan(
-            study, self.dataset, self.metrics, self.embedder, self.methods, self.models, *digests, cells
+            study,
+            self.dataset,
+            self.metrics,
+            self.embedder,
+            self.methods,
+            self.models,
+            self.prompts,
+            *digests,
+            cells,
         )
 
-    def _cells(self, model: Model) -> Iterator[Cell]:
+    def _shared_key(self, task: Task) -> str:
+        return digest(
+            RESULTS_VERSION,
+            _task_key(task),
+            list(task.classes),
+            self.embedder.identity,
+            # The order of its fields matters, and a digest sorts keys.
+            *([output_text(task.schema)] if task.schema else []),
+        )
+
+    def _cells(self, model: Model) -> Iterable[Cell]:
+        """A cell that several prompts leave as it is comes once."""
+        cells = (cell for prompt in self.prompts or [""] for cell in self._cells_with(model, prompt))
+        return {
+            (cell.key, cell.test_set, cell.method, cell.retrieval, cell.prompt): cell for cell in cells
+        }.values()
+
+    def _cells_with(self, model: Model, prompt: str) -> Iterator[Cell]:
+        wording = model.wordings[prompt]
         for budget in self.study.budgets_of(model.label):
             for retrieval, method, seed in self._settings(model, budget):
-                selection = self._selection(method, model, int(budget), seed) if method else None
+                selection = self._selection(method, model, prompt, int(budget), seed) if method else None
                 labels_key = selection.source_key if selection else self._pool_key(model, budget, seed)
                 fit_key = model.identity, labels_key, budget, retrieval.identity if retrieval else None, seed
-                key = self._shared_key, *fit_key, *self._promise_keys[seed]
+                key = self._shared_keys[wording], *fit_key, *self._promise_keys[seed]
                 for test_set in self.dataset.tests:
                     yield Cell(
                         key=digest(*key, self._share_digests[test_set, seed]),
                         task=self.dataset.task.name,
                         test_set=test_set,
                         model=model,
+                        wording=wording,
                         retrieval=retrieval,
                         budget=budget,
                         seed=seed,
@@ -164,7 +189,7 @@ class _Planner:
         uses_pool = budget == "all" or model.traits.learns_from_pool or model.calibrates_zero_shot
         return self.pool_digests[seed] if uses_pool else ""
 
-    def _selection(self, method: Method, evaluated: Model, budget: int, seed: int) -> Selection:
+    def _selection(self, method: Method, evaluated: Model, prompt: str, budget: int, seed: int) -> Selection:
         task, selector, model = self.dataset.task, method.selector, None
         if selector.needs_model or method.model:
             model = self.models[method.model.label] if method.model else evaluated
@@ -178,11 +203,12 @@ class _Planner:
         own_learner = selector.own_learner(task)
         own_identity = own_learner and part_identity(type(own_learner), LEARNERS, "learner")
         method_key = method.class_key, method.settings_key, model.identity if model else own_identity
-        source_key = digest(self._shared_key, method_key, self.pool_digests[seed], seed, *shortcuts)
+        wording = model.wordings[prompt] if model else self._own_wording
+        source_key = digest(self._shared_keys[wording], method_key, self.pool_digests[seed], seed, *shortcuts)
         budgets = self.study.budgets_of(evaluated.label)
         size = max(b for b in budgets if b != "all") if selector.nested else budget
         return Selection(
-            source_key, task.name, method.label, selector, model, seed, size, self._trial_name(seed)
+            source_key, task.name, method.label, selector, model, wording, seed, size, self._trial_name(seed)
         )
 
     def _trial_name(self, seed: int) -> str:
@@ -222,6 +248,8 @@ def _check_cells(study: Study, cells: list[Cell]) -> None:
         raise IclError(
             "Nothing to run: only hybrid and language models have a zero-shot score. Add a budget above 0."
         )
+    if study.prompts and not any(cell.prompt for cell in cells):
+        notify("The prompts are left out, since they change nothing that the study's models read.")
     wants_zero_shot = any(0 in study.budgets_of(entry.label) for entry in study.models)
     if wants_zero_shot and all(cell.budget for cell in cells):
         notify("The budget 0 is left out, since only hybrid and language models have a zero-shot score.")

@@ -24,6 +24,7 @@ from icl.embedding.encoders import DEFAULT_EMBEDDER
 from icl.retrieval.registry import DEFAULT_RETRIEVER
 from icl.selection.active import BATCH, INITIAL
 from icl.tasks.sources import DataSources
+from icl.tasks.task import WORDING_KEYS
 
 #: What results call the method at the budgets 0 and `all`, where nothing is selected.
 ZERO_SHOT = "zero-shot"
@@ -169,6 +170,7 @@ class Study(BaseModel):
     retrieval: Annotated[list[RetrieverEntry], _OR_ONE] = Field(
         [RetrieverEntry(name=DEFAULT_RETRIEVER)], min_length=1
     )
+    prompts: dict[str, dict[str, Any]] = {}
     models: Annotated[list[ModelEntry], _OR_ONE] = Field(min_length=1)
     metrics: Annotated[list[MetricEntry], _OR_ONE] = []
     only: dict[str, Only] | None = None
@@ -189,6 +191,24 @@ class Study(BaseModel):
     def _bare_names(self, entries: list[RetrieverEntry], serialize: Callable[[object], Any]) -> object:
         """A retriever without settings is written as its name."""
         return [entry["name"] if entry.keys() == {"name"} else entry for entry in serialize(entries)]
+
+    @field_validator("prompts", mode="before")
+    @classmethod
+    def _check_prompts(cls, value: object) -> object:
+        if not isinstance(value, dict) or not all(isinstance(one, dict | None) for one in value.values()):
+            raise ValueError(
+                "give each prompt a name and its keys, as in {plain: {}, asked: {instruction: ...}}"
+            )
+        prompts = {str(name): keys or {} for name, keys in value.items()}
+        if len(prompts) < len(value) or not all(map(str.strip, prompts)):
+            raise ValueError("each prompt needs a name of its own")
+        for name, keys in prompts.items():
+            if others := [key for key in keys if key not in WORDING_KEYS]:
+                raise ValueError(
+                    f"{name}: {others[0]!r} is not a key for wording. A prompt may set: "
+                    f"{', '.join(sorted(WORDING_KEYS))}"
+                )
+        return prompts
 
     @field_validator("budgets", mode="wrap")
     @classmethod
@@ -239,10 +259,10 @@ class Study(BaseModel):
 
     @property
     def cell_count(self) -> int:
-        """An upper bound, since not every model runs at every budget or with every retriever."""
+        """An upper bound, since not every model runs at every budget, or with every retriever and prompt."""
         test_sets = len(self.set_aside_tests) + (len(self.data.test) if self.data else 0)
         axes: list[Sized] = [self.methods, self.scored_budgets, self.trial_seeds, self.retrieval, self.models]
-        return math.prod(map(len, axes)) * max(1, test_sets)
+        return math.prod(map(len, axes)) * max(1, test_sets) * max(1, len(self.prompts))
 
     @model_validator(mode="after")
     def _check_design(self) -> Self:
@@ -290,7 +310,7 @@ class Study(BaseModel):
     def _check_size(self) -> Self:
         if self.cell_count > limits.CELLS:
             raise ValueError(
-                "its methods, budgets, seeds or replicates, retrieval modes, models and test sets make "
-                f"{self.cell_count:,} cells, and the limit is {limits.CELLS:,}. Split the study."
+                "its methods, budgets, seeds or replicates, retrieval modes, prompts, models and test sets "
+                f"make {self.cell_count:,} cells, and the limit is {limits.CELLS:,}. Split the study."
             )
         return self

@@ -125,7 +125,7 @@ class _VectorLearner(Learner):
 
     def traits(self, task: Task) -> Traits:
         options = InferenceOptions(smooth=default_options(task).overridden_by(self._options).smooth)
-        return Traits(embedding_capabilities(task), is_cheap=True, options=options)
+        return Traits(embedding_capabilities(task), is_cheap=True, options=options, wording=frozenset())
 
     def _fit(
         self, task: Task, for_all: _Embedded, for_some: _Embedded, demonstrations: Sequence[Demonstration]

@@ -9,7 +9,7 @@ from icl.core.errors import IclError
 from icl.learners.inference_options import ALL_OFF, InferenceOptions
 from icl.learners.labelled_set import Labelled
 from icl.learners.predictor import Predictor
-from icl.tasks.task import Task
+from icl.tasks.task import WORDING_KEYS, Task
 
 if TYPE_CHECKING:
     from icl.learners.fewshot.learner import FewShot
@@ -35,6 +35,8 @@ class Traits:
     training_steps: Callable[[int], int] = lambda _: 0
     #: Those that are on for it, unless a bank has other defaults.
     options: InferenceOptions = ALL_OFF
+    #: The keys of the task's wording that can change its predictions.
+    wording: frozenset[str] = WORDING_KEYS
 
 
 def require_labels(task: Task) -> None:

@@ -112,7 +112,7 @@ class ModelLoader:
     """
 
     def __init__(self, specs: Sequence[ModelSpec], folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
         self._specs_by_weights: dict[str, list[ModelSpec]] = {}
         for spec in specs:
             self._specs_by_weights.setdefault(spec.weights_key, []).append(spec.llm or spec)
@@ -135,7 +135,7 @@ class ModelLoader:
             )
         if learner_class := _find_learner_class(source):
             backbone = backbone_of(source)
-            arguments = [folder_or_name(backbone, self._folder)] if backbone else []
+            arguments = [folder_or_name(backbone, self.folder)] if backbone else []
             return construct(spec.subject, learner_class, *arguments, **spec.settings)
         learner = _prompt(self._shared_engine(source, spec), spec)
         learner.recipe = replace(learner.recipe, model=source, engine_settings=spec.engine_settings)
@@ -171,7 +171,7 @@ class ModelLoader:
     def _engine(self, name: str, spec: ModelSpec, max_context: int | None) -> Engine:
         key = digest(spec.weights_key, max_context)
         if key not in self._engines:
-            engine = _load_engine(name, spec, max_context, self._folder)
+            engine = _load_engine(name, spec, max_context, self.folder)
             engine.connect()
             self._engines[key] = engine
         return self._engines[key]

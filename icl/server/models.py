@@ -92,8 +92,11 @@ class ServedBank(ServedModel):
         self._bank, self._status_bank = for_another_thread(bank), for_another_thread(bank)
         self._store = BankStore(bank.path)
         # Loaded once, so that a language model's weights outlive each fit.
-        self._model = model and load_learner(model, **settings)
+        self._model = load_learner(model, **settings) if model else None
         self._settings = {} if model else settings
+        few_shot = self._model.few_shot if self._model else None
+        #: The language model that it asks on a server, for the page to say so.
+        self.remote_model = few_shot.display_name if few_shot and few_shot.engine.remote else None
         self._name, self._promise = model, promise
         #: The store's version at the latest fit, and why and when that failed.
         self._version = -1

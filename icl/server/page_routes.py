@@ -80,6 +80,7 @@ def reading_routes(store: BankStore, model: ServedBank, service: Service, *, rea
                 "identity": store.identity,
                 "name": Path(store.name).name,
                 "read_only": read_only,
+                "remote_model": model.remote_model,
                 "task": views.task_view(store.state),
             }
 

@@ -10,19 +10,21 @@ from typing import Any
 import numpy as np
 
 from icl.bank.bank import Bank, embedder_of
+from icl.bank.defaults import chosen_method, usual_method
 from icl.bank.formats import RESERVED_SECONDS
 from icl.bank.holdout import holdout_order, reserved_rows
 from icl.bank.log.classes import require_class
 from icl.bank.quality.finding import likely_left
-from icl.bank.rounds import RoundRequest, default_method, selection_state
+from icl.bank.rounds import RoundRequest, selection_state
 from icl.bank.store import BankStore
 from icl.bank.stored_pool import StoredPool
-from icl.core.errors import IclError
+from icl.core.errors import IclError, notify
 from icl.core.records import Example
+from icl.core.registry import name_of
 from icl.core.spending import CostTracker, billed_to
 from icl.selection.find import Find
 from icl.selection.loop import selection_rounds
-from icl.selection.registry import load_selector
+from icl.selection.registry import METHODS, load_selector
 from icl.selection.selector import Selector
 from icl.selection.state import SelectionState
 
@@ -69,8 +71,15 @@ class Picker:
     ) -> None:
         self._cost_tracker = cost_tracker
         self._store, self._embedder = BankStore(bank.path), embedder_of(bank)
-        method = method or default_method(self._store.task)
-        selector = load_selector(method)
+        own = self._store.manifest.method
+        if not method and own and (own.model or own.name not in METHODS):
+            method = usual_method(self._store.task)
+            notify(
+                f"The page picks with {method}, since the bank's method {own.name} needs a model or your "
+                "code. Run `icl select` for that one; the page shows its picks."
+            )
+        chosen, settings, _ = chosen_method(self._store.manifest, method or None, {})
+        selector, method = load_selector(chosen, **settings), name_of(chosen)
         if selector.needs_model:
             raise IclError(
                 f"{method} waits for a model between rounds. Run `icl select`; the page shows its picks."

@@ -17,13 +17,14 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 from threadpoolctl import threadpool_limits
 
-from icl.bank.bank import Bank, embedder_of
+from icl.bank.bank import Bank, embedder_of, store_of
+from icl.bank.defaults import chosen_model
 from icl.bank.store import BankStore
 from icl.core.errors import IclError, notify
 from icl.core.installation import release
 from icl.core.numerics import is_integer, plain_numbers
 from icl.embedding.turns import ENCODER_TURNS
-from icl.learners.model_loading import ModelSource
+from icl.learners.model_loading import HYBRID, ModelSource
 from icl.learners.predictor import Predictor
 from icl.learners.recall import read_promise
 from icl.learners.saving import is_saved_model
@@ -91,9 +92,14 @@ def serve(
         >>> icl.serve(bank, precision=0.9, read_only=True)  # doctest: +SKIP
     """
     opened = _opened(bank, model, settings)
+    must_predict = bool(model or settings)
+    if isinstance(opened, Bank) and (own := store_of(opened).manifest.model):
+        # If the user has yet to give what it needs, the first fit says so, and labelling still works.
+        with suppress(IclError):
+            model, settings = chosen_model(own, opened.task, model, settings)
     if model == "tuned" and not read_only:
         notify("The page refits after each label, so it stays on hybrid. To serve tuned, add --read-only.")
-        model, settings = None, {}
+        model, settings, must_predict = HYBRID, {}, False
     token = token_for(host, token)
     promise = read_promise(
         precision, recall, confidence, None if isinstance(opened, Bank) else opened.promise
@@ -118,7 +124,7 @@ def serve(
                 picker = Picker(opened, method, holdout_share, served.cost_tracker)
                 labelling = Labelling(BankStore(opened.path), picker, overlap)
                 routers.append(labelling_routes(labelling, service))
-            _warm_up(service, served, must_predict=bool(model or settings or promise or read_only))
+            _warm_up(service, served, must_predict=bool(must_predict or promise or read_only))
             embedder_of(opened).load()
         else:
             routers.append(model_routes(name, opened.task, service))

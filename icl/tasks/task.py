@@ -258,6 +258,10 @@ class Task(BaseModel):
 
 
 TASK_KEYS = tuple(Task.model_fields)
+#: The keys that only say how a task is put to a model. Of `classes`, that is their words.
+WORDING_KEYS = frozenset(
+    {"instruction", "template", "separator", "classes", "descriptions", "shorten", "max_new_tokens"}
+)
 #: A task as a field of a stored file.
 StoredTask = Annotated[
     Task,

@@ -168,8 +168,10 @@ def bank_status(
     model: ModelSource | None,
     settings: Mapping[str, Any],
     max_cost: float | None,
+    *,
+    scores_model: bool,
 ) -> Status:
-    """Measures the bank. If a `model` is given, it is scored on the hold-out."""
+    """Measures the bank. With `scores_model`, that is scored on the hold-out. None is the bank's own."""
     state, labelled = store.state, labelled_set(store, pool)
     counts = Counter(
         label for demo in labelled.demonstrations for label in store.task.output_type.labels_in(demo.output)
@@ -200,7 +202,7 @@ def bank_status(
         model_labels={model: len(answers) for model, answers in state.model_answers().items()},
     )
     never_given: list[str] = []
-    if model:
+    if scores_model:
         try:
             measured = HoldoutScores(store, fit_to_bank(store, labelled, model, settings, max_cost), fit)
             status, never_given = _with_scores(status, measured, pool), measured.never_given

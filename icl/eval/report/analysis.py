@@ -10,9 +10,9 @@ from pandas import DataFrame
 from icl.eval.folder import RunFolder
 from icl.eval.report import scores as scoring
 from icl.eval.report.cells import cell_scores, read_cells
-from icl.eval.report.columns import CELL, Metric
-from icl.eval.report.comparisons import compare_methods, compare_models
-from icl.eval.report.frames import Row, distinct, make_frame, rows_of, where
+from icl.eval.report.columns import CELL, SETTING, Metric, Setting
+from icl.eval.report.comparisons import compare_methods, compare_with_first
+from icl.eval.report.frames import Row, make_frame, rows_of, where
 from icl.eval.report.stored import StoredTask
 from icl.eval.report.task_means import TaskMeans, dependent_clusters, shared_metrics
 from icl.eval.study import MEAN
@@ -34,6 +34,7 @@ class Analysis:
     scores: DataFrame
     comparisons: DataFrame
     model_gaps: DataFrame
+    prompt_gaps: DataFrame
     #: For active learning: the means over the rounds, in the main metric.
     round_scores: DataFrame
     round_comparisons: DataFrame
@@ -104,14 +105,15 @@ def analyse(folder: RunFolder) -> RunAnalysis:
 def _analyse_task(run: StoredTask) -> TaskAnalysis:
     cells = read_cells(run)
     scores = scoring.score_settings(cells, run)
-    first_model = run.planned[0]["model"]
-    its_cells = [cell for cell in rows_of(where(cells, model=first_model)) if cell.budget != 0]
+    planned = list(dict.fromkeys(Setting._make(cell[axis] for axis in SETTING) for cell in run.planned))
     curves = scoring.complete_rounds(where(scores, metric=run.metrics[0].name), run.round_budgets)
     # Every round counts in their mean, even one in which a method had no choice.
     every_round = (
         row._asdict() | {"takes_whole_pool": False, "initial": False} for curve in curves for row in curve
     )
-    after_rounds = compare_methods(make_frame(every_round, scoring.COLUMNS), run.baseline_method)
+    after_rounds = compare_methods(
+        make_frame(every_round, scoring.COLUMNS), run.baseline_method, planned=planned
+    )
     finished = set(cells.key)
     return TaskAnalysis(
         name=run.task.name,
@@ -121,8 +123,9 @@ def _analyse_task(run: StoredTask) -> TaskAnalysis:
         cells=cells,
         missing=make_frame((cell for cell in run.planned if cell["key"] not in finished), CELL),
         scores=scores,
-        comparisons=compare_methods(scores, run.baseline_method, run.random_methods),
-        model_gaps=compare_models(scores, first_model, distinct(its_cells, "retrieval")),
+        comparisons=compare_methods(scores, run.baseline_method, run.random_methods, planned),
+        model_gaps=compare_with_first(scores, "model", planned[0].model, planned),
+        prompt_gaps=compare_with_first(scores, "prompt", next(iter(run.prompts), ""), planned),
         round_scores=scoring.mean_over_rounds(curves),
         round_comparisons=where(after_rounds, budget=MEAN),
         stored=run,
@@ -158,6 +161,7 @@ def _average(tasks: Sequence[TaskAnalysis], clusters: Mapping[str, int]) -> Anal
         scores=scores,
         comparisons=means.differences(stacked("comparisons"), metrics, scores),
         model_gaps=means.differences(stacked("model_gaps"), metrics),
+        prompt_gaps=means.differences(stacked("prompt_gaps"), metrics),
         round_scores=means.scores(stacked("round_scores"), round_metrics),
         round_comparisons=means.differences(stacked("round_comparisons"), round_metrics),
     )

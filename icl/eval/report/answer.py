@@ -7,7 +7,7 @@ from statistics import fmean
 
 from icl.eval.report.analysis import Analysis, RunAnalysis
 from icl.eval.report.columns import BETTER, SETTING, Setting
-from icl.eval.report.frames import Row, distinct, group_by, has_several_retrievers, rows_of, where
+from icl.eval.report.frames import Row, distinct, group_by, rows_of, variant_axes, where
 from icl.eval.report.templating import say
 
 
@@ -28,8 +28,10 @@ class Answer:
         return Setting.of(self.score)
 
     @property
-    def names_retriever(self) -> bool:
-        return bool(self.score.retrieval) and has_several_retrievers(self.analysis.main_scores)
+    def variant(self) -> list[str]:
+        """Its prompt and its retriever, where they need naming."""
+        names = {axis: getattr(self.score, axis) for axis in variant_axes(self.analysis.main_scores)}
+        return [f"{name} {axis}" for axis, name in names.items() if name]
 
     @property
     def names_test_set(self) -> bool:
@@ -38,16 +40,24 @@ class Answer:
     @cached_property
     def difference(self) -> Row | None:
         """Its difference from the baseline. If it is the baseline, that of the method that comes closest."""
-        rows = [row for row in self.analysis.main_comparisons if row.budget == self.score.budget]
-        own = [row for row in rows if Setting.of(row) == self.setting]
-        rivals = [row for row in rows if row.reference == self.setting]
-        return max(own or rivals, key=lambda row: self.analysis.metric.sign * row.gap, default=None)
+        return self._closest(self.analysis.main_comparisons)
 
     @cached_property
     def mean_difference(self) -> Row | None:
         """The same method's difference over all the budgets, if it has several."""
         curve = self.difference and Setting.of(self.difference).curve
         return next((row for row in self.analysis.main_comparisons if Setting.of(row) == curve), None)
+
+    @cached_property
+    def prompt_difference(self) -> Row | None:
+        """The same between its prompt and the first."""
+        return self._closest(rows_of(where(self.analysis.prompt_gaps, metric=self.analysis.metric.name)))
+
+    def _closest(self, differences: Sequence[Row]) -> Row | None:
+        rows = [row for row in differences if row.budget == self.score.budget]
+        own = [row for row in rows if Setting.of(row) == self.setting]
+        rivals = [row for row in rows if row.reference == self.setting]
+        return max(own or rivals, key=lambda row: self.analysis.metric.sign * row.gap, default=None)
 
     @property
     def is_baseline(self) -> bool:
@@ -109,7 +119,7 @@ def best_settings_of_run(run: RunAnalysis) -> list[Answer]:
     """Those of the mean over the tasks. Where that would say little or nothing, those of each task."""
 
     def compares(analysis: Analysis) -> bool:
-        return bool(len(analysis.comparisons) or len(analysis.model_gaps))
+        return bool(len(analysis.comparisons) or len(analysis.model_gaps) or len(analysis.prompt_gaps))
 
     # Where the tasks have different methods or models, their mean may hold none of their comparisons.
     if run.mean and run.mean.main_scores and (compares(run.mean) or not any(map(compares, run.tasks))):

@@ -58,9 +58,11 @@ def _about_mean(run: RunAnalysis) -> Iterator[Caveat]:
     if run.mean and len(run.mean.scores):
         if others := [task.name for task in run.tasks if task not in run.averaged]:
             yield _caveat("everything", "tasks_not_in_mean", others)
-        for axis in "model", "method", "budget":
+        for axis in "model", "prompt", "method", "budget":
             in_tasks = dict.fromkeys(value for task in run.averaged for value in task.scores[axis])
-            if lacking := [value for value in in_tasks if value not in set(run.mean.scores[axis])]:
+            if lacking := [
+                value for value in in_tasks if value != "" and value not in set(run.mean.scores[axis])
+            ]:
                 yield _caveat("everything", "settings_not_in_mean", axis, lacking)
     elif len(run.averaged) > 1:
         yield _caveat("everything", "no_mean")

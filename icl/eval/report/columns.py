@@ -15,6 +15,8 @@ class Setting(NamedTuple):
 
     test_set: str
     model: str
+    #: Empty where the study has no prompts, or none that changes the result.
+    prompt: str
     #: Empty where no demonstrations are retrieved.
     retrieval: str
     method: str
@@ -37,7 +39,7 @@ class Setting(NamedTuple):
     def lies_on_curve_of(self, other: Self) -> bool:
         """Every learning curve of a model starts at its zero-shot score, and ends with all the labels."""
         if self.budget == 0:
-            return (self.test_set, self.model) == (other.test_set, other.model)
+            return (self.test_set, self.model, self.prompt) == (other.test_set, other.model, other.prompt)
         if self.budget == "all":
             return self.curve._replace(method=other.method) == other.curve
         return self.curve == other.curve
@@ -97,17 +99,18 @@ class Metric:
 
 SETTING = Setting._fields
 CURVE = SETTING[:-1]
+#: The axes on which one model has variants. A report names them only where that tells rows apart.
+VARIANT = "prompt", "retrieval"
 #: What identifies a cell, which is one setting run with one seed.
-CELL = "task", "test_set", "model", "method", "selector_model", "retrieval", "budget", "seed"
+CELL = "task", "test_set", "model", "method", "selector_model", "retrieval", "budget", "seed", "prompt"
 SELECTION_DIAGNOSTICS = "diversity", "word_diversity", "representativeness", "classes", "label_balance"
 POOL_DIAGNOSTICS = (
     *("imbalance", "label_divergence", "density", "uncertainty"),
     *("distribution_shift", "model_shift"),
 )
 _DIFFERENCE = "metric", "gap", "low", "high", "worst_seed", "p", "verdict", "overall"
-
-#: The columns of each table of `icl.Results` and of its CSV file, in order.
-PUBLIC_COLUMNS = {
+_GAPS = *SETTING, "against", *_DIFFERENCE, "seeds", "n", "new_task_low", "new_task_high", "task"
+_TABLES = {
     "rows": (*CELL, "metric", "value", "n"),
     "cells": (
         *CELL,
@@ -129,7 +132,13 @@ PUBLIC_COLUMNS = {
         *("replicates_to_settle", "test_size_to_settle", "calls_to_settle"),
         *("new_task_low", "new_task_high", "task"),
     ),
-    "model_gaps": (*SETTING, "against", *_DIFFERENCE, "seeds", "n", "new_task_low", "new_task_high", "task"),
+    "model_gaps": _GAPS,
+    "prompt_gaps": _GAPS,
     "groups": (*SETTING, "group", "value", "n", "task"),
     "breakdown": (*SETTING, "name", "precision", "recall", "f1", "support", "task"),
+}
+#: The columns of each table of `icl.Results` and of its CSV file, in order. `prompt` is the last, so that the
+#: others have the places that programs know.
+PUBLIC_COLUMNS = {
+    table: (*(name for name in columns if name != "prompt"), "prompt") for table, columns in _TABLES.items()
 }

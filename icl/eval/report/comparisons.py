@@ -1,4 +1,4 @@
-"""Compares each method with the baseline, and each model with the first, paired on trials and test rows."""
+"""Compares methods with the baseline, and models and prompts with the first, paired on trials and rows."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -7,16 +7,16 @@ import numpy as np
 from pandas import DataFrame
 
 from icl.eval.report.columns import BETTER, CURVE, INCONCLUSIVE, PUBLIC_COLUMNS, WORSE, Metric, Setting
-from icl.eval.report.frames import Row, group_by, make_frame, rows_of
+from icl.eval.report.frames import Row, distinct, group_by, make_frame, rows_of
 from icl.eval.report.trials import OneReplicate, shared_seeds, spread
 from icl.eval.study import MEAN
 from icl.metrics.intervals import ALPHA, Variance, VarianceComponents, holm, replicates_to_detect
 from icl.metrics.savings import labels_to_reach
 
-#: Those of both frames of differences: between methods, and between models.
+#: Those of all frames of differences: between methods, between models, and between prompts.
 COLUMNS = (
     *PUBLIC_COLUMNS["comparisons"],
-    # The model and the whole `Setting` that it is compared with.
+    # The model or prompt, and the whole `Setting` that it is compared with.
     *("against", "reference"),
     # Its `Variance` and a `OneReplicate`, where it has an interval.
     *("variance", "one_replicate"),
@@ -33,9 +33,15 @@ class _Pair(NamedTuple):
 
 
 def compare_methods(
-    scores: DataFrame, baseline: str | None, random_methods: Collection[str] = ("random",)
+    scores: DataFrame,
+    baseline: str | None,
+    random_methods: Collection[str] = ("random",),
+    planned: Sequence[Setting] = (),
 ) -> DataFrame:
-    """Each method against the method `baseline`, wherever their labels can differ."""
+    """Each method against the method `baseline`, wherever their labels can differ.
+
+    `planned` are the study's settings, finished or not.
+    """
 
     def can_differ(pair: _Pair) -> bool:
         # An active-learning method starts from the same labels as any other, and as `random`.
@@ -46,24 +52,29 @@ def compare_methods(
 
     records = []
     for rows in group_by(rows_of(scores), "metric").values():
-        pairs = _pairs(rows, [Setting.of(row)._replace(method=baseline or row.method) for row in rows])
+        pairs = _pairs(
+            rows, [Setting.of(row)._replace(method=baseline or row.method) for row in rows], planned
+        )
         records += _compare(filter(can_differ, pairs), group_by(rows, *CURVE))
     return make_frame(records, COLUMNS)
 
 
-def compare_models(scores: DataFrame, first: str, its_retrievers: Sequence[str]) -> DataFrame:
-    """Each model against the model `first`, with the same method and budget."""
+def compare_with_first(scores: DataFrame, axis: str, first: Any, planned: Sequence[Setting]) -> DataFrame:
+    """Each model, or each prompt, against the `first` on that axis, with the same method and budget."""
+    retrievers = group_by((one for one in planned if one.budget != 0), "model")
 
     def reference(row: Row) -> Setting:
-        if row.budget == 0 or row.retrieval in its_retrievers:
-            return Setting.of(row)._replace(model=first)
-        # One of the two models may retrieve nothing, as `knn` does.
-        return Setting.of(row)._replace(model=first, retrieval=next(iter(its_retrievers), ""))
+        other = Setting.of(row)._replace(**{axis: first})
+        its_own = distinct(retrievers.get(other.model, ()), "retrieval")
+        if row.budget == 0 or row.retrieval in its_own:
+            return other
+        # One of two models may retrieve nothing, as `knn` does.
+        return other._replace(retrieval=next(iter(its_own), ""))
 
     records = []
     for rows in group_by(rows_of(scores), "metric").values():
-        records += _compare(_pairs(rows, list(map(reference, rows))))
-    return make_frame(records, COLUMNS)
+        records += _compare(_pairs(rows, list(map(reference, rows)), planned))
+    return make_frame((record | {"against": first} for record in records), COLUMNS)
 
 
 def add_verdicts(records: Sequence[Record], metric: Metric) -> None:
@@ -99,12 +110,21 @@ def labels_saved(score: float, labels: int, baseline_curve: Mapping[int, float],
     return {"random_needs": bound, "random_labels": needed, "labels_saved": needed - labels}
 
 
-def _pairs(rows: Sequence[Row], references: Sequence[Setting]) -> list[_Pair]:
+def _pairs(rows: Sequence[Row], references: Sequence[Setting], planned: Sequence[Setting]) -> list[_Pair]:
     """Each row with its reference, if that is another setting and they have a finished trial in common."""
     by_setting = {Setting.of(row): row for row in rows}
+    prompts: dict[Setting, list[str]] = {}
+    for setting in planned:
+        prompts.setdefault(setting._replace(prompt=""), []).append(setting.prompt)
+
+    def as_planned(setting: Setting) -> Setting:
+        """The empty prompt stands for any that changes nothing. If it is lacking, the first is taken."""
+        own = prompts.get(setting._replace(prompt=""), [setting.prompt])
+        return setting._replace(prompt=next(one for one in (setting.prompt, "", own[0]) if one in own))
+
     pairs = [
         _Pair(row, by_setting[reference])
-        for row, reference in zip(rows, references, strict=True)
+        for row, reference in zip(rows, map(as_planned, references), strict=True)
         if reference in by_setting and by_setting[reference] is not row
     ]
     return [pair for pair in pairs if _shared_seeds([pair])]
@@ -140,7 +160,9 @@ def _difference(pairs: Sequence[_Pair]) -> Record:
     trials, sides = subject.trials, [(pair.subject.trials, pair.reference.trials) for pair in pairs]
     resampled = np.mean([own.resampled(seeds) - other.resampled(seeds) for own, other in sides], axis=0)
     by_trial = np.mean([own.own_scores(seeds) - other.own_scores(seeds) for own, other in sides], axis=0)
-    variance = trials.variance(resampled, seeds)
+    # As for its score, a second seed of a zero-shot prompt would be a copy of the first.
+    is_copy = subject.budget == 0 and subject.model == reference.model and len(resampled) == 1
+    variance = trials.variance(resampled[[0, 0]] if is_copy else resampled, seeds)
     return {
         **Setting.of(subject)._asdict(),
         **difference_with_interval(float(resampled[:, 0].mean()), variance, trials.metric),
@@ -148,7 +170,6 @@ def _difference(pairs: Sequence[_Pair]) -> Record:
         "task": subject.task,
         "seeds": len(seeds),
         "n": len(trials.test.sample_of(seeds).weights),
-        "against": reference.model,
         "reference": Setting.of(reference),
         "one_replicate": variance and _with_calls(trials.one_replicate(variance, seeds), pairs),
     }

@@ -44,9 +44,13 @@ def distinct(rows: Iterable[Row], column: str) -> list[Any]:
     return list(group_by(rows, column))
 
 
-def has_several_retrievers(rows: Iterable[Row]) -> bool:
-    """Only then does a report name them."""
-    return len({row.retrieval for row in rows} - {""}) > 1
+def variant_axes(rows: Sequence[Row]) -> list[str]:
+    """Those that a report names: the prompt if any row has one, and the retriever if there are several."""
+    is_named = {
+        "prompt": any(row.prompt for row in rows),
+        "retrieval": len({row.retrieval for row in rows} - {""}) > 1,
+    }
+    return [axis for axis in is_named if is_named[axis]]
 
 
 @cache

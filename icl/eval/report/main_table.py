@@ -9,12 +9,11 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from icl.eval.report.analysis import Analysis, RunAnalysis
-from icl.eval.report.columns import Metric, Setting, has_selection
-from icl.eval.report.frames import Row, distinct, group_by, has_several_retrievers, rows_of
+from icl.eval.report.columns import VARIANT, Metric, Setting, has_selection
+from icl.eval.report.frames import Row, distinct, group_by, rows_of, variant_axes
 from icl.eval.report.markup import Table
 from icl.eval.study import MEAN, budget_order
 
-_NAME_COLUMNS = "model", "retrieval", "budget", "method"
 #: For a task and for a mean over tasks: the heading of each interval of a difference, and its columns.
 _TASK_INTERVALS = {"95% interval": ("low", "high")}
 _MEAN_INTERVALS = {
@@ -37,7 +36,7 @@ def _budget_table(analysis: Analysis, scores: Sequence[Row], title: str) -> Tabl
     differences = {Setting.of(row): row for row in analysis.main_comparisons}
     overall = {setting.curve: row for setting, row in differences.items() if row.overall}
     budgets = sorted(distinct(scores, "budget"), key=budget_order)
-    axes = ["model", "retrieval", "method"] if has_several_retrievers(scores) else ["model", "method"]
+    axes = ["model", *variant_axes(scores), "method"]
     header = [*axes, *("1 label" if budget == 1 else f"{budget} labels" for budget in budgets)]
     if overall:
         header += [f"mean difference from {analysis.baseline}", "95% interval", "verdict"]
@@ -62,9 +61,12 @@ def _budget_table(analysis: Analysis, scores: Sequence[Row], title: str) -> Tabl
 
 
 def _curves(scores: Sequence[Row]) -> list[Setting]:
-    """One model's learning curves. If no method picked its labels, each of its settings stands alone."""
-    rows = list(filter(has_selection, scores)) or [row for row in scores if row.budget != 0] or scores
-    return list(dict.fromkeys(Setting.of(row).curve for row in rows))
+    """One model's learning curves. A setting that lies on none of a method's stands alone."""
+    curves = list(dict.fromkeys(Setting.of(row).curve for row in scores if has_selection(row)))
+    for budget in "all", 0:
+        ends = [Setting.of(row) for row in scores if row.budget == budget]
+        curves += [end.curve for end in ends if not any(map(end.lies_on_curve_of, curves))]
+    return curves
 
 
 def _score_with_difference(score: Row | None, difference: Row | None, metric: Metric) -> str:
@@ -86,9 +88,9 @@ class _Column(NamedTuple):
         return _MEAN_INTERVALS if self.is_mean else _TASK_INTERVALS
 
     def best_settings(self) -> set[Setting]:
-        """Among the methods with the same model, retriever and budget, the best and any that tie with it."""
+        """Among the methods with the same model, variant and budget, the best and any that tie with it."""
         sign, best = self.metric.sign, set()
-        for rivals in group_by(self.scores, "model", "retrieval", "budget").values():
+        for rivals in group_by(self.scores, "model", *VARIANT, "budget").values():
             merits = {setting: sign * self.scores[setting].mean for setting in rivals}
             if len(rivals) > 1:
                 best |= {setting for setting in rivals if math.isclose(merits[setting], max(merits.values()))}
@@ -103,10 +105,13 @@ class MainTable:
         self._columns = [column for part in run.parts for column in _columns(part, part is run.mean)]
         self._tasks = [column for column in self._columns if not column.is_mean]
         settings = list(dict.fromkeys(setting for column in self._columns for setting in column.scores))
-        models, modes = distinct(settings, "model"), distinct(settings, "retrieval")
+        orders = {axis: distinct(settings, axis) for axis in ("model", *VARIANT)}
         self._rows = sorted(
             settings,
-            key=lambda row: (models.index(row.model), modes.index(row.retrieval), budget_order(row.budget)),
+            key=lambda row: (
+                *(orders[axis].index(getattr(row, axis)) for axis in orders),
+                budget_order(row.budget),
+            ),
         )
         # Intervals are shown for the means, or for the one column that there is.
         self._with_intervals = [
@@ -137,14 +142,14 @@ class MainTable:
         sources += [
             (f"{one.title} {end}", one.scores, end) for one in self._tasks for end in ("least", "greatest")
         ]
-        header, rows = list(_NAME_COLUMNS), list(map(_names, self._rows))
+        header, rows = ["model", "retrieval", "budget", "method"], list(map(_names, self._rows))
         for title, by_setting, column in sources:
-            while title in header:
+            while title in (*header, "prompt"):
                 title += " (task)"
             header.append(title)
             for setting, row in zip(self._rows, rows, strict=True):
                 row[title] = getattr(by_setting.get(setting), column, None)
-        return header, rows
+        return [*header, "prompt"], rows
 
     def _score_table(self) -> Table:
         header, lines = self._name_entries()
@@ -178,7 +183,7 @@ class MainTable:
 
     def _name_entries(self) -> tuple[list[str], list[list[str]]]:
         """The headings and entries of the columns that name a row. A model and a budget are named once."""
-        axes = [axis for axis in _NAME_COLUMNS if axis != "retrieval" or has_several_retrievers(self._rows)]
+        axes = ["model", *variant_axes(self._rows), "budget", "method"]
         lines, above = [], [""] * len(axes)
         for setting in self._rows:
             names = [_names(setting)[axis] for axis in axes]

@@ -15,8 +15,8 @@ from matplotlib.lines import Line2D
 from matplotlib.typing import ColorType, LineStyleType
 
 from icl.eval.report.analysis import Analysis, RunAnalysis
-from icl.eval.report.columns import Metric, has_selection
-from icl.eval.report.frames import Row, distinct, group_by, has_several_retrievers
+from icl.eval.report.columns import VARIANT, Metric, has_selection
+from icl.eval.report.frames import Row, distinct, group_by, variant_axes
 from icl.eval.study import ALL_LABELS, ZERO_SHOT
 
 MAX_TICK_LABELS = 12
@@ -37,6 +37,8 @@ _MARKERS = "osD^vP*X"
 _METHOD_LINES = "-", "--", ":", "-."
 #: The retrieval modes that look the same in every report. The empty name is no retrieval.
 _RETRIEVAL_LINES: dict[str, LineStyleType] = {"": "-", "similar": "-", "random": "--", "fixed": ":"}
+#: For the first prompts: long dashes, and short ones.
+_PROMPT_LINES: Sequence[LineStyleType] = (0, (7, 2)), (0, (2, 2))
 _REFERENCE_LINES: dict[str, LineStyleType] = {ZERO_SHOT: ":", ALL_LABELS: "-."}
 _DARK_GREY, _LIGHT_GREY = "0.35", "0.7"
 _DEFAULT_COLOURS = 10
@@ -62,7 +64,10 @@ class _Style:
     #: The methods that have a curve. A method's position decides its colour and marker.
     methods: list[str]
     baseline_methods: set[str]
-    retrieval_lines: Mapping[str, LineStyleType]
+    #: By `_variant`.
+    lines: Mapping[str, LineStyleType]
+    #: The axes that tell a model's variants apart.
+    axes: list[str]
 
 
 def draw_plots(run: RunAnalysis) -> list[Plot]:
@@ -77,12 +82,15 @@ def _draw_task(analysis: Analysis, *, first_number: int, names_task: bool) -> li
     metric, scores = analysis.metric, analysis.main_scores
     if not scores:
         return []
-    picked = list(filter(has_selection, scores))
+    picked, named = list(filter(has_selection, scores)), variant_axes(scores)
     style = _Style(
         metric,
         methods=distinct(picked, "method"),
         baseline_methods={row.reference.method for row in analysis.main_comparisons},
-        retrieval_lines=_retrieval_line_styles(row.retrieval for row in scores),
+        lines=_line_styles(
+            (_variant(row, named) for row in scores), _PROMPT_LINES if "prompt" in named else ()
+        ),
+        axes=named,
     )
     budgets = sorted({row.labels for row in picked})
     by_model = group_by(scores, "test_set", "model")
@@ -114,15 +122,25 @@ def _draw_task(analysis: Analysis, *, first_number: int, names_task: bool) -> li
     return plots
 
 
-def _retrieval_line_styles(modes: Iterable[str]) -> dict[str, LineStyleType]:
-    """A different line style for each retrieval mode.
+def _variant(row: Row, axes: Sequence[str]) -> str:
+    """What a line's style stands for: its prompt, with its retriever if those differ. Else its retriever."""
+    return _named(row, axes) if row.prompt else str(row.retrieval)
 
-    A mode without a fixed style gets a dash and one to three dots. The dash grows with every third such mode.
+
+def _named(row: Row, axes: Sequence[str]) -> str:
+    return ", ".join(filter(None, (getattr(row, axis) for axis in axes)))
+
+
+def _line_styles(modes: Iterable[str], first: Sequence[LineStyleType]) -> dict[str, LineStyleType]:
+    """A different line style for each variant.
+
+    Those without a fixed style get the `first`, and then a dash and one to three dots. The dash grows with
+    every third variant.
     """
     styles = dict(_RETRIEVAL_LINES)
     for number, mode in enumerate(dict.fromkeys(mode for mode in modes if mode not in _RETRIEVAL_LINES)):
         dash, dots = 3 + 4 * (number // 3), 1 + number % 3
-        styles[mode] = (0, (dash, 1.2, *(1, 1.2) * dots))
+        styles[mode] = first[number] if number < len(first) else (0, (dash, 1.2, *(1, 1.2) * dots))
     return styles
 
 
@@ -140,22 +158,22 @@ def _y_limits(scores: Sequence[Row], metric: Metric) -> tuple[float, float]:
 
 
 def _draw_one_model(axes: Axes, scores: Sequence[Row], style: _Style) -> None:
-    """A colour for each method, and a line style for each retrieval mode."""
-    modes = {row.retrieval for row in scores} - {""}
+    """A colour for each method, and a line style for each prompt and retriever."""
+    named = variant_axes(scores)
     handles, names = [], []
-    curves = group_by(scores, "method", "retrieval")
+    curves = group_by(scores, "method", *VARIANT)
     banded = _curves_with_bands(
-        [curve for (method, _), curve in curves.items() if method in style.methods], style
+        [curve for (method, *_), curve in curves.items() if method in style.methods], style
     )
-    for (method, mode), curve in curves.items():
+    for (method, *_), curve in curves.items():
         curve.sort(key=lambda row: row.labels)
         if method in style.methods:
             handles.append(_draw_curve(axes, curve, style, with_band=curve in banded))
         else:
             handles.append(_draw_reference(axes, curve[0], style))
-        names.append(f"{method}, {mode}" if mode and len(modes) > 1 else method)
-    has_long_patterns = not modes.issubset(_RETRIEVAL_LINES)
-    _add_legend(axes, handles, names, columns=2 if len(modes) > 1 else 3, long_handles=has_long_patterns)
+        names.append(_named(curve[0], ["method", *named]))
+    has_long_patterns = any(_variant(row, style.axes) not in _RETRIEVAL_LINES for row in scores)
+    _add_legend(axes, handles, names, columns=2 if named else 3, long_handles=has_long_patterns)
 
 
 def _curves_with_bands(curves: list[list[Row]], style: _Style) -> list[list[Row]]:
@@ -172,7 +190,7 @@ def _draw_curve(axes: Axes, curve: Sequence[Row], style: _Style, *, with_band: b
     colour, marker = _distinct_colours(len(style.methods))[number], _MARKERS[number % len(_MARKERS)]
     budgets = [row.labels for row in curve]
     means, lows, highs = zip(*(_y_values(row, style.metric) for row in curve), strict=True)
-    line_style = style.retrieval_lines[curve[0].retrieval]
+    line_style = style.lines[_variant(curve[0], style.axes)]
     (line,) = axes.plot(budgets, means, linestyle=line_style, color=colour, marker=marker)
     if with_band and len(curve) > 1:
         axes.fill_between(budgets, lows, highs, color=colour, alpha=0.14, linewidth=0)
@@ -184,21 +202,18 @@ def _draw_curve(axes: Axes, curve: Sequence[Row], style: _Style, *, with_band: b
 def _draw_reference(axes: Axes, row: Row, style: _Style) -> Line2D:
     """A level grey line for the score with no labels, or with all of them."""
     mean, _, _ = _y_values(row, style.metric)
-    if row.retrieval in _RETRIEVAL_LINES:
-        line_style = _REFERENCE_LINES[row.method]
-    else:
-        line_style = style.retrieval_lines[row.retrieval]
-    colour = _DARK_GREY if row.retrieval in ("", "similar") else _LIGHT_GREY
+    variant = _variant(row, style.axes)
+    line_style = _REFERENCE_LINES[row.method] if variant in _RETRIEVAL_LINES else style.lines[variant]
+    colour = _DARK_GREY if row.budget == 0 or variant in ("", "similar") else _LIGHT_GREY
     return axes.axhline(mean, color=colour, linestyle=line_style)
 
 
 def _draw_all_models(axes: Axes, scores: Sequence[Row], style: _Style) -> None:
-    """A colour for each model and retrieval mode, and a marker and line style for each method.
+    """A colour for each model and variant, and a marker and line style for each method.
 
     It has no bands, since they would hide one another.
     """
-    has_several_modes = has_several_retrievers(scores)
-    by_model = group_by(scores, "model", "retrieval")
+    by_model = group_by(scores, "model", *VARIANT)
     # Counted from the end, so that a colour here is not taken for a method's in the other plots.
     colours = _distinct_colours(max(len(by_model), _DEFAULT_COLOURS))[::-1][: len(by_model)]
     formats = {method: _method_format(number) for number, method in enumerate(style.methods)}
@@ -209,7 +224,7 @@ def _draw_all_models(axes: Axes, scores: Sequence[Row], style: _Style) -> None:
             axes.plot([row.labels for row in curve], means, line_format, color=colour)
     handles = [Line2D([], [], color=colour, linewidth=4) for colour in colours]
     handles += [axes.plot([], [], line_format, color=_DARK_GREY)[0] for line_format in formats.values()]
-    names = [f"{model}, {mode}" if mode and has_several_modes else model for model, mode in by_model]
+    names = [_named(rows[0], ["model", *variant_axes(scores)]) for rows in by_model.values()]
     _add_legend(axes, handles, [*names, *style.methods], columns=2 if max(map(len, names)) > 16 else 3)
 
 

@@ -26,9 +26,9 @@ class Summary:
 class Results:
     """The outcome of a study, as `icl.run` and `icl.report` return it.
 
-    A cell is one task, test set, model, retriever, method, budget and seed or replicate. Each table is a
-    list of dicts, with the columns of its CSV file under `report/`. Built-in metrics are fractions. In a
-    notebook, the results show as the conclusion, each other model's best setting, the main tables and the
+    A cell is one task, test set, model, prompt, retriever, method, budget and seed or replicate. Each table
+    is a list of dicts, with the columns of its CSV file under `report/`. Built-in metrics are fractions. In
+    a notebook, the results show as the conclusion, each other model's best setting, the main tables and the
     warnings.
 
     Attributes:
@@ -48,6 +48,7 @@ class Results:
             Empty from `icl.report`.
         model_gaps: Each model's paired difference from the study's first model (`model_gaps.csv`).
         breakdown: The precision, recall and F1 of each tag or field (`breakdown.csv`).
+        prompt_gaps: Each prompt's paired difference from the study's first prompt (`prompt_gaps.csv`).
 
     Examples:
         >>> results = icl.report("runs/study")
@@ -70,13 +71,15 @@ class Results:
     spending: dict[str, float] = field(default_factory=dict)
     model_gaps: list[Row] = field(default_factory=list)
     breakdown: list[Row] = field(default_factory=list)
+    prompt_gaps: list[Row] = field(default_factory=list)
     _summary: Summary = field(kw_only=True, compare=False)
 
     def to_frame(self, table: str = "rows") -> Any:
         """Return one of the tables as a pandas DataFrame.
 
         Args:
-            table: `rows`, `cells`, `scores`, `comparisons`, `model_gaps`, `groups` or `breakdown`.
+            table: `rows`, `cells`, `scores`, `comparisons`, `model_gaps`, `prompt_gaps`, `groups` or
+                `breakdown`.
 
         Returns:
             A new DataFrame. It has the table's columns even if it has no rows.
@@ -126,4 +129,5 @@ def to_json(results: Results) -> dict[str, Any]:
         "spending": results.spending,
         "model_gaps": results.model_gaps,
         "breakdown": results.breakdown,
+        "prompt_gaps": results.prompt_gaps,
     }

@@ -56,6 +56,10 @@ class StoredTask:
         study = raw["study"]
         self.folder = folder
         self.task = Task.deserialize(raw["task"])
+        #: By name, the stored task in each prompt's wording.
+        self.prompts: Mapping[str, Json] = raw["prompts"]
+        #: Its parts as a bank would store them. None if the run is too old to have that.
+        self.for_banks: Json | None = raw["for_banks"]
         self.metrics = [Metric(**metric) for metric in raw["metrics"]]
         #: By name, how the study defines each metric that it lists.
         self.metric_entries = {entry.get("as", entry["name"]): entry for entry in study["metrics"]}

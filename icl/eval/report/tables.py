@@ -10,11 +10,12 @@ from icl.eval.report.columns import (
     POOL_DIAGNOSTICS,
     SELECTION_DIAGNOSTICS,
     SETTING,
+    VARIANT,
     Metric,
     Setting,
     has_selection,
 )
-from icl.eval.report.frames import Row, group_by, has_several_retrievers, rows_of, where
+from icl.eval.report.frames import Row, group_by, rows_of, variant_axes, where
 from icl.eval.report.markup import Table
 from icl.metrics.intervals import MAX_REPLICATES
 
@@ -40,7 +41,7 @@ def all_tables(run: RunAnalysis) -> list[Table]:
     tables = []
     for part in run.parts:
         own = [*score_tables(part), *comparison_tables(part, part.metrics)]
-        own += [*settling_tables(part), *model_tables(part)]
+        own += [*settling_tables(part), *gap_tables(part)]
         if isinstance(part, TaskAnalysis):
             own += [*precision_tables(part), *breakdown_tables(part), *group_tables(part), *cell_tables(part)]
         tables += _titled_by_task(own, part, run)
@@ -51,7 +52,7 @@ def difference_tables(run: RunAnalysis) -> list[Table]:
     """The differences in the main metric: of the mean over the tasks, or else of each task."""
     tables = []
     for part in [run.mean] if run.mean else run.parts:
-        own = [*model_tables(part), *comparison_tables(part, [part.metric]), *settling_tables(part)]
+        own = [*gap_tables(part), *comparison_tables(part, [part.metric]), *settling_tables(part)]
         tables += _titled_by_task(own, part, run)
     return tables
 
@@ -96,13 +97,16 @@ def comparison_tables(analysis: Analysis, metrics: Iterable[Metric]) -> list[Tab
     ]
 
 
-def model_tables(analysis: Analysis) -> list[Table]:
-    """Each model's difference from the first, in the main metric."""
-    metric = analysis.metric
-    if not (rows := rows_of(where(analysis.model_gaps, metric=metric.name))):
-        return []
-    title = f"Against {rows[0].against}, in {metric.name}"
-    return _by_test_set(title, rows, lambda row: _difference_entries(row, metric, analysis.trial_name))
+def gap_tables(analysis: Analysis, axes: Iterable[str] = ("model", "prompt")) -> list[Table]:
+    """Each model's difference from the first, and each prompt's, in the main metric."""
+    metric, tables = analysis.metric, []
+    for axis in axes:
+        if rows := rows_of(where(getattr(analysis, f"{axis}_gaps"), metric=metric.name)):
+            title = f"Against {'the prompt ' if axis == 'prompt' else ''}{rows[0].against}, in {metric.name}"
+            tables += _by_test_set(
+                title, rows, lambda row: _difference_entries(row, metric, analysis.trial_name)
+            )
+    return tables
 
 
 def settling_tables(analysis: Analysis) -> list[Table]:
@@ -149,9 +153,9 @@ def precision_tables(task: TaskAnalysis) -> list[Table]:
 
 
 def group_tables(task: TaskAnalysis) -> list[Table]:
-    """A table for each test set, model and retrieval mode, with a row for each group, the hardest first."""
+    """A table for each test set, model and variant, with a row for each group, the hardest first."""
     tables = []
-    for names, scores in group_by(rows_of(task.groups), "test_set", "model", "retrieval").items():
+    for names, scores in group_by(rows_of(task.groups), "test_set", "model", *VARIANT).items():
         # 2 is above any score, so that groups too small to score come last.
         groups = sorted(
             group_by(scores, "group").values(),
@@ -168,9 +172,9 @@ def group_tables(task: TaskAnalysis) -> list[Table]:
 
 
 def breakdown_tables(task: TaskAnalysis) -> list[Table]:
-    """A table for each test set, model and retrieval mode. The commonest tag or field comes first."""
+    """A table for each test set, model, prompt and retriever. The commonest tag or field comes first."""
     tables = []
-    for names, scores in group_by(rows_of(task.breakdown), "test_set", "model", "retrieval").items():
+    for names, scores in group_by(rows_of(task.breakdown), "test_set", "model", *VARIANT).items():
         columns, rows = list(group_by(scores, "method", "budget")), []
         for name, own in group_by(sorted(scores, key=lambda row: -row.support), "name").items():
             f1 = {(row.method, row.budget): row.f1 for row in own}
@@ -219,8 +223,8 @@ def _one_for_each_setting(task: TaskAnalysis) -> list[Row]:
 
 
 def _by_test_set(title: str, rows: Sequence[Row], entries: Callable[[Row], Entries]) -> list[Table]:
-    """A table for each test set. It names a model once, and retrieval modes only if there are several."""
-    axes = ["model", "retrieval", "method"] if has_several_retrievers(rows) else ["model", "method"]
+    """A table for each test set. It names a model once."""
+    axes = ["model", *variant_axes(rows), "method"]
     tables = []
     for test_set, own in group_by(rows, "test_set").items():
         lines = [[*(getattr(row, axis) for axis in axes), *entries(row).values()] for row in own]

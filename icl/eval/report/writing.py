@@ -6,13 +6,15 @@ from typing import Any
 
 from jinja2 import UndefinedError
 
+from icl.bank.from_run import BEST_FILE
 from icl.core.errors import IclError, notify
-from icl.core.files import inside, user_path, write_atomic, writing
+from icl.core.files import inside, user_path, write_atomic, write_json, writing
 from icl.data.writers import write_csv
 from icl.eval.folder import RunFolder
 from icl.eval.report import tables
 from icl.eval.report.analysis import Analysis, RunAnalysis, analyse
 from icl.eval.report.answer import Answer, best_settings_of_run, conclusion, leading
+from icl.eval.report.best import settings_for_banks
 from icl.eval.report.caveats import Caveat, run_caveats
 from icl.eval.report.columns import CELL, PUBLIC_COLUMNS
 from icl.eval.report.frames import rows_of
@@ -62,7 +64,7 @@ def remove_report(folder: RunFolder) -> None:
     """Delete the report's files, and leave any that the user keeps beside them."""
     target, plots = inside(folder.path, "report"), inside(folder.path, "report", "plots")
     with writing(target):
-        for name in *_CSV_FILES.values(), *_OTHER_FILES:
+        for name in *_CSV_FILES.values(), *_OTHER_FILES, BEST_FILE:
             (target / name).unlink(missing_ok=True)
         for extension in "svg", "pdf":
             for file in plots.glob(f"[0-9][0-9]*-*.{extension}"):
@@ -81,6 +83,7 @@ def write_report(folder: RunFolder) -> Results:
     for name, content in ("main_table", main_table.tables), ("tables", tables.all_tables(run)):
         write_atomic(target / f"{name}.md", "\n".join(map(to_markdown, content)))
         write_atomic(target / f"{name}.tex", "\n".join(map(to_latex, content)))
+    write_json(target / BEST_FILE, settings_for_banks(run))
     plots = draw_plots(run)
     for plot in plots:
         for extension, picture in plot.files.items():
@@ -115,6 +118,7 @@ def _results(
         scores=records(run.parts, "scores"),
         comparisons=records(run.parts, "comparisons"),
         model_gaps=records(run.parts, "model_gaps"),
+        prompt_gaps=records(run.parts, "prompt_gaps"),
         groups=records(run.tasks, "groups"),
         breakdown=records(run.tasks, "breakdown"),
         missing=records(run.tasks, "missing") + failed,

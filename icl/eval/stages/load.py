@@ -1,7 +1,11 @@
-"""The load stage: makes the methods, retrievers and models that a study names."""
+"""The load stage: makes the methods, retrievers, prompts and models that a study names."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
+from icl.bank.defaults import stored_model
+from icl.bank.formats import StoredPart
 from icl.core.errors import IclError, located
 from icl.core.hashing import digest
 from icl.core.identity import attributes_identity, part_identity
@@ -22,6 +26,8 @@ class Method:
 
     label: str
     selector: Selector
+    #: Those of its entry, and those that `active_learning` gives it.
+    settings: dict[str, Any]
     #: What its picks are keyed by: its class, and its settings.
     class_key: str
     settings_key: object
@@ -39,6 +45,15 @@ class Retrieval:
 
 
 @dataclass(frozen=True, eq=False)
+class Wording:
+    """The task as one model reads it under one of a study's prompts."""
+
+    #: The prompt's name. Empty if there is none, or if it changes nothing for a model that is not prompted.
+    prompt: str
+    task: Task
+
+
+@dataclass(frozen=True, eq=False)
 class Model:
     """A study's model entry, resolved to a learner."""
 
@@ -51,6 +66,10 @@ class Model:
     weights_key: str
     #: The GPUs that its entry asks a cluster for.
     gpus: float | None
+    #: By each prompt's name. Under "", it has the task's own.
+    wordings: Mapping[str, Wording]
+    #: As a bank would store it.
+    stored: StoredPart
 
     @property
     def is_heavy(self) -> bool:
@@ -76,10 +95,11 @@ def load_method(entry: MethodEntry, study: Study) -> Method:
     settings_key = settings if isinstance(entry.name, str) else [attributes_identity(selector), settings]
     if protocol and protocol.sample and entry.settings.get("sample") is None:
         selector = with_sample(selector, protocol.sample)
+        settings = settings | {"sample": protocol.sample} if selector.can_use_model else settings
     if entry.model and not selector.can_use_model:
         raise IclError(f"Method {entry.label} uses no model. Remove its `model` setting.")
     class_key = part_identity(type(selector), METHODS, "method")
-    return Method(entry.label, selector, class_key, settings_key, _asked_model(entry, study))
+    return Method(entry.label, selector, settings, class_key, settings_key, _asked_model(entry, study))
 
 
 def _asked_model(method: MethodEntry, study: Study) -> ModelEntry | None:
@@ -120,13 +140,34 @@ def load_retrieval(entry: RetrieverEntry) -> Retrieval:
     return Retrieval(entry.label, retriever, digest(class_key, settings_key) if settings_key else class_key)
 
 
+def load_prompts(study: Study, task: Task) -> dict[str, Task]:
+    """The task in each prompt's wording."""
+    prompts = {}
+    for name, keys in study.prompts.items():
+        subject = f"prompts: {name}"
+        # Without the keys that name a class, whose errors would hide this one.
+        words = task.updated(
+            subject, classes=keys.get("classes", task.classes), descriptions={}, aliases={}
+        ).classes
+        if changed := words.keys() ^ task.classes.keys():
+            raise IclError(
+                f"{subject}: a prompt gives each class its word, and cannot "
+                f"{'add' if min(changed) in words else 'leave out'} the class {min(changed)!r}."
+            )
+        # In the task's order, by which a table's numbers are read.
+        prompts[name] = task.updated(subject, **keys | {"classes": {one: words[one] for one in task.classes}})
+    return prompts
+
+
 def model_specs(study: Study) -> list[ModelSpec]:
     """Those of the evaluated models, and of any others that a method names."""
     named = (_asked_model(method, study) for method in study.methods)
     return [ModelSpec(entry.model, entry.settings, entry.label) for entry in (*study.models, *named) if entry]
 
 
-def load_models(study: Study, methods: list[Method], task: Task, loader: ModelLoader) -> dict[str, Model]:
+def load_models(
+    study: Study, methods: list[Method], task: Task, prompts: Mapping[str, Task], loader: ModelLoader
+) -> dict[str, Model]:
     """Every evaluated or selecting model, by its label. No weights are loaded yet."""
     entries = {entry.label: entry for entry in study.models}
     for method in methods:
@@ -139,10 +180,29 @@ def load_models(study: Study, methods: list[Method], task: Task, loader: ModelLo
         with located(spec.subject):
             _check_entry(entry, learner)
             learner.check(task)
+            wordings = {name: _wording(learner, task, name, worded) for name, worded in prompts.items()}
+        identity, wordings[""] = spec.identity(learner, task), Wording("", task)
         models[label] = Model(
-            label, learner, learner.traits(task), spec.identity(learner, task), spec.weights_key, entry.gpus
+            label,
+            learner,
+            learner.traits(task),
+            identity,
+            spec.weights_key,
+            entry.gpus,
+            wordings,
+            stored_model(spec, loader.folder),
         )
     return models
+
+
+def _wording(learner: Learner, task: Task, prompt: str, worded: Task) -> Wording:
+    """What the learner does not read stays as in the task, so that such prompts share its results."""
+    read = {key: getattr(worded, key) for key in learner.traits(task).wording}
+    if not learner.few_shot and all(value == getattr(task, key) for key, value in read.items()):
+        return Wording("", task)
+    with located(f"the prompt {prompt}"):
+        learner.check(own := task.updated(**read))
+    return Wording(prompt, own)
 
 
 def _check_entry(entry: ModelEntry, learner: Learner) -> None:

@@ -120,7 +120,7 @@ def sample_dataset(study: Study, folder: Path, task_name: str = "") -> Dataset:
             pools[seed], holdouts[seed] = (list(map(load_row, part)) for part in drawn)
             if not pools[seed]:
                 raise IclError(
-                    f"holdout_size: it leaves no row for the pool, since each {task.unit!r} stays on one side."
+                    f"holdout_size: it leaves no row for the pool, as each {task.unit!r} stays on one side."
                 )
     for name, test in sources.test.items():
         if name in tests:

@@ -42,7 +42,7 @@ def store_external_scores(task: TaskPlan, folder: RunFolder) -> None:
         if folder.has_cell(cell.key):
             _score_cells([cell], task, folder)
             by_setting.setdefault(
-                (cell.test_set, cell.model, cell.retrieval, cell.method, cell.budget), []
+                (cell.test_set, cell.model, cell.prompt, cell.retrieval, cell.method, cell.budget), []
             ).append(cell)
     # The replicates of one setting are scored together too, once all are there.
     for cells in by_setting.values():

@@ -70,7 +70,8 @@ class Trial:
         checkpoints = CheckpointStore(selecting=True, round_ends=round_ends)
         learner = stand_in or (selection.model.learner if selection.model else None)
         final_count = min(selection.size, self._pool.distinct_rows)
-        state = initial_state(replace(self.unlabelled, checkpoints=checkpoints), selection.selector, learner)
+        template = replace(self.unlabelled, task=selection.wording.task, checkpoints=checkpoints)
+        state = initial_state(template, selection.selector, learner)
         # All methods share the vectors, so embedding must not count in the time of the first.
         _ = self._pool.vectors
         gold_labels = [row.output for row in self.rows]
@@ -93,6 +94,7 @@ class Trial:
         round_ends = list(accumulate(map(len, rounds))) if cell.model_selected else []
         labelled = replace(
             self.unlabelled,
+            task=cell.wording.task,
             demonstrations=self.rows if cell.budget == "all" else self._picked_rows(rounds, cell.budget),
             checkpoints=CheckpointStore(round_ends=round_ends),
             retriever=cell.retrieval.retriever if cell.retrieval else None,

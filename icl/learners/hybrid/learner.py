@@ -39,7 +39,11 @@ class Hybrid(Learner):
 
     def traits(self, task: Task) -> Traits:
         return Traits(
-            embedding_capabilities(task), predicts_zero_shot=True, learns_from_pool=True, is_cheap=True
+            embedding_capabilities(task),
+            predicts_zero_shot=True,
+            learns_from_pool=True,
+            is_cheap=True,
+            wording=frozenset({"classes", "descriptions", "template"}),
         )
 
 

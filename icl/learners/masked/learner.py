@@ -1,6 +1,7 @@
 """The `finetune:` and `promptal:` learners."""
 
 import copy
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from icl.core.errors import IclError, suggest
 from icl.core.hashing import digest
 from icl.core.tokenization import FastTokenizer
 from icl.learners.labelled_set import LabelledSet
+from icl.learners.learner import Traits
 from icl.learners.masked.backbone import Backbone
 from icl.learners.masked.networks import Classifier, Cloze, SoftPrompt
 from icl.learners.masked.settings import FineTuning, SoftPrompting
@@ -42,6 +44,12 @@ class FineTune(NetworkLearner):
         self._inputs(task)
         if self.settings.predicts_at_mask:
             self._label_tokens(task)
+
+    def traits(self, task: Task) -> Traits:
+        wording = {"classes"} if self.settings.predicts_at_mask else set()
+        if self.settings.template is True:
+            wording |= {"template", "descriptions", "separator"}
+        return replace(super().traits(task), wording=frozenset(wording))
 
     def tokenizer(self, labelled: LabelledSet) -> str | FastTokenizer:
         return self._backbone.plain_tokenizer

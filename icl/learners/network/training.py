@@ -48,7 +48,9 @@ class NetworkTrainer:
         task = labelled.task
         self.inputs = Inputs(task, learner.tokenizer(labelled), learner.input_format(labelled))
         self.uses_previous = learner.uses_previous
-        wording = task.inputs, task.choices, list(task.classes.items()), task.template
+        wording: list[object] = [task.inputs, task.choices, list(task.classes.items()), task.template]
+        if task.descriptions and (cloze := self.inputs.format.cloze) and cloze.template is True:
+            wording += [task.descriptions, task.separator]
         self.recipe = digest(RESULTS_VERSION, learner.identity(labelled), wording, self._settings.seed)
 
     def data_digest(self, demonstrations: Sequence[Demonstration]) -> str:

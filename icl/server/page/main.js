@@ -39,6 +39,9 @@ function route() {
   const link = (view) => element("a", { href: `#${view.name}`, "aria-current": view === current && "page" }, view.title);
   show(document.getElementById("views"), views.map(link));
   document.getElementById("bank-name").textContent = bankName;
+  const remote = document.getElementById("remote");
+  remote.hidden = !session.bank.remote_model;
+  remote.textContent = remote.hidden ? "" : `Suggestions, predictions and the status ask ${session.bank.remote_model} on a server, which may cost money.`;
   document.title = `${current.title} · ${bankName}`;
   annotatorButton.textContent = session.annotator;
   annotatorButton.hidden = isReadOnly || !session.annotator;
