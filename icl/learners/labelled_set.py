@@ -1,6 +1,6 @@
 """What a learner is fitted to."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -28,6 +28,14 @@ _VOTE_FLOOR = 0.1
 
 
 @dataclass(frozen=True)
+class ModelLabel(Demonstration):
+    """A label that a model gave, and that may be wrong."""
+
+    #: On any scale on which a higher one is surer.
+    confidence: float | None = None
+
+
+@dataclass(frozen=True)
 class LabelledSet:
     """Demonstrations, with the task that they answer and the unlabelled pool that they came from."""
 
@@ -43,6 +51,8 @@ class LabelledSet:
     retriever: Retriever | None = None
     #: For a learner that prompts, and was given no retriever.
     default_retrieval: RetrieverSpec = DEFAULT_RETRIEVER
+    #: By the model's name, with one label for a text. None is of a text that the learner is scored on.
+    model_labels: Mapping[str, Sequence[ModelLabel]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         """Of copies of a text, only the first counts."""

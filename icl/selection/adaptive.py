@@ -20,6 +20,7 @@ from icl.learners.hybrid.learner import Hybrid
 from icl.learners.hybrid.scores import margins
 from icl.learners.hybrid.teacher import USUAL_KERNEL_WEIGHTS
 from icl.learners.learner import Capability, Learner, has_enough_classes
+from icl.selection.checks import disputed_rows
 from icl.selection.selector import Selector
 from icl.selection.state import SelectionState
 from icl.tasks.task import Task
@@ -47,7 +48,8 @@ class Adaptive(Selector):
 
     For every other pick all rows weigh the same, which gives the typical texts that a model which retrieves
     needs. For the rest a row weighs more, the narrower the model's margin on it, or where outputs cannot be
-    listed, the lower its confidence. Without a model, all picks are typical ones.
+    listed, the lower its confidence. Without a model, all picks are typical ones. Where models have labelled the
+    pool, some picks are checks of their most disputed labels.
     `batch` is the size of a study's rounds.
     """
 
@@ -74,13 +76,20 @@ class Adaptive(Selector):
         rows = generator(state.seed, "adaptive").permutation(rows)
         weights, probabilities = _ask_model(state, rows)
         turns = len(state.labelled) + np.arange(min(full_round, len(rows)))
-        is_typical = (turns % 2 == 0) | (weights is None)
+        is_check, disputed = disputed_rows(state, rows, turns, probabilities)
+        is_typical = ~is_check & (((len(state.labelled) + np.cumsum(~is_check)) % 2 == 1) | (weights is None))
+        is_unsure = ~(is_typical | is_check)
         picks = np.empty(len(turns), np.intp)
+        as_hybrid = partial(_as_hybrid_sees, state.pool)
+        picks[is_check] = checks = _pick(
+            state, disputed, np.ones(len(disputed)), as_hybrid, is_check.sum(), []
+        )
         by_cluster = partial(_by_cluster, state.pool, probabilities)
-        picks[is_typical] = typical = _pick(state, rows, np.ones(len(rows)), by_cluster, is_typical.sum(), [])
+        picks[is_typical] = typical = _pick(
+            state, rows, np.ones(len(rows)), by_cluster, is_typical.sum(), checks
+        )
         if weights is not None:
-            as_hybrid = partial(_as_hybrid_sees, state.pool)
-            picks[~is_typical] = _pick(state, rows, weights, as_hybrid, (~is_typical).sum(), typical)
+            picks[is_unsure] = _pick(state, rows, weights, as_hybrid, is_unsure.sum(), checks + typical)
         chosen: list[int] = picks[:count].tolist()
         return chosen
 

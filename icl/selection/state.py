@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,7 @@ from icl.embedding.pool import Pool
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.learner import Learner, Traits
 from icl.learners.predictor import ModelOutputs, Predictor
+from icl.tasks.task import Task
 
 #: The label of each labelled row of the pool.
 Labels = Mapping[int, Output]
@@ -39,6 +41,22 @@ class AcquisitionModel:
     def has_candidates(self) -> bool:
         """Whether the task's possible outputs can be listed, so that `outputs` has a column for each."""
         return self._template.task.output_type.is_closed
+
+    @property
+    def task(self) -> Task:
+        return self._template.task
+
+    def model_labels(self, rows: Sequence[int]) -> dict[int, list[Output]]:
+        """The labels that models have given these rows, for those that have any."""
+        by_text, examples = self._labels_by_text, self._template.pool.examples
+        return {row: by_text[key] for row in rows if by_text and (key := examples[row].key) in by_text}
+
+    @cached_property
+    def _labels_by_text(self) -> dict[str, list[Output]]:
+        by_text: dict[str, list[Output]] = {}
+        for label in chain.from_iterable(self._template.model_labels.values()):
+            by_text.setdefault(label.example.key, []).append(label.output)
+        return by_text
 
     def __call__(self, labels: Labels, rows: Sequence[int]) -> Sequence[Prediction]:
         self.passes.append((len(labels), len(rows)))

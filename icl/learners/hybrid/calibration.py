@@ -46,6 +46,17 @@ class Calibration:
         span = 2 + math.log(teacher.shape[1])
         return self.scale * span * np.sqrt(np.maximum(self.mix(teacher, student), 0) + SCORE_FLOOR)
 
+    def as_sure_as(self, probabilities: Floats, teacher: Matrix, student: Matrix) -> "Calibration":
+        """With the scale at which these scores best predict classes that have these `probabilities`."""
+        logits = self.logits(teacher, student)
+
+        def loss(factor: Floats) -> float:
+            return float(-(probabilities * special.log_softmax(factor * logits, axis=1)).sum(axis=1).mean())
+
+        return Calibration(
+            self.teacher_share, self.scale * float(minimize(loss, [1.0], bounds=[(0.1, 2)]).x[0])
+        )
+
 
 def expected_calibration(
     prior: PoolPrior, teacher: Matrix, student: Matrix, label_count: int, unlabelled_count: int

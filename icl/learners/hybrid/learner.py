@@ -14,6 +14,7 @@ from icl.core.serialization import deserialize, serialize
 from icl.learners.embedding import embedding_capabilities
 from icl.learners.embedding_predictor import EmbeddingModel, EmbeddingPredictor
 from icl.learners.hybrid.model import fit_classes
+from icl.learners.hybrid.model_labels import labels_key
 from icl.learners.hybrid.names import notify_if_meaningless
 from icl.learners.hybrid.prior import has_recent_prior
 from icl.learners.hybrid.tags import fit_tags
@@ -30,7 +31,7 @@ class Hybrid(Learner):
     def fit(self, labelled: Labelled) -> EmbeddingPredictor:
         labelled = as_labelled_set(labelled)
         self.check(labelled.task)
-        if not (labelled.demonstrations or labelled.checkpoints.selecting):
+        if not (labelled.demonstrations or labelled.model_labels or labelled.checkpoints.selecting):
             notify_if_meaningless(labelled.task, labelled.space.embedder)
         return EmbeddingPredictor(labelled, partial(stored_or_fitted, labelled))
 
@@ -68,6 +69,7 @@ def stored_or_fitted(labelled: LabelledSet, demonstrations: Sequence[Demonstrati
         (pool.sample.digest, pool.mean.tolist(), pool.embedder.identity),
         (labelled.task.serialize(), list(labelled.task.classes)),
         [(demo.example.fields, demo.output) for demo in demonstrations],
+        {name: labels_key(labels) for name, labels in labelled.model_labels.items()},
     )
     with suppress(IclError):
         stored = deserialize(_Checkpoint, path)

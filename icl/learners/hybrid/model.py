@@ -4,8 +4,8 @@ The student is ridge regression on the pool's sample, with the teacher's sharpen
 sees thousands of texts where the teacher sees a few labels, so the teacher's stray errors average out.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import compress
 
 import numpy as np
@@ -17,14 +17,15 @@ from icl.core.serialization import Array
 from icl.embedding.features import Features, Matrix
 from icl.embedding.geometry import Vectors
 from icl.embedding.graph import Indices
-from icl.embedding.sample import Featurizer
+from icl.embedding.sample import Featurizer, text_hashes
 from icl.embedding.space import EmbeddingSpace
 from icl.learners.embedding_predictor import MAX_VALIDATION_LABELS, Copies, EmbeddingModel
 from icl.learners.hybrid.calibration import Calibration, calibrate, expected_calibration
+from icl.learners.hybrid.model_labels import Distilled, distil, with_models
 from icl.learners.hybrid.prior import PoolPrior, Prior, TeacherInputs, prior_for
 from icl.learners.hybrid.ridge import RidgeFit, ridge_kernel
 from icl.learners.hybrid.scores import softmax
-from icl.learners.hybrid.teacher import Floats, Teacher, TeacherFit
+from icl.learners.hybrid.teacher import MAX_TUNING_LABELS, Floats, Teacher, TeacherFit, tune
 from icl.learners.labelled_set import LabelledSet
 
 FOLDS = 10
@@ -35,6 +36,8 @@ SHARPENING = 3.0
 #: See `stand_in_labels`.
 STAND_IN_FACTOR = 1.5
 STAND_INS_PER_LABEL = 2
+#: Before any label by people, these are the log-odds that a model's labels are of use.
+TRUST_LOG_ODDS = 1.0
 _TINY = 1e-4
 
 
@@ -51,6 +54,8 @@ class HybridModel(EmbeddingModel):
     sample_logits: Array
     #: The class that the names alone give each of them, or -1 if the names mean nothing.
     sample_name_classes: Array
+    #: The models whose labels it learns from, by their names.
+    distilled: Mapping[str, Distilled] = field(default_factory=dict)
 
     def probabilities(self, queries: Sequence[Example], space: EmbeddingSpace) -> Floats:
         probabilities: Floats = special.softmax(self.logits(queries, space), axis=1)
@@ -68,12 +73,27 @@ class HybridModel(EmbeddingModel):
         logits: Floats = self.sample_logits[rows]
         new = np.flatnonzero(rows < 0)
         for block in blocks(len(new), len(self.support)):
-            texts = self.featurizer([queries[row] for row in new[block]], space)
-            similarities = ridge_kernel(texts, self.support)
-            inputs = self.prior.inputs(texts, self.prior.self_training.predict(texts, similarities))
-            student = self.student.predict(texts, similarities)
-            logits[new[block]] = self.calibration.logits(self.teacher.scores(inputs), student)
+            inputs, student = self._inputs_and_student([queries[row] for row in new[block]], space)
+            logits[new[block]] = self.calibration.logits(self.teacher.scores(inputs.as_queries()), student)
         return logits
+
+    def informed_logits(self, examples: Sequence[Example], space: EmbeddingSpace) -> Floats:
+        """They also weigh the models' own labels for these texts, which `logits` never see."""
+        logits = np.empty((len(examples), self.sample_logits.shape[1]))
+        for block in blocks(len(examples), len(self.support)):
+            scores = self.teacher.scores(self._inputs_and_student(examples[block], space)[0])
+            logits[block] = self.calibration.logits(scores, scores)
+        return logits
+
+    def _inputs_and_student(
+        self, examples: Sequence[Example], space: EmbeddingSpace
+    ) -> tuple[TeacherInputs, Matrix]:
+        texts = self.featurizer(examples, space)
+        similarities = ridge_kernel(texts, self.support)
+        inputs = self.prior.inputs(texts, self.prior.self_training.predict(texts, similarities))
+        if self.distilled:
+            inputs = with_models(inputs, text_hashes(examples), list(self.distilled.values()))
+        return inputs, self.student.predict(texts, similarities)
 
 
 @dataclass(frozen=True)
@@ -96,23 +116,27 @@ def fit_classes(labelled: LabelledSet, demonstrations: Sequence[Demonstration]) 
     classes = copies.targets.indices.astype(np.intp)
     features = prior.sample.features_of([demo.example for demo in demonstrations], labelled.space)
     inputs = prior.inputs(features)
+    distilled = _trusted(distil(prior, labelled), prior, inputs, copies.hashes, classes)
+    models, hashes = list(distilled.values()), prior.sample.texts.hashes
     rows, their_classes = stand_in_labels(prior, inputs, classes)
-    teacher_fit = TeacherFit(
-        prior, inputs.concatenate(prior.sample_inputs[rows]), np.append(classes, their_classes)
+    fitted = with_models(
+        inputs.concatenate(prior.sample_inputs[rows]), np.append(copies.hashes, hashes[rows]), models
     )
-    teacher = teacher_fit.teacher
-    teacher_on_sample = teacher.scores(prior.sample_inputs)
+    teacher_fit = TeacherFit(prior, fitted, np.append(classes, their_classes))
+    teacher, sample_inputs = teacher_fit.teacher, with_models(prior.sample_inputs, hashes, models)
+    teacher_on_sample = teacher.scores(sample_inputs)
 
     student = _StudentFit(prior, student_targets(teacher_on_sample, features.sample_rows, classes))
 
     # The scores of teacher and student for labelled texts, each without the labels of its fold.
-    validated = inputs[:MAX_VALIDATION_LABELS]
+    # A text may have been picked for its label by a model, so it is scored with that label.
+    validated = fitted[: min(len(classes), MAX_VALIDATION_LABELS)]
     folds = [np.arange(start, len(validated), FOLDS) for start in range(min(len(validated), FOLDS))]
     by_teacher = teacher.scores(validated)
     by_student = np.empty_like(by_teacher)
     target_weights = prior.ridge.target_weights(validated.features)
     own_changes = teacher_fit.changes_without(folds, validated)
-    sample_changes = teacher_fit.changes_without(folds, prior.sample_inputs)
+    sample_changes = teacher_fit.changes_without(folds, sample_inputs)
     for fold, own_change, sample_change in zip(folds, own_changes, sample_changes, strict=True):
         by_teacher[fold] += own_change[fold]
         kept = np.delete(features.sample_rows, fold), np.delete(classes, fold)
@@ -124,6 +148,11 @@ def fit_classes(labelled: LabelledSet, demonstrations: Sequence[Demonstration]) 
         prior, teacher_on_sample, student.on_sample, len(classes), len(unlabelled)
     )
     calibration = calibrate(by_teacher, by_student, classes[: len(validated)], expected)
+    validation_logits = calibration.logits(by_teacher, by_student)
+    if models:
+        informed = softmax(calibration.logits(teacher_on_sample, student.on_sample))
+        teacher_on_sample = teacher.scores(sample_inputs.as_queries())
+        calibration = calibration.as_sure_as(informed, teacher_on_sample, student.on_sample)
     model = HybridModel(
         copies=copies,
         featurizer=prior.sample.featurizer,
@@ -136,13 +165,34 @@ def fit_classes(labelled: LabelledSet, demonstrations: Sequence[Demonstration]) 
         sample_name_classes=np.where(
             prior.weights.any(), prior.sample_inputs.zero_shot[:, 1].argmax(axis=1), -1
         ),
+        distilled=distilled,
     )
-    validation_logits = calibration.logits(by_teacher, by_student)
     unseen_logits = np.concatenate([model.sample_logits[unlabelled], validation_logits])
     changed = model.sample_logits.argmax(axis=1) != prior.probabilities.argmax(axis=1)
     return HybridFit(
         model, classes, validation_logits, unseen_logits, float(np.mean(changed & prior.weights.any()))
     )
+
+
+def _trusted(
+    distilled: Mapping[str, Distilled],
+    prior: PoolPrior,
+    inputs: TeacherInputs,
+    hashes: Array,
+    classes: Indices,
+) -> dict[str, Distilled]:
+    """The models without which people's labels are not clearly likelier. The others can then do no harm."""
+    first = slice(MAX_TUNING_LABELS)
+
+    def loss(models: Mapping[str, Distilled]) -> float:
+        texts = with_models(inputs[first], hashes[first], list(models.values()))
+        return tune(texts, np.eye(prior.class_count)[classes[first]], prior.weights).loss
+
+    trusted: dict[str, Distilled] = {}
+    for name, model in distilled.items():
+        if loss(trusted | {name: model}) < loss(trusted) + TRUST_LOG_ODDS:
+            trusted[name] = model
+    return trusted
 
 
 def stand_in_labels(prior: PoolPrior, labelled: TeacherInputs, classes: Indices) -> tuple[Indices, Indices]:

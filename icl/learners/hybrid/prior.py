@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from threading import Lock
 
 import numpy as np
@@ -44,6 +44,7 @@ SMALL_POOL_MEAN = 0.2
 #: Each holds a matrix of 36 MB, and takes a second or two to make.
 PRIORS_KEPT = 2
 _TINY = 1e-6
+_OF_QUERIES = np.array([[1], [0], [0]], np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,16 +54,31 @@ class TeacherInputs:
     features: Features
     #: The probabilities by the two scores of `Prior`, as [text, score, class].
     zero_shot: Array
+    #: What models' labels say, as [text, model, score, class]. The first score is what the model would answer,
+    #: by its other labels. The second is how its own label for the text differs from that, or 0 if it gave
+    #: none. The third is the second times the label's confidence.
+    of_models: Array | None = None
 
     def __len__(self) -> int:
         return len(self.features)
 
     def __getitem__(self, rows: Rows) -> "TeacherInputs":
-        return TeacherInputs(self.features[rows], self.zero_shot[rows])
+        of_models = None if self.of_models is None else self.of_models[rows]
+        return TeacherInputs(self.features[rows], self.zero_shot[rows], of_models)
 
     def concatenate(self, other: "TeacherInputs") -> "TeacherInputs":
         features = self.features.concatenate(other.features)
         return TeacherInputs(features, np.concatenate([self.zero_shot, other.zero_shot]))
+
+    @property
+    def centred_scores(self) -> Array:
+        """All that the prior is a weighted sum of, as [text, score, class]."""
+        of_models = [] if self.of_models is None else self.of_models.swapaxes(0, 1)
+        return np.concatenate([self.zero_shot - 1 / self.zero_shot.shape[2], *of_models], axis=1)
+
+    def as_queries(self) -> "TeacherInputs":
+        """Without the models' own labels for these texts, which a new text would not have."""
+        return self if self.of_models is None else replace(self, of_models=self.of_models * _OF_QUERIES)
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,15 +17,19 @@ from scipy.special import expit
 from icl.core.numerics import blocks, minimize
 from icl.core.records import Demonstration, Example
 from icl.core.serialization import Array
-from icl.embedding.features import LayerScaler
+from icl.embedding.features import Features, LayerScaler
 from icl.embedding.geometry import Vectors
 from icl.embedding.graph import Indices
+from icl.embedding.sample import Featurizer, text_hashes
 from icl.embedding.space import EmbeddingSpace
 from icl.embedding.words import MIN_TEXTS, Buckets, tokenize
 from icl.learners.embedding_predictor import MAX_VALIDATION_LABELS, Copies, EmbeddingModel, best_threshold
+from icl.learners.hybrid.model_labels import Distilled, distil, with_models
 from icl.learners.hybrid.name_features import NameFeatures
 from icl.learners.hybrid.names import as_words, classes_have_meaning
-from icl.learners.hybrid.teacher import MAX_SHARD_LABELS, Floats
+from icl.learners.hybrid.prior import Prior, prior_for
+from icl.learners.hybrid.ridge import ridge_kernel
+from icl.learners.hybrid.teacher import MAX_SHARD_LABELS, MODEL_WEIGHTS, Floats
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.predictor import Probabilities
 
@@ -35,6 +39,8 @@ NOISE = 0.15
 #: The normal prior on the weights of `NameFeatures` in the mean.
 MEAN_WEIGHTS = np.array([0.04, 0.03, 0.1, 0.0, 0.2, 0.15])
 MEAN_WEIGHT_STD = 0.15
+#: How far one tag's weights for a model's labels differ from those of all tags.
+TAG_TRUST_STD = 0.5
 #: The normal prior on the weights of `_calibration_terms`.
 CALIBRATION_WEIGHTS = np.array([-4.0, 9.0, 0.0, 0.0, 0.0])
 CALIBRATION_STDS = np.array([2.0, 3.0, 2.0, 2.0, 2.0])
@@ -42,6 +48,28 @@ CALIBRATION_STDS = np.array([2.0, 3.0, 2.0, 2.0, 2.0])
 COPY_SHARE = 0.95
 #: Where the names and labels say next to nothing, the best threshold would give every text every tag.
 MIN_THRESHOLD = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class ModelScores:
+    """Gives the scores of `TeacherInputs.of_models` for any text, as [text, tag, feature]."""
+
+    featurizer: Featurizer
+    support: Features
+    prior: Prior
+    distilled: list[Distilled]
+
+    def __call__(self, examples: Sequence[Example], space: EmbeddingSpace, *, as_queries: bool) -> Floats:
+        parts = []
+        for rows in blocks(max(len(examples), 1), len(self.support)):
+            texts = self.featurizer(examples[rows], space)
+            fitted = self.prior.self_training.predict(texts, ridge_kernel(texts, self.support))
+            inputs = with_models(
+                self.prior.inputs(texts, fitted), text_hashes(examples[rows]), self.distilled
+            )
+            scores = (inputs.as_queries() if as_queries else inputs).centred_scores
+            parts.append(scores[:, inputs.zero_shot.shape[1] :].swapaxes(1, 2))
+        return np.concatenate(parts, dtype=np.float64)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -58,6 +86,9 @@ class HybridTagsModel(EmbeddingModel):
     label_counts: Array
     buckets: Buckets
     calibration_weights: Array
+    model_scores: ModelScores | None = None
+    #: The weights of those, as [tag, feature].
+    model_weights: Array | None = None
 
     def probabilities(self, queries: Sequence[Example], space: EmbeddingSpace) -> Probabilities:
         (vectors, layers), parts = space.embed_with_layers(queries), []
@@ -66,6 +97,10 @@ class HybridTagsModel(EmbeddingModel):
             letters = self.buckets.fold(_letters([tokenize(query.text) for query in queries[rows]]))
             joined = np.hstack([vectors[rows], *self.layer_scaler(layers[rows])])
             scores = means + self.intercepts + joined @ self.vector_weights + letters @ self.letter_weights
+            if self.model_scores and self.model_weights is not None:
+                scores += (self.model_scores(queries[rows], space, as_queries=True) * self.model_weights).sum(
+                    axis=2
+                )
             parts.append(
                 expit(_calibration_terms(scores, means, self.label_counts) @ self.calibration_weights)
             )
@@ -78,9 +113,10 @@ class _Texts:
     letters: csr_array
     #: As [text, tag, feature].
     names: Floats
+    of_models: Floats
 
     def __getitem__(self, rows: Indices) -> "_Texts":
-        return _Texts(self.vectors[rows], self.letters[rows], self.names[rows])
+        return _Texts(self.vectors[rows], self.letters[rows], self.names[rows], self.of_models[rows])
 
     def gram(self) -> Floats:
         letters = (self.letters @ self.letters.T).toarray()
@@ -96,14 +132,19 @@ def fit_tags(labelled: LabelledSet, demonstrations: Sequence[Demonstration]) -> 
     vectors, layers = pool.space.embed_with_layers(examples)
     letters = _letters(_common_words(examples, labelled))
     buckets, name_features = Buckets.of(np.unique(letters.indices)), NameFeatures.of(task, pool)
-    texts = _Texts(
-        np.hstack([vectors, *layer_scaler(layers)]), buckets.fold(letters), name_features(examples, vectors)
-    )
+    model_scores, of_models = None, np.empty((*targets.shape, 0))
+    if labelled.model_labels and (distilled := distil(prior := prior_for(task, pool), labelled)):
+        model_scores = ModelScores(
+            pool.sample.featurizer, prior.ridge.support, prior.prior, [*distilled.values()]
+        )
+        of_models = model_scores(examples, pool.space, as_queries=False)
+    joined = np.hstack([vectors, *layer_scaler(layers)])
+    texts = _Texts(joined, buckets.fold(letters), name_features(examples, vectors), of_models)
 
     usual_weights = MEAN_WEIGHTS.copy()
     if not classes_have_meaning(task, pool.space.embedder):
         usual_weights[1:] = 0
-    mean_weights, coefficients, left_out_scores = _fit_process(texts, targets, usual_weights)
+    mean_weights, model_weights, coefficients, left_out_scores = _fit_process(texts, targets, usual_weights)
     validated, counts = targets[: len(left_out_scores)], targets.sum(axis=0)
     terms = _calibration_terms(
         left_out_scores, texts.names[: len(validated)] @ mean_weights, counts - validated
@@ -119,6 +160,8 @@ def fit_tags(labelled: LabelledSet, demonstrations: Sequence[Demonstration]) -> 
         label_counts=counts,
         buckets=buckets,
         calibration_weights=_fit_calibration(terms, validated),
+        model_scores=model_scores,
+        model_weights=model_weights,
     )
     on_pool = model.probabilities(pool.calibration_inputs, pool.space)
     unseen = np.concatenate([on_pool, expit(terms @ model.calibration_weights)])
@@ -143,12 +186,18 @@ def _letters(texts: Sequence[list[str]]) -> csr_array:
     return csr_array(vectorizer.transform(list(map(" ".join, texts)) or [""]))[: len(texts)]
 
 
-def _fit_process(labelled: _Texts, targets: Floats, usual_weights: Floats) -> tuple[Floats, Floats, Floats]:
-    """Returns the mean's weights, the coefficients, and the first texts' scores without their own labels.
+def _fit_process(
+    labelled: _Texts, targets: Floats, usual_weights: Floats
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """Returns the weights of the names and of the models, the coefficients, and some left-out scores.
 
-    Many labels are split into shards, whose fits are averaged. The first shard gives the other two results.
+    Those are the first texts' scores without their own labels. Many labels are split into shards, whose fits
+    are averaged. The first shard gives the other results.
     """
     weights, coefficients, left_out_scores = usual_weights, np.zeros(targets.shape), targets[:0]
+    models = labelled.of_models.shape[2] // len(MODEL_WEIGHTS)
+    usual_of_models = np.tile(MODEL_WEIGHTS, models) / max(models, 1)
+    model_weights = np.tile(usual_of_models, (targets.shape[1], 1))
     shard_count = math.ceil(len(targets) / MAX_SHARD_LABELS)
     for number, shard in enumerate(
         np.array_split(np.arange(len(targets)), shard_count) if shard_count else []
@@ -156,24 +205,41 @@ def _fit_process(labelled: _Texts, targets: Floats, usual_weights: Floats) -> tu
         texts = labelled[shard]
         factor = cho_factor(texts.gram() + NOISE * np.eye(len(shard)), check_finite=False)
         if number == 0:
-            weights = _mean_weights(factor, texts.names, targets[shard], usual_weights)
-        solved = cho_solve(factor, targets[shard] - texts.names @ weights, check_finite=False)
+            weights, model_weights = _mean_weights(
+                factor, texts, targets[shard], usual_weights, usual_of_models
+            )
+        means = texts.names @ weights + (texts.of_models * model_weights).sum(axis=2)
+        solved = cho_solve(factor, targets[shard] - means, check_finite=False)
         coefficients[shard] = solved / shard_count
         if number == 0:
             count = min(len(shard), MAX_VALIDATION_LABELS)
             precisions = cho_solve(factor, np.eye(len(shard), count), check_finite=False).diagonal()
             left_out_scores = targets[:count] - solved[:count] / precisions[:, None]
-    return weights, coefficients, left_out_scores
+    return weights, model_weights, coefficients, left_out_scores
 
 
-def _mean_weights(factor: object, features: Floats, targets: Floats, usual: Floats) -> Floats:
-    """Generalised least squares over all tags, with a normal prior."""
+def _mean_weights(
+    factor: object, texts: _Texts, targets: Floats, of_names: Floats, of_models: Floats
+) -> tuple[Floats, Floats]:
+    """Generalised least squares over all tags, with a normal prior around the usual weights.
+
+    Each tag's trust in the models is then fitted on its own, around that of all tags.
+    """
+    features, usual = np.concatenate([texts.names, texts.of_models], axis=2), np.append(of_names, of_models)
     solved = cho_solve(factor, features.reshape(len(features), -1), check_finite=False).reshape(
         features.shape
     )
+    grams, moments = np.einsum("itf,itg->tfg", features, solved), np.einsum("it,itf->tf", targets, solved)
     precision = MEAN_WEIGHT_STD**-2
-    gram = np.tensordot(features, solved, ([0, 1], [0, 1])) + precision * np.eye(len(usual))
-    return np.asarray(np.linalg.solve(gram, np.tensordot(targets, solved, 2) + precision * usual))
+    shared = np.linalg.solve(
+        grams.sum(axis=0) + precision * np.eye(len(usual)), moments.sum(axis=0) + precision * usual
+    )
+    own = slice(len(of_names), None)
+    by_tag = np.linalg.solve(
+        grams[:, own, own] + TAG_TRUST_STD**-2 * np.eye(len(of_models)),
+        (moments - grams @ shared)[:, own, None],
+    )
+    return shared[: len(of_names)], shared[own] + by_tag[..., 0]
 
 
 def _calibration_terms(scores: Floats, means: Floats, counts: Floats) -> Floats:

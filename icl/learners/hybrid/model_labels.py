@@ -1,0 +1,131 @@
+"""What a model's labels say about a text. People's labels then decide how far that is trusted.
+
+A Gaussian process learns to answer as the model does. Its scores become part of the prior, so the process on
+people's labels learns the model's bias (co-kriging; Kennedy and O'Hagan, 2000).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve, solve_triangular
+
+from icl.core.hashing import digest
+from icl.core.numerics import blocks
+from icl.core.serialization import Array, SparseArray
+from icl.embedding.sample import text_hashes
+from icl.learners.embedding_predictor import target_matrix
+from icl.learners.hybrid.prior import PoolPrior, TeacherInputs
+from icl.learners.hybrid.teacher import MAX_TUNING_LABELS, Floats, Teacher, prior_mean, teacher_kernel, tune
+from icl.learners.labelled_set import LabelledSet, ModelLabel, hash_order
+
+#: Keeps the sample's kernel invertible in spite of its rounding errors.
+JITTER = 1e-2
+#: From so many labels on, a model is ignored unless the texts explain this share of their variance.
+MIN_JUDGED_LABELS, MIN_EXPLAINED = 50, 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Distilled:
+    """The process that has learnt one model's labels. The arrays have a row for each of those."""
+
+    process: Teacher
+    hashes: Array
+    targets: SparseArray
+    #: The weight of each label in the score of its own text.
+    leverages: Array
+    #: As ranks from -1 to 1, since models differ in what their numbers mean. A missing one is 0.
+    confidences: Array
+
+    def scores(self, texts: TeacherInputs, hashes: Array) -> Array:
+        """As [text, score, class]. See `TeacherInputs.of_models`."""
+        rows = np.array([self._row_by_hash.get(key, -1) for key in hashes.tolist()], np.intp)
+        has_label, own = (rows >= 0)[:, None], self.targets[rows].toarray()
+        leverages = has_label * self.leverages[rows, None]
+        unseen = (self.process.scores(texts) - leverages * own) / (1 - leverages)
+        surprise = has_label * (own - unseen)
+        parts = [unseen - 1 / own.shape[1], surprise, surprise * self.confidences[rows, None]]
+        return np.stack(parts, axis=1, dtype=np.float32)
+
+    @cached_property
+    def _row_by_hash(self) -> dict[int, int]:
+        return {key: row for row, key in enumerate(self.hashes.tolist())}
+
+
+def with_models(texts: TeacherInputs, hashes: Array, models: Sequence[Distilled]) -> TeacherInputs:
+    if not models:
+        return texts
+    return replace(texts, of_models=np.stack([model.scores(texts, hashes) for model in models], axis=1))
+
+
+_recent: WeakKeyDictionary[PoolPrior, dict[str, Distilled | None]] = WeakKeyDictionary()
+
+
+def distil(prior: PoolPrior, labelled: LabelledSet) -> dict[str, Distilled]:
+    """By the model's name. The latest are kept, so that fitting again to people's other labels is quick."""
+    labels = {name: of_model for name, of_model in sorted(labelled.model_labels.items()) if of_model}
+    keys = {name: labels_key(of_model) for name, of_model in labels.items()}
+    known = _recent.get(prior, {})
+    fits = {
+        key: known[key] if key in known else _fit(prior, labelled, labels[name]) for name, key in keys.items()
+    }
+    _recent[prior] = fits or known
+    return {name: fit for name, key in keys.items() if (fit := fits[key])}
+
+
+def labels_key(labels: Sequence[ModelLabel]) -> str:
+    return digest([(one.example.key, one.output, one.confidence) for one in labels])
+
+
+def _fit(prior: PoolPrior, labelled: LabelledSet, labels: Sequence[ModelLabel]) -> Distilled | None:
+    """None if the labels have nothing to do with their texts.
+
+    The pool's sample is the basis (subset of regressors), so the time grows linearly with the labels.
+    """
+    labels = [labels[row] for row in hash_order(labels)]
+    examples, targets = [label.example for label in labels], target_matrix(labelled.task, labels)
+    basis = prior.sample_inputs
+
+    def inputs(rows: slice) -> TeacherInputs:
+        return prior.inputs(prior.sample.features_of(examples[rows], labelled.space))
+
+    first = slice(MAX_TUNING_LABELS)
+    tuned = tune(inputs(first), targets[first].toarray(), prior.weights)
+
+    def block(rows: slice) -> tuple[Floats, Floats]:
+        texts = inputs(rows)
+        residuals = targets[rows].toarray() - prior_mean(texts, tuned.prior_weights)
+        return teacher_kernel(texts, basis, tuned.kernel_weights).astype(np.float64), residuals
+
+    gram = tuned.noise * (teacher_kernel(basis, basis, tuned.kernel_weights) + JITTER * np.eye(len(basis)))
+    moments = np.zeros((len(basis), prior.class_count))
+    for rows in blocks(len(labels), len(basis)):
+        similarities, residuals = block(rows)
+        gram += similarities.T @ similarities
+        moments += similarities.T @ residuals
+    factor = cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)
+    coefficients = cho_solve(factor, moments, check_finite=False)
+    leverages, left_out_error = np.empty(len(labels), np.float32), 0.0
+    for rows in blocks(len(labels), len(basis)):
+        similarities, residuals = block(rows)
+        whitened = solve_triangular(factor[0], similarities.T, lower=True, check_finite=False)
+        leverages[rows] = np.einsum("ji,ji->i", whitened, whitened)
+        left_out_error += np.square(
+            (residuals - similarities @ coefficients) / (1 - leverages[rows, None])
+        ).sum()
+    shares = targets.mean(axis=0)
+    if len(labels) >= MIN_JUDGED_LABELS and left_out_error / len(labels) >= (1 - MIN_EXPLAINED) * shares @ (
+        1 - shares
+    ):
+        return None
+    process, confidences = Teacher.of(tuned, basis, coefficients), [label.confidence for label in labels]
+    return Distilled(process, text_hashes(examples), targets, leverages, _centred_ranks(confidences))
+
+
+def _centred_ranks(confidences: Sequence[float | None]) -> Array:
+    values = np.array(confidences, float)
+    known = np.sort(values[np.isfinite(values)])
+    ranks = sum(known.searchsorted(values, side) for side in ("left", "right")) / max(len(known), 1) - 1
+    return np.where(np.isfinite(values), ranks, 0).astype(np.float32)
