@@ -27,6 +27,7 @@ from icl.embedding.suitability import notify_if_unsuited
 from icl.learners.holdout import OUTSIDE, Batches
 from icl.learners.hybrid.names import undescribed_names
 from icl.learners.inference_options import default_options
+from icl.retrieval.registry import DEFAULT_RETRIEVER
 from icl.tasks.loading import TaskSource, load_task, read_schema
 from icl.tasks.task import Task
 
@@ -99,6 +100,7 @@ def create_bank(
         embedder=describe_embedder(embedder, imported.examples),
         pool=imported.record,
         pipeline=default_options(task),
+        retrieval="learned" if task.output_type.has_labels else DEFAULT_RETRIEVER,
     ).model_copy(update=defaults)
     with new_bank(path, manifest, _with_source(imported, by_model), embedder.source.cost_tracker) as files:
         _write_pool(files, pool, task)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from icl.bank.defaults import chosen_model, default_retrieval
+from icl.bank.exchange.importer import PREDICTIONS
 from icl.bank.store import BankStore
 from icl.bank.stored_embedder import change_embedder, open_embedder
 from icl.bank.stored_pool import ServingPool, StoredPool
@@ -13,7 +14,7 @@ from icl.embedding.embedder import Embedder
 from icl.embedding.encoders import EncoderSpec, find_encoder, names_class
 from icl.learners.fewshot.prompting import prepare_retriever
 from icl.learners.holdout import Holdout
-from icl.learners.labelled_set import LabelledSet
+from icl.learners.labelled_set import LabelledSet, ModelLabel
 from icl.learners.model_loading import ModelSource
 from icl.learners.validated import ValidatedPredictor, fit_predictor
 from icl.retrieval.registry import RetrieverSpec, load_retriever
@@ -106,7 +107,40 @@ def labelled_set(store: BankStore, pool: StoredPool) -> LabelledSet:
         checkpoints=store.checkpoints(),
         pipeline=store.manifest.pipeline,
         default_retrieval=default_retrieval(store.manifest),
+        model_labels=labels_to_learn_from(store),
     )
+
+
+def selecting_set(store: BankStore, pool: StoredPool, seed: int = 0) -> LabelledSet:
+    """What a method's model is fitted to, with the labels so far as its demonstrations."""
+    return LabelledSet(
+        store.task,
+        pool,
+        (),
+        seed,
+        store.checkpoints(selecting=True),
+        store.manifest.pipeline,
+        model_labels=labels_to_learn_from(store),
+    )
+
+
+def labels_to_learn_from(store: BankStore) -> dict[str, list[ModelLabel]]:
+    """Models' labels, but for the hold-out and for texts that people have skipped.
+
+    Predictions that name no model may be the bank's own, which would only confirm it.
+    """
+    state = store.state
+    left_out = state.holdout | state.skipped
+    by_model = {
+        model: [
+            ModelLabel(one.example(store.task, model), one.label, one.confidence)
+            for one in answers
+            if one.key not in left_out
+        ]
+        for model, answers in state.model_answers().items()
+        if model != PREDICTIONS
+    }
+    return {model: labels for model, labels in by_model.items() if labels}
 
 
 def fit_to_bank(

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from icl.bank.fitting import selecting_set
 from icl.bank.formats import Item, RoundRecord, item_keys
 from icl.bank.holdout import HOLDOUT as HOLDOUT
 from icl.bank.holdout import RANDOM_METHODS, draw_holdout, rows_to_spare
@@ -18,7 +19,6 @@ from icl.bank.stored_pool import StoredPool
 from icl.core.errors import IclError, notify
 from icl.core.hashing import generator
 from icl.core.registry import name_of
-from icl.learners.labelled_set import LabelledSet
 from icl.learners.learner import Learner, require_classes
 from icl.learners.model_loading import ModelSource, load_learner
 from icl.learners.registry import backbone_of
@@ -136,11 +136,7 @@ def selection_state(
     ]
     last = next((earlier for earlier in reversed(store.rounds) if not earlier.holdout), None)
     resumed = bool(labels and last and last.method == request.method and last.remaining)
-    checkpoints = store.checkpoints(selecting=True)
-    # A run's post-processing is that of its best model. Its method selected with the usual one.
-    pipeline = None if store.manifest.method else store.manifest.pipeline
-    template = LabelledSet(store.task, pool, (), request.seed, checkpoints, pipeline)
-    state = initial_state(template, request.selector, learner)
+    state = initial_state(selecting_set(store, pool, request.seed), request.selector, learner)
     state = replace(state, labelled=list(covered), labels=labels, excluded=excluded, resumed=resumed)
     if request.find or request.method in RANDOM_METHODS:
         return state

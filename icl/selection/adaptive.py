@@ -48,8 +48,8 @@ class Adaptive(Selector):
 
     For every other pick all rows weigh the same, which gives the typical texts that a model which retrieves
     needs. For the rest a row weighs more, the narrower the model's margin on it, or where outputs cannot be
-    listed, the lower its confidence. Without a model, all picks are typical ones. Where models have labelled the
-    pool, some picks are checks of their most disputed labels.
+    listed, the lower its confidence. Without a model, all picks are typical ones. Where models have labelled
+    the pool, some picks are checks of their most disputed labels.
     `batch` is the size of a study's rounds.
     """
 

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from icl.bank.fitting import labelled_set
+from icl.bank.fitting import labelled_set, selecting_set
 from icl.bank.quality.shares import class_share
 from icl.bank.store import BankStore
 from icl.bank.stored_pool import StoredPool
 from icl.core.errors import IclError
 from icl.core.numerics import minimize
 from icl.learners.hybrid.teacher import Floats
-from icl.learners.labelled_set import LabelledSet
 from icl.selection.find import SAMPLE_ROWS, Find, HuntModel
 from icl.selection.loop import initial_state
 from icl.selection.state import SelectionState
@@ -34,7 +33,7 @@ def likely_left(store: BankStore, pool: StoredPool, name: str) -> dict[str, Any]
         # The hold-out may not cover the pool, as after `extend`.
         with suppress(IclError):
             return _measured(store, pool, name)
-    template = LabelledSet(store.task, pool, (), checkpoints=store.checkpoints(selecting=True))
+    template = selecting_set(store, pool)
     labels = {row_of[demo.example.key]: demo.output for demo in state.labelled()}
     known = [row_of[key] for key in state.labels]
     selection = replace(initial_state(template, Find(name), None), labelled=known, labels=labels)

@@ -16,6 +16,7 @@ from icl.core.hashing import digest
 from icl.core.numerics import blocks
 from icl.core.serialization import Array, SparseArray
 from icl.embedding.sample import text_hashes
+from icl.embedding.space import EmbeddingSpace
 from icl.learners.embedding_predictor import target_matrix
 from icl.learners.hybrid.prior import PoolPrior, TeacherInputs
 from icl.learners.hybrid.teacher import MAX_TUNING_LABELS, Floats, Teacher, prior_mean, teacher_kernel, tune
@@ -86,10 +87,11 @@ def _fit(prior: PoolPrior, labelled: LabelledSet, labels: Sequence[ModelLabel]) 
     """
     labels = [labels[row] for row in hash_order(labels)]
     examples, targets = [label.example for label in labels], target_matrix(labelled.task, labels)
-    basis = prior.sample_inputs
+    # A bank's own space would embed each text anew, since it keeps queries out of the cache.
+    basis, space = prior.sample_inputs, EmbeddingSpace(labelled.pool.embedder, labelled.pool.mean)
 
     def inputs(rows: slice) -> TeacherInputs:
-        return prior.inputs(prior.sample.features_of(examples[rows], labelled.space))
+        return prior.inputs(prior.sample.features_of(examples[rows], space))
 
     first = slice(MAX_TUNING_LABELS)
     tuned = tune(inputs(first), targets[first].toarray(), prior.weights)

@@ -54,9 +54,9 @@ class TeacherInputs:
     features: Features
     #: The probabilities by the two scores of `Prior`, as [text, score, class].
     zero_shot: Array
-    #: What models' labels say, as [text, model, score, class]. The first score is what the model would answer,
-    #: by its other labels. The second is how its own label for the text differs from that, or 0 if it gave
-    #: none. The third is the second times the label's confidence.
+    #: What models' labels say, as [text, model, score, class]. The first score is what the model would
+    #: answer, by its other labels. The second is how its own label for the text differs from that, or 0 if it
+    #: gave none. The third is the second times the label's confidence.
     of_models: Array | None = None
 
     def __len__(self) -> int:

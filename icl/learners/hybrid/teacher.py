@@ -31,9 +31,9 @@ USUAL_KERNEL_WEIGHTS = {
     "constant": 0.03,
 }
 NOISE = 0.1
-#: With models' labels: the share of its weight that the zero-shot prior keeps, as it errs elsewhere. Then the
-#: weights of each score in `TeacherInputs.of_models`, which the models share, and of a kernel on their answers,
-#: which learns what each takes for what.
+#: With models' labels: the share of its weight that the zero-shot prior keeps, as it errs elsewhere. Then
+#: the weights of each score in `TeacherInputs.of_models`, which the models share, and of a kernel on their
+#: answers, which learns what each takes for what.
 ZERO_SHOT_SHARE = 0.7
 MODEL_WEIGHTS, MODEL_WEIGHT_STD = np.array([0.8, 0.4, 0.0]), 0.3
 MODEL_KERNEL_WEIGHT = 0.03

@@ -14,7 +14,8 @@ from icl.core.records import Demonstration
 from icl.core.serialization import Array
 from icl.learners.embedding_predictor import target_matrix
 from icl.learners.hybrid.learner import Hybrid
-from icl.learners.labelled_set import Labelled, as_labelled_set
+from icl.learners.hybrid.model import HybridModel
+from icl.learners.labelled_set import Labelled, LabelledSet, as_labelled_set, hash_order
 from icl.learners.learner import Learner, Traits
 from icl.learners.network.learner import NetworkPredictor, NetworkSettings
 from icl.learners.predictor import Predictor
@@ -23,6 +24,8 @@ from icl.learners.tuned.predictor import TunedPredictor
 from icl.tasks.task import Task
 
 FOLDS = 3
+#: It is fine-tuned on so many of the models' labels at most, since each costs as much as one by people.
+MAX_MODEL_LABELS = 300
 
 
 class TuningSettings(NetworkSettings):
@@ -56,7 +59,7 @@ class Tuned(Learner):
         self.check(labelled.task)
         frozen = Hybrid().fit(labelled)
         # A round of picks must not wait for training.
-        if labelled.checkpoints.selecting or not labelled.demonstrations:
+        if labelled.checkpoints.selecting or not (labelled.demonstrations or labelled.model_labels):
             return frozen
         encoder = EncoderLearner(self.settings, labelled)
         is_learnt = learnt_classes(labelled.task, labelled.demonstrations)
@@ -88,6 +91,17 @@ class Tuned(Learner):
         from icl.engines.devices import free_memory
 
         free_memory()
+
+
+def corrected_model_labels(labelled: LabelledSet, hybrid: HybridModel) -> list[Demonstration]:
+    """Texts that only trusted models have labelled, each with the class that `hybrid` makes of that."""
+    by_text = {one.example.key: one for name in hybrid.distilled for one in labelled.model_labels[name]}
+    for demo in labelled.demonstrations:
+        by_text.pop(demo.example.key, None)
+    labels, names = list(by_text.values()), list(labelled.task.classes)
+    examples = [labels[row].example for row in hash_order(labels)[:MAX_MODEL_LABELS]]
+    classes = hybrid.informed_logits(examples, labelled.space).argmax(axis=1)
+    return [Demonstration(example, names[number]) for example, number in zip(examples, classes, strict=True)]
 
 
 def learnt_classes(task: Task, demonstrations: Sequence[Demonstration]) -> Array:

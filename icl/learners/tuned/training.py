@@ -24,12 +24,13 @@ from icl.embedding.model_files import ModelFiles
 from icl.engines.devices import find_device
 from icl.learners.embedding_predictor import target_matrix
 from icl.learners.hybrid.model import fit_classes
+from icl.learners.hybrid.model_labels import labels_key
 from icl.learners.labelled_set import LabelledSet, hash_order
 from icl.learners.network.inputs import InputFormat, Inputs
 from icl.learners.network.learner import NetworkLearner, StoredWeights
 from icl.learners.network.training import NetworkTrainer, stored_weights, write_weights
 from icl.learners.registry import LEARNERS
-from icl.learners.tuned.learner import FOLDS, TuningSettings, learnt_classes
+from icl.learners.tuned.learner import FOLDS, TuningSettings, corrected_model_labels, learnt_classes
 from icl.learners.tuned.predictor import mix
 
 LOGIT_SCALE = 8
@@ -150,7 +151,8 @@ class FoldTrainer(NetworkTrainer):
     def data_digest(self, demonstrations: Sequence[Demonstration]) -> str:
         """It has what `hybrid` learns from too, since the two are validated together."""
         of_hybrid = self._labelled.pool.sample.digest, self._labelled.task.serialize()
-        return digest(super().data_digest(demonstrations), of_hybrid)
+        of_models = [labels_key(labels) for labels in self._labelled.model_labels.values()]
+        return digest(super().data_digest(demonstrations), of_hybrid, *of_models)
 
     def train(self, demonstrations: Sequence[Demonstration], previous: Path | None, target: Path) -> None:
         labelled, task = self._labelled, self._labelled.task
@@ -163,9 +165,10 @@ class FoldTrainer(NetworkTrainer):
         merits = {share: -cost for share, cost in COST_BY_SHARE.items()}
         for fold in np.unique(folds):
             kept, held_out = list(compress(ordered, folds != fold)), list(compress(ordered, folds == fold))
-            network, examples = self.trained(kept, None), [demo.example for demo in held_out]
+            hybrid, examples = fit_classes(labelled, kept).model, [demo.example for demo in held_out]
+            network = self.trained([*kept, *corrected_model_labels(labelled, hybrid)], None)
             tuned = self._runner(network).read(list(map(self.inputs.encode, examples))).probabilities
-            frozen = fit_classes(labelled, kept).model.probabilities(examples, labelled.space)
+            frozen = hybrid.probabilities(examples, labelled.space)
             given = np.arange(len(held_out)), classes[folds == fold]
             for share in merits:
                 merits[share] += np.log(mix(frozen, tuned, is_learnt, share)[given]).sum()
