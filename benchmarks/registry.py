@@ -38,6 +38,14 @@ SUITES = {
         "shifted": "`learned` out of domain",
         "other-outputs": "What `learned` retrieves for tags, JSON and text",
     },
+    "teaching": {
+        "replayed": "A student of GPT's stored labels and of 100 checks, beside each source alone",
+        "tuned": "The same with `tuned`",
+        "real-teacher": "The same with Flan-T5-base as the teacher",
+        "simulated": "The same with biased, useless and reversed teachers",
+        "tags": "The same for tags",
+        "large": "The time and memory of a fit to 50,000 of a model's labels",
+    },
     "prompting": {
         "retrievers": "Every retriever, in short prompts",
         "cached-on-server": "The tokens that vLLM computes (--server URL MODEL)",

@@ -51,7 +51,7 @@ def hybrid():
             )
 
 
-class _NoisyCopies(EncoderSource):
+class NoisyCopies(EncoderSource):
     """The default embedder, loaded. A text with a number added gets its original's row, with noise."""
 
     name = "noisy copies"
@@ -73,7 +73,7 @@ class _NoisyCopies(EncoderSource):
 def _time_hybrid(pool_rows, label_count):
     task = load_task("banking77")
     train, test = draw(read_rows(task, "train"), 3000, 0), read_rows(task, "test")[:1000]
-    source = _NoisyCopies()
+    source = NoisyCopies()
     source.original.embed([row.example.text for row in train + test] + texts_to_embed(task, []))
     pool = train[:pool_rows] + numbered_copies(train, len(train), pool_rows)
     start = unlabelled(task, pool, embedder=Embedder(source))

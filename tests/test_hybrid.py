@@ -62,7 +62,7 @@ def teacher_inputs(pool, rows):
 
 
 def naive_scores(hyperparameters, labelled, classes, texts):
-    prior_weights, weights, noise = hyperparameters
+    prior_weights, weights, noise, _ = hyperparameters
 
     def mean(inputs):
         weighted = zip(prior_weights, inputs.zero_shot.swapaxes(0, 1), strict=True)
@@ -144,7 +144,7 @@ def test_many_labels_are_fitted_in_shards_that_are_averaged(pool, monkeypatch):
 
 def test_the_hyperparameters_maximise_the_marginal_likelihood_with_its_priors(pool):
     prior, labelled, classes = teacher_inputs(pool, POOL[:25])
-    prior_weights, kernel_weights, noise = teacher.tune(labelled, np.eye(8)[classes], prior.weights)
+    prior_weights, kernel_weights, noise, _ = teacher.tune(labelled, np.eye(8)[classes], prior.weights)
     names = list(kernel_weights)
     usual = np.log([*map(teacher.USUAL_KERNEL_WEIGHTS.get, names), teacher.NOISE])
 
