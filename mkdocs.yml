@@ -29,6 +29,7 @@ nav:
   - Tutorials:
       - guide-budgets.md
       - guide-bank.md
+      - guide-teach.md
       - guide-shift.md
   - How to:
       - labelling-page.md

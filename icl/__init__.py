@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from icl.bank.records import Conflict as Conflict
     from icl.bank.records import Recorded as Recorded
     from icl.bank.records import Round as Round
+    from icl.bank.records import Taught as Taught
     from icl.core.errors import IclError as IclError
     from icl.core.errors import Notice as Notice
     from icl.core.records import ChoiceScore as ChoiceScore
@@ -65,6 +66,7 @@ _MODULES = {
     "Shares": "bank.quality.share_table",
     "Status": "bank.quality.status",
     "Task": "tasks.task",
+    "Taught": "bank.records",
     "forecast": "eval.forecast",
     "load_model": "engines.registry",
     "report": "eval.report.writing",

@@ -35,6 +35,7 @@ PRINTED = {
     "guide-bank": ["delivery\nStatus: ok", "Estimated accuracy of hybrid", "billing 0."],
     "guide-budgets": ["DistilGPT2 with", "Against hybrid"],
     "guide-shift": ["test set 'out-of-domain', 107 rows"],
+    "guide-teach": ["140 rows need 140 requests", "It has 160 labels in all", "billing\nStatus: ok"],
     "hybrid": ["name='adaptive'"],
     "labelling-page": ["500 rows"],
     "large-studies": ["shown_as='RoBERTa'", "Only(methods=['random', 'auto']"],

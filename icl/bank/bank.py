@@ -23,7 +23,7 @@ from icl.bank.quality.annotators import checked_name, checked_team, conflicts
 from icl.bank.quality.evaluation import Evaluation, evaluate_table
 from icl.bank.quality.share_table import Shares
 from icl.bank.quality.status import Status, bank_status
-from icl.bank.records import Conflict, Recorded, Round
+from icl.bank.records import Conflict, Recorded, Round, Taught
 from icl.bank.rounds import (
     HOLDOUT,
     HoldoutSelector,
@@ -33,6 +33,7 @@ from icl.bank.rounds import (
 )
 from icl.bank.store import BankStore
 from icl.bank.stored_pool import StoredPool
+from icl.bank.teaching import teach
 from icl.core.errors import IclError, notify
 from icl.core.files import user_path, with_encoding
 from icl.core.notebook import RecordList, html_table
@@ -93,6 +94,7 @@ class Bank:
         id_column: str | None = None,
         label_column: str | None = None,
         by_model: str | None = None,
+        confidence_column: str | None = None,
         open_classes: bool = False,
         keep: Sequence[str] = (),
         encoding: str | None = None,
@@ -116,7 +118,9 @@ class Bank:
             label_column: The column of labels that the pool already has, or "" to read none. By default the
                 task's output column is read if it is only partly filled.
             by_model: The name of the model that gave the labels in `label_column`. They are kept apart from
-                people's.
+                people's. Its answers that are no label are left out.
+            confidence_column: The column that says how sure that model was. By default `confidence`, or for
+                labels in `llm` or `llm_label`, `llm_confidence`.
             open_classes: Whether a label may name a new class, which is then added. `classes` may be empty.
             keep: Other columns, which people see in sheets and exports. They are never embedded or prompted.
             encoding: The encoding of a text file, such as "cp1252" or "utf-16". By default UTF-8.
@@ -158,10 +162,20 @@ class Bank:
             raise IclError(
                 "Name the column of the model's labels, with --label-column (in Python, label_column)."
             )
+        if confidence_column and not model:
+            raise IclError(importer.CONFIDENCE_NEEDS_MODEL)
         folder = user_path(path)
         require_unused(folder)
         kept = checked_keep(keep, resolved_task, [label_column])
-        imported = import_pool(with_encoding(pool, encoding), resolved_task, id_column, label_column, kept)
+        imported = import_pool(
+            with_encoding(pool, encoding),
+            resolved_task,
+            id_column,
+            label_column,
+            kept,
+            by_model=bool(model),
+            confidence_column=confidence_column,
+        )
         if best:
             loaded = best.open_embedder(embedder)
             notify(best.describe())
@@ -398,6 +412,7 @@ class Bank:
         checked: bool = False,
         add_rows: bool = False,
         label_column: str | None = None,
+        confidence_column: str | None = None,
         encoding: str | None = None,
     ) -> Recorded:
         """Records labels: all of them, or none if any is wrong. This is `icl label --from`.
@@ -416,12 +431,13 @@ class Bank:
             annotator: Who gave the labels. By default a table's column `annotator` says so. A label without a
                 name replaces the answers so far.
             by_model: The name of the model that gave the labels. They replace no person's, are no
-                demonstrations, and never enter the hold-out.
+                demonstrations, and never enter the hold-out. Its answers that are no label are left out.
             ruling: Whether the labels settle conflicts. A ruling counts whatever annotators say.
             checked: Whether people have checked the table as it is now. Otherwise a file of predictions is a
                 model's labels, an import replaces no person's label, and an old sheet undoes no correction.
             add_rows: Whether to add the rows whose text the bank lacks, such as corrected predictions.
             label_column: A table's column of labels. By default `label`, or what the task or pool calls it.
+            confidence_column: With `by_model`, the column that says how sure it was. As for `create`.
             encoding: The encoding of a text file, such as "cp1252" or "utf-16". By default UTF-8.
 
         Returns:
@@ -439,9 +455,51 @@ class Bank:
             Recorded(added=1, corrected=0, skipped=1, unchanged=0)
         """
         options = importer.LabelOptions(
-            new_classes, annotator, by_model, ruling, checked, add_rows, label_column
+            new_classes, annotator, by_model, ruling, checked, add_rows, label_column, confidence_column
         )
         return importer.import_labels(self._store, with_encoding(labels, encoding), options)
+
+    def teach(
+        self,
+        model: ModelSource,
+        n: int | None = None,
+        *,
+        max_cost: float | None = None,
+        name: str | None = None,
+        dry_run: bool = False,
+        **settings: Any,
+    ) -> Taught:
+        """Has a language model label the pool, for `hybrid` and `tuned` to learn from. This is `icl teach`.
+
+        Up to half of the texts are those that people label, on which the model is judged. It never sees a
+        text's own label. If a call is stopped, the same call goes on, and pays for nothing twice.
+
+        Args:
+            model: A spec such as "hf:ID" or "openai:NAME", or an `icl.Engine` or `icl.Learner`.
+            n: How many texts the model is asked about in all, with those of earlier calls. By default 1,000,
+                or enough for all of people's texts, and with `max_cost` the whole pool.
+            max_cost: The most dollars that this call may spend on a server. Reaching it is no error.
+            name: The model's name in the bank. By default its spec, without the path to a folder.
+            dry_run: Whether only to forecast the requests, tokens and cost. No paid request is sent.
+            **settings: The settings of that spec, such as `price` or `max_shots`. By default `retrieval` is
+                "similar", and `calibrate` and `blend` are off.
+
+        Returns:
+            An `icl.Taught`, which counts the labels and the cost.
+
+        Raises:
+            IclError: If the outputs are not classes or tags, or the model cannot be loaded or reached. The
+                labels so far are kept.
+
+        Examples:
+            >>> bank = icl.Bank.open("tickets")
+            >>> bank.teach("hf:distilbert/distilgpt2", 4, max_shots=2).labels
+            4
+        """
+        pool = self._loaded.stored_pool()
+        return teach(
+            self._store, pool, model, settings, total=n, max_cost=max_cost, name=name, dry_run=dry_run
+        )
 
     def add(self, query: Query, label: Output, *, annotator: str | None = None) -> Recorded:
         """Records a label for any text, whether or not it is in the pool.

@@ -128,7 +128,9 @@ def extend_pool(store: BankStore, source: Source, embedder: Embedder) -> int:
     record = store.manifest.pool.model_copy(update={"digest": pool_digest(examples), "rows": len(examples)})
     # A label for a text that the pool had goes under that row's id.
     labels = [
-        Answer.about(by_text[one.key], one.label, holdout=one.holdout) if one.key in by_text else one
+        Answer.about(by_text[one.key], one.label, holdout=one.holdout, confidence=one.confidence)
+        if one.key in by_text
+        else one
         for one in imported.labels
     ]
     _install_pool(store, replace(imported, examples=examples, record=record, labels=labels), embedder)
@@ -138,7 +140,16 @@ def extend_pool(store: BankStore, source: Source, embedder: Embedder) -> int:
 def _import_further(store: BankStore, source: Source, kept_rows: Sequence[Example] = ()) -> ImportedPool:
     """Reads a table as the first pool was read. The bank's ids, and those of `kept_rows`, are taken."""
     old, taken = store.manifest.pool, [*kept_rows, *store.state.known()]
-    return import_pool(source, store.task, old.id_column, old.label_column, old.keep, taken)
+    return import_pool(
+        source,
+        store.task,
+        old.id_column,
+        old.label_column,
+        old.keep,
+        taken,
+        by_model=bool(store.manifest.pool_labels_by),
+        confidence_column=old.confidence_column,
+    )
 
 
 def _install_pool(store: BankStore, imported: ImportedPool, embedder: Embedder) -> None:

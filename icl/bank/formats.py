@@ -41,6 +41,8 @@ class PoolRecord(Stored):
     rows: int
     id_column: str | None
     label_column: str | None
+    #: The one that the user named for a model's confidence.
+    confidence_column: str | None = None
     #: The columns that are kept for people.
     keep: list[str] = []
 

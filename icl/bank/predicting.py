@@ -124,7 +124,7 @@ def _predict_batch(predictor: ValidatedPredictor, batch: list[Example]) -> Itera
     except IclError:
         if not predictor.gives_prompts:
             raise
-        cached = [_from_cache(predictor, query) for query in batch]
+        cached = [predict_from_cache(predictor, query) for query in batch]
         if any(prediction.status in ("ok", "abstained") for prediction in cached):
             yield from cached
         raise
@@ -132,9 +132,10 @@ def _predict_batch(predictor: ValidatedPredictor, batch: list[Example]) -> Itera
     yield from predictions
 
 
-def _from_cache(predictor: Predictor, query: Example) -> Prediction:
+def predict_from_cache(predictor: Predictor, query: Example, *, leave_out_same: bool = False) -> Prediction:
+    """Its status is "error" if it would take a paid request."""
     with suppress(IclError), billed_to(CostTracker(is_dry_run=True)):
-        return predictor.predict([query])[0]
+        return predictor.predict([query], leave_out_same=leave_out_same)[0]
     return Prediction(None, "error")
 
 
@@ -181,7 +182,12 @@ def _noting_holdout(queries: Iterable[Example], held_out: Container[str]) -> Ite
 
 
 def forecast_predictions(
-    labelled: LabelledSet, model: ModelSource, settings: Mapping[str, Any], queries: Iterable[Example]
+    labelled: LabelledSet,
+    model: ModelSource,
+    settings: Mapping[str, Any],
+    queries: Iterable[Example],
+    *,
+    leave_out_same: bool = False,
 ) -> dict[str, Any]:
     """Counts the requests that are not cached. A query that comes twice is sent once."""
     rows, total, counted = 0, Usage(), set[str]()
@@ -195,7 +201,10 @@ def forecast_predictions(
         while batch := list(islice(stream, ROWS_AT_ONCE)):
             rows += len(batch)
             asked = [query for query in batch if query.text.strip()]
-            usages = predictor.forecast_usage(asked, [None] * len(asked)) if predictor and asked else {}
+            if not (predictor and asked):
+                continue
+            left_out = predictor.find_demonstrations(asked) if leave_out_same else [None] * len(asked)
+            usages = predictor.forecast_usage(asked, left_out)
             total = sum((usages[key] for key in usages.keys() - counted), total)
             counted |= usages.keys()
     price = engine.price if engine else None

@@ -1,4 +1,4 @@
-"""What a bank's `select` and `label` return."""
+"""What a bank's `select`, `label` and `teach` return."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -127,3 +127,42 @@ class Conflict:
 
     def as_row(self) -> dict[str, Any]:
         return {**self.example.as_row(), "answers": dict(self.answers), "label": self.label}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Taught:
+    """What one call of `Bank.teach` did, and where its model stands.
+
+    Attributes:
+        model: The model's name in the bank.
+        added: How many texts it labelled in this call.
+        invalid: How many of its replies were invalid or refused. Those texts are not asked about again.
+        failed: How many texts the server failed on, or were too long. The next call tries them again.
+        remaining: How many texts the cost limit, or a dry run, left to ask about.
+        cost: The dollars that this call spent, by the server's counts and the `price`.
+        labels: How many labels the model has in the bank.
+        asked: How many texts count towards `n`: those labels, and all its invalid replies.
+        uncompared: How many of people's texts it has not been asked about.
+        n_to_catch_up: An `n` that takes those in.
+        forecast: After a dry run, a dict like that of `Bank.forecast`.
+
+    Examples:
+        >>> bank = icl.Bank.open("tickets")
+        >>> bank.teach("hf:distilbert/distilgpt2", 4, name="new", dry_run=True).remaining
+        4
+    """
+
+    model: str
+    added: int = 0
+    invalid: int = 0
+    failed: int = 0
+    remaining: int = 0
+    cost: float = 0.0
+    labels: int = 0
+    asked: int = 0
+    uncompared: int = 0
+    n_to_catch_up: int = 0
+    forecast: Mapping[str, Any] | None = None
+
+    def _repr_html_(self) -> str:
+        return html_table([asdict(self)])

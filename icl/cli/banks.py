@@ -25,6 +25,14 @@ from icl.core import progress
 ByModel = Annotated[
     str | None, typer.Option(metavar="NAME", help="The labels are this model's, and not people's.")
 ]
+ConfidenceColumn = Annotated[
+    str | None,
+    typer.Option(
+        metavar="COL",
+        help="With --by-model: the column that says how sure it was.",
+        show_default="confidence, or X_confidence beside X or X_label",
+    ),
+]
 
 
 def init(
@@ -59,6 +67,7 @@ def init(
         str | None, typer.Option(metavar="COL", help="The column of labels that the pool already has.")
     ] = None,
     by_model: ByModel = None,
+    confidence_column: ConfidenceColumn = None,
     ignore_labels: Annotated[
         bool, typer.Option("--ignore-labels", help="Take no label from the pool.")
     ] = False,
@@ -88,6 +97,7 @@ def init(
         from_run=from_run,
         ray=ray,
         by_model=by_model,
+        confidence_column=confidence_column,
         multi_label=multi_label,
         schema=schema,
         open_classes=open_classes,
@@ -118,7 +128,7 @@ def init(
     print_result(
         as_json,
         content,
-        f"{bank} has a pool of {rows:,} rows, {labelled:,} of them labelled{hint}.\n"
+        f"{bank} has a pool of {rows:,} rows, {labelled:,} of them labelled{hint}.{_model_counts(created)}\n"
         f"Next, label in the browser: icl serve {folder}\n"
         f"Or in a sheet: icl select {folder} -n {suggested_count} (with --holdout first, to get a score)",
     )
@@ -220,6 +230,7 @@ def label(
     new_class: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Add this class.")] = None,
     annotator: Annotated[str | None, typer.Option(metavar="NAME", help="Who gives the labels.")] = None,
     by_model: ByModel = None,
+    confidence_column: ConfidenceColumn = None,
     ruling: Annotated[bool, typer.Option("--ruling", help="These labels settle conflicts.")] = False,
     checked: Annotated[
         bool, typer.Option("--checked", help="People have checked every row of the file as it is now.")
@@ -238,12 +249,18 @@ def label(
     from icl.cli.labelling import Labeller
 
     opened = icl.Bank.open(bank)
-    if not source and (add_rows or label_column or encoding or by_model or checked):
+    if not source and (add_rows or label_column or confidence_column or encoding or by_model or checked):
         raise typer.BadParameter(
-            "--by-model, --checked, --add-rows, --label-column and --encoding are for a file. "
-            "Name one with --from."
+            "--by-model, --checked, --add-rows, --label-column, --confidence-column and --encoding "
+            "are for a file. Name one with --from."
         )
-    options = settings(annotator=annotator, by_model=by_model, label_column=label_column, encoding=encoding)
+    options = settings(
+        annotator=annotator,
+        by_model=by_model,
+        label_column=label_column,
+        confidence_column=confidence_column,
+        encoding=encoding,
+    )
     recorded = opened.label(
         source or {},
         new_classes=new_class or (),
@@ -257,7 +274,7 @@ def label(
     changes = ", ".join(f"{count} {what}" for what, count in counts.items() if count or what == "added")
     text = f"{changes}. The bank has {totals['labelled']} labels to learn from, "
     held_out = len(store_of(opened).state.labelled(holdout=True))
-    text += f"{held_out} in the hold-out, and {totals['pending']} pending."
+    text += f"{held_out} in the hold-out, and {totals['pending']} pending.{_model_counts(opened)}"
     if conflicts := len(opened.conflicts):
         text += f" Annotators differ on {conflicts}: icl conflicts {shlex.quote(str(bank))}"
     print_result(as_json, counts | totals | {"conflicts": conflicts}, text)
@@ -289,3 +306,7 @@ def status(
         except icl.IclError as error:
             notify(f"There is no picture. {error}")
     print_status(bank_status, bank, picture, as_json)
+
+
+def _model_counts(bank: "icl.Bank") -> str:
+    return "".join(f" {model} has labelled {len(labels):,}." for model, labels in bank.model_labels.items())

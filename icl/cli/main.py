@@ -9,7 +9,7 @@ from pathlib import Path
 
 import typer
 
-from icl.cli import banks, evaluating, models, shares, studies, upkeep
+from icl.cli import banks, evaluating, models, shares, studies, teaching, upkeep
 from icl.cli.terminal import printable
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ for command in (
     banks.init,
     banks.select,
     banks.label,
+    teaching.teach,
     banks.status,
     evaluating.evaluate,
     shares.shares,

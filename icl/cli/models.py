@@ -99,7 +99,7 @@ def predict(
         if isinstance(opened, icl.Bank):
             if dry_run:
                 forecast = opened.forecast(file or [fields], model, encoding=file and encoding, **options)
-                printing.print_prediction_forecast(forecast, as_json)
+                print_result(as_json, forecast, printing.describe_forecast(forecast))
                 return
             predictor = opened.predictor(model, max_cost=max_cost, **options)
         elif dry_run:

@@ -115,23 +115,16 @@ def _write_predictions(out: Path, columns: Mapping[str, object], rows: Iterable[
     partial.unlink(missing_ok=True)
 
 
-def print_prediction_forecast(forecast: Mapping[str, Any], as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(forecast))
-    elif forecast["counting"] is None:
-        print(f"{forecast['rows']:,} rows. This model asks no language model.")
-    else:
-        about = "about " if forecast["counting"] == "estimate" else ""
-        cost = (
-            "The model has no price"
-            if forecast["cost"] is None
-            else f"That costs up to ${forecast['cost']:,.4f}"
-        )
-        print(
-            f"{forecast['rows']:,} rows need {forecast['requests']:,} requests that are not cached, "
-            f"with {about}"
-            f"{forecast['input_tokens']:,} input and up to {forecast['output_tokens']:,} output tokens. "
-            f"{cost}.\n{SECOND_REQUESTS}"
-        )
-        if forecast["cached_tokens"]:
-            print(describe_cached(forecast))
+def describe_forecast(forecast: Mapping[str, Any]) -> str:
+    if forecast["counting"] is None:
+        return f"{forecast['rows']:,} rows. This model asks no language model."
+    about = "about " if forecast["counting"] == "estimate" else ""
+    cost = (
+        "The model has no price" if forecast["cost"] is None else f"That costs up to ${forecast['cost']:,.4f}"
+    )
+    text = (
+        f"{forecast['rows']:,} rows need {forecast['requests']:,} requests that are not cached, with {about}"
+        f"{forecast['input_tokens']:,} input and up to {forecast['output_tokens']:,} output tokens. "
+        f"{cost}.\n{SECOND_REQUESTS}"
+    )
+    return f"{text}\n{describe_cached(forecast)}" if forecast["cached_tokens"] else text

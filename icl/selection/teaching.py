@@ -22,9 +22,13 @@ def rows_to_teach(labelled: LabelledSet, taken: Sequence[int], count: int) -> li
     labels = {row_of[demo.example.key]: demo.output for demo in labelled.demonstrations}
     checkpoints, selector = replace(labelled.checkpoints, selecting=True), Adaptive()
     template = replace(labelled, demonstrations=(), model_labels={}, checkpoints=checkpoints)
-    state = replace(initial_state(template, selector, None), labelled=[*{*labels, *taken}], labels=labels)
+    state = replace(
+        initial_state(template, selector, None), labelled=sorted({*labels, *taken}), labels=labels
+    )
+    at_random = state.shuffled()
+    state = replace(state, excluded=at_random[selector.most_rows_read :])
     rows: list[int] = []
     while len(rows) < count and len(state.labelled) < MAX_PICKED and (left := int(state.available.sum())):
         picks = propose(selector, state, min(ROUND, left))
         rows, state = rows + picks, replace(state, labelled=[*state.labelled, *picks])
-    return [*rows, *state.shuffled()][:count]
+    return list(dict.fromkeys([*rows, *at_random]))[:count]

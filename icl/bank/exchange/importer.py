@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from icl.bank.exchange.matching import ExampleMatcher, ReadOptions, Submission, as_text, by_id
+from icl.bank.exchange.model_columns import report_unread
 from icl.bank.exchange.precedence import IN_MEMORY, describe_effects, protecting_labels
 from icl.bank.exchange.readers import read_file
 from icl.bank.exchange.tables import read_table
@@ -33,6 +34,7 @@ PREDICTIONS_NOTICE = (
     "These are a model's predictions, so they are kept apart from people's labels. If people have "
     "checked every row, read them with `icl label --checked` (in Python, checked=True)."
 )
+CONFIDENCE_NEEDS_MODEL = "A confidence is a model's. Name that with --by-model (in Python, by_model)."
 
 
 class LabelOptions(NamedTuple):
@@ -45,6 +47,7 @@ class LabelOptions(NamedTuple):
     checked: bool = False
     add_rows: bool = False
     label_column: str | None = None
+    confidence_column: str | None = None
 
 
 def import_labels(store: BankStore, source: Any, options: LabelOptions) -> Recorded:
@@ -62,7 +65,11 @@ def import_labels(store: BankStore, source: Any, options: LabelOptions) -> Recor
         if column == normalize_name(pool.label_column or "") != "label" and not (options.checked or name):
             model = model or pool_model
         pool = pool.model_copy(update={"label_column": None})
-    read_options = ReadOptions(task, pool, options.label_column, options.add_rows)
+    if options.confidence_column and not model:
+        raise IclError(CONFIDENCE_NEEDS_MODEL)
+    read_options = ReadOptions(
+        task, pool, options.label_column, options.add_rows, bool(model), options.confidence_column
+    )
     submissions, table = _read(source, read_options, store.state, name)
     if not (model or options.checked) and any(one.is_prediction for one in submissions):
         model = PREDICTIONS
@@ -94,7 +101,7 @@ def import_labels(store: BankStore, source: Any, options: LabelOptions) -> Recor
             answers, notices = protecting_labels(answers, store.state, is_other_column=is_other_column)
         return answers, [*notices, *describe_effects(answers, store.state)]
 
-    return record(store, signed, new_classes, add_rows=options.add_rows, review=review)
+    return record(store, signed, new_classes, add_rows=options.add_rows, by_model=bool(model), review=review)
 
 
 def as_model_labels(answers: Iterable[Answer], model: str) -> list[Answer]:
@@ -109,6 +116,7 @@ def record(
     new_classes: Sequence[str] = (),
     *,
     add_rows: bool = False,
+    by_model: bool = False,
     review: Callable[[list[Answer]], tuple[list[Answer], list[str]]] = lambda answers: (answers, []),
 ) -> Recorded:
     """Checks the answers and stores them. `review` returns those that count, and notices."""
@@ -117,7 +125,9 @@ def record(
         labels = (one.label for one in submissions if one.label and not one.skipped)
         unknown = unknown_classes(changed_task(before, *addition(before, new_classes)), labels)
         changes = addition(before, [*new_classes, *unknown])
-        given = _as_answers(store, submissions, changed_task(before, *changes), add_rows=add_rows)
+        given = _as_answers(
+            store, submissions, changed_task(before, *changes), add_rows=add_rows, by_model=by_model
+        )
         answers, notices = review(given)
         recorded = store.record(answers, changes)
     if changes:
@@ -201,12 +211,14 @@ def _refuse_other_names(submissions: Sequence[Submission], annotator: str, state
 
 
 def _as_answers(
-    store: BankStore, submissions: Sequence[Submission], task: Task, *, add_rows: bool
+    store: BankStore, submissions: Sequence[Submission], task: Task, *, add_rows: bool, by_model: bool
 ) -> list[Answer]:
     """One for each text and annotator, in the bank's order, so that sorting a sheet changes nothing."""
     matcher = ExampleMatcher(store, submissions, add_rows=add_rows)
     firsts: dict[tuple[str, str], tuple[Answer, str]] = {}
-    held_out, problems = set(), []
+    held_out, problems = set(), list[str]()
+    # What a model answers is often no label, which must not block its other answers.
+    unread = [] if by_model else problems
     for one in submissions:
         texts = [*one.fields.values(), *one.form.values(), *one.kept.values()]
         limits.check_texts([one.id, one.label, *texts], one.place)
@@ -214,9 +226,14 @@ def _as_answers(
             name = checked_name(one.annotator)
         try:
             example = matcher.match(one)
+        except IclError as error:
+            is_blank = one.fields and not any(one.fields.values())
+            (unread if is_blank else problems).append(f"{one.place}: {error}")
+            continue
+        try:
             label = None if one.skipped else _read_label(one, task, example)
         except IclError as error:
-            problems.append(f"{one.place}: {error}")
+            unread.append(f"{one.place}: {error}")
             continue
         if one.skipped:
             answer = Answer.about(example, annotator=name, skipped=True, keeps_labels=not one.withdraws)
@@ -234,10 +251,11 @@ def _as_answers(
         key = example.key, "" if one.is_ruling else normalize_name(name or "")
         first, place = firsts.setdefault(key, (answer, one.place))
         if first.label != label:
-            problems.append(f"{one.place}: the same text has the label {first.label!r:.80} at {place}.")
+            unread.append(f"{one.place}: the same text has the label {first.label!r:.80} at {place}.")
     if problems:
         more = [f"... and {len(problems) - PROBLEMS_SHOWN} more."] if len(problems) > PROBLEMS_SHOWN else []
         raise IclError("\n".join(["Nothing was recorded.", *problems[:PROBLEMS_SHOWN], *more]))
+    report_unread(unread, len(firsts))
     matcher.report_repairs()
     order = {text: position for position, text in enumerate(matcher.by_text)}
     keys = sorted(firsts, key=lambda key: (order.get(key[0], len(order)), key))

@@ -38,6 +38,9 @@ class ReadOptions(NamedTuple):
     #: The column, or Label Studio's control, that the user named as the one with the labels.
     label_column: str | None
     add_rows: bool
+    #: Whether the user said that the labels are a model's.
+    by_model: bool = False
+    confidence_column: str | None = None
 
 
 class Submission(NamedTuple):

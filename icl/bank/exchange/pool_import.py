@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from icl.bank.exchange.model_columns import confidence_columns, read_confidences, report_unread
 from icl.bank.exchange.sheets import ANNOTATOR, HOLDOUT, ICL_ID, answer_columns, extra_column
 from icl.bank.formats import PoolRecord
 from icl.bank.log.classes import addition, changed_task, unknown_classes
@@ -44,6 +45,9 @@ def import_pool(
     label_column: str | None,
     keep: Sequence[str] = (),
     known: Sequence[Example] | None = None,
+    *,
+    by_model: bool = False,
+    confidence_column: str | None = None,
 ) -> ImportedPool:
     """Reads the table's examples, and any labels in it.
 
@@ -58,9 +62,11 @@ def import_pool(
     labels_from = task.output if label_column is None else label_column
     require_separate_labels(labels_from, task.inputs)
     # A replacement pool need not have the columns that were named for the first.
-    required = [name for name in (id_column, label_column, *keep) if name and is_new_bank]
+    required = [name for name in (id_column, label_column, confidence_column, *keep) if name and is_new_bank]
     optional = [name for name in (ids_from, labels_from, *keep) if name]
     optional += [extra_column(HOLDOUT, task)] if labels_from else []
+    sureness = [one for one in confidence_columns(labels_from, confidence_column) if one not in task.inputs]
+    optional += sureness if by_model else []
     rows = list(
         without_empty(read_examples(source, task, required, optional, label_column=labels_from), source, task)
     )
@@ -104,13 +110,19 @@ def import_pool(
         rows=len(examples),
         id_column=ids_from,
         label_column=label_column,
+        confidence_column=confidence_column,
         keep=list(keep),
     )
     new_classes = unknown_classes(task, (reader.unguarded(row.cells[labels_from]) for row in labelled))
     reader.task = changed_task(task, *addition(task, list(new_classes)))
-    labels = _read_labels(labelled, reader, labels_from)
-    by_model = are_predictions([row.cells for row in labelled], labels_from)
-    return ImportedPool(examples, labels, record, new_classes, by_model)
+    is_own_output = are_predictions([row.cells for row in labelled], labels_from)
+    if by_model or is_own_output:
+        labels = _read_model_labels(labelled, reader, labels_from, sureness)
+    else:
+        labels = _read_labels(labelled, reader, labels_from)
+    reader.require_counted_from_zero()
+    reader.report()
+    return ImportedPool(examples, labels, record, new_classes, is_own_output)
 
 
 def pool_digest(examples: Sequence[Example]) -> str:
@@ -182,6 +194,27 @@ def _read_labels(rows: Sequence[ExampleRow], reader: LabelReader, column: str) -
             ) from None
         key = row.example.key
         first_by_text.setdefault(key, Answer.about(row.example, label, holdout=key in held_out))
-    reader.require_counted_from_zero()
-    reader.report()
+    return list(first_by_text.values())
+
+
+def _read_model_labels(
+    rows: Sequence[ExampleRow], reader: LabelReader, column: str, sureness: Sequence[str]
+) -> list[Answer]:
+    is_number = [reader.task.output_type.is_class_position(row.cells[column]) for row in rows]
+    # Among names, a number is a stray answer, and no class's position.
+    are_names = 2 * sum(is_number) < len(rows)
+    confidences = read_confidences([(row.place, row.cells) for row in rows], sureness)
+    first_by_text: dict[str, Answer] = {}
+    problems = []
+    for row, has_number, confidence in zip(rows, is_number, confidences, strict=True):
+        if has_number and are_names:
+            problems.append(f"{row.place}: {row.cells[column]} is not a class.")
+            continue
+        try:
+            label = reader.read(row.cells[column], row)
+        except IclError as error:
+            problems.append(str(error))
+            continue
+        first_by_text.setdefault(row.example.key, Answer.about(row.example, label, confidence=confidence))
+    report_unread(problems, len(first_by_text))
     return list(first_by_text.values())

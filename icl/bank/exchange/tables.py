@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from icl.bank.exchange.matching import ReadOptions, Submission
+from icl.bank.exchange.model_columns import confidence_columns, read_confidences
 from icl.bank.exchange.sheets import ANNOTATOR, HOLDOUT, ICL_ID, extra_column, form_columns
 from icl.core.errors import IclError, notify
 from icl.data.argilla import RESPONSES
-from icl.data.numbers import parse_fraction, parse_truth, without_decimals
+from icl.data.numbers import parse_truth, without_decimals
 from icl.data.objects import is_data_frame, is_instance
 from icl.data.rows import (
     PREDICTION_COLUMNS,
@@ -39,7 +40,7 @@ BOOKKEEPING = {"id", "annotation_id", "annotator", "created_at", "updated_at", "
 
 def read_table(source: Source, options: ReadOptions) -> list[Submission]:
     """Reads an answer from each row that has a label."""
-    task, pool, label_column, _ = options
+    task, pool, label_column, *_ = options
     if is_instance(source, "pandas", "Series"):
         source = _series_as_frame(source, pool.id_column)
     elif is_instance(source, "pandas", "DataFrame"):
@@ -60,6 +61,8 @@ def read_table(source: Source, options: ReadOptions) -> list[Submission]:
             f"Its columns are: {', '.join(f'{column!r:.40}' for column in present[:20])}. "
             "--label-column names another column of labels."
         )
+    if rows and options.confidence_column and options.confidence_column not in present:
+        raise IclError(f"{name} has no column {options.confidence_column!r}.")
     if rows and has_own_ids(rows[0].cells) and not (has_inputs or id_column == ICL_ID):
         raise own_ids_error(name, task)
 
@@ -100,7 +103,8 @@ def _read_rows(source: Source, options: ReadOptions, columns: Sequence[str | Non
         *options.pool.keep,
         *(extra_column(column, task) for column in (ANNOTATOR, HOLDOUT)),
     ]
-    marks = [*tool_columns(options.label_column or "label"), *PREDICTION_COLUMNS, "confidence"]
+    marks = [*tool_columns(options.label_column or "label"), *PREDICTION_COLUMNS]
+    marks += confidence_columns(options.label_column or "label", options.confidence_column)
     table = read_rows(source, [], list(dict.fromkeys(filter(None, wanted))), with_others=True, marks=marks)
     # git repeats the header when it merges two sheets.
     rows = list(by_respondent((row for row in table if not _is_header(row)), task))
@@ -154,10 +158,13 @@ def _read_answers(
     annotator_column, holdout_column = extra_column(ANNOTATOR, task), extra_column(HOLDOUT, task)
     is_file, has_guards = is_path(source), is_spreadsheet(source)
     text = from_spreadsheet_text if has_guards else str
-    confidence_columns = [*(["probability", f"{label_column}.score"] if by_model else []), "confidence"]
-    confidence_columns = [one for one in confidence_columns if one not in (*task.inputs, *columns.values())]
+    sureness = confidence_columns(label_column, options.confidence_column)
+    sureness = [one for one in sureness if one not in (*task.inputs, *columns.values())]
+    confidences = read_confidences(
+        [(row.place, row.cells) for row in rows], sureness if by_model or options.by_model else []
+    )
     numbers, submissions = NumberCheck(source, task, label_column), []
-    for _, place, cells, _ in rows:
+    for (_, place, cells, _), confidence in zip(rows, confidences, strict=True):
         cell = cells.get(label_column, "")
         if has_guards and not task.output_type.find_class(cell):
             cell = from_spreadsheet_text(cell)
@@ -191,7 +198,7 @@ def _read_answers(
                 kept={name: text(cells[name]) for name in keep if name in cells},
                 is_prediction=by_model,
                 is_repeated=by_model and bool(parse_truth(cells.get("labelled", ""))),
-                confidence=parse_fraction(next(filter(None, map(cells.get, confidence_columns)), "")),
+                confidence=confidence,
             )
         )
     numbers.finish()

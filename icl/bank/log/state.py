@@ -42,6 +42,7 @@ class LabelState:
         self._history: dict[str, dict[str, Answer]] = {}
         self._replaced: set[str] = set()
         self._by_model: dict[str, dict[str, Answer]] = {}
+        self._refused_by_model: dict[str, dict[str, Answer]] = {}
         self._offered: list[Example] = []
         # In the order of each text's first answer.
         self._answered: dict[str, Example] = {}
@@ -96,7 +97,8 @@ class LabelState:
         example = event.example(self.task, place)
         key = example.key
         if event.source == "model":
-            self._by_model.setdefault(event.annotator or "", {})[key] = event
+            by_model = self._refused_by_model if event.label is None else self._by_model
+            by_model.setdefault(event.annotator or "", {})[key] = event
             return None
         self._answered[key] = example
         self._remember(example)
@@ -133,7 +135,8 @@ class LabelState:
             return self.answers.get(answer.key, Answers()).effect(self._respelt(answer))
         if (earlier := self._by_model.get(answer.annotator or "", {}).get(answer.key)) is None:
             return "added"
-        return "unchanged" if self.classes.label_in_names(earlier.label) == answer.label else "corrected"
+        is_same = self.classes.label_in_names(earlier.label) == answer.label
+        return "unchanged" if is_same and answer.confidence in (None, earlier.confidence) else "corrected"
 
     def history(self, key: str) -> list[Answer]:
         """All that people and imports have said about a text, in today's names, the oldest first."""
@@ -156,6 +159,11 @@ class LabelState:
             model: list(map(self._in_names, answers.copy().values()))
             for model, answers in self._by_model.copy().items()
         }
+
+    def model_refusals(self, model: str) -> dict[str, Answer]:
+        """By their keys, the texts that `icl teach` asked the model about, and that have no label of it."""
+        labelled, refused = self._by_model.get(model, {}), self._refused_by_model.get(model, {})
+        return {key: one for key, one in refused.copy().items() if key not in labelled}
 
     def took_suggestions(self) -> list[bool]:
         """For each text and annotator who was shown a suggestion, whether it is their last label."""
