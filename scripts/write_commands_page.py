@@ -27,6 +27,7 @@ GUIDES = {
     "init": "labelling.md#start-from-your-own-file",
     "select": "labelling.md#pick-the-next-texts",
     "label": "labelling.md#fill-in-a-sheet",
+    "teach": "guide-teach.md",
     "status": "quality.md#status",
     "evaluate": "quality.md#score-on-a-labelled-file",
     "shares": "quality.md#shares-of-the-classes",

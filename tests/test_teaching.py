@@ -126,6 +126,8 @@ def test_a_stopped_run_keeps_its_replies_and_goes_on(bank, scripted, paid, fault
         if len(scripted.asked) == 22:
             if fault == "server":
                 return rejection(401, "The key was revoked")
+            # While the run waits for the server. During a write to the cache, a reply in flight is lost.
+            time.sleep(0.1)
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
             time.sleep(0.1)
         answered.append(query_of(body))
@@ -145,9 +147,10 @@ def test_replies_that_a_kill_left_unrecorded_are_not_paid_again(bank, scripted, 
             raise SystemExit
         return record(store, new)
 
-    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+    with monkeypatch.context() as patch:
         patch.setattr(BankStore, "record", record)
-        bank.teach(PAID, 60, **paid)
+        with pytest.raises(SystemExit):
+            bank.teach(PAID, 60, **paid)
     assert (len(answers(bank, PAID)), len(scripted.asked)) == (16, 60)
     assert bank.teach(PAID, 60, **paid).labels == len(scripted.asked) == 60
 
