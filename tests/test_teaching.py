@@ -277,7 +277,13 @@ each_way = pytest.mark.parametrize("way", ["init", "extend", "label", "frame"])
 
 @each_way
 def test_a_models_bad_answers_block_no_other_row(way, tmp_path):
-    rows = [("a", "yes", 0.9), ("b", "I cannot say", 0.5), ("c", "", ""), ("d", "Never", ""), ("e", "2", 1)]
+    rows = [
+        ("a", "yes", 0.9),
+        ("b", "I cannot say", 0.5),
+        ("c", "", ""),
+        ("d", "**Never.**", ""),
+        ("e", "2", 1),
+    ]
     rows += [("a", "maybe", 0.1), ("", "yes", 0.3), ("f", "maybe", "high")]
     with pytest.warns(icl.Notice, match="of the model's answers are left out.*I cannot say"):
         read = read_column(way, tmp_path, rows, ["text", "llm_label", "LLM_confidence"])

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from icl.bank.exchange.matching import ExampleMatcher, ReadOptions, Submission, as_text, by_id
-from icl.bank.exchange.model_columns import report_unread
+from icl.bank.exchange.model_columns import report_unread, undecorated
 from icl.bank.exchange.precedence import IN_MEMORY, describe_effects, protecting_labels
 from icl.bank.exchange.readers import read_file
 from icl.bank.exchange.tables import read_table
@@ -76,7 +76,9 @@ def import_labels(store: BankStore, source: Any, options: LabelOptions) -> Recor
         notify(PREDICTIONS_NOTICE)
     if model:
         own = [one for one in submissions if not (one.skipped or one.is_repeated)]
-        signed = [one._replace(annotator=model, is_ruling=False) for one in own]
+        signed = [
+            one._replace(label=undecorated(one.label, task), annotator=model, is_ruling=False) for one in own
+        ]
     else:
         if name:
             _refuse_other_names(submissions, name, store.state)

@@ -6,6 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from icl.core.errors import IclError, notify
 from icl.data.numbers import parse_fraction, parse_number
+from icl.tasks.task import Task
+
+#: pandas reads 0.95 as 0.9500000000000001, which would rank above another 0.95.
+DECIMALS = 12
 
 
 def confidence_columns(label_column: str, named: str | None) -> list[str]:
@@ -51,7 +55,13 @@ def read_confidences(
             f"{len(unread):,} labels have no confidence, since their cell in {column!r} is no number on that "
             f"column's scale. The first: {place}, {cells[column]!r:.40}."
         )
-    return values
+    return [value and round(value, DECIMALS) for value in values]
+
+
+def undecorated(answer: str, task: Task) -> str:
+    """A chat model writes a class with a full stop, in quotes or in bold."""
+    find_class, bare = task.output_type.find_class, answer.lstrip("*`\"' ").rstrip("*`\"'.! ")
+    return bare if bare != answer and find_class(bare) and not find_class(answer) else answer
 
 
 def report_unread(problems: Sequence[str], read: int) -> None:

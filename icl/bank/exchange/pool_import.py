@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from icl.bank.exchange.model_columns import confidence_columns, read_confidences, report_unread
+from icl.bank.exchange.model_columns import confidence_columns, read_confidences, report_unread, undecorated
 from icl.bank.exchange.sheets import ANNOTATOR, HOLDOUT, ICL_ID, answer_columns, extra_column
 from icl.bank.formats import PoolRecord
 from icl.bank.log.classes import addition, changed_task, unknown_classes
@@ -89,6 +89,8 @@ def import_pool(
         if not (labels_from in row.cells and reader.is_unlabelled(row.cells[labels_from], row))
         and row.cells.get(labels_from)
     ]
+    for row in labelled if by_model else ():
+        row.cells[labels_from] = undecorated(row.cells[labels_from], task)
     if label_column is None and len(labelled) == len(rows):
         # The name that the file itself has for the column.
         name = next((one for one in (labels_from + RESPONSES, TICKED) if one in rows[0].cells), labels_from)
