@@ -8,9 +8,6 @@ from icl.core.errors import IclError, notify
 from icl.data.numbers import parse_fraction, parse_number
 from icl.tasks.task import Task
 
-#: pandas reads 0.95 as 0.9500000000000001, which would rank above another 0.95.
-DECIMALS = 12
-
 
 def confidence_columns(label_column: str, named: str | None) -> list[str]:
     """The names to look for, the likeliest first. Beside `llm_label`, that is `llm_confidence`."""
@@ -55,7 +52,7 @@ def read_confidences(
             f"{len(unread):,} labels have no confidence, since their cell in {column!r} is no number on that "
             f"column's scale. The first: {place}, {cells[column]!r:.40}."
         )
-    return [value and round(value, DECIMALS) for value in values]
+    return values
 
 
 def undecorated(answer: str, task: Task) -> str:

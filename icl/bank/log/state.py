@@ -1,5 +1,6 @@
 """The labels and classes that a bank's events add up to."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
@@ -136,7 +137,9 @@ class LabelState:
         if (earlier := self._by_model.get(answer.annotator or "", {}).get(answer.key)) is None:
             return "added"
         is_same = self.classes.label_in_names(earlier.label) == answer.label
-        return "unchanged" if is_same and answer.confidence in (None, earlier.confidence) else "corrected"
+        if is_same and answer.confidence is not None:
+            is_same = earlier.confidence is not None and math.isclose(answer.confidence, earlier.confidence)
+        return "unchanged" if is_same else "corrected"
 
     def history(self, key: str) -> list[Answer]:
         """All that people and imports have said about a text, in today's names, the oldest first."""
