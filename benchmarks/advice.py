@@ -1,6 +1,6 @@
 """Whether `icl status` is right: its advice, its intervals, and the labels that it suspects."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import partial
 
@@ -10,15 +10,17 @@ from benchmarks import sets
 from benchmarks.measuring import size
 from benchmarks.results import print_row, stored
 from benchmarks.samples import draw, unlabelled
+from benchmarks.taught_pools import next_checks, taught_pool, with_teacher
 from benchmarks.trials import Trials
+from icl.bank.quality.advice import needs_checks, worth_teaching
 from icl.bank.quality.holdout_scores import accuracy_from_labels, prior_rows
 from icl.bank.quality.label_checks import check_labels, fit_for_checks
 from icl.learners.hybrid.model import fit_classes
 from icl.learners.labelled_set import hash_order
 from icl.learners.scoring import Scoring
-from icl.metrics.estimates import with_prior
+from icl.metrics.estimates import difference_interval, with_prior
 from icl.metrics.scores import MACRO_F1
-from icl.metrics.stopping import MORE_LABELS, WORTHWHILE_GAIN, expected_gain
+from icl.metrics.stopping import MORE_LABELS, WORTHWHILE_GAIN, expected_gain, teaching_gain
 from icl.selection.loop import initial_state, selection_rounds
 from icl.selection.registry import load_selector
 
@@ -31,6 +33,21 @@ RARE_SHARE, PLATEAU = 0.04, 0.01
 EASY_SETS = size(
     ["ag_news", "counterfactual", "customer_reviews", "dbpedia", "sms_spam", "snips", "trec"], ["trec"]
 )
+TEACHERS = [
+    ("banking77_llm", "GPT"),
+    ("politeness_llm", "GPT"),
+    ("trec", "noisy"),
+    ("trec", "biased"),
+    ("ag_news", "noisy"),
+    ("ag_news", "useless"),
+    # The constants were chosen without these.
+    ("dbpedia", "biased"),
+    ("yahoo_answers", "noisy"),
+    ("sst5", "noisy"),
+    ("customer_reviews", "biased"),
+][: size(None, 1)]
+#: The teacher labels so many texts, and then all. People label rounds of these sizes.
+TAUGHT, CHECKS = size((100, 300), (20,)), size((30, MORE_LABELS, MORE_LABELS), (8, 8))
 
 
 def split(name, is_rare):
@@ -203,3 +220,80 @@ def _flipped(trials, name, is_rare):
         sizes = map(len, (flipped, listed, listed & flipped, right_rare, listed & right_rare, of_rare))
         counts += [*sizes, errors]
     return counts.tolist()
+
+
+def next_step():
+    """The gains are from all the texts that the teacher has left, and from 100 more labels by people."""
+    print_row("Set", "Teacher", "Advice", "Times", "Gain by the teacher", "By people", "By people, at most")
+    covered = []
+    for name, teacher in TEACHERS:
+        said = defaultdict(list)
+        for one in stored(f"wide/advice/taught {name}, {teacher}", partial(_taught_rounds, name, teacher)):
+            gain = expected_gain(one["changed"], one["labels"], 1)
+            said[_advice(one, gain)].append([100 * one["gain_by_teacher"], 100 * one["gain"]])
+            covered.append(one["gain"] <= gain["high"])
+        for advice, gains in sorted(said.items()):
+            print_row(name, teacher, advice, len(gains), *np.mean(gains, axis=0), np.max(gains, axis=0)[1])
+    print(f"The gain by people was within its upper bound in {sum(covered)} of {len(covered)} rounds.")
+
+
+def _advice(one, gain):
+    """On a typical hold-out of 100, where student and teacher err independently."""
+    rng, ones = np.random.default_rng(0), np.ones((100, 1))
+    student, teacher = (rng.permutation(100)[:, None] < 100 * one[key] for key in ("accuracy", "of_teacher"))
+    low, _ = difference_interval((student, ones), (teacher, ones), ones[:, 0])
+    entry = {
+        "trusted": one["trusted"],
+        "labels": one["taught"],
+        "left": one["untaught"],
+        "holdout": {"missing": 0, "difference": {"low": low}},
+        "expected_gain": teaching_gain(one["changed_by_teacher"], one["taught"], one["untaught"]),
+    }
+    if worth_teaching(entry):
+        return "model"
+    goes_on = gain["high"] >= WORTHWHILE_GAIN or needs_checks(one["trusted"], one["labels"], gain)
+    return "people" if goes_on else "stop"
+
+
+def _taught_rounds(name, teacher):
+    """For each number of the teacher's and of people's labels, what status sees, and what more would add."""
+    (start, pool, labels, others), found = taught_pool(name, teacher), []
+
+    def outputs(taught, rows):
+        demos = [pool[rows[at]] for at in hash_order([pool[row] for row in rows])]
+        model = fit_classes(with_teacher(start, taught), demos).model
+        return model.logits([row.example for row in pool + others], start.space).argmax(axis=1), model
+
+    golds = np.array([list(start.task.classes).index(row.output) for row in others])
+
+    def accuracy(classes):
+        return float(np.mean(classes[len(pool) :] == golds))
+
+    def change(before, after):
+        return float(np.mean(before[: len(pool)] != after[: len(pool)]))
+
+    for count in (*TAUGHT, len(labels)):
+        taught, rounds = labels[:count], [[]]
+        for more in CHECKS:
+            rounds.append(next_checks(with_teacher(start, taught), pool, rounds[-1], more))
+        now = [outputs(taught, rows) for rows in rounds[1:]]
+        for rows, (classes, model), (later, _) in zip(rounds[1:], now, now[1:], strict=False):
+            half = [rows[at] for at in hash_order([pool[row] for row in rows])[: len(rows) // 2]]
+            found.append(
+                {
+                    "taught": count,
+                    "untaught": len(labels) - count,
+                    "labels": len(rows),
+                    "trusted": bool(model.distilled),
+                    "accuracy": accuracy(classes),
+                    "of_teacher": np.mean([a.output == b.output for a, b in zip(labels, pool, strict=True)]),
+                    "changed": change(outputs(taught, half)[0], classes),
+                    "gain": accuracy(later) - accuracy(classes),
+                }
+            )
+        half = [taught[at] for at in hash_order(taught)[: count // 2]]
+        for other, key in (half, "changed_by_teacher"), (labels, "gain_by_teacher"):
+            for one, rows, (classes, _) in zip(found[1 - len(CHECKS) :], rounds[1:], now, strict=False):
+                given = outputs(other, rows)[0]
+                one[key] = change(given, classes) if other is half else accuracy(given) - accuracy(classes)
+    return found

@@ -66,6 +66,7 @@ SUITES = {
         "stopping": "Whether `icl status` says stop too early, or too late",
         "coverage": "How often its intervals cover the true scores",
         "suspects": "Whether flipped labels are found",
+        "next-step": "Whether it rightly asks for a teacher's labels, for people's, or for none",
     },
     "finding": {
         "hunts": "How many of a rare class --find finds, and how many it says are left",
@@ -74,6 +75,7 @@ SUITES = {
     "shares": {
         "pool-shares": "How often the intervals of `icl shares` cover, and how wide they are",
         "table-shares": "The same for another table",
+        "taught-shares": "The same with a teacher's labels",
     },
     "drift": {
         "shifted": "Wrong answers under a precision, on texts from another source",

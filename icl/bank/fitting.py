@@ -1,11 +1,12 @@
 """Hands a bank's labels to the learners: what an open bank keeps in memory for that, and fitting a model."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from icl.bank.defaults import chosen_model, default_retrieval
 from icl.bank.exchange.importer import PREDICTIONS
+from icl.bank.log.events import Answer
 from icl.bank.store import BankStore
 from icl.bank.stored_embedder import change_embedder, open_embedder
 from icl.bank.stored_pool import ServingPool, StoredPool
@@ -77,7 +78,11 @@ class LoadedBank:
     def labelled_set(self, *, notify_if_empty: bool = True) -> LabelledSet:
         labelled = labelled_set(self.store, self.serving_pool())
         if notify_if_empty and not labelled.demonstrations:
-            notify("The bank has no labels yet.")
+            notify(
+                "The bank has no demonstrations yet, only labels by models."
+                if labelled.model_labels
+                else "The bank has no labels yet."
+            )
         return labelled
 
     def prepared_retriever(self, retrieval: RetrieverSpec, k: int) -> PreparedRetriever:
@@ -111,7 +116,12 @@ def labelled_set(store: BankStore, pool: StoredPool) -> LabelledSet:
     )
 
 
-def selecting_set(store: BankStore, pool: StoredPool, seed: int = 0) -> LabelledSet:
+def selecting_set(
+    store: BankStore,
+    pool: StoredPool,
+    seed: int = 0,
+    model_labels: Mapping[str, Sequence[ModelLabel]] | None = None,
+) -> LabelledSet:
     """What a method's model is fitted to, with the labels so far as its demonstrations."""
     return LabelledSet(
         store.task,
@@ -120,15 +130,17 @@ def selecting_set(store: BankStore, pool: StoredPool, seed: int = 0) -> Labelled
         seed,
         store.checkpoints(selecting=True),
         store.manifest.pipeline,
-        model_labels=labels_to_learn_from(store),
+        model_labels=model_labels or labels_to_learn_from(store),
     )
 
 
-def labels_to_learn_from(store: BankStore) -> dict[str, list[ModelLabel]]:
-    """Models' labels, but for the hold-out and for texts that people have skipped.
+def teachers_answers(store: BankStore) -> dict[str, list[Answer]]:
+    """Predictions that name no model may be the bank's own, which would only confirm it."""
+    return {model: answers for model, answers in store.state.model_answers().items() if model != PREDICTIONS}
 
-    Predictions that name no model may be the bank's own, which would only confirm it.
-    """
+
+def labels_to_learn_from(store: BankStore) -> dict[str, list[ModelLabel]]:
+    """The teachers' labels, but for the hold-out and for texts that people have skipped."""
     state = store.state
     left_out = state.holdout | state.skipped
     by_model = {
@@ -137,8 +149,7 @@ def labels_to_learn_from(store: BankStore) -> dict[str, list[ModelLabel]]:
             for one in answers
             if one.key not in left_out
         ]
-        for model, answers in state.model_answers().items()
-        if model != PREDICTIONS
+        for model, answers in teachers_answers(store).items()
     }
     return {model: labels for model, labels in by_model.items() if labels}
 

@@ -11,6 +11,7 @@ from icl.bank.fitting import selecting_set
 from icl.bank.formats import Item, RoundRecord, item_keys
 from icl.bank.holdout import HOLDOUT as HOLDOUT
 from icl.bank.holdout import RANDOM_METHODS, draw_holdout, rows_to_spare
+from icl.bank.log.blinding import blinded, hidden_columns
 from icl.bank.quality.annotators import assign
 from icl.bank.quality.finding import likely_left
 from icl.bank.records import Round
@@ -19,6 +20,7 @@ from icl.bank.stored_pool import StoredPool
 from icl.core.errors import IclError, notify
 from icl.core.hashing import generator
 from icl.core.registry import name_of
+from icl.learners.labelled_set import ModelLabel
 from icl.learners.learner import Learner, require_classes
 from icl.learners.model_loading import ModelSource, load_learner
 from icl.learners.registry import backbone_of
@@ -51,6 +53,8 @@ class RoundRequest:
     overlap: float = 0.0
     #: The class that is hunted for.
     find: str | None = None
+    #: In place of those that the bank has now.
+    model_labels: Mapping[str, Sequence[ModelLabel]] | None = None
 
 
 def load_selecting_learner(store: BankStore, request: RoundRequest) -> Learner | None:
@@ -112,6 +116,9 @@ def run_round(store: BankStore, pool: StoredPool, request: RoundRequest, learner
     with store.locked():
         store.add_rounds([record])
         added = store.rounds[-1]
+    if hidden := hidden_columns(store.state):
+        notify(f"People who label are not shown a model's labels, so not {', '.join(sorted(hidden))}.")
+        added = replace(added, examples=[blinded(example, hidden) for example in added.examples])
     return replace(added, left=likely_left(store, pool, request.find)) if request.find else added
 
 
@@ -136,7 +143,9 @@ def selection_state(
     ]
     last = next((earlier for earlier in reversed(store.rounds) if not earlier.holdout), None)
     resumed = bool(labels and last and last.method == request.method and last.remaining)
-    state = initial_state(selecting_set(store, pool, request.seed), request.selector, learner)
+    state = initial_state(
+        selecting_set(store, pool, request.seed, request.model_labels), request.selector, learner
+    )
     state = replace(state, labelled=list(covered), labels=labels, excluded=excluded, resumed=resumed)
     if request.find or request.method in RANDOM_METHODS:
         return state

@@ -25,6 +25,7 @@ from icl.bank.formats import (
     write_manifest,
     write_round,
 )
+from icl.bank.log.blinding import hidden_columns
 from icl.bank.log.events import (
     Answer,
     ClassChange,
@@ -215,6 +216,12 @@ class BankStore:
         write_manifest(self._manifest_file, self.manifest.model_copy(update=parts))
         self.refresh()
 
+    @property
+    def shown_columns(self) -> list[str]:
+        """The kept columns that people see while they label."""
+        hidden = hidden_columns(self.state)
+        return [column for column in self.manifest.pool.keep if column not in hidden]
+
     def add_rounds(self, records: Iterable[RoundRecord]) -> None:
         """Writes each under the next number, with its sheets."""
         for record in records:
@@ -224,7 +231,7 @@ class BankStore:
             sheet = self.add_sheet(examples.values())
             for name, path in annotator_sheets(sheet, record.assigned).items():
                 own = [examples[key] for key in record.assigned[name] if key in examples]
-                write_sheet(path, self.task, self.manifest.pool.keep, own, name)
+                write_sheet(path, self.task, self.shown_columns, own, name)
             write_round(sheet.with_suffix(".json"), record)
         self.refresh()
 
@@ -233,7 +240,7 @@ class BankStore:
         numbers = (file.stem.partition("-")[0] for file in (self._path / folder.ROUNDS).glob("*"))
         taken = [int(number) for number in numbers if number.isdecimal()]
         sheet = self._path / folder.ROUNDS / f"{max(taken, default=0) + 1:03}.csv"
-        write_sheet(sheet, self.task, self.manifest.pool.keep, examples)
+        write_sheet(sheet, self.task, self.shown_columns, examples)
         return sheet
 
     def shown(self) -> dict[str, Shown]:

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from icl.bank.bank import Bank, store_of
 from icl.bank.exchange.importer import withdraw_ruling
+from icl.bank.log.blinding import blinded, hidden_columns
 from icl.cli.terminal import plain_console, printable
 from icl.core.errors import IclError, suggest
 from icl.core.records import Example, normalize_name, output_text
@@ -208,7 +209,7 @@ class Labeller:
         self._console.rule(f"{left} left")
         for name, text in example.fields.items():
             self._say(f"{name}: {text}" if len(example.fields) > 1 else text, style="bold")
-        for name, text in example.kept.items():
+        for name, text in blinded(example, hidden_columns(store_of(self._bank).state)).kept.items():
             self._say(f"{name}: {text}", style="dim")
         for conflict in self._bank.conflicts if self._ruling else ():
             if conflict.example.key == example.key:

@@ -16,9 +16,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from icl.bank.quality.advice import has_teacher
 from icl.bank.quality.evaluation import Evaluation
 from icl.bank.quality.label_checks import NEAR_COSINE
 from icl.bank.quality.status import Status
+from icl.bank.quality.teachers import teacher_text
 from icl.cli.terminal import plain_console, printable
 from icl.core.records import output_text
 from icl.core.spending import describe_spending
@@ -32,8 +34,9 @@ def print_status(status: Status, bank: Path, picture: Path | None, as_json: bool
         print(json.dumps(asdict(status) | {"picture": picture and str(picture)}))
         return
     console = plain_console()
+    whose = " by people" if status.teachers else ""
     console.print(
-        f"{status.labelled} labels to learn from, {status.holdout} in the hold-out, "
+        f"{status.labelled} labels{whose} to learn from, {status.holdout} in the hold-out, "
         f"{status.pending} pending, {status.skipped} skipped. "
         f"Rounds: {status.rounds}. Pool: {status.pool:,} rows.\n"
     )
@@ -74,11 +77,15 @@ def _print_model(console: Console, status: Status) -> None:
         console.print(f"At a precision of {row['precision']:.0%}, {outcome}.")
     if gain := status.expected_gain:
         curve = ", ".join(f"{point['value']:.1%} with {point['labels']}" for point in status.learning_curve)
+        whose = " by people, and all of the teachers'" if has_teacher(status) else ""
         console.print(
-            f"It scores {curve} labels. "
+            f"It scores {curve} labels{whose}. "
             f"{gain['labels']} more would probably add {100 * gain['value']:.1f} points "
             f"({100 * gain['low']:.1f} to {100 * gain['high']:.1f})."
         )
+    for teacher in status.teachers:
+        lines = teacher_text(teacher, status.estimate)
+        console.print(printable(f"\nThe teacher {teacher['model']}: {' '.join(lines)}"), markup=False)
     console.print()
     _print_classes(console, status)
 
@@ -162,7 +169,8 @@ def _print_labels(console: Console, status: Status) -> None:
     if imported := status.sources.get("import"):
         console.print(f"{imported:,} of the labels were imported.\n")
     for model, count in status.model_labels.items():
-        console.print(printable(f"{count:,} labels by the model {model} are kept apart.\n"))
+        if all(teacher["model"] != model for teacher in status.teachers):
+            console.print(printable(f"{count:,} labels by the model {model} are kept apart.\n"))
     if status.clusters:
         rows = (
             [f"{one['share']:.0%}", ", ".join(one["words"]), one["examples"][0]["text"][:100]]

@@ -86,6 +86,7 @@ def conflicts(
     as_json: Json = False,
 ) -> None:
     """List the examples on which annotators differ."""
+    from icl.bank.bank import store_of
     from icl.bank.exchange.sheets import has_answers, write_conflict_sheet
     from icl.bank.store import refuse_overwriting
     from icl.core.records import output_text
@@ -103,7 +104,7 @@ def conflicts(
         refuse_overwriting(bank, out)
         if out.exists() and has_answers(out, opened.task):
             raise typer.BadParameter(f"{out} has answers in it, which would be lost. Use another name.")
-        write_conflict_sheet(out, opened.task, opened.kept_columns, found)
+        write_conflict_sheet(out, opened.task, store_of(opened).shown_columns, found)
     source = f" --from {shlex.quote(str(out))}" if out else ""
     lines.append(
         f"{len(found)} conflicts."

@@ -83,6 +83,10 @@ class EmbeddingModel(PredictorState):
     def lists_neighbours(self) -> bool:
         return True
 
+    @property
+    def teachers(self) -> list[str]:
+        return []
+
     @abstractmethod
     def probabilities(self, queries: Sequence[Example], space: EmbeddingSpace) -> Probabilities:
         """A column for each class or tag."""
@@ -121,6 +125,7 @@ class EmbeddingPredictor(Predictor):
         self._fit, self._refits_singly = fit, refits_singly
         self._order = hash_order(self.demonstrations)
         self.model = self._fit_to(self._order)
+        self.teachers = self.model.teachers
 
     def answer(self, queries: Sequence[Example], left_out: LeftOut) -> list[Prediction]:
         predictions: dict[int, Prediction] = {}

@@ -101,6 +101,8 @@ class Predictor(ABC):
 
     #: Whether its predictions have a `prompt`.
     gives_prompts: bool = False
+    #: The names of the models whose labels it has learnt from.
+    teachers: Sequence[str] = ()
 
     def __init__(self, labelled: Labelled) -> None:
         labelled = as_labelled_set(labelled)
@@ -306,7 +308,7 @@ class PredictorWrapper(Predictor):
     def __init__(self, inner: Predictor, labelled: LabelledSet) -> None:
         super().__init__(labelled)
         self.inner = inner
-        self.gives_prompts = inner.gives_prompts
+        self.gives_prompts, self.teachers = inner.gives_prompts, inner.teachers
 
     def measure_usage(self, queries: Sequence[Example], predictions: Sequence[Prediction]) -> Usage | None:
         return self.inner.measure_usage(queries, predictions)

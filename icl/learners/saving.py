@@ -149,7 +149,12 @@ def _write(predictor: ValidatedPredictor, folder: Path) -> None:
     )
     # As JSON in a code block, a user's name stays text.
     templates.filters["quoted"] = lambda text: json.dumps(text, ensure_ascii=False)
-    card = templates.get_template("model_card.md").render(manifest, has_network=(folder / NETWORK).exists())
+    card = templates.get_template("model_card.md").render(
+        manifest,
+        has_network=(folder / NETWORK).exists(),
+        # Any model may hold a `hybrid`, to judge its answers or to retrieve.
+        had_teachers=bool(provenance.model_labels or labelled.model_labels),
+    )
     write_atomic(folder / CARD, card)
     files = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
     write_json(folder / MANIFEST, manifest | {"files": files, "card_digest": _card_digest(folder)})
@@ -180,6 +185,7 @@ def _manifest(saved: _SavedModel, cutoffs: list[Cutoff]) -> dict[str, Any]:
         "multi_label": saved.task.multi_label,
         "encoder": embedder and {"name": embedder.name, "revision": embedder.revision},
         "labels": saved.provenance.labels,
+        "model_labels": {_without_path(name): count for name, count in saved.provenance.model_labels.items()},
         "holdout": saved.validation.score and saved.validation.score | {"caveats": saved.validation.caveats},
         "precision": saved.target and vars(saved.target),
         "recall": list(map(vars, cutoffs)),

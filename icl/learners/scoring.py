@@ -12,7 +12,9 @@ from icl.core.records import Output, output_text
 from icl.learners.holdout import Holdout
 from icl.metrics.estimates import (
     Estimate,
+    Terms,
     are_skewed,
+    difference_interval,
     effective_rows,
     macro_f1_estimate,
     share_estimate,
@@ -99,6 +101,27 @@ class Scoring:
         by_item = share_estimate(value, max(1, sum(one.support for one in self._items.by_name(self.weights))))
         low, high = np.quantile(resampled, [ALPHA / 2, 1 - ALPHA / 2]).tolist()
         return {"value": value, "low": min(low, by_item["low"]), "high": max(high, by_item["high"])}
+
+    def difference(self, other: "Scoring", metric: str) -> tuple[float, float]:
+        """The 95% interval of this score less that of other outputs for the same rows."""
+        weights = self.weights * self._rows / self.weights.sum()
+        return difference_interval(self._terms(metric), other._terms(metric), weights)
+
+    def _terms(self, metric: str) -> Terms:
+        if metric == MACRO_F1 and self.task.output_type.has_classes:
+            golds, outputs = (
+                np.equal.outer(self._numbers(labels), range(len(self.classes))).astype(float)
+                for labels in (self.golds, self.outputs)
+            )
+            return 2 * golds * outputs, golds + outputs
+        if not self._items or metric == self.task.output_type.holdout_metric:
+            hits, sizes = (
+                np.array(self.task.example_scores(self.outputs, self.golds)),
+                np.ones(len(self.golds)),
+            )
+        else:
+            hits, sizes = self._items.f1_terms()
+        return hits[:, None], sizes[:, None]
 
     def by_class(self) -> list[dict[str, Any]]:
         """For each class, tag or field that is gold or predicted. The lowest F1 comes first."""

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -74,6 +74,8 @@ class Provenance:
     #: The columns of a table of queries that its predictions repeat.
     id_column: str | None = None
     kept_columns: Sequence[str] = ()
+    #: How many labels it has learnt from each model, besides people's.
+    model_labels: Mapping[str, int] = field(default_factory=dict)
 
 
 class ValidatedPredictor(PredictorWrapper):
@@ -101,7 +103,9 @@ class ValidatedPredictor(PredictorWrapper):
         self._monitor = QueryMonitor(labelled.pool.embedder) if watches_queries else None
 
     def __repr__(self) -> str:
-        return f"<{self.provenance.model} for {self.task.name!r}, fitted to {self.provenance.labels} labels>"
+        origin = self.provenance
+        by_models = "".join(f" and {count} by {name}" for name, count in origin.model_labels.items())
+        return f"<{origin.model} for {self.task.name!r}, fitted to {origin.labels} labels{by_models}>"
 
     def answer(self, queries: Sequence[Example], left_out: LeftOut) -> list[Prediction]:
         rows, predictions = list(range(len(queries))), []
@@ -270,11 +274,16 @@ def _uncovered_caveat(holdout: Holdout) -> list[str]:
     ]
 
 
+def _provenance(model: str, predictor: Predictor, **others: Any) -> Provenance:
+    counts = {name: len(predictor.labelled.model_labels[name]) for name in predictor.teachers}
+    return Provenance(model, len(predictor.demonstrations), model_labels=counts, **others)
+
+
 def validated(predictor: Predictor) -> ValidatedPredictor:
     """One that comes straight from a learner's `fit` has no hold-out."""
     if isinstance(predictor, ValidatedPredictor):
         return predictor
-    provenance = Provenance(type(predictor).__name__, len(predictor.demonstrations))
+    provenance = _provenance(type(predictor).__name__, predictor)
     return ValidatedPredictor(predictor, predictor.labelled, provenance, Holdout(), CostTracker())
 
 
@@ -300,7 +309,7 @@ def fit_predictor(
     gives_probabilities = ("confidence" if task.multi_label else "probabilities") in learner.traits(
         task
     ).gives
-    provenance = Provenance(name_of(model), len(inner.demonstrations), gives_probabilities, **origin)
+    provenance = _provenance(name_of(model), inner, gives_probabilities=gives_probabilities, **origin)
     predictor = ValidatedPredictor(
         inner, labelled, provenance, holdout or Holdout(), cost_tracker, watches_queries=holdout is not None
     )

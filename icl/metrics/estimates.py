@@ -11,6 +11,8 @@ from icl.metrics.scores import Values, ratio
 
 #: A figure's `value`, and its interval from `low` to `high`.
 Estimate = dict[str, float]
+#: A score's hits and sizes, as [row, column]. It is the mean over the columns of the ratio of their sums.
+Terms = tuple[Values, Values]
 
 #: With so few successes or failures, Wilson's interval is too short (Brown, Cai and DasGupta, 2001).
 FEW_EVENTS = 3
@@ -70,6 +72,26 @@ def macro_f1_estimate(
     low = np.quantile((hits / (sizes + further)).mean(axis=0), ALPHA / 2)
     high = np.quantile(((hits + further) / (sizes + further)).mean(axis=0), 1 - ALPHA / 2)
     return {"value": value, "low": min(float(low), value), "high": max(float(high), value)}
+
+
+def difference_interval(first: Terms, second: Terms, weights: Values) -> tuple[float, float]:
+    """Of the first score less the second, on the same rows. The `weights` add up to the effective rows.
+
+    It is a Bayesian bootstrap. Each end adds a row that only one side gets right, as Clopper and Pearson's
+    interval does, so it holds with few disagreements, or none.
+    """
+    rng, columns = generator(0, "difference"), first[0].shape[1]
+    drawn = rng.gamma(weights, size=(4 * POSTERIOR_DRAWS, len(weights)))
+    row_size = np.average((first[1] + second[1]).sum(axis=1), weights=weights) / 2
+    further = row_size * rng.gamma(max(1 / columns, PRIOR_ROWS), size=(len(drawn), columns))
+
+    def score(terms: Terms, further_hits: Values | float) -> Values:
+        scores: Values = ((drawn @ terms[0] + further_hits) / (drawn @ terms[1] + further)).mean(axis=1)
+        return scores
+
+    low = np.quantile(score(first, 0) - score(second, further), ALPHA / 2)
+    high = np.quantile(score(first, further) - score(second, 0), 1 - ALPHA / 2)
+    return float(low), float(high)
 
 
 def are_skewed(counts: Values) -> bool:

@@ -178,8 +178,11 @@ class ItemCounts:
 
     def micro_f1(self, sample: Sample) -> Values:
         """2 TP / (2 TP + FP + FN) over all items, on the sample and its resamples. 0 if there are none."""
-        both = (self._predicted + self._gold).sum(axis=1)
-        return np.nan_to_num(ratio(2 * sample.totals(self._right.sum(axis=1)), sample.totals(both)))
+        return np.nan_to_num(ratio(*map(sample.totals, self.f1_terms())))
+
+    def f1_terms(self) -> tuple[Values, Values]:
+        """Each row's part of the numerator of `micro_f1`, and of its denominator."""
+        return 2 * self._right.sum(axis=1), (self._predicted + self._gold).sum(axis=1)
 
     def macro_f1(self, sample: Sample) -> Values:
         """The mean F1 of the names that are gold or predicted."""

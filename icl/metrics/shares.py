@@ -22,6 +22,8 @@ PSEUDO_ROWS = 0.75
 WEIGHT_PRIOR, MAX_WEIGHT = 0.5, 1.2
 #: A single text has or lacks a class with at least this probability, however sure the model is.
 LEAST_PROBABILITY = 0.1
+#: A teacher's own labels count only if it has left out no more than so many in a hold-out's number of rows.
+MAX_UNTAUGHT_ROWS = 2
 _ROUNDING = 1e-6
 
 
@@ -98,6 +100,33 @@ class Labelled:
     def is_skipped(self) -> NDArray[np.bool_]:
         is_skipped: NDArray[np.bool_] = np.isnan(self.targets[:, 0])
         return is_skipped
+
+
+def is_taught_alike(untaught_share: float, untaught_in_holdout: int, holdout_rows: int) -> bool:
+    """A teacher that has labelled the hold-out and a chosen part of the rest would bias `with_teacher`."""
+    return max(untaught_share * holdout_rows, untaught_in_holdout) <= MAX_UNTAUGHT_ROWS
+
+
+def with_teacher(
+    texts: Scored, holdout: Labelled, on_texts: Floats, on_holdout: Floats
+) -> tuple[Scored, Labelled]:
+    """Moves the probabilities towards a teacher's labels, which are NaN where it gave none.
+
+    How far is fitted to the hold-out. It is one number for all classes, so that a rare one is not overfitted.
+    """
+    steps, errors = (
+        np.nan_to_num(targets - holdout.probabilities)[~holdout.is_skipped]
+        for targets in (on_holdout, holdout.targets)
+    )
+    weight = np.clip((steps * errors).sum() / (np.square(steps).sum() + WEIGHT_PRIOR), 0, 1)
+
+    def moved(probabilities: Floats, labels: Floats) -> Floats:
+        return np.asarray(probabilities + weight * np.nan_to_num(labels - probabilities))
+
+    return (
+        replace(texts, probabilities=moved(texts.probabilities, on_texts)),
+        replace(holdout, probabilities=moved(holdout.probabilities, on_holdout)),
+    )
 
 
 def rectified_counts(

@@ -16,6 +16,20 @@ PRIOR_LABELS = 30
 #: The gain and its standard deviation, each as a factor and a power of the change to come. They are fitted to
 #: simulated labelling of the wide benchmark.
 GAIN, GAIN_STD = (0.07, 0.8), (0.085, 0.7)
+#: A teacher is asked for so many more labels, or for as many as it has given, if that adds so much.
+MORE_TAUGHT, WORTHWHILE_TEACHING = 1000, 0.02
+#: About this share of the answers that a teacher's further labels change is gained, in simulated teaching.
+TEACHING_GAIN = 0.35
+
+
+def teaching_gain(changed: float, labels: int, left: int) -> dict[str, float]:
+    """The `value` that more `labels` by a teacher would add. `changed` is as for `expected_gain`."""
+    more = more_to_teach(labels, left)
+    return {"labels": more, "value": TEACHING_GAIN * changed * math.log2(1 + more / labels)}
+
+
+def more_to_teach(labels: int, left: int) -> int:
+    return min(max(MORE_TAUGHT, labels), left)
 
 
 def expected_gain(changed: float, labels: int, room: float) -> Estimate:

@@ -15,11 +15,14 @@ from icl.bank.log.answers import Answers
 from icl.bank.quality.annotators import checked_name
 from icl.bank.store import BankStore
 from icl.core.errors import IclError
-from icl.core.hashing import digest
+from icl.core.hashing import digest, generator
 from icl.core.records import Example, Output, normalize_name
 from icl.server import views
 from icl.server.picking import MAX_HOLDOUT, Hunt, Picker, Picks
 from icl.server.writes import Answer, OnText, Refusal, answered_text, record_label
+
+#: With the usual share of the hold-out, half of the texts without a suggestion are then not of it.
+DECOY_SHARE = 1 / 3
 
 
 class Labelling:
@@ -127,7 +130,8 @@ class Labelling:
         """The text on their screen, unless its label must owe the model nothing.
 
         So it is with the hold-out, with a hunted text that may yet join that, and with a text for two people,
-        whose agreement would be the model's.
+        whose agreement would be the model's. Once models' labels are checked, other texts go without one too,
+        so that the lack does not mark the hold-out.
         """
         with self.store() as store:
             shown = self._on_screen(annotator)
@@ -145,7 +149,10 @@ class Labelling:
                 or len(state.assigned_to(example)) > 1
                 or self._is_overlap(example.key)
             )
-            return None if is_for_two or example.key in state.holdout else example
+            is_decoy = (
+                state.model_answers(most=1) and generator(0, "decoy", example.key).random() < DECOY_SHARE
+            )
+            return None if is_for_two or is_decoy or example.key in state.holdout else example
 
     def remember_suggestion(self, annotator: str, example_id: str, suggestion: Output) -> None:
         """So that it is shown with the text again, in whichever browser. It has the ids of its classes."""

@@ -11,6 +11,7 @@ from fastapi import APIRouter, Depends, HTTPException
 from fastapi import Query as Parameter
 from starlette.concurrency import run_in_threadpool
 
+from icl.bank.log.blinding import hidden_columns
 from icl.bank.log.classes import require_class
 from icl.bank.quality.status import ModelFailedError
 from icl.bank.store import BankStore
@@ -175,7 +176,9 @@ def _add_label_routes(router: APIRouter, labelling: Labelling, service: Service)
             }
             if shown is None:
                 return reply | {"reserved": labelling.count_reserved(name)}
-            example = views.example_view(shown.example(store.task, "shown.json"), store.task)
+            example = views.example_view(
+                shown.example(store.task, "shown.json"), store.task, hidden_columns(state)
+            )
             return reply | {
                 "example": example | {"version": views.own_version(state, shown.key, name)},
                 "suggestion": None if shown.suggestion is None else {"output": shown.suggestion},

@@ -11,6 +11,7 @@ import numpy as np
 
 from icl.bank.bank import Bank, embedder_of
 from icl.bank.defaults import chosen_method, usual_method
+from icl.bank.fitting import labels_to_learn_from, teachers_answers
 from icl.bank.formats import RESERVED_SECONDS
 from icl.bank.holdout import holdout_order, reserved_rows
 from icl.bank.log.classes import require_class
@@ -22,6 +23,7 @@ from icl.core.errors import IclError, notify
 from icl.core.records import Example
 from icl.core.registry import name_of
 from icl.core.spending import CostTracker, billed_to
+from icl.learners.labelled_set import ModelLabel
 from icl.selection.find import Find
 from icl.selection.loop import selection_rounds
 from icl.selection.registry import METHODS, load_selector
@@ -95,6 +97,8 @@ class Picker:
         self._pool: StoredPool | None = None
         self._pool_digest = ""
         self._version = -1
+        #: The models' labels that the picks learn from, and what they were read at.
+        self._model_labels: tuple[object, dict[str, list[ModelLabel]]] = None, {}
         self._wanted, self._closed = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._work, daemon=True)
 
@@ -153,7 +157,7 @@ class Picker:
         size = min(MAX_HOLDOUT, round(self.holdout_share * len(pool.imported_examples)))
         holdout = holdout_order(self._store, pool)[: max(size - len(self._store.state.holdout), 0)].tolist()
         reserved = reserved_rows(pool).tolist()
-        state = selection_state(self._store, pool, self._request, None)
+        state = selection_state(self._store, pool, self._with_model_labels(self._request), None)
         state = replace(state, excluded=[*state.excluded, *holdout, *reserved])
         # What the hold-out does not need of the reserve comes when nothing else is left. The texts on
         # people's screens come last, in case they are left there.
@@ -190,11 +194,19 @@ class Picker:
         store, pool, picks = self._store, self._current_pool(), self.picks or Picks()
         name = require_class(store.task, store.state.classes.name_of(class_id))
         request = RoundRequest(PICKS, Find(name), "find", find=name)
-        state = selection_state(store, pool, request, None)
+        state = selection_state(store, pool, self._with_model_labels(request), None)
         # Only a text of the reserve can still join the hold-out once it is picked.
         spared = [pool.row_by_text[one.key] for one in picks.holdout if one.key not in picks.reserve]
         rows = _first_round(request.selector, replace(state, excluded=[*state.excluded, *spared]))
         return Hunt(store.version, [pool.examples[row] for row in rows], likely_left(store, pool, name))
+
+    def _with_model_labels(self, request: RoundRequest) -> RoundRequest:
+        """They are read again only when they change. Else each new hold-out row would cost a long fit."""
+        store = self._store
+        events = [one.event for answers in teachers_answers(store).values() for one in answers]
+        if (version := (store.state.classes.version, events)) != self._model_labels[0]:
+            self._model_labels = version, labels_to_learn_from(store)
+        return replace(request, model_labels=self._model_labels[1])
 
     def _current_pool(self) -> StoredPool:
         pool, digest = self._pool, self._store.manifest.pool.digest

@@ -1,10 +1,11 @@
 """What the page is told about a bank, as JSON values."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from icl.bank.log.answers import Answers
+from icl.bank.log.blinding import blinded, hidden_columns
 from icl.bank.log.events import Answer
 from icl.bank.log.state import LabelState
 from icl.bank.quality.finding import describe_left
@@ -30,7 +31,7 @@ _RULE_WORDS = {
 
 
 def task_view(state: LabelState) -> dict[str, Any]:
-    """As everywhere, what is `labelled` does not include the hold-out."""
+    """What is `labelled` does not include the hold-out."""
     task, classes = state.task, state.classes
     counts = Counter(
         (name, key in state.holdout)
@@ -82,31 +83,32 @@ def _fields_view(task: Task) -> list[dict[str, Any]]:
     return fields
 
 
-def example_view(example: Example, task: Task) -> dict[str, Any]:
+def example_view(example: Example, task: Task, hidden: Container[str]) -> dict[str, Any]:
     """Columns are pairs, since JavaScript would sort an object's keys that look like numbers."""
     return {
         "id": example.id,
         "check": digest(example.key),
         "fields": list(example.fields.items()),
-        "kept": list(example.kept.items()),
+        "kept": list(blinded(example, hidden).kept.items()),
         "choices": task.output_type.choices(example) or None,
     }
 
 
 def demonstrations_view(state: LabelState, ids: Sequence[str]) -> list[dict[str, Any]]:
     """A prompt has the nearest last, and the page has it first."""
+    hidden = hidden_columns(state)
     return [
-        example_view(example, state.task) | {"label": state.labels[example.key]}
+        example_view(example, state.task, hidden) | {"label": state.labels[example.key]}
         for example in map(state.by_id.get, reversed(ids))
         if example and example.key in state.labels
     ][:DEMONSTRATIONS_SHOWN]
 
 
 def progress_view(state: LabelState, annotator: str) -> dict[str, int]:
-    name, holdout = state.spelling(annotator), len(state.holdout & state.labels.keys())
+    """`labelled` includes the hold-out, since a count of its own would tell which answers went there."""
+    name = state.spelling(annotator)
     return {
-        "labelled": len(state.labels) - holdout,
-        "holdout": holdout,
+        "labelled": len(state.labels),
         "yours": sum(name in answers.votes for answers in state.answers.values()),
     }
 
@@ -174,7 +176,7 @@ def answers_view(
 ) -> dict[str, Any]:
     """The first of the answered examples that match, the newest first, and how many of each kind match."""
     words, name = normalize_name(search).split(), state.spelling(annotator)
-    label, keys = class_id and state.classes.name_of(class_id), []
+    label, keys, hidden = class_id and state.classes.name_of(class_id), [], hidden_columns(state)
     for key, answers in reversed(state.answers.items()):
         output = state.labels.get(key)
         if (output is None and key not in state.skipped) or (only_conflicts and not answers.is_conflict):
@@ -183,7 +185,7 @@ def answers_view(
             continue
         if label and (output is None or label not in state.task.output_type.labels_in(output)):
             continue
-        example = state.by_text[key]
+        example = blinded(state.by_text[key], hidden)
         if example_id not in (None, example.id):
             continue
         parts = [key, example.id, *example.kept.values(), "" if output is None else output_text(output)]
@@ -191,23 +193,22 @@ def answers_view(
             keys.append(key)
     labelled = state.labels.keys() & keys
     return {
-        "rows": [row_view(state, key, name) for key in keys[:limit]],
+        "rows": [row_view(state, key, name, hidden) for key in keys[:limit]],
         "total": len(keys),
-        "labelled": len(labelled - state.holdout),
-        "holdout": len(labelled & state.holdout),
+        "labelled": len(labelled),
         "skipped": len(keys) - len(labelled),
         "task_version": state.classes.version,
     }
 
 
-def row_view(state: LabelState, key: str, annotator: str) -> dict[str, Any]:
+def row_view(state: LabelState, key: str, annotator: str, hidden: Container[str]) -> dict[str, Any]:
     """`takes_ruling` is whether this person's change is a ruling, unless they say otherwise."""
     answers, name = state.answers[key], state.spelling(annotator)
     givers = _givers(answers)
     has_ruled = any(one.ruling and one.annotator == name for one in givers)
     # A ruling that a later one has overruled is kept only for undoing that.
     shown = [one for one in answers.current if not one.ruling or one in answers.standing]
-    return example_view(state.by_text[key], state.task) | {
+    return example_view(state.by_text[key], state.task, hidden) | {
         "version": state.version_of(key),
         "label": answers.label,
         "answers": [
@@ -221,6 +222,5 @@ def row_view(state: LabelState, key: str, annotator: str) -> dict[str, Any]:
             for one in shown
         ],
         "takes_ruling": has_ruled or (answers.label is not None and name not in answers.votes),
-        "holdout": key in state.holdout,
         "conflict": answers.is_conflict,
     }

@@ -12,6 +12,7 @@ from pydantic import Field
 
 from icl.bank.exchange import importer
 from icl.bank.exchange.matching import Submission
+from icl.bank.log.blinding import hidden_columns
 from icl.bank.log.classes import changed_task, describing, present_class, renaming, similar_class
 from icl.bank.log.events import new_id
 from icl.bank.log.state import LabelState
@@ -152,7 +153,7 @@ def _refuse_if_stale(state: LabelState, request: OnText, key: str) -> None:
         raise Refusal(
             "Nothing was saved, since this text's answers have changed meanwhile. "
             + views.what_counts(state.answers[key]),
-            now=views.row_view(state, key, request.annotator),
+            now=views.row_view(state, key, request.annotator, hidden_columns(state)),
         )
 
 

@@ -87,7 +87,7 @@ def write_tasks(store: BankStore, path: Path) -> int:
     The labelling config goes into a file beside them.
     """
     keys = _data_keys(store.task.inputs)
-    controls, keep = _controls_of(store.task), store.manifest.pool.keep
+    controls, keep = _controls_of(store.task), store.shown_columns
 
     def as_task(example: Example) -> dict[str, Any]:
         fields = {keys[name]: text for name, text in example.fields.items()}

@@ -59,6 +59,7 @@ class Answer(Logged, Item):
     confirms: bool = False
     #: How sure the model was, from 0 to 1.
     confidence: float | None = None
+    cost: float | None = None
     #: What the model suggested, if the annotator was shown that.
     suggestion: StoredLabel | None = None
     #: For a table's row, a digest of the file's path, or of the texts of a table in memory.

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
+from itertools import islice
 
 from icl.bank.log.answers import Answers
 from icl.bank.log.class_ids import Classes
@@ -150,10 +151,10 @@ class LabelState:
         """It changes whenever an answer to the text is added or taken back."""
         return digest(sorted(self._history.get(key, ())))[:16]
 
-    def model_answers(self) -> dict[str, list[Answer]]:
+    def model_answers(self, most: int | None = None) -> dict[str, list[Answer]]:
         """Each model's latest label for each text. None of them is a demonstration, or in the hold-out."""
         return {
-            model: list(map(self._in_names, answers.copy().values()))
+            model: list(map(self._in_names, islice(answers.copy().values(), most)))
             for model, answers in self._by_model.copy().items()
         }
 

@@ -1,15 +1,17 @@
 """Turns a bank's status into one piece of advice: go on, stop, or too early to say."""
 
 import shlex
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from icl.bank.quality.holdout_scores import ENOUGH_HOLDOUT
-from icl.metrics.stopping import MORE_LABELS, WORTHWHILE_GAIN
+from icl.metrics.stopping import MORE_LABELS, MORE_TAUGHT, WORTHWHILE_GAIN, WORTHWHILE_TEACHING, more_to_teach
 
 if TYPE_CHECKING:
     from icl.bank.quality.status import Status
 
 GO_ON, STOP, TOO_EARLY = "go on", "stop", "too early"
+PEOPLE, MODEL = "people", "model"
 #: With fewer rows, a hold-out can miss that the model is poor.
 MIN_HOLDOUT = 30
 #: Texts that were added later need hold-out rows of their own once they are this share of the pool.
@@ -20,10 +22,10 @@ MEASURED_PART = 1 / 3
 LOW_AGREEMENT = 0.667
 
 
-def advise(status: "Status", missed: list[str], left: int) -> dict[str, Any]:
-    """The `verdict`, its `reason`, the `action` that follows from it, and the class to `find`, if any.
+def advise(status: "Status", missed: list[str], left: int, *, can_be_taught: bool) -> dict[str, Any]:
+    """The `verdict`, its `reason`, the `action` that follows, who is `next`, and any class to `find`.
 
-    So many texts are `left` to pick.
+    So many texts are `left` to pick. `can_be_taught` is whether the model learns from teachers.
     """
     unmeasured = sum(
         one["share"]
@@ -51,6 +53,11 @@ def advise(status: "Status", missed: list[str], left: int) -> dict[str, Any]:
         count, option = min(count, MIN_HOLDOUT), f" --find {shlex.quote(find)}"
     elif status.estimate is None:
         verdict, reason = TOO_EARLY, "No model has been scored on the hold-out."
+    elif can_be_taught and (teaching := _teaching(status)):
+        return {"verdict": GO_ON, **teaching, "next": MODEL, "find": None, "left": left}
+    elif needs_checks(has_teacher(status), status.labelled, gain):
+        verdict = GO_ON
+        reason = f"{status.labelled} labels by people are too few to show where the teacher is wrong."
     elif gain is None:
         verdict, reason = TOO_EARLY, "Only another round can show whether more labels help this model."
     elif gain["high"] < WORTHWHILE_GAIN:
@@ -62,7 +69,8 @@ def advise(status: "Status", missed: list[str], left: int) -> dict[str, Any]:
         verdict, reason = GO_ON, f"{MORE_LABELS} more labels could add up to {100 * gain['high']:.0f} points."
 
     if verdict == STOP:
-        action = "If the score is too low, describe the classes, or try a language model."
+        other = "a better teacher" if status.teachers else "a language model"
+        action = f"If the score is too low, describe the classes, or try {other}."
     elif status.estimate is None and status.holdout >= MIN_HOLDOUT and status.labelled:
         action = "Name one: `icl status --model MODEL`."
     elif status.pending:
@@ -72,7 +80,49 @@ def advise(status: "Status", missed: list[str], left: int) -> dict[str, Any]:
     else:
         rows = "random rows" if option == " --holdout" else "more"
         action = f"Label {count} {rows}: `icl select -n {count}{option}`."
-    return {"verdict": verdict, "reason": reason, "action": action, "find": find, "left": left}
+    source = None if verdict == STOP else PEOPLE
+    return {
+        "verdict": verdict,
+        "reason": reason,
+        "action": action,
+        "next": source,
+        "find": find,
+        "left": left,
+    }
+
+
+def has_teacher(status: "Status") -> bool:
+    return any(teacher["trusted"] for teacher in status.teachers)
+
+
+def needs_checks(is_taught: bool, labels: int, gain: Mapping[str, float] | None) -> bool:
+    """A teacher holds the answers still, so their change says little until people have checked enough."""
+    return is_taught and labels < MORE_LABELS and (gain is None or gain["high"] < WORTHWHILE_GAIN)
+
+
+def worth_teaching(teacher: Mapping[str, Any]) -> bool:
+    """One that is ignored, and yet not clearly worse than the student, may just have given too few labels."""
+    if teacher["trusted"]:
+        return bool(teacher["expected_gain"] and teacher["expected_gain"]["value"] >= WORTHWHILE_TEACHING)
+    scores = teacher["holdout"]
+    may_match = scores and not scores["missing"] and scores["difference"]["low"] <= 0
+    return bool(may_match and teacher["labels"] < min(teacher["left"], MORE_TAUGHT))
+
+
+def _teaching(status: "Status") -> dict[str, str] | None:
+    """A model's labels cost far less than people's, so they come first as long as they pay."""
+    teachers = list(filter(worth_teaching, status.teachers))
+    if not teachers:
+        return None
+    best = max(teachers, key=lambda one: one["expected_gain"]["value"] if one["expected_gain"] else 0)
+    name, count = best["model"], more_to_teach(best["labels"], best["left"])
+    if gain := best["expected_gain"]:
+        reason = f"{count:,} more labels by {name} would add roughly {100 * gain['value']:.0f} points."
+    else:
+        reason = f"{name} may be as good as the student, but has given too few labels to learn from."
+    # The name of an imported column is no spec.
+    spec = shlex.quote(name) if ":" in name else "SPEC"
+    return {"reason": reason, "action": f"Let it label more: `icl teach --model {spec} -n {count}`."}
 
 
 def advice_text(advice: dict[str, Any]) -> str:

@@ -1,8 +1,9 @@
 """Scores a model on a bank's hold-out, and foresees what more labels would add to that."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from scipy.optimize import brentq
 from scipy.special import expit, logit, softmax
 
 from icl.bank.fitting import holdout_of, leftovers_caveat
+from icl.bank.log.events import Answer
+from icl.bank.quality.teachers import compare, student_cost
 from icl.bank.store import BankStore
 from icl.bank.stored_pool import StoredPool
 from icl.core.errors import notify
@@ -26,7 +29,7 @@ from icl.learners.predictor import Predictor
 from icl.learners.scoring import Scoring
 from icl.learners.validated import ValidatedPredictor
 from icl.metrics.estimates import with_prior
-from icl.metrics.stopping import MORE_LABELS, expected_gain
+from icl.metrics.stopping import MORE_LABELS, expected_gain, teaching_gain
 from icl.metrics.thresholds import PrecisionTarget
 
 PRECISIONS = (0.9, 0.95)
@@ -43,13 +46,18 @@ DEMONSTRATION_WEIGHT = 0.4
 MISSED_ROWS = 3
 #: It is no chance that no unlabelled text gets a class, if by its share of the labels so many should.
 MIN_EXPECTED = 5
+#: Beyond so many labels by a teacher, the fit to half of them is not worth waiting for.
+MAX_TAUGHT = 10_000
 _TINY = 1e-3
 
 
 class HoldoutScores:
     """`fit` is `hybrid`'s, with its cross-validation. The hold-out has a labelled row."""
 
-    def __init__(self, store: BankStore, predictor: ValidatedPredictor, fit: HybridFit | None) -> None:
+    def __init__(
+        self, store: BankStore, pool: StoredPool, predictor: ValidatedPredictor, fit: HybridFit | None
+    ) -> None:
+        self._pool, self._labelled = pool, replace(predictor.labelled, checkpoints=CheckpointStore())
         self._store, self.predictor, self._fit, self._task = store, predictor, fit, predictor.task
         self._holdout, predictions = holdout_of(store), predictor.holdout_predictions
         self._outputs = [prediction.output for prediction in predictions]
@@ -67,8 +75,9 @@ class HoldoutScores:
             metric: self.scoring.estimate(metric) | {"demonstrations": 0} for metric in self.scoring.metrics
         }
         rows, fit = len(self.scoring.golds), self._fit
-        is_hybrid = isinstance(self.predictor.learner, Hybrid)
-        if fit and is_hybrid and rows < ENOUGH_HOLDOUT and len(self._holdout.batches.shares) == 1:
+        # Checks are chosen by a model's labels, so they show nothing fairly.
+        are_fair = isinstance(self.predictor.learner, Hybrid) and not self.predictor.labelled.model_labels
+        if fit and are_fair and rows < ENOUGH_HOLDOUT and len(self._holdout.batches.shares) == 1:
             plain, prior = (
                 scores["accuracy"],
                 accuracy_from_labels(fit.validation_logits, fit.classes, fit.unseen_logits),
@@ -87,6 +96,7 @@ class HoldoutScores:
             caveats.append(f"The hold-out has no row of {unmeasured:.0%} of the pool, which was added later.")
         return {
             "model": self.predictor.provenance.model,
+            "cost_per_1000": student_cost(self.predictor),
             "unanswered": len(self._store.state.holdout) - labelled,
             "from_earlier_pool": self._store.has_holdout_of_earlier_pool,
             "caveat": " ".join(filter(None, caveats)) or None,
@@ -124,9 +134,9 @@ class HoldoutScores:
             for precision, rule in rules.items()
         ]
 
-    def learning_curve(self, pool: StoredPool) -> tuple[list[dict[str, float]], dict[str, float] | None]:
-        """The score with random parts of the labels, and what `MORE_LABELS` would add."""
-        labelled = replace(self.predictor.labelled, checkpoints=CheckpointStore())
+    def learning_curve(self) -> tuple[list[dict[str, float]], dict[str, float] | None]:
+        """The score with random parts of people's labels, and what `MORE_LABELS` would add."""
+        labelled = self._labelled
         demos, learner, metric = labelled.demonstrations, self.predictor.learner, self.scoring.metric
         if not (learner and learner.traits(self._task).is_cheap) or len(demos) < MIN_CURVE_LABELS:
             return [], None
@@ -139,17 +149,37 @@ class HoldoutScores:
             curve.append({"labels": size, "value": self._scoring(outputs).score(metric)["value"]})
         score = self.scoring.score(metric)
         curve.append({"labels": len(demos), "value": score["value"]})
-        texts = sample_by_hash(pool.imported_examples if pool.has_rows else self._store.state.known())
-        texts = texts[:COMPARED_TEXTS]
-        now = [one.output for one in self.predictor.inner.predict(texts)]
-        gain = expected_gain(self._change(with_part, texts, now), len(demos), 1 - score["low"])
+        texts, now = self._answers_now
+        gain = expected_gain(self._change(with_part), len(demos), 1 - score["low"])
         learnt = {demo.example.key for demo in demos}
         unlabelled = [output for text, output in zip(texts, now, strict=True) if text.key not in learnt]
         self.never_given = self._never_given(unlabelled, with_part, [demos[at] for at in order[size:]])
         return curve, {"labels": MORE_LABELS, **gain}
 
-    def _change(self, with_half: Predictor, texts: Sequence[Example], now: Sequence[Output | None]) -> float:
+    def beside(self, teacher: Mapping[str, Any], answers: Sequence[Answer]) -> dict[str, Any]:
+        """The keys of an entry of `Status.teachers` that take a hold-out."""
+        given, gain = {one.key: one.label for one in answers}, None
+        labelled, learner, name = self._labelled, self.predictor.learner, teacher["model"]
+        can_gain = teacher["trusted"] and teacher["left"] and teacher["labels"] < MAX_TAUGHT
+        if can_gain and isinstance(learner, Hybrid):
+            labels = labelled.model_labels[name]
+            half = [labels[at] for at in hash_order(labels)[: len(labels) // 2]]
+            with_half = learner.fit(replace(labelled, model_labels={**labelled.model_labels, name: half}))
+            gain = teaching_gain(self._change(with_half), len(labels), teacher["left"])
+            gain["value"] = min(gain["value"], 1 - self.scoring.score(self.scoring.metric)["low"])
+        scores = compare(self._task, self._holdout, self._outputs, given, self.scoring.metric)
+        return {"holdout": scores, "expected_gain": gain}
+
+    @cached_property
+    def _answers_now(self) -> tuple[list[Example], list[Output | None]]:
+        pool = self._pool
+        texts = sample_by_hash(pool.imported_examples if pool.has_rows else self._store.state.known())
+        texts = texts[:COMPARED_TEXTS]
+        return texts, [one.output for one in self.predictor.inner.predict(texts)]
+
+    def _change(self, with_half: Predictor) -> float:
         """How far the answers with half of the labels are from those with all, in the leading metric."""
+        texts, now = self._answers_now
         earlier = [one.output for one in with_half.predict(texts)]
         rows = [row for row, output in enumerate(now) if output is not None]
         compared = Scoring(self._task, [earlier[row] for row in rows], [now[row] for row in rows])

@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from itertools import compress
+from itertools import chain, compress
 
 import numpy as np
 from scipy.special import softmax
 
-from icl.bank.fitting import holdout_of
+from icl.bank.fitting import holdout_of, teachers_answers
 from icl.bank.holdout import RANDOM_METHODS
 from icl.bank.predicting import read_queries
 from icl.bank.quality.share_table import Share, Shares
@@ -17,14 +17,14 @@ from icl.bank.store import BankStore
 from icl.core import limits
 from icl.core.errors import IclError, notify
 from icl.core.hashing import generator
-from icl.core.records import Demonstration, Example, normalize_name
+from icl.core.records import Demonstration, Example, Output, normalize_name
 from icl.data.tables import Source
 from icl.embedding.pool import sample_by_hash
 from icl.embedding.sample import MAX_SAMPLE_ROWS
 from icl.embedding.space import EmbeddingSpace
 from icl.learners.embedding_predictor import MAX_VALIDATION_LABELS, EmbeddingModel, target_matrix
+from icl.learners.hybrid.learner import fitted
 from icl.learners.hybrid.model import fit_classes
-from icl.learners.hybrid.tags import fit_tags
 from icl.learners.labelled_set import LabelledSet, hash_order
 from icl.learners.learner import require_classes
 from icl.learners.novelty import UNUSUAL_SHARE, Novelty, covered_batches
@@ -35,8 +35,10 @@ from icl.metrics.shares import (
     Labelled,
     Scored,
     adjusted_counts,
+    is_taught_alike,
     rectified_counts,
     single_counts,
+    with_teacher,
 )
 
 #: With so many hold-out rows of its own, a group is measured on them, and so is a batch within it.
@@ -47,7 +49,7 @@ MIN_GROUP_SAMPLE = 300
 FREQUENT_COPIES, FREQUENT_SHARE = 3, 0.005
 #: So many texts are compared with the pool. Nothing is estimated if this share more than its own is unusual.
 COMPARED_TEXTS, MAX_EXCESS = 300, 0.2
-TAG_FOLDS = 5
+FOLDS = 5
 
 _DRAW = "`icl select` and `-n 100 --holdout`"
 _ASSUMED = (
@@ -211,8 +213,16 @@ class _Estimator:
             weights.append(rows / rows.sum() * sum(modelled[text.key] for text in batch))
         texts = [text for batch in batches for text in batch]
         share = len(held_out) / len(texts)
-        scored = self._scored(texts, modelled)
-        return rectified_counts(scored, self._checked(held_out), np.concatenate(weights), share, self._rng)
+        scored, checked = self._scored(texts, modelled), self._checked(held_out)
+        rows = np.array([modelled[text.key] for text in texts], float)
+        for given in self._teachers_labels:
+            untaught = float(np.average([text.key not in given for text in texts], weights=rows))
+            if is_taught_alike(untaught, sum(text.key not in given for text in held_out), len(held_out)):
+                on_texts = self._targets_among(list(chain(*self._known_and_sample(texts))), given)
+                scored, checked = with_teacher(
+                    scored, checked, on_texts, self._targets_among(held_out, given)
+                )
+        return rectified_counts(scored, checked, np.concatenate(weights), share, self._rng)
 
     def _adjusted(self, texts: Sequence[Example], modelled: dict[str, float], all_rows: int) -> Counts:
         scored, excess = self._scored(texts, modelled), self._excess_of_unusual(texts)
@@ -269,13 +279,18 @@ class _Estimator:
                 "The hold-out is from an earlier pool. The shares assume that this one is like it."
             ] = None
 
-    def _scored(self, texts: Sequence[Example], modelled: dict[str, float]) -> Scored:
+    def _known_and_sample(self, texts: Sequence[Example]) -> tuple[list[Example], list[Example]]:
         """All of the texts that have a label, and a sample of the others."""
         labels = self._store.state.labels
         known, unknown = [t for t in texts if t.key in labels], [t for t in texts if t.key not in labels]
         # So it stays within the sample that `hybrid` has predicted already.
         in_order = [text for text in sample_by_hash(texts) if text.key not in labels]
         sample = in_order[: max(self._sample_size * len(unknown) // len(texts), MIN_GROUP_SAMPLE)] or unknown
+        return known, sample
+
+    def _scored(self, texts: Sequence[Example], modelled: dict[str, float]) -> Scored:
+        known, sample = self._known_and_sample(texts)
+        unknown = [text for text in texts if text.key not in self._store.state.labels]
         copies = np.array([modelled[text.key] for text in (*known, *sample)], float)
         weights = copies.copy()
         if sample:
@@ -283,16 +298,23 @@ class _Estimator:
         return Scored(self._probabilities([*known, *sample]), copies, weights)
 
     def _checked(self, held_out: Sequence[Example]) -> Labelled:
-        is_labelled = np.array([text.key in self._store.state.labels for text in held_out], bool)
-        targets = np.full((len(held_out), len(self._store.task.classes)), np.nan)
-        targets[is_labelled] = self._targets(
-            [text for text in held_out if text.key in self._store.state.labels]
-        )
-        return Labelled(self._probabilities(held_out), targets)
+        return Labelled(self._probabilities(held_out), self._targets(held_out))
 
     def _targets(self, texts: Sequence[Example]) -> Floats:
-        demonstrations = [Demonstration(text, self._store.state.labels[text.key]) for text in texts]
-        return np.asarray(target_matrix(self._store.task, demonstrations).toarray(), np.float64)
+        return self._targets_among(texts, self._store.state.labels)
+
+    def _targets_among(self, texts: Sequence[Example], labels: Mapping[str, Output]) -> Floats:
+        """A text without one of the `labels` has NaN."""
+        has_label = np.array([text.key in labels for text in texts], bool)
+        demonstrations = [Demonstration(text, labels[text.key]) for text in compress(texts, has_label)]
+        targets = np.full((len(texts), len(self._store.task.classes)), np.nan)
+        targets[has_label] = target_matrix(self._store.task, demonstrations).toarray()
+        return targets
+
+    @cached_property
+    def _teachers_labels(self) -> list[dict[str, Output]]:
+        by_model = sorted(teachers_answers(self._store).items())
+        return [{one.key: one.label for one in answers} for _, answers in by_model]
 
     def _probabilities(self, texts: Sequence[Example]) -> Floats:
         """By a model that has not seen their labels."""
@@ -324,18 +346,19 @@ def cross_validated(labelled: LabelledSet) -> tuple[EmbeddingModel, dict[str, Fl
     """`hybrid` on the first labels, and for each of their texts its probabilities without that label."""
     first = hash_order(labelled.demonstrations)[:MAX_VALIDATION_LABELS]
     demos = [labelled.demonstrations[position] for position in first]
-    if not labelled.task.multi_label:
+    # With models' labels, `hybrid`'s own validation sees the text's, which the hold-out's scores do not.
+    if not (labelled.task.multi_label or labelled.model_labels):
         fit = fit_classes(labelled, demos)
         keys = (demo.example.key for demo in demos)
         return fit.model, dict(zip(keys, softmax(fit.validation_logits, axis=1), strict=True))
     by_key: dict[str, Floats] = {}
-    for fold in range(min(TAG_FOLDS, len(demos))):
-        model = fit_tags(labelled, [demo for at, demo in enumerate(demos) if at % TAG_FOLDS != fold])
-        texts = [demo.example for demo in demos[fold::TAG_FOLDS]]
+    for fold in range(min(FOLDS, len(demos))):
+        model = fitted(labelled, [demo for at, demo in enumerate(demos) if at % FOLDS != fold])
+        texts = [demo.example for demo in demos[fold::FOLDS]]
         by_key.update(
             zip((text.key for text in texts), model.probabilities(texts, labelled.space), strict=True)
         )
-    return fit_tags(labelled, demos), by_key
+    return fitted(labelled, demos), by_key
 
 
 def _represented(store: BankStore, held_out: Sequence[str]) -> dict[str, float]:

@@ -8,18 +8,20 @@ from importlib.util import find_spec
 from itertools import compress
 from typing import Any
 
-from icl.bank.fitting import fit_to_bank, labelled_set
-from icl.bank.quality.advice import STOP, advice_text, advise, upkeep
+from icl.bank.fitting import fit_to_bank, labelled_set, teachers_answers
+from icl.bank.quality.advice import STOP, advice_text, advise, has_teacher, upkeep
 from icl.bank.quality.annotators import agreement
 from icl.bank.quality.clusters import unfit_clusters
 from icl.bank.quality.holdout_scores import MISSED_ROWS, HoldoutScores
 from icl.bank.quality.label_checks import NEAR_COSINE, check_labels, fit_for_checks, recognised_classes
+from icl.bank.quality.teachers import describe_teacher, teacher_text, trusted_by_hybrid
 from icl.bank.store import BankStore
 from icl.bank.stored_pool import StoredPool
 from icl.core.errors import IclError
 from icl.core.notebook import html_table
 from icl.data.sampling import sample
 from icl.embedding.graph import nearest_cosines
+from icl.learners.hybrid.learner import Hybrid
 from icl.learners.hybrid.model import HybridFit
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.model_loading import ModelSource
@@ -45,15 +47,16 @@ class Status:
         rounds: How many rounds were selected.
         pool: How many rows the pool has.
         classes: How many demonstrations each class or tag has.
-        missing_classes: The classes that have none.
+        missing_classes: The classes that have none, and no label by a trusted teacher.
         coverage: The share of the pool that is `near` a demonstration, and the `mean_cosine` to the nearest.
             None without demonstrations or without the pool.
         disagreements: The labels that their neighbours outvote. Each has `id`, `text`, `label`,
             `neighbours_say` and that class's `share` of the vote.
         estimate: The `model`'s `value` in the leading `metric` on `n` hold-out rows, with its 95% interval
             from `low` to `high`, the score of always giving the commonest label (`majority`), how many
-            `demonstrations` count too, and a `caveat` if the hold-out may flatter it. Where classes are
-            skewed, the metric is macro-F1. None without a labelled hold-out.
+            `demonstrations` count too, a `caveat` if the hold-out may flatter it, and its `cost_per_1000`
+            queries, which is None if it asks a server. Where classes are skewed, the metric is macro-F1.
+            None without a labelled hold-out.
         scores: The same figures for each metric, by its name.
         batches: If texts were added to the pool, each `batch`'s number, its `share` of the pool, its `n`
             hold-out rows, and the score on those.
@@ -62,8 +65,8 @@ class Status:
         confusions: The hold-out's commonest mistakes: the `label`, what was `predicted`, and the `count`.
         answered: For a `precision` of 0.9 and of 0.95, the `share` of the hold-out that is answered. If that
             is 0, `labels_needed` says about how many more hold-out labels could change it.
-        learning_curve: The hold-out's score (`value`) with several numbers of `labels`. Only for a model
-            that is cheap to fit.
+        learning_curve: The hold-out's score (`value`) with several numbers of people's `labels`, and
+            always all of the teachers'. Only for a model that is cheap to fit.
         expected_gain: What 100 more `labels` would add to the score, by how much the answers still change: a
             `value`, with its 95% interval from `low` to `high`.
         suspects: The labels that are probably wrong, the least likely first. Each has `id`, `text`, `label`,
@@ -75,12 +78,19 @@ class Status:
         suggestions: How many answers came after the page had `shown` a suggestion, and how many `took` it.
         sources: How many of the labels that count, the hold-out's too, a `person` gave, and an `import`.
         model_labels: For each model that has given labels, how many.
+        teachers: For each such `model`: how many of its `labels` can be learnt from, whether those are
+            `trusted` or ignored, how many texts it has `left`, its `cost_per_1000` labels if that is known,
+            and the `expected_gain` (`value`) from more `labels` by it. `holdout` is None, or has the scores
+            of the `student` and the `teacher` in the leading `metric` on the same `n` rows, and their
+            `difference`, each a `value` from `low` to `high`. The difference's interval allows for any
+            answers to the hold-out rows that the teacher is `missing`.
         tuning_may_pay: Whether the model `tuned` is likely to beat `hybrid`.
         clusters: Groups of the pool's texts that no class fits, as candidates for a new one. Each has its
             `share` of the pool, its typical `words`, and some `examples`.
         spent: The requests, tokens and `cost` that measuring took on a server, or None.
-        advice: The `verdict` ("go on", "stop" or "too early"), its `reason`, the `action` that follows, a
-            class to `find` if the model misses one, and how many texts are `left` to pick.
+        advice: The `verdict` ("go on", "stop" or "too early"), its `reason`, the `action` that follows,
+            whose labels come `next` ("people", "model", or None after "stop"), a class to `find` if the
+            model misses one, and how many texts are `left` to pick.
         should_stop: Whether the advice is to stop labelling.
         next_steps: The advice as a text, and then any upkeep that is due.
 
@@ -119,6 +129,7 @@ class Status:
     should_stop: bool = False
     sources: dict[str, int] = field(default_factory=dict)
     model_labels: dict[str, int] = field(default_factory=dict)
+    teachers: list[dict[str, Any]] = field(default_factory=list)
 
     def __repr__(self) -> str:
         parts = [f"{name}={getattr(self, name)}" for name in ("labelled", "pending", "skipped", "holdout")]
@@ -135,6 +146,11 @@ class Status:
             tables.append(html_table([{"class": label, "labelled": count} for label, count in rarest_first]))
         others = {
             "Scores": list(self.scores.values()),
+            "Teachers": [
+                {"teacher": one["model"], "finding": finding}
+                for one in self.teachers
+                for finding in teacher_text(one, self.estimate)
+            ],
             "Each batch of the pool": self.batches,
             "On the hold-out": self.class_scores,
             "The commonest mistakes": self.confusions,
@@ -176,9 +192,11 @@ def bank_status(
     counts = Counter(
         label for demo in labelled.demonstrations for label in store.task.output_type.labels_in(demo.output)
     )
-    fit = fit_for_checks(labelled)
+    # Else a person's correction of a model's label would look like a slip.
+    by_people = replace(labelled, model_labels={})
+    fit = fit_for_checks(by_people)
     confirmed = {key for key, answers in state.answers.copy().items() if answers.is_confirmed}
-    disagreements, suspects = check_labels(labelled, fit, confirmed)
+    disagreements, suspects = check_labels(by_people, fit, confirmed)
     took = state.took_suggestions()
     status = Status(
         labelled=len(labelled.demonstrations),
@@ -204,17 +222,24 @@ def bank_status(
     never_given: list[str] = []
     if scores_model:
         try:
-            measured = HoldoutScores(store, fit_to_bank(store, labelled, model, settings, max_cost), fit)
-            status, never_given = _with_scores(status, measured, pool), measured.never_given
+            predictor = fit_to_bank(store, labelled, model, settings, max_cost)
+            measured = HoldoutScores(store, pool, predictor, fit)
+            status, never_given = _with_scores(status, measured), measured.never_given
+            status = _with_teachers(status, store, pool, labelled, measured)
         except IclError as error:
             raise ModelFailedError(str(error), status) from error
-    advice = advise(status, _missed_classes(status, fit, never_given), _texts_left(store, pool, status))
+    else:
+        status = _with_teachers(status, store, pool, labelled, None)
+    # What people's labels alone do not teach, a teacher's may.
+    missed = _missed_classes(status, None if has_teacher(status) else fit, never_given)
+    can_be_taught = scores_model and isinstance(predictor.learner, Hybrid)
+    advice = advise(status, missed, _texts_left(store, pool, status), can_be_taught=can_be_taught)
     steps = [advice_text(advice), *upkeep(status, state.assigned_and_unanswered())]
     return replace(status, advice=advice, should_stop=advice["verdict"] == STOP, next_steps=steps)
 
 
-def _with_scores(status: Status, measured: HoldoutScores, pool: StoredPool) -> Status:
-    scores, (curve, gain) = measured.scores(), measured.learning_curve(pool)
+def _with_scores(status: Status, measured: HoldoutScores) -> Status:
+    scores, (curve, gain) = measured.scores(), measured.learning_curve()
     spent = measured.predictor.cost_tracker.summary()
     return replace(
         status,
@@ -227,6 +252,27 @@ def _with_scores(status: Status, measured: HoldoutScores, pool: StoredPool) -> S
         learning_curve=curve,
         expected_gain=gain,
         spent=dict(spent) if any(spent.values()) else None,
+    )
+
+
+def _with_teachers(
+    status: Status, store: BankStore, pool: StoredPool, labelled: LabelledSet, measured: HoldoutScores | None
+) -> Status:
+    if not (by_model := teachers_answers(store)):
+        return status
+    trusted = measured.predictor.teachers if measured else trusted_by_hybrid(labelled)
+    texts = pool.imported_examples if pool.has_rows else ()
+    state, teachers = store.state, []
+    untaught = {one.key for one in texts if one.text.strip() and state.is_open(one.key)} - state.holdout
+    for name, answers in by_model.items():
+        teacher = describe_teacher(name, answers, labelled, trusted, untaught)
+        teachers.append(teacher | (measured.beside(teacher, answers) if measured else {}))
+    labels_in = store.task.output_type.labels_in
+    given = {
+        label for name in trusted for one in labelled.model_labels[name] for label in labels_in(one.output)
+    }
+    return replace(
+        status, teachers=teachers, missing_classes=[one for one in status.missing_classes if one not in given]
     )
 
 

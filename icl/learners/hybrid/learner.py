@@ -62,7 +62,7 @@ def stored_or_fitted(labelled: LabelledSet, demonstrations: Sequence[Demonstrati
     has_all_labels = len(demonstrations) == len(labelled.demonstrations)
     # Nothing says what is inside an embedder without an identity.
     if not (folder and has_all_labels and pool.embedder.identity) or checkpoints.selecting:
-        return _fitted(labelled, demonstrations)
+        return fitted(labelled, demonstrations)
     path = folder / "model.safetensors"
     key = digest(
         (release(), LEARNERS["hybrid"].version),
@@ -77,7 +77,7 @@ def stored_or_fitted(labelled: LabelledSet, demonstrations: Sequence[Demonstrati
             return stored.model
     # A process that fits again and again, as a server does, would gain nothing from writing each fit.
     is_first_fit = not has_recent_prior(pool.sample)
-    model = _fitted(labelled, demonstrations)
+    model = fitted(labelled, demonstrations)
     if is_first_fit:
         # The bank may be read-only.
         with suppress(IclError):
@@ -85,7 +85,7 @@ def stored_or_fitted(labelled: LabelledSet, demonstrations: Sequence[Demonstrati
     return model
 
 
-def _fitted(labelled: LabelledSet, demonstrations: Sequence[Demonstration]) -> EmbeddingModel:
+def fitted(labelled: LabelledSet, demonstrations: Sequence[Demonstration]) -> EmbeddingModel:
     if labelled.task.multi_label:
         return fit_tags(labelled, demonstrations)
     return fit_classes(labelled, demonstrations).model

@@ -57,6 +57,10 @@ class HybridModel(EmbeddingModel):
     #: The models whose labels it learns from, by their names.
     distilled: Mapping[str, Distilled] = field(default_factory=dict)
 
+    @property
+    def teachers(self) -> list[str]:
+        return list(self.distilled)
+
     def probabilities(self, queries: Sequence[Example], space: EmbeddingSpace) -> Floats:
         probabilities: Floats = special.softmax(self.logits(queries, space), axis=1)
         return probabilities

@@ -26,6 +26,8 @@ from icl.learners.labelled_set import LabelledSet, ModelLabel, hash_order
 JITTER = 1e-2
 #: From so many labels on, a model is ignored unless the texts explain this share of their variance.
 MIN_JUDGED_LABELS, MIN_EXPLAINED = 50, 0.01
+#: A server's picks, predictions and status each fit to other labels, and must not evict each other's.
+OLDER_FITS_KEPT = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +74,8 @@ def distil(prior: PoolPrior, labelled: LabelledSet) -> dict[str, Distilled]:
     fits = {
         key: known[key] if key in known else _fit(prior, labelled, labels[name]) for name, key in keys.items()
     }
-    _recent[prior] = fits or known
+    older = [item for item in known.items() if item[0] not in fits]
+    _recent[prior] = dict(older[-OLDER_FITS_KEPT:]) | fits
     return {name: fit for name, key in keys.items() if (fit := fits[key])}
 
 

@@ -57,7 +57,7 @@ class ModelScores:
     featurizer: Featurizer
     support: Features
     prior: Prior
-    distilled: list[Distilled]
+    distilled: dict[str, Distilled]
 
     def __call__(self, examples: Sequence[Example], space: EmbeddingSpace, *, as_queries: bool) -> Floats:
         parts = []
@@ -65,7 +65,7 @@ class ModelScores:
             texts = self.featurizer(examples[rows], space)
             fitted = self.prior.self_training.predict(texts, ridge_kernel(texts, self.support))
             inputs = with_models(
-                self.prior.inputs(texts, fitted), text_hashes(examples[rows]), self.distilled
+                self.prior.inputs(texts, fitted), text_hashes(examples[rows]), [*self.distilled.values()]
             )
             scores = (inputs.as_queries() if as_queries else inputs).centred_scores
             parts.append(scores[:, inputs.zero_shot.shape[1] :].swapaxes(1, 2))
@@ -89,6 +89,10 @@ class HybridTagsModel(EmbeddingModel):
     model_scores: ModelScores | None = None
     #: The weights of those, as [tag, feature].
     model_weights: Array | None = None
+
+    @property
+    def teachers(self) -> list[str]:
+        return list(self.model_scores.distilled) if self.model_scores else []
 
     def probabilities(self, queries: Sequence[Example], space: EmbeddingSpace) -> Probabilities:
         (vectors, layers), parts = space.embed_with_layers(queries), []
@@ -134,9 +138,7 @@ def fit_tags(labelled: LabelledSet, demonstrations: Sequence[Demonstration]) -> 
     buckets, name_features = Buckets.of(np.unique(letters.indices)), NameFeatures.of(task, pool)
     model_scores, of_models = None, np.empty((*targets.shape, 0))
     if labelled.model_labels and (distilled := distil(prior := prior_for(task, pool), labelled)):
-        model_scores = ModelScores(
-            pool.sample.featurizer, prior.ridge.support, prior.prior, [*distilled.values()]
-        )
+        model_scores = ModelScores(pool.sample.featurizer, prior.ridge.support, prior.prior, distilled)
         of_models = model_scores(examples, pool.space, as_queries=False)
     joined = np.hstack([vectors, *layer_scaler(layers)])
     texts = _Texts(joined, buckets.fold(letters), name_features(examples, vectors), of_models)

@@ -174,6 +174,7 @@ class HybridLlmPredictor(ProbingWrapper):
         self._full_fit: HybridFit | None
         self._full_fit, self._full_mixture = (None, saved) if saved else self._fit(self._order)
         self._without_llm = EmbeddingPredictor(labelled, self._full_mixture.model)
+        self.teachers = self._without_llm.teachers
 
     def pool_probes(self, label_count: int) -> Sequence[Example]:
         return self.labelled.pool.calibration_inputs if label_count < MIN_WEIGHING_LABELS else []

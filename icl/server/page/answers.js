@@ -22,7 +22,7 @@ export async function earlierView(root, signal, parameters) {
   const mine = element("input", { type: "checkbox" });
   const list = answerList(
     () => linked || ({ search: search.value, class_id: label.value, only_mine: mine.checked }),
-    ({ labelled: labels, holdout, skipped }) => `${count(labels, "label")}, ${holdout} held out and ${skipped} skipped`,
+    ({ labelled: texts, skipped }) => `${count(texts, "text")} labelled and ${skipped} skipped`,
     signal,
   );
   const filters = element(
@@ -130,7 +130,7 @@ function answerList(filters, describe, signal) {
 function standing(row) {
   const others = row.conflict ? [] : row.answers.filter((one) => !one.counts).map(said);
   const givers = row.answers.filter((one) => one.counts).map((one) => (one.ruling ? `ruling by ${one.by}` : one.by));
-  const notes = [`${row.conflict ? "counts for now: " : ""}${givers.join(", ")}`, ...others, row.holdout && "held out"];
+  const notes = [`${row.conflict ? "counts for now: " : ""}${givers.join(", ")}`, ...others];
   return [chip(row.label), element("span", { class: "hint", dir: "auto" }, notes.filter(Boolean).join(" · "))];
 }
 

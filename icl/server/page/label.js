@@ -125,8 +125,8 @@ export function labelView(root, signal) {
   function present(reply) {
     if (signal.aborted) return;
     clear();
-    const { labelled: labels, holdout, yours } = reply.progress;
-    progress.textContent = `${count(labels, "label")} + ${holdout} held out (${yours} by you)`;
+    const { labelled: texts, yours } = reply.progress;
+    progress.textContent = `${count(texts, "text")} labelled (${yours} by you)`;
     hunt.present(reply.hunt);
     if (!reply.example) return presentNothing(reply);
     example = reply.example;

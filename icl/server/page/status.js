@@ -14,7 +14,7 @@ const VERDICTS = { "go on": "Go on.", stop: "Stop.", "too early": "Too early to 
 export async function statusView(root) {
   show(root, element("p", { class: "empty", role: "status" }, "Measuring the model…"));
   const status = await get("status");
-  const parts = [failure, tiles, nextSteps, batches, curve, classes, sharesSection, confusions, suspectLabels, clusters, people];
+  const parts = [failure, tiles, nextSteps, teachers, batches, curve, classes, sharesSection, confusions, suspectLabels, clusters, people];
   show(root, parts.map((part) => part(status)));
 }
 
@@ -49,15 +49,15 @@ function tiles({ estimate, scores, spent, answered, coverage, ...counts }) {
   });
   const near = coverage ? ` ${percent(coverage.near)} are near a label.` : "";
   const detail = `Besides these: ${counts.holdout} held out, ${counts.pending} pending, ${counts.skipped} skipped. The pool has ${count(counts.pool, "text")}.${near}`;
-  return element("div", { class: "tiles" }, score, shares, tile(counts.labelled.toLocaleString("en"), "Labels", detail));
+  return element("div", { class: "tiles" }, score, shares, tile(counts.labelled.toLocaleString("en"), counts.teachers.length ? "Labels by people" : "Labels", detail));
 }
 
 function nextSteps({ advice, next_steps: steps, pending }) {
   if (!advice.verdict) return null;
   const canLabel = !session.bank.read_only && advice.left + pending > 0;
   const link = element("a", { href: "#label" }, advice.find ? `Hunt for ${advice.find} under Label` : "Label more texts");
-  const action = advice.verdict === "stop" ? advice.action : canLabel && [link, "."];
   const withViews = (step) => step.split("`").map((part, at) => (at % 2 ? viewOrCommand(part) : part));
+  const action = advice.next === "people" ? canLabel && [link, "."] : withViews(advice.action);
   const upkeep = session.bank.read_only ? [] : steps.slice(1);
   return section(
     "What next",
@@ -72,6 +72,25 @@ function viewOrCommand(command) {
   return element("a", { href: `#${view.toLowerCase()}` }, view);
 }
 
+const signed = (share) => `${share < 0 ? "−" : "+"}${points(Math.abs(share))}`;
+const dollars = (cost) => (cost === null ? "unknown" : cost > 0 && cost < 0.01 ? "under $0.01" : `$${cost.toFixed(2)}`);
+
+function teachers({ teachers: all, estimate }) {
+  return all.map(({ model, labels, trusted, cost_per_1000: cost, holdout: scores }) => {
+    const score = (side) => (scores ? `${percent(scores[side].value, 1)} (${interval(scores[side])})` : "–");
+    const rows = [["Teacher", score("teacher"), dollars(cost)], ...(estimate ? [["Student", score("student"), dollars(estimate.cost_per_1000)]] : [])];
+    const lead = scores?.difference;
+    return section(
+      `The teacher ${model}`,
+      element("p", {}, `Its ${count(labels, "label")} outside the hold-out: ${trusted ? "trusted, and learnt from" : "ignored"}.`),
+      table(`The teacher ${model}`, ["Model", scores ? `Score (${scores.metric.replaceAll("_", " ")})` : "Score", "1,000 queries"], rows),
+      lead && element("p", {}, `On the same ${count(scores.n, "held-out text")}, the student's lead is ${signed(lead.value)} points (95% interval ${signed(lead.low)} to ${signed(lead.high)}).`),
+      scores?.missing > 0 && hint(`It has not labelled the other ${scores.missing}, which may be harder or easier. The interval allows for any answers to those.`),
+      !scores && hint("A score takes held-out texts that both people and the teacher have labelled."),
+    );
+  });
+}
+
 function batches({ batches: all }) {
   const rows = all.map((one) => [one.batch ? String(one.batch) : "No longer in the pool", percent(one.share), String(one.n), one.n ? `${percent(one.value)} (${interval(one)})` : ""]);
   return rows.length > 0 && section("Each batch of texts", table("Batches", ["Batch", "Of the pool", "Held out", "Score"], rows));
@@ -82,9 +101,10 @@ function clusters({ clusters: all }) {
   return rows.length > 0 && section("Texts that no class fits", hint("They may need a new class."), table("Clusters", ["Of the pool", "Words", "Such as"], rows));
 }
 
-function curve({ learning_curve: curvePoints, expected_gain: gain }) {
+function curve({ learning_curve: curvePoints, expected_gain: gain, teachers: all }) {
+  const whose = all.some((one) => one.trusted) && hint("These are people's labels. Each point has all of the teachers' too.");
   const forecast = gain && `${gain.labels} more labels would probably add ${points(gain.value)} points (${points(gain.low)} to ${points(gain.high)}). That follows from how much the answers still change.`;
-  return curvePoints.length > 0 && section("Would more labels help?", forecast && element("p", {}, forecast), learningCurve(curvePoints, gain));
+  return curvePoints.length > 0 && section("Would more labels help?", forecast && element("p", {}, forecast), whose, learningCurve(curvePoints, gain));
 }
 
 function classes({ classes: counts, class_scores: scores }) {

@@ -1,0 +1,39 @@
+"""Keeps models' labels from the people who label, since they tend to take what they are shown."""
+
+from collections.abc import Container, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from icl.bank.log.events import Answer
+from icl.bank.log.state import LabelState
+from icl.core.errors import IclError
+from icl.core.records import Example
+from icl.tasks.task import Task
+
+#: A kept column holds a model's labels if it repeats this share of its first so many.
+REPEATED_SHARE, COMPARED_LABELS = 0.9, 100
+
+
+def hidden_columns(state: LabelState) -> set[str]:
+    """The kept columns that hold a model's labels.
+
+    They are hidden for every text, since a gap on the hold-out's rows alone would mark those.
+    """
+    return {
+        column
+        for answers in state.model_answers(most=COMPARED_LABELS).values()
+        for column in {column for one in answers for column in one.kept}
+        if _repeats_labels(state.task, column, answers)
+    }
+
+
+def blinded(example: Example, hidden: Container[str]) -> Example:
+    return replace(example, kept={name: cell for name, cell in example.kept.items() if name not in hidden})
+
+
+def _repeats_labels(task: Task, column: str, answers: Sequence[Answer]) -> bool:
+    filled, repeats = [one for one in answers if one.kept.get(column)], 0
+    for one in filled:
+        with suppress(IclError):
+            repeats += task.output_type.read_cell(one.kept[column], one.example(task, column)) == one.label
+    return bool(filled) and repeats >= REPEATED_SHARE * len(filled)
