@@ -101,12 +101,15 @@ def needs_checks(is_taught: bool, labels: int, gain: Mapping[str, float] | None)
 
 
 def worth_teaching(teacher: Mapping[str, Any]) -> bool:
-    """One that is ignored, and yet not clearly worse than the student, may just have given too few labels."""
-    if teacher["trusted"]:
-        return bool(teacher["expected_gain"] and teacher["expected_gain"]["value"] >= WORTHWHILE_TEACHING)
-    scores = teacher["holdout"]
+    """Few labels show no trend, and may be ignored. Then it counts whether it is as good as the student."""
+    scores, enough = teacher["holdout"], MORE_LABELS if teacher["trusted"] else MORE_TAUGHT
     may_match = scores and not scores["missing"] and scores["difference"]["low"] <= 0
-    return bool(may_match and teacher["labels"] < min(teacher["left"], MORE_TAUGHT))
+    has_few = teacher["labels"] < min(teacher["left"], enough)
+    return _gain_of(teacher) >= WORTHWHILE_TEACHING or bool(may_match and has_few)
+
+
+def _gain_of(teacher: Mapping[str, Any]) -> float:
+    return float(teacher["expected_gain"]["value"]) if teacher["expected_gain"] else 0
 
 
 def _teaching(status: "Status") -> dict[str, str] | None:
@@ -114,12 +117,12 @@ def _teaching(status: "Status") -> dict[str, str] | None:
     teachers = list(filter(worth_teaching, status.teachers))
     if not teachers:
         return None
-    best = max(teachers, key=lambda one: one["expected_gain"]["value"] if one["expected_gain"] else 0)
+    best = max(teachers, key=_gain_of)
     name, count = best["model"], more_to_teach(best["labels"], best["left"])
-    if gain := best["expected_gain"]:
-        reason = f"{count:,} more labels by {name} would add roughly {100 * gain['value']:.0f} points."
+    if (gain := _gain_of(best)) >= WORTHWHILE_TEACHING:
+        reason = f"{count:,} more labels by {name} would add roughly {100 * gain:.0f} points."
     else:
-        reason = f"{name} may be as good as the student, but has given too few labels to learn from."
+        reason = f"{name} may be as good as the student, but has given too few labels so far."
     # The name of an imported column is no spec.
     spec = shlex.quote(name) if ":" in name else "SPEC"
     return {"reason": reason, "action": f"Let it label more: `icl teach --model {spec} -n {count}`."}
