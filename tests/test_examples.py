@@ -89,6 +89,8 @@ class Shrinker:
 
     def _model(self, entry):
         entry = entry if isinstance(entry, dict) else {"model": entry}
+        if "teacher" in entry:
+            return entry | {"teacher": self._model(entry["teacher"])}
         entry = {"as": entry["model"]} | entry
         scheme = entry["model"].partition(":")[0]
         if scheme == "vllm":
@@ -184,7 +186,12 @@ def test_an_example_runs(path, shrinker, tmp_path):
 
     assert results.missing == []
     assert {(cell["task"], cell["model"]) for cell in results.cells} == {
-        (task, model.label) for task, study in studies.items() for model in study.models
+        (task, name)
+        for task, study in studies.items()
+        for name in [
+            *(model.label for model in study.models),
+            *(t.scored_as for t in study.teachers.values()),
+        ]
     }
     assert {(cell["task"], cell["method"]) for cell in results.cells} == {
         (task, method) for task, study in studies.items() for method in methods_in_results(study)

@@ -157,3 +157,12 @@ def test_a_wrong_prompt_is_refused_before_any_work(study, tmp_path, prompts, mes
     with pytest.raises(icl.IclError, match=message):
         study(prompts=prompts)
     assert not (tmp_path / "out").exists()
+
+
+def test_each_retriever_is_paired_with_the_first(study):
+    results = study(retrieval=["similar", "random"], models=["knn", ECHO], budgets=[0, 12], seeds=[0, 1])
+    means = {row["retrieval"]: row["mean"] for row in results.scores if row["metric"] == "accuracy"}
+    (gap,) = (row for row in results.retrieval_gaps if row["metric"] == "accuracy")
+    assert (gap["retrieval"], gap["against"]) == ("random", "similar")
+    assert gap["gap"] == pytest.approx(means["random"] - means["similar"])
+    assert "Against the retriever similar" in Page((results.folder / "report/index.html").read_text()).text

@@ -20,6 +20,20 @@ from icl.tasks.task import StoredTask
 BEST_FILE = "best.json"
 
 
+class StoredTeacher(Stored):
+    """A language `model`, or a `column` of the study's data."""
+
+    model: str | None = None
+    column: str | None = None
+    labels: int
+
+    def advice(self) -> str:
+        how = f"Ask for them with `icl teach BANK --model {self.model} -n {self.labels}` and its settings."
+        if self.column:
+            how = f"Add them with `icl label BANK --from FILE --label-column {self.column} --by-model NAME`."
+        return f"It also learnt from {self.labels:,} labels of a teacher, which the bank lacks. {how}"
+
+
 class BestSetting(Stored):
     #: In the wording of the best prompt.
     task: StoredTask
@@ -31,6 +45,7 @@ class BestSetting(Stored):
     retrieval: str | dict[str, Any]
     model: StoredPart
     labels: int
+    teacher: StoredTeacher | None = None
 
     @property
     def defaults(self) -> dict[str, Any]:
@@ -64,7 +79,7 @@ class BestSetting(Stored):
             text += f" That had all {self.labels:,} labels, so the bank has the usual method."
         else:
             text += " That had no labels, so the bank has the usual method, and labels may not help it."
-        return text
+        return f"{text} {self.teacher.advice()}" if self.teacher else text
 
 
 _FILE = TypeAdapter(dict[str, str | dict[str, Any]])

@@ -23,7 +23,8 @@ def print_results(results: Results, as_json: bool) -> None:
         return
     for table in summary(results).tables:
         _print_table(table)
-    if results.comparisons or results.model_gaps or results.prompt_gaps:
+    gaps = results.model_gaps, results.prompt_gaps, results.retrieval_gaps, results.teacher_gaps
+    if results.comparisons or any(gaps):
         plain_console().print(
             "Verdicts allow for the number of comparisons, and intervals do not.", end="\n\n"
         )

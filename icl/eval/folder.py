@@ -19,6 +19,7 @@ from icl.core.records import Prediction, Prompt
 from icl.eval.migrations import NEWEST_FORMAT, upgrade_manifest, upgrade_prediction, upgrade_selection
 from icl.eval.plan import Cell, Plan, Rounds, Selection, describe
 from icl.eval.stages.sample import Rows, TestSet
+from icl.eval.stages.teachers import Taught
 
 #: Longer than the first line of any cell's file.
 SUMMARY_BYTES = 10_000
@@ -39,7 +40,7 @@ class RunFolder:
     def started(self, plan: Plan) -> Iterator[None]:
         """Locks the folder for one run, and records the plan. Cells of earlier plans stay, unlisted."""
         # These refuse a link that leads out of the folder.
-        for kind in "cells", "prompts", "rounds", "scores", "selections", "tests":
+        for kind in "cells", "prompts", "rounds", "scores", "selections", "taught", "tests":
             inside(self.path, kind)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -86,6 +87,15 @@ class RunFolder:
         if reason not in failures.setdefault(task, []):
             failures[task].append(reason)
             write_json(self._failures, failures)
+
+    def has_taught(self, key: str) -> bool:
+        return self._file("taught", key, ".json").exists()
+
+    def taught(self, key: str) -> Taught:
+        return Taught(**self._load(self._file("taught", key, ".json")))
+
+    def save_taught(self, taught: Taught) -> None:
+        write_atomic(self._file("taught", taught.key, ".json"), json.dumps(vars(taught)))
 
     def has_picks(self, selection: Selection) -> bool:
         return self._selection_file(selection).exists()

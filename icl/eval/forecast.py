@@ -16,10 +16,11 @@ from icl.core.notebook import html_table
 from icl.core.records import Example, Prediction
 from icl.core.spending import CostTracker, DryRunError, Price, Usage
 from icl.eval.folder import RunFolder
-from icl.eval.jobs import Worker
+from icl.eval.jobs import Scheduler, Worker
 from icl.eval.plan import Cell, Plan, Rounds, Selection
 from icl.eval.runner import planned
 from icl.eval.stages.load import Model, Wording
+from icl.eval.stages.teachers import Teaching
 from icl.eval.stages.trial import Trial
 from icl.eval.suite import StudySpec
 from icl.learners.labelled_set import Labelled, LabelledSet, as_labelled_set
@@ -123,6 +124,8 @@ class _Forecaster:
 
     def forecast(self) -> Forecast:
         plan = self._plan
+        for teaching in Scheduler(plan, self._folder).teachings():
+            self._count_teaching(teaching)
         # Pool by pool, since a worker keeps only so many.
         cells = sorted(plan.distinct_cells.values(), key=lambda cell: (cell.task, cell.seed))
         with display.bar("Counting tokens", len(cells)) as advance:
@@ -215,7 +218,8 @@ class _Forecaster:
                 return None
             cost.rows_read += sum(rows for _, rows in picked.passes)
             cost.seconds = (cost.seconds or 0) + sum(filter(None, picked.seconds))
-            return picked.rounds
+            # With a teacher's labels, the picks will be others.
+            return None if selection.teaching else picked.rounds
         stand_in = _StandInLearner(model.learner, partial(self._bound_pass_over_pool, selection, model, cost))
         *_, picked = trial.select(selection, self._folder.stored_rounds(selection), stand_in)
         for label_count, rows in picked.passes:
@@ -232,20 +236,31 @@ class _Forecaster:
             cell.selection or cell,
             label_count,
             is_selecting_model=cell.model_selected,
+            teaching=cell.teaching,
         )
         if not cell.model.learner.few_shot:
             return
         queries = trial.dataset.tests[cell.test_set].scored_by(cell.seed).queries
-        queries += [example for example, _ in trial.holdout.rows]
+        queries += [example for example, _ in trial.holdout.rows if cell.target]
         if picks is None or cell.feeds_back or (cell.retrieval and runs_model(cell.retrieval.retriever)):
             self._add_bound(cell.model, cell.wording, trial, queries, label_count)
             return
-        predictor = trial.fit(cell, picks)
+        self._count_requests(cell.model, trial.fit(cell, picks), queries)
+
+    def _count_teaching(self, teaching: Teaching) -> None:
+        if not teaching.teacher.entry.column:
+            trial = self._worker.trial(teaching)
+            rows = teaching.rows(trial.unlabelled, lambda: trial.teaching_order)
+            model = self._plan.tasks[teaching.task].models[teaching.teacher.entry.scored_as]
+            queries = [trial.rows[row].example for row in rows]
+            self._count_requests(model, model.learner.fit(trial.unlabelled), queries)
+
+    def _count_requests(self, model: Model, predictor: Predictor, queries: Sequence[Example]) -> None:
         for key, usage in predictor.forecast_usage(queries, predictor.find_demonstrations(queries)).items():
             # A prompt that two cells share is sent once.
             if key not in self._counted_requests:
                 self._counted_requests.add(key)
-                self._usage[cell.model] += usage
+                self._usage[model] += usage
 
     def _count_training(
         self,
@@ -255,11 +270,12 @@ class _Forecaster:
         label_count: int,
         *,
         is_selecting_model: bool,
+        teaching: str = "",
     ) -> None:
         """`source` is the selection that the labels come from, or the cell if it has all of the pool's."""
         if steps := model.traits.training_steps(label_count):
             labels_key = source.key if isinstance(source, Selection) else (source.task, source.seed)
-            trained = model.identity, digest(wording.task.serialize())
+            trained = model.identity, teaching, digest(wording.task.serialize())
             self._trainings[trained, labels_key, label_count, is_selecting_model] = model.label, steps
 
     def _bound_pass_over_pool(

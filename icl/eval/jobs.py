@@ -1,5 +1,6 @@
 """Groups what a run folder lacks into jobs, so that each model's weights are loaded once, and runs them."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -12,7 +13,8 @@ from icl.eval.folder import RunFolder
 from icl.eval.plan import Cell, Plan, Rounds, Selection
 from icl.eval.stages.load import Model
 from icl.eval.stages.store import Failed, Outcome
-from icl.eval.stages.trial import Evaluated, Trial
+from icl.eval.stages.teachers import Taught, Teaching
+from icl.eval.stages.trial import Evaluated, Picked, Trial
 
 #: After this many failed steps in a row, the rest of that task's steps are left for a later run.
 FAILURES_TO_GIVE_UP = 2
@@ -28,6 +30,8 @@ class Job:
     cells: Sequence[Cell]
     #: What the run folder holds of each selection that is involved, by its key.
     stored_rounds: Mapping[str, Rounds]
+    #: The same for each teaching.
+    taught: Mapping[str, Taught]
 
     @property
     def models(self) -> list[Model]:
@@ -52,7 +56,9 @@ class Job:
             parts.setdefault(part_of(selection), ([], []))[0].append(selection)
         for cell in self.cells:
             parts.setdefault(part_of(cell), ([], []))[1].append(cell)
-        return [Job(selections, cells, self.stored_rounds) for selections, cells in parts.values()]
+        return [
+            Job(selections, cells, self.stored_rounds, self.taught) for selections, cells in parts.values()
+        ]
 
 
 class Scheduler:
@@ -64,12 +70,19 @@ class Scheduler:
     def pending_cells(self) -> list[Cell]:
         return [cell for cell in self._plan.distinct_cells.values() if self._is_pending(cell)]
 
+    def teachings(self) -> list[Teaching]:
+        """The missing ones. They come before all else."""
+        needed = dict.fromkeys(cell.teaching for cell in self.pending_cells() if cell.teaching)
+        missing = [key for key in needed if not self._folder.has_taught(key)]
+        self._handed_out.update(missing)
+        return [self._plan.teachings[key] for key in missing]
+
     def model_free_selections(self) -> Job:
         """The missing selections of the methods that ask no model. They come before any batch."""
         needed = {cell.selection.key: cell.selection for cell in self.pending_cells() if cell.selection}
         missing = [one for one in needed.values() if not (one.model or self._folder.has_picks(one))]
         self._handed_out.update(selection.key for selection in missing)
-        return Job(missing, [], {})
+        return Job(missing, [], {}, self._taught(missing))
 
     def batches(self) -> Iterator[list[Job]]:
         """Yields jobs that can run side by side.
@@ -85,6 +98,8 @@ class Scheduler:
 
     def _is_pending(self, cell: Cell) -> bool:
         if cell.key in self._handed_out or self._folder.is_finished(cell):
+            return False
+        if cell.teaching in self._handed_out and not self._folder.has_taught(cell.teaching):
             return False
         selection = cell.selection
         selection_failed = (
@@ -119,7 +134,10 @@ class Scheduler:
         stored = {
             key: self._folder.picks(one) or self._folder.stored_rounds(one) for key, one in involved.items()
         }
-        return Job(list(to_select.values()), cells, stored)
+        return Job(list(to_select.values()), cells, stored, self._taught([*to_select.values(), *cells]))
+
+    def _taught(self, steps: Sequence[Selection | Cell]) -> dict[str, Taught]:
+        return {key: self._folder.taught(key) for key in {step.teaching for step in steps} if key}
 
 
 class Worker:
@@ -133,7 +151,7 @@ class Worker:
         # By task and seed, the one that was used longest ago first.
         self._trials: dict[tuple[str, int], Trial] = {}
 
-    def trial(self, step: Selection | Cell) -> Trial:
+    def trial(self, step: Teaching | Selection | Cell) -> Trial:
         """Recent trials are kept, with their vectors and graphs, for the next step and the next job."""
         key = step.task, step.seed
         trial = self._trials.pop(key, None) or Trial(
@@ -145,6 +163,26 @@ class Worker:
             del self._trials[next(iter(self._trials))]
         self._trials[key] = trial
         return trial
+
+    def teach(self, teachings: Sequence[Teaching]) -> Iterator[Outcome]:
+        """Teacher by teacher, so that each one's weights are loaded once."""
+        by_weights: dict[str | None, list[Teaching]] = {}
+        for one in teachings:
+            by_weights.setdefault(one.teacher.model and one.teacher.model.weights_key, []).append(one)
+        for own in by_weights.values():
+            failures = Counter[str]()
+            try:
+                for teaching in own:
+                    if failures[teaching.task] == FAILURES_TO_GIVE_UP:
+                        continue
+                    try:
+                        yield self.trial(teaching).teach(teaching)
+                    except self._caught as error:
+                        failures[teaching.task] += 1
+                        yield _failure(teaching.key, error)
+            finally:
+                if model := own[0].teacher.model:
+                    model.learner.close()
 
     def run_all(self, jobs: Sequence[Job]) -> Iterator[Outcome]:
         for job in jobs:
@@ -171,7 +209,7 @@ class Worker:
                 failures_in_a_row += 1
                 if failures_in_a_row == FAILURES_TO_GIVE_UP:
                     return
-            elif isinstance(outcome, Evaluated) or outcome.finished:
+            elif not isinstance(outcome, Picked) or outcome.finished:
                 failures_in_a_row = 0
 
     def _steps(self, job: Job) -> Iterator[Outcome]:
@@ -182,7 +220,7 @@ class Worker:
         # The cells of one selection run together, since each trained model builds on the round before's.
         others.sort(key=lambda cell: cell.selection.key if cell.selection and cell.model_selected else "")
         for cell in others:
-            yield self._score(cell, job.stored_rounds[cell.selection.key] if cell.selection else [])
+            yield self._score(cell, job.stored_rounds[cell.selection.key] if cell.selection else [], job)
 
     def _select_and_score(self, selection: Selection, job: Job) -> Iterator[Outcome]:
         """Scores each cell as soon as it has its labels, so that the next round reuses its model."""
@@ -190,17 +228,18 @@ class Worker:
             progress.log(f"Selecting: {selection.title}")
         waiting = [cell for cell in job.cells if cell.selection and cell.selection.key == selection.key]
         try:
-            for picked in self.trial(selection).select(selection, job.stored_rounds.get(selection.key, [])):
+            stored, taught = job.stored_rounds.get(selection.key, []), job.taught.get(selection.teaching)
+            for picked in self.trial(selection).select(selection, stored, taught=taught):
                 yield picked
                 for cell in [cell for cell in waiting if picked.finished or int(cell.budget) <= picked.count]:
                     waiting.remove(cell)
-                    yield self._score(cell, picked.rounds)
+                    yield self._score(cell, picked.rounds, job)
         except self._caught as error:
             yield _failure(selection.key, error)
 
-    def _score(self, cell: Cell, rounds: Rounds) -> Evaluated | Failed:
+    def _score(self, cell: Cell, rounds: Rounds, job: Job) -> Evaluated | Failed:
         try:
-            return self.trial(cell).evaluate(cell, rounds)
+            return self.trial(cell).evaluate(cell, rounds, taught=job.taught.get(cell.teaching))
         except self._caught as error:
             return _failure(cell.key, error)
 

@@ -9,17 +9,18 @@ import textwrap
 from array import array
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import BinaryIO, Self
 
 from icl.core import progress
-from icl.core.errors import IclError, located, suggest
-from icl.core.records import Demonstration, Example, normalize_name
+from icl.core.errors import IclError, located, notify, suggest
+from icl.core.records import Demonstration, Example, Output, normalize_name
 from icl.data.numbers import parse_fraction, parse_number, without_decimals
 from icl.data.rows import VERDICT
 from icl.data.sampling import sample, shuffled_units, units_to_hold
 from icl.data.tables import Source, source_name
-from icl.eval.study import Study
+from icl.eval.study import Study, TeacherEntry
 from icl.tasks.reading import ExampleRow, LabelReader, read_examples, require_separate_labels, without_empty
 from icl.tasks.task import Task
 
@@ -53,6 +54,14 @@ class SamplingColumns:
         return [name for name in (unit, self.order, self.groups, *self.identities, split_by) if name]
 
 
+@dataclass(frozen=True)
+class ReplayedRow(Demonstration):
+    """A row with what its teachers' columns hold. Empty cells are left out, and an invalid answer is None."""
+
+    answers: Mapping[str, Output | None]
+    confidences: Mapping[str, float]
+
+
 class LabelledTable:
     """`table[row]` is a labelled example. Each of these lists has an entry for each row:
 
@@ -62,7 +71,11 @@ class LabelledTable:
     - `domains`: the domains that it belongs to, of which a split may hold some out.
     """
 
-    def __init__(self, task: Task, columns: SamplingColumns, spool: BinaryIO) -> None:
+    def __init__(
+        self, task: Task, columns: SamplingColumns, spool: BinaryIO, teachers: Sequence[TeacherEntry] = ()
+    ) -> None:
+        self._answer_columns = sorted({one.column for one in teachers if one.column})
+        self._confidence_columns = sorted({one.confidence for one in teachers if one.confidence})
         self._task, self._columns, self._spool = task, columns, spool
         self._offsets = array("q")
         self._first_spellings: dict[str, str] = {}
@@ -76,8 +89,8 @@ class LabelledTable:
 
     def __getitem__(self, row: int) -> Demonstration:
         self._spool.seek(self._offsets[row])
-        example_id, fields, output = json.loads(self._spool.readline())
-        return Demonstration(Example(example_id, fields), output)
+        example_id, fields, output, *replayed = json.loads(self._spool.readline())
+        return (ReplayedRow if replayed else Demonstration)(Example(example_id, fields), output, *replayed)
 
     def read(self, source: Source, renamed: Mapping[str, str], split: str, *, explain_numbers: bool) -> None:
         """`renamed` maps the task's column names to the source's."""
@@ -88,6 +101,13 @@ class LabelledTable:
         labels = LabelReader(source, task, label_column)
         required = [task.output, *self._columns.names]
         optional = [name for name in (VERDICT, self._columns.unit) if name and name not in required]
+        of_teachers = {name: LabelReader(source, task, name) for name in self._answer_columns}
+        invalid = Counter[str]()
+        for name in *of_teachers, *self._confidence_columns:
+            if name in (task.output, label_column, *task.inputs, *map(renamed.get, task.inputs)):
+                raise IclError(f"teacher: the column {name!r} holds the task's inputs or its gold labels.")
+            # Without them in a test table, a teacher only lacks a score of its own.
+            (required if split == "train" else optional).append(name)
         rows = read_examples(source, task, required, optional, renamed=renamed, split=split)
         for row in without_empty(rows, source, task):
             if labels.is_unlabelled(row.cells[task.output], row):
@@ -95,10 +115,18 @@ class LabelledTable:
             label = labels.read(row.cells[task.output], row)
             self._add_sampling_entries(row, label)
             self._offsets.append(self._spool.tell())
-            self._spool.write(json.dumps([row.example.id, row.example.fields, label]).encode() + b"\n")
+            stored: list[object] = [row.example.id, row.example.fields, label]
+            if of_teachers:
+                answers = _teachers_answers(row, of_teachers)
+                invalid.update(name for name in answers if answers[name] is None)
+                stored += answers, {n: _number(row, n) for n in self._confidence_columns if row.cells.get(n)}
+            self._spool.write(json.dumps(stored).encode() + b"\n")
         if not len(self):
             raise IclError(f"{source_name(source)}: no row has a label in the column {label_column!r}.")
-        labels.report(explain_numbers=explain_numbers)
+        for reader in labels, *of_teachers.values():
+            reader.report(explain_numbers=explain_numbers)
+        for name, count in invalid.items():
+            notify(f"{source_name(source)}: {count:,} cells of the column {name!r} are no valid label.")
 
     def find_domain(self, name: str) -> str:
         """The table's own spelling of a domain that the user names."""
@@ -205,6 +233,16 @@ def _draw_domains(table: LabelledTable, share: float) -> list[str]:
         found = ", ".join(sorted(sizes)[:10]) or "none"
         raise IclError(f"shift: no domain is small enough to hold out ({found}). Name one with held_out.")
     return sorted(held)
+
+
+def _teachers_answers(row: ExampleRow, readers: Mapping[str, LabelReader]) -> dict[str, Output | None]:
+    answers: dict[str, Output | None] = {}
+    for name, reader in readers.items():
+        if (cell := row.cells.get(name)) and not reader.is_unlabelled(cell, row):
+            answers[name] = None
+            with suppress(IclError):
+                answers[name] = reader.read(cell, row)
+    return answers
 
 
 def _category_key(cell: str) -> str:

@@ -34,6 +34,7 @@ def _upgrade_task(task: Json) -> Json:
     return {
         "available_test_rows": {},
         "prompts": {},
+        "teachers": {},
         "for_banks": None,
         **task,
         "former_methods": {"auto": "fast-votek"} if ran_old_auto else {},

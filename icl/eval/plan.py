@@ -13,6 +13,7 @@ from icl.embedding.record import record_of
 from icl.eval.migrations import NEWEST_FORMAT
 from icl.eval.stages.load import Method, Model, Retrieval, Wording
 from icl.eval.stages.sample import Dataset
+from icl.eval.stages.teachers import Teacher, Teaching
 from icl.eval.study import ALL_LABELS, ZERO_SHOT, Budget, Study
 from icl.eval.study_metrics import StudyMetrics
 from icl.learners.inference_options import InferenceOptions, default_options
@@ -43,6 +44,8 @@ class Selection:
     size: int
     #: What messages call its task and seed, such as "trec, replicate 3".
     trial: str
+    #: The key of the teaching whose labels the method's model learns from, if any.
+    teaching: str = ""
 
     @property
     def key(self) -> str:
@@ -75,6 +78,8 @@ class Cell:
     trial: str
     #: The precision to promise on the trial's hold-out.
     target: PrecisionTarget | None
+    #: The key of the teaching whose labels its model learns from, if any.
+    teaching: str = ""
 
     @property
     def method(self) -> str:
@@ -126,6 +131,9 @@ class TaskPlan:
     pool_digests: dict[int, str]
     test_digests: dict[str, str]
     cells: list[Cell]
+    #: By the name of the model that learns from each.
+    teachers: dict[str, Teacher]
+    teachings: list[Teaching]
 
 
 @dataclass(frozen=True)
@@ -145,6 +153,10 @@ class Plan:
     def distinct_cells(self) -> dict[str, Cell]:
         """By key. Two entries of a study that differ only in name have the same cells."""
         return {cell.key: cell for cell in self.cells}
+
+    @cached_property
+    def teachings(self) -> dict[str, Teaching]:
+        return {one.key: one for task in self.tasks.values() for one in task.teachings}
 
     @cached_property
     def selections(self) -> dict[str, Selection]:
@@ -175,10 +187,21 @@ def _describe_task(plan: TaskPlan) -> dict[str, Any]:
         "held_out": plan.dataset.held_out,
         "embedder": plan.embedder.identity,
         "models": {label: _describe_model(model, task) for label, model in plan.models.items()},
+        "teachers": {student: _describe_teacher(plan, student) for student in plan.teachers},
         "methods": {method.label: method.class_key for method in plan.methods},
         "digests": {"pools": plan.pool_digests, "tests": plan.test_digests},
         "for_banks": _describe_for_banks(plan),
         "cells": list(map(_describe_cell, plan.cells)),
+    }
+
+
+def _describe_teacher(plan: TaskPlan, student: str) -> dict[str, Any]:
+    entry, identity = plan.teachers[student].entry, plan.models[student].identity
+    untaught = (one.label for one in plan.study.models if not one.teacher)
+    return {
+        "teacher": entry.scored_as,
+        "untaught": next((label for label in untaught if plan.models[label].identity == identity), None),
+        "source": entry.model_dump(mode="json", include={"model", "column"}, exclude_none=True),
     }
 
 

@@ -29,6 +29,7 @@ from icl.eval.stages.load import (
     model_specs,
 )
 from icl.eval.stages.sample import Rows, TestSet, sample_dataset
+from icl.eval.stages.teachers import load_teacher, plan_teaching
 from icl.eval.study import Budget, Study
 from icl.eval.study_metrics import load_metrics
 from icl.eval.suite import Suite
@@ -87,6 +88,16 @@ class _Planner:
             if ("confidence" if task.multi_label else "probabilities") not in self.models[label].traits.gives:
                 raise IclError(f"precision: for this task, {label} gives no probabilities to abstain by.")
 
+        self.teachers = {
+            name: load_teacher(one, self.dataset, loader) for name, one in study.teachers.items()
+        }
+        #: Those that have a score of their own, by its name.
+        self._scored_teachers = {one.model.label: one.model for one in self.teachers.values() if one.model}
+        for model in filter(None, (teacher.model for teacher in self.teachers.values())):
+            if model.label in self.models or self._scored_teachers[model.label].identity != model.identity:
+                raise IclError(f"Two different models are called {model.label!r}. Name one with `as:`.")
+        self.models |= self._scored_teachers
+
         self._feeds_back = bool(task.output_type.feedback_input) and self.study.state == "predicted"
         wordings = (wording for model in self.models.values() for wording in model.wordings.values())
         self._own_wording = Wording("", task)
@@ -98,6 +109,17 @@ class _Planner:
             if self._target
             else []
             for seed, rows in self.dataset.holdouts.items()
+        }
+        self._teachings = {
+            (name, seed): plan_teaching(
+                teacher,
+                self.dataset,
+                seed,
+                (self._shared_keys[self._own_wording], pool),
+                self._trial_name(seed),
+            )
+            for name, teacher in self.teachers.items()
+            for seed, pool in self.pool_digests.items()
         }
         self.test_digests = {name: self._test_digest(test) for name, test in self.dataset.tests.items()}
         self._share_digests = {
@@ -112,6 +134,7 @@ class _Planner:
         study = self.study
         cells = [cell for entry in study.models for cell in self._cells(self.models[entry.label])]
         _check_cells(study, cells)
+        cells += [cell for model in self._scored_teachers.values() for cell in self._cells_with(model, "")]
         digests = self.pool_digests, self.test_digests
         return TaskPlan(
             study,
@@ -123,6 +146,8 @@ class _Planner:
             self.prompts,
             *digests,
             cells,
+            self.teachers,
+            list(self._teachings.values()),
         )
 
     def _shared_key(self, task: Task) -> str:
@@ -143,13 +168,17 @@ class _Planner:
         }.values()
 
     def _cells_with(self, model: Model, prompt: str) -> Iterator[Cell]:
-        wording = model.wordings[prompt]
-        for budget in self.study.budgets_of(model.label):
+        wording, is_teacher = model.wordings[prompt], model.label in self._scored_teachers
+        for budget in [0] if is_teacher else self.study.budgets_of(model.label):
             for retrieval, method, seed in self._settings(model, budget):
                 selection = self._selection(method, model, prompt, int(budget), seed) if method else None
                 labels_key = selection.source_key if selection else self._pool_key(model, budget, seed)
                 fit_key = model.identity, labels_key, budget, retrieval.identity if retrieval else None, seed
-                key = self._shared_keys[wording], *fit_key, *self._promise_keys[seed]
+                promise, teaching = (
+                    [] if is_teacher else self._promise_keys[seed],
+                    self._teaching(model, seed),
+                )
+                key = self._shared_keys[wording], *fit_key, *promise, *filter(None, [teaching])
                 for test_set in self.dataset.tests:
                     yield Cell(
                         key=digest(*key, self._share_digests[test_set, seed]),
@@ -164,8 +193,12 @@ class _Planner:
                         feeds_back=self._feeds_back,
                         with_diagnostics=self.study.diagnostics,
                         trial=self._trial_name(seed),
-                        target=self._target,
+                        target=None if is_teacher else self._target,
+                        teaching=teaching,
                     )
+
+    def _teaching(self, model: Model, seed: int) -> str:
+        return self._teachings[model.label, seed].key if model.label in self.teachers else ""
 
     def _settings(
         self, model: Model, budget: Budget
@@ -177,7 +210,9 @@ class _Planner:
                 return []
             # No seed changes a zero-shot prompt, but each has a pool, and each replicate test rows.
             varies = self.study.replicates or self._target or model.traits.learns_from_pool
-            return product([None], [None], seeds if varies else seeds[:1])
+            # A teacher is paired with each trial of its student.
+            is_teacher = model.label in self._scored_teachers
+            return product([None], [None], seeds if varies or is_teacher else seeds[:1])
         retrievals: list[Retrieval | None] = [*self.retrievals] if model.learner.few_shot else [None]
         if budget == "all":
             return product(retrievals, [None], seeds)
@@ -204,11 +239,23 @@ class _Planner:
         own_identity = own_learner and part_identity(type(own_learner), LEARNERS, "learner")
         method_key = method.class_key, method.settings_key, model.identity if model else own_identity
         wording = model.wordings[prompt] if model else self._own_wording
-        source_key = digest(self._shared_keys[wording], method_key, self.pool_digests[seed], seed, *shortcuts)
+        asked = model.learner if model else own_learner
+        teaching = self._teaching(evaluated, seed) if asked and asked.traits(task).learns_from_models else ""
+        pool_key = self.pool_digests[seed], seed, *shortcuts, *filter(None, [teaching])
+        source_key = digest(self._shared_keys[wording], method_key, *pool_key)
         budgets = self.study.budgets_of(evaluated.label)
         size = max(b for b in budgets if b != "all") if selector.nested else budget
         return Selection(
-            source_key, task.name, method.label, selector, model, wording, seed, size, self._trial_name(seed)
+            source_key,
+            task.name,
+            method.label,
+            selector,
+            model,
+            wording,
+            seed,
+            size,
+            self._trial_name(seed),
+            teaching,
         )
 
     def _trial_name(self, seed: int) -> str:

@@ -150,6 +150,8 @@ def _run_missing(plan: Plan, folder: RunFolder, ray: str | None) -> None:
     pending, cells = scheduler.pending_cells(), plan.distinct_cells.values()
     if len(pending) < len(cells):
         display.log(f"{len(cells) - len(pending)} of {len(cells)} cells are already in {folder.path}.")
+    for outcome in worker.teach(scheduler.teachings()):
+        store(outcome, plan, folder)
     for outcome in worker.run(scheduler.model_free_selections()):
         store(outcome, plan, folder)
     with display.bar("Cells", len(pending), logged=True) as advance:

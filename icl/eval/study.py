@@ -80,10 +80,57 @@ class StudyEntry(BaseModel):
         return dict(self.model_extra or {})
 
 
+class TeacherEntry(StudyEntry):
+    """A language model with its settings, or a column of a model's labels, and how much it may label."""
+
+    _name_key = "model"
+
+    model: NameOrObject = None
+    column: str | None = Field(None, min_length=1)
+    confidence: str | None = Field(None, min_length=1)
+    labels: Count | None = None
+    max_cost: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if (self.model is None) == (self.column is None):
+            raise ValueError("give either a `model` or a `column`")
+        if self.confidence and not self.column:
+            raise ValueError("`confidence` names a column, and belongs to a `column` of labels")
+        if self.column:
+            price = self.settings.get("price", 0)
+            if others := self.settings.keys() - {"price"}:
+                raise ValueError(
+                    f"a column takes confidence, price, labels and max_cost, and no {min(others)!r}"
+                )
+            if type(price) not in (int, float) or not 0 <= price < math.inf:
+                raise ValueError("a column's `price` is the dollars for one label, such as 0.002")
+            if self.max_cost and self.label_price is None:
+                raise ValueError("`max_cost` needs the `price` of one label")
+        return self
+
+    @property
+    def label(self) -> str:
+        return self.shown_as or self.column or name_of(self.model)
+
+    @property
+    def scored_as(self) -> str:
+        """The name of its own score in results."""
+        return f"teacher {self.label}"
+
+    @property
+    def label_price(self) -> float | None:
+        return self.settings.get("price") if self.column else None
+
+    def as_model(self) -> "ModelEntry":
+        return ModelEntry.model_validate(self.settings | {"model": self.model, "as": self.scored_as})
+
+
 class ModelEntry(StudyEntry):
     _name_key = "model"
 
     model: NameOrObject
+    teacher: TeacherEntry | None = None
     max_context: Count | None = None
     gpus: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
 
@@ -243,6 +290,11 @@ class Study(BaseModel):
         if self.shift:
             return ["in-domain", "out-of-domain"]
         return ["test"] if self.test_share else []
+
+    @property
+    def teachers(self) -> dict[str, TeacherEntry]:
+        """By the name of the model that learns from each."""
+        return {entry.label: entry.teacher for entry in self.models if entry.teacher}
 
     @property
     def shift_column(self) -> str | None:

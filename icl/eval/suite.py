@@ -197,7 +197,20 @@ def _expand_model(entry: Keys) -> list[Keys]:
         named = import_named(str(spec), "model")
         return isinstance(named, type) and issubclass(named, Engine)
 
-    return _expand(entry, "model", is_swept)
+    return [taught for one in _expand(entry, "model", is_swept) for taught in _expand_teacher(one)]
+
+
+def _expand_teacher(entry: Keys) -> list[Keys]:
+    """One entry for each of its teacher's limits, named as in "hybrid + llm_label labels=100"."""
+    if (teacher := entry.get("teacher")) is None:
+        return [entry]
+    teacher = teacher if isinstance(teacher, dict) else {"model": teacher}
+    name = entry.get("as") or f"{name_of(entry.get('model'))} + {_spell('teacher', teacher)}"
+    amounts = {key: teacher[key] for key in ("labels", "max_cost") if key in teacher}
+    return [
+        entry | {"as": one.get("as", name), "teacher": teacher | {key: one[key] for key in amounts}}
+        for one in _expand({"name": name} | amounts, "name", lambda _: True)
+    ]
 
 
 def _is_users_class(name: object) -> bool:
@@ -230,8 +243,10 @@ def _expand(entry: Keys, name_key: str, is_swept: Callable[[str], bool]) -> list
 
 
 def _spell(key: str, value: Any) -> str:
-    if key == "model":
-        return name_of(value.get("as") or value.get("model")) if isinstance(value, dict) else name_of(value)
+    if key in ("model", "teacher"):
+        if isinstance(value, dict):
+            value = value.get("as") or value.get("column") or value.get("model")
+        return name_of(value)
     return (
         value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str, skipkeys=True)
     )

@@ -27,6 +27,8 @@ class Traits:
     predicts_zero_shot: bool = False
     #: Whether it learns from the classes' names and the pool, so that even a zero-shot score has a seed.
     learns_from_pool: bool = False
+    #: Whether it learns from `LabelledSet.model_labels`, so that a study can give it a teacher.
+    learns_from_models: bool = False
     #: Whether fitting and predicting take seconds and cost nothing, so that a bank can draw a learning curve.
     is_cheap: bool = False
     #: How many GPUs it takes where there are some. None means too little work to send to a cluster.

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import fmean
 
 import pandas
 from pandas import DataFrame
@@ -15,6 +16,7 @@ from icl.eval.report.comparisons import compare_methods, compare_with_first
 from icl.eval.report.frames import Row, make_frame, rows_of, where
 from icl.eval.report.stored import StoredTask
 from icl.eval.report.task_means import TaskMeans, dependent_clusters, shared_metrics
+from icl.eval.report.teaching import Teachers, compare_sources
 from icl.eval.study import MEAN
 
 
@@ -35,6 +37,9 @@ class Analysis:
     comparisons: DataFrame
     model_gaps: DataFrame
     prompt_gaps: DataFrame
+    retrieval_gaps: DataFrame
+    teacher_gaps: DataFrame
+    teachers: Teachers
     #: For active learning: the means over the rounds, in the main metric.
     round_scores: DataFrame
     round_comparisons: DataFrame
@@ -47,6 +52,17 @@ class Analysis:
     @cached_property
     def main_scores(self) -> list[Row]:
         return rows_of(where(self.scores, metric=self.metric.name))
+
+    @cached_property
+    def contenders(self) -> list[Row]:
+        """The main scores without the teachers' own, which are only a yardstick."""
+        teachers = {names["teacher"] for names in self.teachers.values()}
+        return [row for row in self.main_scores if row.model not in teachers]
+
+    def of_teacher(self, model: str, column: str) -> float | None:
+        """A taught model's mean `teacher_labels` or `teacher_cost` in a trial. None if that is unknown."""
+        values = list(where(self.cells, model=model)[column])
+        return None if None in values or not values else fmean(values)
 
     @cached_property
     def main_comparisons(self) -> list[Row]:
@@ -115,6 +131,7 @@ def _analyse_task(run: StoredTask) -> TaskAnalysis:
         make_frame(every_round, scoring.COLUMNS), run.baseline_method, planned=planned
     )
     finished = set(cells.key)
+    first_retriever = next((setting.retrieval for setting in planned if setting.retrieval), "")
     return TaskAnalysis(
         name=run.task.name,
         metrics=run.metrics,
@@ -126,6 +143,9 @@ def _analyse_task(run: StoredTask) -> TaskAnalysis:
         comparisons=compare_methods(scores, run.baseline_method, run.random_methods, planned),
         model_gaps=compare_with_first(scores, "model", planned[0].model, planned),
         prompt_gaps=compare_with_first(scores, "prompt", next(iter(run.prompts), ""), planned),
+        retrieval_gaps=compare_with_first(scores, "retrieval", first_retriever, planned),
+        teacher_gaps=compare_sources(scores, run.teachers),
+        teachers=run.teachers,
         round_scores=scoring.mean_over_rounds(curves),
         round_comparisons=where(after_rounds, budget=MEAN),
         stored=run,
@@ -162,6 +182,9 @@ def _average(tasks: Sequence[TaskAnalysis], clusters: Mapping[str, int]) -> Anal
         comparisons=means.differences(stacked("comparisons"), metrics, scores),
         model_gaps=means.differences(stacked("model_gaps"), metrics),
         prompt_gaps=means.differences(stacked("prompt_gaps"), metrics),
+        retrieval_gaps=means.differences(stacked("retrieval_gaps"), metrics),
+        teacher_gaps=means.differences(stacked("teacher_gaps"), metrics),
+        teachers=tasks[0].teachers,
         round_scores=means.scores(stacked("round_scores"), round_metrics),
         round_comparisons=means.differences(stacked("round_comparisons"), round_metrics),
     )

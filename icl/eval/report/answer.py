@@ -6,8 +6,9 @@ from functools import cached_property
 from statistics import fmean
 
 from icl.eval.report.analysis import Analysis, RunAnalysis
-from icl.eval.report.columns import BETTER, SETTING, Setting
+from icl.eval.report.columns import BETTER, SETTING, Setting, has_selection
 from icl.eval.report.frames import Row, distinct, group_by, rows_of, variant_axes, where
+from icl.eval.report.teaching import sources
 from icl.eval.report.templating import say
 
 
@@ -53,6 +54,24 @@ class Answer:
         """The same between its prompt and the first."""
         return self._closest(rows_of(where(self.analysis.prompt_gaps, metric=self.analysis.metric.name)))
 
+    @property
+    def teacher_labels(self) -> float | None:
+        return self.analysis.of_teacher(self.score.model, "teacher_labels")
+
+    @property
+    def teacher_cost(self) -> float | None:
+        return self.analysis.of_teacher(self.score.model, "teacher_cost")
+
+    @property
+    def sources(self) -> dict[str, Row]:
+        """For a taught model: the scores with people's labels, the teacher's and both, by source."""
+        return sources(self.score, self.analysis.main_scores, self.analysis.teachers)
+
+    @property
+    def source_gaps(self) -> dict[str, Row]:
+        rows = rows_of(where(self.analysis.teacher_gaps, metric=self.analysis.metric.name))
+        return {row.pair: row for row in rows if Setting.of(row) == self.setting}
+
     def _closest(self, differences: Sequence[Row]) -> Row | None:
         rows = [row for row in differences if row.budget == self.score.budget]
         own = [row for row in rows if Setting.of(row) == self.setting]
@@ -93,7 +112,9 @@ class Answer:
         return None if None in values else fmean(values)
 
 
-def best_settings(analysis: Analysis, *, names_task: bool = False) -> list[Answer]:
+def best_settings(
+    analysis: Analysis, *, names_task: bool = False, among: Sequence[Row] | None = None
+) -> list[Answer]:
     """For each model, the best first, its best setting on each test set.
 
     A model gets one setting for all test sets, by its mean over them, since only one can be shipped.
@@ -110,7 +131,8 @@ def best_settings(analysis: Analysis, *, names_task: bool = False) -> list[Answe
         )
 
     best: dict[str, list[Row]] = {}
-    for rows in sorted(group_by(analysis.main_scores, *SETTING[1:]).values(), key=merit, reverse=True):
+    scores = analysis.contenders if among is None else among
+    for rows in sorted(group_by(scores, *SETTING[1:]).values(), key=merit, reverse=True):
         best.setdefault(rows[0].model, rows)
     return [Answer(analysis, row, names_task) for rows in best.values() for row in rows]
 
@@ -127,6 +149,16 @@ def best_settings_of_run(run: RunAnalysis) -> list[Answer]:
     return [answer for task in run.tasks for answer in best_settings(task, names_task=run.is_suite)]
 
 
+def on_teachers(answers: Sequence[Answer]) -> list[Answer]:
+    """For each analysis that they are from: the best setting with a teacher, and people's labels if any."""
+    found = []
+    for first, *_ in group_by(answers, "analysis.name").values():
+        taught = [row for row in first.analysis.main_scores if row.model in first.analysis.teachers]
+        among = [row for row in taught if has_selection(row)] or taught
+        found += leading(best_settings(first.analysis, names_task=first.names_task, among=among))
+    return found
+
+
 def leading(answers: Sequence[Answer]) -> list[Answer]:
     """Of the mean or of each task: the best model's answer on each test set."""
     by_task = group_by(answers, "analysis.name").values()
@@ -136,7 +168,7 @@ def leading(answers: Sequence[Answer]) -> list[Answer]:
 def conclusion(answers: Sequence[Answer], parts: Sequence[Analysis]) -> str:
     """The leading answers in words. `parts` are the tasks that they were chosen from."""
     is_unfinished = any(len(part.missing) for part in parts)
-    return say("answer.txt", "conclusion", leading(answers), parts, is_unfinished)
+    return say("answer.txt", "conclusion", leading(answers), on_teachers(answers), parts, is_unfinished)
 
 
 def _unfinished(analysis: Analysis) -> set[Setting]:

@@ -22,7 +22,7 @@ def _best_or_reason(task: TaskAnalysis) -> dict[str, Any] | str:
     if not (answers := best_settings(task)):
         return f"Its test rows are too few to give {task.metric.name}."
     score, selector_model = answers[0].score, answers[0].cells[0].selector_model
-    method = None
+    method, teacher = None, stored.teachers.get(score.model)
     if score.budget != 0 and not score.takes_whole_pool:
         method = parts["methods"][score.method] | {"model": parts["models"].get(selector_model)}
     return {
@@ -34,4 +34,5 @@ def _best_or_reason(task: TaskAnalysis) -> dict[str, Any] | str:
         "retrieval": parts["retrieval"][score.retrieval] if score.retrieval else "similar",
         "model": parts["models"][score.model],
         "labels": score.labels,
+        "teacher": teacher and teacher["source"] | {"labels": round(answers[0].teacher_labels or 0)},
     }

@@ -110,7 +110,7 @@ def _read_cell(run: StoredTask, cell: Json, *, with_mistakes: bool) -> dict[str,
         "scored": scored,
         "resampled": {name: values for name, values in by_metric.items() if not np.isnan(values[0])},
     }
-    if run.precision:
+    if run.precision and all(cell["model"] != one["teacher"] for one in run.teachers.values()):
         record |= _promise_kept(predictions, scored, test.scored_by(cell["seed"]))
     # JSON has no infinity, so it is stored as null.
     if "imbalance" in summary and summary["imbalance"] is None:

@@ -118,7 +118,7 @@ _TABLES = {
         *("test_rows_in_pool", "requests", "input_tokens", "output_tokens", "cost", "seconds"),
         *(*SELECTION_DIAGNOSTICS, "scoring", "key", *POOL_DIAGNOSTICS),
         *("selection_seconds", "selection_rows_read", "failed", "asked_again", "cached_tokens"),
-        *("answered", "precision_reached"),
+        *("answered", "precision_reached", "teacher_labels", "teacher_cost"),
     ),
     "scores": (
         *SETTING,
@@ -134,6 +134,8 @@ _TABLES = {
     ),
     "model_gaps": _GAPS,
     "prompt_gaps": _GAPS,
+    "retrieval_gaps": _GAPS,
+    "teacher_gaps": tuple("pair" if name == "against" else name for name in _GAPS),
     "groups": (*SETTING, "group", "value", "n", "task"),
     "breakdown": (*SETTING, "name", "precision", "recall", "f1", "support", "task"),
 }

@@ -18,6 +18,8 @@ COLUMNS = (
     *PUBLIC_COLUMNS["comparisons"],
     # The model or prompt, and the whole `Setting` that it is compared with.
     *("against", "reference"),
+    # For a taught model, which two sources of labels are compared.
+    "pair",
     # Its `Variance` and a `OneReplicate`, where it has an interval.
     *("variance", "one_replicate"),
 )
@@ -25,7 +27,7 @@ COLUMNS = (
 Record = dict[str, Any]
 
 
-class _Pair(NamedTuple):
+class Pair(NamedTuple):
     """A row of the scores, and the one that it is compared with."""
 
     subject: Row
@@ -43,7 +45,7 @@ def compare_methods(
     `planned` are the study's settings, finished or not.
     """
 
-    def can_differ(pair: _Pair) -> bool:
+    def can_differ(pair: Pair) -> bool:
         # An active-learning method starts from the same labels as any other, and as `random`.
         is_same_start = any(side.initial for side in pair) and all(
             side.initial or side.method in random_methods for side in pair
@@ -60,12 +62,14 @@ def compare_methods(
 
 
 def compare_with_first(scores: DataFrame, axis: str, first: Any, planned: Sequence[Setting]) -> DataFrame:
-    """Each model, or each prompt, against the `first` on that axis, with the same method and budget."""
+    """Each model, prompt or retriever against the `first` on that axis, with the same method and budget."""
     retrievers = group_by((one for one in planned if one.budget != 0), "model")
 
     def reference(row: Row) -> Setting:
         other = Setting.of(row)._replace(**{axis: first})
         its_own = distinct(retrievers.get(other.model, ()), "retrieval")
+        if axis == "retrieval":
+            return other if row.retrieval else Setting.of(row)
         if row.budget == 0 or row.retrieval in its_own:
             return other
         # One of two models may retrieve nothing, as `knn` does.
@@ -110,7 +114,7 @@ def labels_saved(score: float, labels: int, baseline_curve: Mapping[int, float],
     return {"random_needs": bound, "random_labels": needed, "labels_saved": needed - labels}
 
 
-def _pairs(rows: Sequence[Row], references: Sequence[Setting], planned: Sequence[Setting]) -> list[_Pair]:
+def _pairs(rows: Sequence[Row], references: Sequence[Setting], planned: Sequence[Setting]) -> list[Pair]:
     """Each row with its reference, if that is another setting and they have a finished trial in common."""
     by_setting = {Setting.of(row): row for row in rows}
     prompts: dict[Setting, list[str]] = {}
@@ -123,18 +127,18 @@ def _pairs(rows: Sequence[Row], references: Sequence[Setting], planned: Sequence
         return setting._replace(prompt=next(one for one in (setting.prompt, "", own[0]) if one in own))
 
     pairs = [
-        _Pair(row, by_setting[reference])
+        Pair(row, by_setting[reference])
         for row, reference in zip(rows, map(as_planned, references), strict=True)
         if reference in by_setting and by_setting[reference] is not row
     ]
     return [pair for pair in pairs if _shared_seeds([pair])]
 
 
-def _shared_seeds(pairs: Sequence[_Pair]) -> list[int]:
+def _shared_seeds(pairs: Sequence[Pair]) -> list[int]:
     return shared_seeds([side.trials for pair in pairs for side in pair])
 
 
-def _compare(pairs: Iterable[_Pair], curves: Mapping[Any, Sequence[Row]] | None = None) -> list[Record]:
+def _compare(pairs: Iterable[Pair], curves: Mapping[Any, Sequence[Row]] | None = None) -> list[Record]:
     """A difference for each budget of a learning curve, and one for the mean over its budgets.
 
     Given the scores on each of the `curves`, it also reads off the labels that the reference needs.
@@ -146,15 +150,15 @@ def _compare(pairs: Iterable[_Pair], curves: Mapping[Any, Sequence[Row]] | None 
         has_mean = len(curve) > 1 and bool(_shared_seeds(curve))
         for pair in curve:
             savings = _savings(pair, curves[Setting.of(pair.reference)[:-1]]) if curves else {}
-            records.append(_difference([pair]) | savings | {"overall": not has_mean})
+            records.append(difference([pair]) | savings | {"overall": not has_mean})
         if has_mean:
-            records.append(_difference(curve) | {"budget": MEAN, "overall": True})
+            records.append(difference(curve) | {"budget": MEAN, "overall": True})
     if metric:
         add_verdicts(records, metric)
     return records
 
 
-def _difference(pairs: Sequence[_Pair]) -> Record:
+def difference(pairs: Sequence[Pair]) -> Record:
     """That of one pair, or the mean of the pairs along one curve."""
     seeds, (subject, reference) = _shared_seeds(pairs), pairs[0]
     trials, sides = subject.trials, [(pair.subject.trials, pair.reference.trials) for pair in pairs]
@@ -175,14 +179,14 @@ def _difference(pairs: Sequence[_Pair]) -> Record:
     }
 
 
-def _with_calls(one: OneReplicate, pairs: Sequence[_Pair]) -> OneReplicate:
+def _with_calls(one: OneReplicate, pairs: Sequence[Pair]) -> OneReplicate:
     sides = [side for pair in pairs for side in pair]
     # Several budgets may share a selection. The pairs rise in budget, so the largest count stays.
     reads_by_selection = {side.selection: side.selection_rows_read or 0 for side in sides}
     return one._replace(calls=len(sides) * one.rows + sum(reads_by_selection.values()))
 
 
-def _savings(pair: _Pair, baseline_curve: Sequence[Row]) -> Record:
+def _savings(pair: Pair, baseline_curve: Sequence[Row]) -> Record:
     """Uses the pair's trials, and only the budgets at which the baseline has them all."""
     seeds = _shared_seeds([pair])
 

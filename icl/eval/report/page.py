@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from icl.eval.report import tables
 from icl.eval.report.analysis import RunAnalysis
-from icl.eval.report.answer import Answer, best_settings, conclusion, leading
+from icl.eval.report.answer import Answer, best_settings, conclusion, leading, on_teachers
 from icl.eval.report.caveats import Caveat, task_caveats
 from icl.eval.report.errors import error_lists
 from icl.eval.report.frames import distinct, rows_of
@@ -27,6 +27,7 @@ def render_page(
         answers=answers,
         # Answers for different tasks cannot be ranked.
         leading=leading(answers) if len(distinct(answers, "analysis.name")) == 1 else [],
+        on_teachers=on_teachers(answers),
         caveats=caveats,
         missing=[cell for task in run.tasks for cell in rows_of(task.missing)],
         main_table=main_table,

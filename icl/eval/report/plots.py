@@ -79,7 +79,7 @@ def draw_plots(run: RunAnalysis) -> list[Plot]:
 
 def _draw_task(analysis: Analysis, *, first_number: int, names_task: bool) -> list[Plot]:
     """A plot for each test set and model, then one for each test set that has several models."""
-    metric, scores = analysis.metric, analysis.main_scores
+    metric, scores = analysis.metric, analysis.contenders
     if not scores:
         return []
     picked, named = list(filter(has_selection, scores)), variant_axes(scores)

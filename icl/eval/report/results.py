@@ -49,6 +49,9 @@ class Results:
         model_gaps: Each model's paired difference from the study's first model (`model_gaps.csv`).
         breakdown: The precision, recall and F1 of each tag or field (`breakdown.csv`).
         prompt_gaps: Each prompt's paired difference from the study's first prompt (`prompt_gaps.csv`).
+        retrieval_gaps: The same for each retriever (`retrieval_gaps.csv`).
+        teacher_gaps: For each model with a teacher, the paired differences between people's labels, the
+            teacher's, both, and the teacher itself (`teacher_gaps.csv`).
 
     Examples:
         >>> results = icl.report("runs/study")
@@ -72,14 +75,16 @@ class Results:
     model_gaps: list[Row] = field(default_factory=list)
     breakdown: list[Row] = field(default_factory=list)
     prompt_gaps: list[Row] = field(default_factory=list)
+    retrieval_gaps: list[Row] = field(default_factory=list)
+    teacher_gaps: list[Row] = field(default_factory=list)
     _summary: Summary = field(kw_only=True, compare=False)
 
     def to_frame(self, table: str = "rows") -> Any:
         """Return one of the tables as a pandas DataFrame.
 
         Args:
-            table: `rows`, `cells`, `scores`, `comparisons`, `model_gaps`, `prompt_gaps`, `groups` or
-                `breakdown`.
+            table: `rows`, `cells`, `scores`, `comparisons`, `model_gaps`, `prompt_gaps`,
+                `retrieval_gaps`, `teacher_gaps`, `groups` or `breakdown`.
 
         Returns:
             A new DataFrame. It has the table's columns even if it has no rows.
@@ -130,4 +135,6 @@ def to_json(results: Results) -> dict[str, Any]:
         "model_gaps": results.model_gaps,
         "breakdown": results.breakdown,
         "prompt_gaps": results.prompt_gaps,
+        "retrieval_gaps": results.retrieval_gaps,
+        "teacher_gaps": results.teacher_gaps,
     }

@@ -58,6 +58,8 @@ class StoredTask:
         self.task = Task.deserialize(raw["task"])
         #: By name, the stored task in each prompt's wording.
         self.prompts: Mapping[str, Json] = raw["prompts"]
+        #: For each taught model: the names of its `teacher` and of itself `untaught`, and the `source`.
+        self.teachers: Mapping[str, Json] = raw["teachers"]
         #: Its parts as a bank would store them. None if the run is too old to have that.
         self.for_banks: Json | None = raw["for_banks"]
         self.metrics = [Metric(**metric) for metric in raw["metrics"]]

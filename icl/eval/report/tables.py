@@ -17,6 +17,8 @@ from icl.eval.report.columns import (
 )
 from icl.eval.report.frames import Row, group_by, rows_of, variant_axes, where
 from icl.eval.report.markup import Table
+from icl.eval.report.teaching import SOURCES, sources
+from icl.eval.report.templating import say
 from icl.metrics.intervals import MAX_REPLICATES
 
 MAX_GROUPS = 40
@@ -41,7 +43,7 @@ def all_tables(run: RunAnalysis) -> list[Table]:
     tables = []
     for part in run.parts:
         own = [*score_tables(part), *comparison_tables(part, part.metrics)]
-        own += [*settling_tables(part), *gap_tables(part)]
+        own += [*settling_tables(part), *gap_tables(part), *teacher_tables(part)]
         if isinstance(part, TaskAnalysis):
             own += [*precision_tables(part), *breakdown_tables(part), *group_tables(part), *cell_tables(part)]
         tables += _titled_by_task(own, part, run)
@@ -53,6 +55,7 @@ def difference_tables(run: RunAnalysis) -> list[Table]:
     tables = []
     for part in [run.mean] if run.mean else run.parts:
         own = [*gap_tables(part), *comparison_tables(part, [part.metric]), *settling_tables(part)]
+        own += teacher_tables(part)
         tables += _titled_by_task(own, part, run)
     return tables
 
@@ -97,16 +100,45 @@ def comparison_tables(analysis: Analysis, metrics: Iterable[Metric]) -> list[Tab
     ]
 
 
-def gap_tables(analysis: Analysis, axes: Iterable[str] = ("model", "prompt")) -> list[Table]:
-    """Each model's difference from the first, and each prompt's, in the main metric."""
+def gap_tables(analysis: Analysis, axes: Iterable[str] = ("model", *VARIANT)) -> list[Table]:
+    """Each model's difference from the first, and each prompt's and retriever's, in the main metric."""
     metric, tables = analysis.metric, []
     for axis in axes:
         if rows := rows_of(where(getattr(analysis, f"{axis}_gaps"), metric=metric.name)):
-            title = f"Against {'the prompt ' if axis == 'prompt' else ''}{rows[0].against}, in {metric.name}"
+            kind = {"prompt": "the prompt ", "retrieval": "the retriever "}.get(axis, "")
+            title = f"Against {kind}{rows[0].against}, in {metric.name}"
             tables += _by_test_set(
                 title, rows, lambda row: _difference_entries(row, metric, analysis.trial_name)
             )
     return tables
+
+
+def teacher_tables(analysis: Analysis) -> list[Table]:
+    """The scores with people's labels, a teacher's and both, and then their differences."""
+    metric, scores = analysis.metric, analysis.main_scores
+
+    def side_by_side(row: Row) -> Entries:
+        found, cost = sources(row, scores, analysis.teachers), analysis.of_teacher(row.model, "teacher_cost")
+        return {
+            "people's labels": str(row.labels),
+            "teacher's labels": f"{analysis.of_teacher(row.model, 'teacher_labels'):,.0f}",
+            "their cost": "no price" if cost is None else say("answer.txt", "dollars", cost),
+            **{SOURCES[key]: metric.format(found[key].mean) if key in found else "" for key in SOURCES},
+        }
+
+    def differences(row: Row) -> Entries:
+        first, second = (SOURCES[key] for key in row.pair.split(" - "))
+        return {"of": first, "against": second} | _difference_entries(row, metric, analysis.trial_name)
+
+    taught = [row for row in scores if row.model in analysis.teachers]
+    gaps = sorted(
+        rows_of(where(analysis.teacher_gaps, metric=metric.name)),
+        key=lambda row: list(map(Setting.of, taught)).index(Setting.of(row)),
+    )
+    return [
+        *_by_test_set(f"People's labels, a teacher's, or both, in {metric.title}", taught, side_by_side),
+        *_by_test_set(f"Between the sources of labels, in {metric.name}", gaps, differences),
+    ]
 
 
 def settling_tables(analysis: Analysis) -> list[Table]:
@@ -149,7 +181,8 @@ def precision_tables(task: TaskAnalysis) -> list[Table]:
             f"{task.trial_name}s that fall short": f"{sum(one < target for one in reached)} of {len(cells)}",
         }
 
-    return _by_test_set(f"At a precision of {100 * target:.4g}%", _one_for_each_setting(task), entries)
+    promising = [row for row in _one_for_each_setting(task) if row.answered is not None]
+    return _by_test_set(f"At a precision of {100 * target:.4g}%", promising, entries)
 
 
 def group_tables(task: TaskAnalysis) -> list[Table]:

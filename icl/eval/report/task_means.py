@@ -14,7 +14,7 @@ from pandas import DataFrame
 from icl.eval.report import comparisons, scores
 from icl.eval.report.columns import Metric, Setting
 from icl.eval.report.comparisons import Record, add_verdicts, difference_with_interval, labels_saved
-from icl.eval.report.frames import Row, make_frame, rows_of
+from icl.eval.report.frames import Row, make_frame, rows_of, where
 from icl.eval.report.stored import StoredTask
 from icl.eval.report.trials import OneReplicate
 from icl.eval.study import MEAN
@@ -97,7 +97,11 @@ class TaskMeans:
         """Given the `mean_scores`, it also reads off the labels that the baseline needs."""
         records = []
         for metric in metrics:
-            in_metric = self._differences_in(frame, metric)
+            in_metric = [
+                record | {"pair": pair}
+                for pair in dict.fromkeys(frame.pair)
+                for record in self._differences_in(where(frame, pair=pair), metric)
+            ]
             add_verdicts(in_metric, metric)
             if mean_scores is not None:
                 _add_savings(in_metric, self._in_metric(mean_scores, metric), metric)

@@ -119,6 +119,8 @@ def _results(
         comparisons=records(run.parts, "comparisons"),
         model_gaps=records(run.parts, "model_gaps"),
         prompt_gaps=records(run.parts, "prompt_gaps"),
+        retrieval_gaps=records(run.parts, "retrieval_gaps"),
+        teacher_gaps=records(run.parts, "teacher_gaps"),
         groups=records(run.tasks, "groups"),
         breakdown=records(run.tasks, "breakdown"),
         missing=records(run.tasks, "missing") + failed,

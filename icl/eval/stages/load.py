@@ -98,8 +98,10 @@ def load_method(entry: MethodEntry, study: Study) -> Method:
         settings = settings | {"sample": protocol.sample} if selector.can_use_model else settings
     if entry.model and not selector.can_use_model:
         raise IclError(f"Method {entry.label} uses no model. Remove its `model` setting.")
+    if (asked := _asked_model(entry, study)) and asked.teacher:
+        raise IclError(f"Method {entry.label}: name a model without a teacher. It gets each scored model's.")
     class_key = part_identity(type(selector), METHODS, "method")
-    return Method(entry.label, selector, settings, class_key, settings_key, _asked_model(entry, study))
+    return Method(entry.label, selector, settings, class_key, settings_key, asked)
 
 
 def _asked_model(method: MethodEntry, study: Study) -> ModelEntry | None:
@@ -160,8 +162,9 @@ def load_prompts(study: Study, task: Task) -> dict[str, Task]:
 
 
 def model_specs(study: Study) -> list[ModelSpec]:
-    """Those of the evaluated models, and of any others that a method names."""
-    named = (_asked_model(method, study) for method in study.methods)
+    """Those of the evaluated models, of their teachers, and of any others that a method names."""
+    named = [_asked_model(method, study) for method in study.methods]
+    named += [teacher.as_model() for teacher in study.teachers.values() if not teacher.column]
     return [ModelSpec(entry.model, entry.settings, entry.label) for entry in (*study.models, *named) if entry]
 
 
@@ -173,26 +176,29 @@ def load_models(
     for method in methods:
         if method.model and entries.setdefault(method.model.label, method.model) != method.model:
             raise IclError(f"Two different models are called {method.model.label!r}. Name one with `as:`.")
-    models = {}
-    for label, entry in entries.items():
-        spec = ModelSpec(entry.model, entry.settings, label)
-        learner = loader.load(spec)
-        with located(spec.subject):
-            _check_entry(entry, learner)
-            learner.check(task)
-            wordings = {name: _wording(learner, task, name, worded) for name, worded in prompts.items()}
-        identity, wordings[""] = spec.identity(learner, task), Wording("", task)
-        models[label] = Model(
-            label,
-            learner,
-            learner.traits(task),
-            identity,
-            spec.weights_key,
-            entry.gpus,
-            wordings,
-            stored_model(spec, loader.folder),
-        )
-    return models
+    return {label: load_model(entry, task, prompts, loader) for label, entry in entries.items()}
+
+
+def load_model(entry: ModelEntry, task: Task, prompts: Mapping[str, Task], loader: ModelLoader) -> Model:
+    spec = ModelSpec(entry.model, entry.settings, entry.label)
+    learner = loader.load(spec)
+    with located(spec.subject):
+        _check_entry(entry, learner)
+        learner.check(task)
+        if entry.teacher and not learner.traits(task).learns_from_models:
+            raise IclError("it cannot learn from a teacher. `hybrid` without an `llm` can, and `tuned`.")
+        wordings = {name: _wording(learner, task, name, worded) for name, worded in prompts.items()}
+    identity, wordings[""] = spec.identity(learner, task), Wording("", task)
+    return Model(
+        entry.label,
+        learner,
+        learner.traits(task),
+        identity,
+        spec.weights_key,
+        entry.gpus,
+        wordings,
+        stored_model(spec, loader.folder),
+    )
 
 
 def _wording(learner: Learner, task: Task, prompt: str, worded: Task) -> Wording:

@@ -94,7 +94,7 @@ def sample_dataset(study: Study, folder: Path, task_name: str = "") -> Dataset:
         source: Source, renamed: Mapping[str, str], part: str, columns: SamplingColumns
     ) -> Iterator[LabelledTable]:
         with TemporaryFile() as spool:
-            table = LabelledTable(task, columns, spool)
+            table = LabelledTable(task, columns, spool, list(study.teachers.values()))
             located = with_encoding(_locate(source, base), sources.encoding)
             table.read(located, renamed, part, explain_numbers=not is_built_in)
             yield table

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from icl.core.errors import notify
 from icl.eval.folder import RunFolder, pooled_key
 from icl.eval.plan import Cell, Plan, TaskPlan
+from icl.eval.stages.teachers import Taught
 from icl.eval.stages.trial import Evaluated, Picked
 from icl.learners.evaluation import report_failed_rows
 
 
 @dataclass(frozen=True)
 class Failed:
-    """The selection or cell with this `key` could not be finished. A later run tries it again."""
+    """The teaching, selection or cell with this `key` could not be finished. A later run tries it again."""
 
     key: str
     reason: str
@@ -19,17 +20,20 @@ class Failed:
     is_final: bool = False
 
 
-Outcome = Picked | Evaluated | Failed
+Outcome = Taught | Picked | Evaluated | Failed
 
 
 def store(outcome: Outcome, plan: Plan, folder: RunFolder) -> None:
     match outcome:
+        case Taught():
+            folder.save_taught(outcome)
         case Picked():
             _store_picks(outcome, plan, folder)
         case Evaluated():
             _store_cell(outcome, plan, folder)
         case Failed():
-            step = plan.distinct_cells.get(outcome.key) or plan.selections[outcome.key]
+            key = outcome.key
+            step = plan.distinct_cells.get(key) or plan.teachings.get(key) or plan.selections[key]
             notify(f"Not finished: {step.title}. {outcome.reason}")
             if plan.is_suite:
                 folder.record_failure(step.task, outcome.reason)

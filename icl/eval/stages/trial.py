@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate, chain
 from typing import Any
 
@@ -13,13 +14,15 @@ from icl.embedding.pool import TextPool
 from icl.eval.diagnostics import Diagnostics
 from icl.eval.plan import Cell, Rounds, Selection
 from icl.eval.stages.sample import Dataset, Rows, TestSet
+from icl.eval.stages.teachers import Taught, Teaching
 from icl.learners.checkpoint_store import CheckpointStore
 from icl.learners.evaluation import predict_test_rows
 from icl.learners.holdout import Holdout
-from icl.learners.labelled_set import LabelledSet
+from icl.learners.labelled_set import LabelledSet, ModelLabel
 from icl.learners.learner import Learner
 from icl.learners.validated import ValidatedPredictor, fit_predictor
 from icl.selection.loop import initial_state, selection_rounds
+from icl.selection.teaching import rows_to_teach
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,19 @@ class Trial:
         self.unlabelled = LabelledSet(dataset.task, self._pool, (), seed)
         self._diagnostics = Diagnostics(dataset.task, self._pool, self.rows)
 
+    def teach(self, teaching: Teaching) -> Taught:
+        return teaching.run(self.rows, self.unlabelled, lambda: self.teaching_order)
+
+    @cached_property
+    def teaching_order(self) -> list[int]:
+        return rows_to_teach(self.unlabelled, [], len(self.rows))
+
     def select(
-        self, selection: Selection, stored_rounds: Rounds, stand_in: Learner | None = None
+        self,
+        selection: Selection,
+        stored_rounds: Rounds,
+        stand_in: Learner | None = None,
+        taught: Taught | None = None,
     ) -> Iterator[Picked]:
         """Yields the picks after each round. A dry run passes a `stand_in` for the method's model."""
         # It grows with each round, and tells the checkpoint store which earlier models a new one builds on.
@@ -70,7 +84,7 @@ class Trial:
         checkpoints = CheckpointStore(selecting=True, round_ends=round_ends)
         learner = stand_in or (selection.model.learner if selection.model else None)
         final_count = min(selection.size, self._pool.distinct_rows)
-        template = replace(self.unlabelled, task=selection.wording.task, checkpoints=checkpoints)
+        template = replace(self._with(taught), task=selection.wording.task, checkpoints=checkpoints)
         state = initial_state(template, selection.selector, learner)
         # All methods share the vectors, so embedding must not count in the time of the first.
         _ = self._pool.vectors
@@ -88,12 +102,12 @@ class Trial:
             yield Picked(selection.key, rounds, round_ends[-1] == final_count, seconds, passes)
             start = time.perf_counter()
 
-    def fit(self, cell: Cell, rounds: Rounds) -> ValidatedPredictor:
+    def fit(self, cell: Cell, rounds: Rounds, taught: Taught | None = None) -> ValidatedPredictor:
         """`rounds` are those of the cell's selection, which may have picked more than the cell's budget."""
         # A model that selected was trained after each round, and the one that is scored is among those.
         round_ends = list(accumulate(map(len, rounds))) if cell.model_selected else []
         labelled = replace(
-            self.unlabelled,
+            self._with(taught),
             task=cell.wording.task,
             demonstrations=self.rows if cell.budget == "all" else self._picked_rows(rounds, cell.budget),
             checkpoints=CheckpointStore(round_ends=round_ends),
@@ -105,13 +119,13 @@ class Trial:
             fitted.inner, labelled, fitted.provenance, self.holdout, fitted.cost_tracker
         )
 
-    def evaluate(self, cell: Cell, rounds: Rounds) -> Evaluated:
+    def evaluate(self, cell: Cell, rounds: Rounds, taught: Taught | None = None) -> Evaluated:
         """Fits the cell's model, predicts its test rows, and measures what that took."""
         test = self.dataset.tests[cell.test_set].scored_by(cell.seed)
         start = time.perf_counter()
-        predictor = self.fit(cell, rounds)
+        predictor = self.fit(cell, rounds, taught)
         predictions = _predict(predictor, cell, test)
-        held_out = [example for example, _ in self.holdout.rows]
+        held_out = [example for example, _ in self.holdout.rows] if cell.target else []
         checked = list(predictor.holdout_predictions) if held_out else []
         seconds = time.perf_counter() - start
         pool_texts = {row.example.key for row in self.rows} if cell.budget else set()
@@ -121,6 +135,8 @@ class Trial:
             "pool": self._pool.distinct_rows,
             "test_rows_in_pool": sum(query.key in pool_texts for query in test.queries),
         }
+        if taught:
+            summary |= {"teacher_labels": len(taught.labels), "teacher_cost": taught.cost}
         if usage := predictor.measure_usage([*test.queries, *held_out], [*predictions, *checked]):
             summary |= usage.totals()
             if (
@@ -139,6 +155,12 @@ class Trial:
         elif cell.selection:
             summary["without_diagnostics"] = True
         return Evaluated(cell.key, summary, list(predictions))
+
+    def _with(self, taught: Taught | None) -> LabelledSet:
+        if not (taught and taught.labels):
+            return self.unlabelled
+        labels = [ModelLabel(self.rows[row].example, output, sure) for row, output, sure in taught.labels]
+        return replace(self.unlabelled, model_labels={"teacher": labels})
 
     def _picked_rows(self, rounds: Rounds, budget: int) -> Rows:
         rows = [self.rows[row] for row in _first_picks(rounds, budget)]

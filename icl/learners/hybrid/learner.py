@@ -43,6 +43,7 @@ class Hybrid(Learner):
             embedding_capabilities(task),
             predicts_zero_shot=True,
             learns_from_pool=True,
+            learns_from_models=True,
             is_cheap=True,
             wording=frozenset({"classes", "descriptions", "template"}),
         )
