@@ -138,9 +138,9 @@ def test_a_live_teacher_is_forecast_limited_and_never_paid_twice(study, run, emp
         forecast = icl.forecast(keys, progress=False).models[0]
         assert server.asked == []
         server.answer = lambda body: GOLD[query_of(body)]
-        stopped = run(keys, max_cost=0.005)
+        stopped = run(keys, max_cost=0.01)
         assert server.asked
-        assert stopped.spending["cost"] <= 0.005
+        assert stopped.spending["cost"] <= 0.01
         assert sum(cell["model"] == TAUGHT for cell in stopped.missing) == 4
         results = run(keys)
         assert not results.missing
