@@ -99,6 +99,15 @@ def mortal(write_study, tmp_path):
     return run
 
 
+def test_a_worker_gets_a_teachers_labels(write_study, tmp_path):
+    teacher = {"model": "toy_parts:Echo", "labels": 20}
+    models = [{"model": "hybrid", "gpus": 0, "teacher": teacher}]
+    study = write_study(models=models, methods=["adaptive"], budgets=[0, 6], embedder="toy_parts:WordHash")
+    on_ray = icl.run(study, tmp_path / "ray", ray="auto", progress=False)
+    assert [cell["teacher_labels"] for cell in on_ray.cells] == [20, 20, None]
+    assert on_ray.rows == icl.run(study, tmp_path / "serial", progress=False).rows
+
+
 def test_two_workers_give_the_serial_results(write_study, tiny, tiny_masked, tmp_path):
     models = [tiny(cache=False), "knn", {"model": f"promptal:{tiny_masked()}", "epochs": 1}]
     models.append(tiny(cache=False) | {"model": "hybrid", "llm": tiny()["model"], "as": "both"})

@@ -1,6 +1,7 @@
 """A model's `teacher` in a study."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -134,13 +135,14 @@ def test_a_live_teacher_is_forecast_limited_and_never_paid_twice(study, run, emp
         server.shorten_waits(monkeypatch)
         teacher = {"model": "openai:mock", "base_url": server.url, "api_key_env": "MOCK_KEY", "as": "llm"}
         teacher |= {"max_context": 1000, "price": {"input": 10, "output": 10}, "labels": 30}
-        keys = study(teacher, seeds=[0, 1], test_size=10)
+        study = partial(study, task={"classes": sorted(set(GOLD.values()))}, test_size=10)
+        keys = study(teacher, seeds=[0, 1])
         forecast = icl.forecast(keys, progress=False).models[0]
         assert server.asked == []
         server.answer = lambda body: GOLD[query_of(body)]
-        stopped = run(keys, max_cost=0.01)
+        stopped = run(keys, max_cost=0.005)
         assert server.asked
-        assert stopped.spending["cost"] <= 0.01
+        assert stopped.spending["cost"] <= 0.005
         assert sum(cell["model"] == TAUGHT for cell in stopped.missing) == 4
         results = run(keys)
         assert not results.missing
@@ -149,11 +151,11 @@ def test_a_live_teacher_is_forecast_limited_and_never_paid_twice(study, run, emp
         assert {cell["teacher_labels"] for cell in results.cells} == {None, 30}
         assert "The teacher itself scores 100.0%" in results.conclusion
 
-        capped = run(study(teacher | {"max_cost": 0.01}, budgets=[0], test_size=10)).cells[1]
+        capped = run(study(teacher | {"max_cost": 0.01}, budgets=[0])).cells[1]
         assert 0 < capped["teacher_labels"] < 30
         assert 0 < capped["teacher_cost"] <= 0.01
         server.answer = lambda body: rejection(500, "Down")
-        failed = run(study(teacher | {"labels": 80}, budgets=[0], test_size=10))
+        failed = run(study(teacher | {"labels": 80}, budgets=[0]))
         assert [cell["model"] for cell in failed.missing] == [TAUGHT]
 
 

@@ -168,7 +168,9 @@ class Worker:
         """Teacher by teacher, so that each one's weights are loaded once."""
         by_weights: dict[str | None, list[Teaching]] = {}
         for one in teachings:
-            by_weights.setdefault(one.teacher.model and one.teacher.model.weights_key, []).append(one)
+            by_weights.setdefault(one.teacher.model.weights_key if one.teacher.model else None, []).append(
+                one
+            )
         for own in by_weights.values():
             failures = Counter[str]()
             try:
