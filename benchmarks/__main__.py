@@ -20,7 +20,7 @@ def make_parser():
     parser.add_argument("suite", nargs="?", choices=SUITES, metavar="SUITE")
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--quick", action="store_true", help="toy sizes, which only check the code")
-    parser.add_argument("--only", nargs="+", help="the sets, methods, tasks or embedders to measure")
+    parser.add_argument("--only", nargs="+", help="the sets, methods, tasks, models or embedders to measure")
     parser.add_argument("--server", nargs=2, metavar=("URL", "MODEL"), help="a server that you have started")
     parser.add_argument("--released", type=Path, metavar="PATH", help="a checkout of another version")
     return parser

@@ -16,7 +16,7 @@ from benchmarks import sets
 from benchmarks.measuring import size
 from benchmarks.prompting import BOOKING, tagging_task
 from benchmarks.results import STUDIES, over_rows, over_trials, print_row, read_study, stored
-from benchmarks.samples import DISTILGPT2, draw, fit, percent_right, predict, read_rows, unlabelled
+from benchmarks.samples import DISTILGPT2, cpu_dtype, draw, fit, percent_right, predict, read_rows, unlabelled
 from benchmarks.trials import BUDGETS, Trials
 from icl.core.records import output_text
 from icl.embedding.words import tokenize
@@ -38,7 +38,7 @@ NOT_TOPICS = size([name for name in sets.NINE if name not in sets.TOPICS], ["tre
 TOPICS = size(["ag_news", "snips", "yahoo_answers"], [])
 ROWS, (_, HALF, LABELS) = size(240, 4), BUDGETS
 #: `similar` keeps its smoothing, which asks the model nothing.
-PLAIN = {"max_shots": size(4, 1), "calibrate": False, "blend": 0, "dtype": size("bfloat16", "float32")}
+PLAIN = {"max_shots": size(4, 1), "calibrate": False, "blend": 0, "dtype": cpu_dtype()}
 trials = cache(Trials)
 
 
@@ -110,20 +110,20 @@ def _heading(before, after):
     )
 
 
-def against_similar():
+def against_similar(only=tuple(MODELS)):
     _heading("similar", "learned")
-    for title, model in MODELS.items():
+    for title in only:
         for kind, names in ("not topics", NOT_TOPICS), ("topics", TOPICS):
             if names:
-                _compare(f"{title}, {kind}", names, model, {}, {"retrieval": "learned"})
+                _compare(f"{title}, {kind}", names, MODELS[title], {}, {"retrieval": "learned"})
 
 
-def post_processed():
+def post_processed(only=tuple(MODELS)):
     """With a bank's defaults, which could make up for what `similar` lacks."""
     _heading("similar", "learned")
     defaults = {"calibrate": None, "blend": None}
-    for title, model in islice(MODELS.items(), 2):
-        _compare(title, NOT_TOPICS, model, defaults, defaults | {"retrieval": "learned"})
+    for title in only:
+        _compare(title, NOT_TOPICS, MODELS[title], defaults, defaults | {"retrieval": "learned"})
 
 
 def larger_model():
@@ -133,19 +133,21 @@ def larger_model():
     _compare("Flan-T5-base", NOT_TOPICS, model, rows, rows | {"retrieval": "learned"})
 
 
-def half_the_labels():
+def half_the_labels(only=tuple(MODELS)):
     _heading("votek and similar, 100 labels", "adaptive and learned, 50")
-    for title, model in MODELS.items():
-        _compare(title, NOT_TOPICS, model, {"method": "votek"}, {"labels": HALF, "retrieval": "learned"})
+    for title in only:
+        _compare(
+            title, NOT_TOPICS, MODELS[title], {"method": "votek"}, {"labels": HALF, "retrieval": "learned"}
+        )
 
 
-def many_classes():
+def many_classes(only=tuple(MODELS)):
     """The full prompt lists all classes, as it must for a model that generates."""
     _heading("All 77 classes", "The likeliest 5")
     shared = {"retrieval": "learned", "max_shots": 5, "rows": size(400, 2)}
-    for title, model in MODELS.items():
+    for title in only:
         full = shared | {"scoring": "generate", "max_context": 1024}
-        _compare(title, ["banking77"], model, full, full | {"max_classes": 5})
+        _compare(title, ["banking77"], MODELS[title], full, full | {"max_classes": 5})
 
 
 def cached():
@@ -156,13 +158,13 @@ def cached():
     _compare("DistilGPT2", names, DISTILGPT2, full, full | {"retrieval": "cached"})
 
 
-def shifted():
+def shifted(only=tuple(MODELS)):
     """The stand-ins for WILDS."""
     _heading("similar", "learned")
     short = {"max_context": 256}
-    for (title, model), test_set in product(MODELS.items(), ("in-domain", "out-of-domain")):
+    for title, test_set in product(only, ("in-domain", "out-of-domain")):
         names = [f"{study}/{test_set}" for study in ("shift_comments", "shift_reviews")]
-        _compare(f"{title}, {test_set}", names, model, short, short | {"retrieval": "learned"})
+        _compare(f"{title}, {test_set}", names, MODELS[title], short, short | {"retrieval": "learned"})
 
 
 def other_outputs():

@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 
 import icl
-from benchmarks.measuring import ROOT, command, size
+from benchmarks.measuring import QUICK, ROOT, command, size
 from icl.data.rows import cell_text
 from icl.demo import STUDY
 from icl.embedding.embedder import Embedder
@@ -43,6 +43,13 @@ first_vector = command(
 @cache
 def minilm():
     return Embedder(MINILM)
+
+
+def cpu_dtype():
+    """bfloat16 is twice as fast where the processor has it, and far slower elsewhere."""
+    import torch
+
+    return "bfloat16" if torch.cpu._is_avx512_bf16_supported() and not QUICK else "float32"
 
 
 def data_files(name):

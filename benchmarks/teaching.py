@@ -19,6 +19,7 @@ from benchmarks.results import over_rows, print_row, stored
 from benchmarks.samples import (
     DISTILGPT2,
     PLAIN,
+    cpu_dtype,
     draw,
     fit,
     numbered_copies,
@@ -115,8 +116,8 @@ def real_teacher():
 
 def _zero_shot(task, rows):
     asked = task.updated(instruction=f"Which fits the text best: {', '.join(task.classes)}?")
-    model, dtype = size(("hf:google/flan-t5-base", "bfloat16"), (DISTILGPT2, "float32"))
-    predictor = fit(model, unlabelled(asked, rows, 0, trials().embedder), [], dtype=dtype, **PLAIN)
+    model = size("hf:google/flan-t5-base", DISTILGPT2)
+    predictor = fit(model, unlabelled(asked, rows, 0, trials().embedder), [], dtype=cpu_dtype(), **PLAIN)
     return [(one.output, one.probability) for one in predict(predictor, rows)]
 
 
