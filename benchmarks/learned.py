@@ -99,14 +99,17 @@ def _compare(title, names, model, before, after):
             for name, one in zip(names, differences, strict=True)
         ]
     )
-    tokens = [f"{np.mean([one['computed'] for one in side]):.0f}" for side in (old, new)]
+    tokens = [
+        " to ".join(f"{np.mean([one[kind] for one in side]):.0f}" for side in (old, new))
+        for kind in ("tokens", "computed")
+    ]
     each = " ".join(f"{one.mean():+.0f}" for one in differences)
-    print_row(title, *means, over_rows(differences), by_sets, alone, " to ".join(tokens), each)
+    print_row(title, *means, over_rows(differences), by_sets, alone, *tokens, each)
 
 
 def _heading(before, after):
     print_row(
-        "", before, after, "Difference, over rows", "Over sets", "hybrid", "Computed tokens", "Each set"
+        "", before, after, "Difference, over rows", "Over sets", "hybrid", "Tokens", "Computed", "Each set"
     )
 
 
@@ -146,7 +149,7 @@ def many_classes(only=tuple(MODELS)):
     _heading("All 77 classes", "The likeliest 5")
     shared = {"retrieval": "learned", "max_shots": 5, "rows": size(400, 2)}
     for title in only:
-        full = shared | {"scoring": "generate", "max_context": 1024}
+        full = shared | {"scoring": "generate"}
         _compare(title, ["banking77"], MODELS[title], full, full | {"max_classes": 5})
 
 

@@ -10,11 +10,12 @@ from functools import cached_property
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve, solve_triangular
+from scipy.linalg import cho_solve, cholesky, solve_triangular
 
 from icl.core.hashing import digest
 from icl.core.numerics import blocks
 from icl.core.serialization import Array, SparseArray
+from icl.embedding.features import Matrix
 from icl.embedding.sample import text_hashes
 from icl.embedding.space import EmbeddingSpace
 from icl.learners.embedding_predictor import target_matrix
@@ -99,31 +100,32 @@ def _fit(prior: PoolPrior, labelled: LabelledSet, labels: Sequence[ModelLabel]) 
     first = slice(MAX_TUNING_LABELS)
     tuned = tune(inputs(first), targets[first].toarray(), prior.weights)
 
-    def block(rows: slice) -> tuple[Floats, Floats]:
+    def block(rows: slice) -> tuple[Matrix, Floats]:
         texts = inputs(rows)
         residuals = targets[rows].toarray() - prior_mean(texts, tuned.prior_weights)
-        return teacher_kernel(texts, basis, tuned.kernel_weights).astype(np.float64), residuals
+        return teacher_kernel(texts, basis, tuned.kernel_weights), residuals
 
     gram = tuned.noise * (teacher_kernel(basis, basis, tuned.kernel_weights) + JITTER * np.eye(len(basis)))
     moments = np.zeros((len(basis), prior.class_count))
     for rows in blocks(len(labels), len(basis)):
         similarities, residuals = block(rows)
-        gram += similarities.T @ similarities
-        moments += similarities.T @ residuals
-    factor = cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)
-    coefficients = cho_solve(factor, moments, check_finite=False)
+        # Single precision would lose the gram matrix's small eigenvalues. It is enough for the leverages.
+        precise = similarities.astype(np.float64)
+        gram += precise.T @ precise
+        moments += precise.T @ residuals
+    factor = cholesky(gram.T, lower=True, overwrite_a=True, check_finite=False)
+    coefficients = cho_solve((factor, True), moments, check_finite=False)
+    factor = factor.astype(np.float32)
     leverages, left_out_error = np.empty(len(labels), np.float32), 0.0
     for rows in blocks(len(labels), len(basis)):
         similarities, residuals = block(rows)
-        whitened = solve_triangular(factor[0], similarities.T, lower=True, check_finite=False)
+        whitened = solve_triangular(factor, similarities.T, lower=True, check_finite=False)
         leverages[rows] = np.einsum("ji,ji->i", whitened, whitened)
-        left_out_error += np.square(
-            (residuals - similarities @ coefficients) / (1 - leverages[rows, None])
-        ).sum()
+        errors = (residuals - similarities @ coefficients) / (1 - leverages[rows, None])
+        left_out_error += np.square(errors).sum() / len(labels)
     shares = targets.mean(axis=0)
-    if len(labels) >= MIN_JUDGED_LABELS and left_out_error / len(labels) >= (1 - MIN_EXPLAINED) * shares @ (
-        1 - shares
-    ):
+    variance = shares @ (1 - shares)
+    if len(labels) >= MIN_JUDGED_LABELS and left_out_error >= (1 - MIN_EXPLAINED) * variance:
         return None
     process, confidences = Teacher.of(tuned, basis, coefficients), [label.confidence for label in labels]
     return Distilled(process, text_hashes(examples), targets, leverages, _centred_ranks(confidences))
