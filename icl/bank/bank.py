@@ -14,6 +14,7 @@ from icl.bank.exchange.pool_import import checked_keep, import_pool
 from icl.bank.fitting import LoadedBank, fit_to_bank
 from icl.bank.folder import require_unused
 from icl.bank.from_run import read_best_setting
+from icl.bank.log.blinding import all_blinded
 from icl.bank.log.classes import describing, renaming, require_class
 from icl.bank.log.events import Answer
 from icl.bank.log.merging import merge_banks
@@ -238,7 +239,8 @@ class Bank:
     @property
     def pending(self) -> RecordList[Example]:
         """The examples that were offered, and are neither labelled nor skipped, as such a list."""
-        return RecordList(self._store.state.pending())
+        state = self._store.state
+        return RecordList(all_blinded(state, state.pending()))
 
     @property
     def conflicts(self) -> RecordList[Conflict]:
@@ -399,7 +401,8 @@ class Bank:
             >>> len(bank.pending_for("a"))
             6
         """
-        return RecordList(self._store.state.pending_for(checked_name(annotator) or ""))
+        state = self._store.state
+        return RecordList(all_blinded(state, state.pending_for(checked_name(annotator) or "")))
 
     def label(
         self,

@@ -14,6 +14,7 @@ from typing import Any
 from icl.bank.exchange.importer import PREDICTIONS
 from icl.bank.fitting import labelled_set
 from icl.bank.log.events import Answer
+from icl.bank.log.state import LabelState
 from icl.bank.predicting import forecast_predictions, predict_from_cache
 from icl.bank.quality.annotators import checked_name
 from icl.bank.records import Taught
@@ -25,7 +26,7 @@ from icl.core.hashing import digest
 from icl.core.numerics import is_integer
 from icl.core.records import Example, Output, Prediction
 from icl.core.registry import name_of
-from icl.core.spending import CostLimitError, CostTracker, billed_to, describe_spending
+from icl.core.spending import CostLimitError, CostTracker, Usage, billed_to, describe_spending
 from icl.engines.registry import names_engine
 from icl.learners.billing import asks_server
 from icl.learners.evaluation import report_failed_rows
@@ -44,6 +45,8 @@ DEFAULT_TOTAL = 1000
 CHUNK = 128
 #: A new teacher that labels none of its first texts is stopped.
 TRIAL_CHUNK = 16
+
+Reply = tuple[Example, Prediction]
 
 
 def teach(
@@ -64,18 +67,17 @@ def teach(
         raise IclError(f"The name {PREDICTIONS!r} is for labels that nothing learns from. Choose another.")
     if dry_run:
         labelled = _for_teacher(store, pool)
-        texts = _next_texts(store, pool, labelled, name, total, max_cost)
+        texts = _next_texts(Turns(store.state, name), labelled, total, max_cost)
         forecast = forecast_predictions(labelled, model, settings, texts, leave_out_same=True)
         return replace(_standing(store, name), remaining=len(texts), forecast=forecast)
-    # A second process would pay for the same texts.
-    with store.locked("teach"):
-        labelled, spending = _for_teacher(store, pool), store.cost_tracker(max_cost)
-        texts = _next_texts(store, pool, labelled, name, total, max_cost)
+    # A second process would pay for the same texts. Choosing them may ask an embedding server.
+    with store.locked("teach"), billed_to(spending := store.cost_tracker(max_cost)):
+        labelled = _for_teacher(store, pool)
+        texts = _next_texts(Turns(store.state, name), labelled, total, max_cost)
         outcomes: Counter[str] = Counter()
         try:
             if texts:
-                with billed_to(spending):
-                    _Teacher(store, labelled, model, settings, name, spending, outcomes).label(texts)
+                _Teacher(store, labelled, model, settings, name, spending, outcomes).label(texts)
         except CostLimitError:
             pass
         except (IclError, KeyboardInterrupt):
@@ -129,51 +131,62 @@ def _for_teacher(store: BankStore, pool: StoredPool) -> LabelledSet:
     return replace(labelled, model_labels={}, default_retrieval=DEFAULT_RETRIEVER, pipeline=options)
 
 
-def _asked(store: BankStore, name: str) -> set[str]:
-    state = store.state
-    return {one.key for one in state.model_answers().get(name, ())} | state.model_refusals(name).keys()
+class Turns:
+    """Where a model stands among the texts that it is asked about.
 
+    People's texts and the pool's take turns, so that neither uses up a small count or cost limit.
+    """
 
-def _peoples_texts(store: BankStore) -> dict[str, Example]:
-    """Those that people have labelled or were offered, in an order of which any start is a fair sample."""
-    state = store.state
-    return {key: state.by_text[key] for key in sorted(state.by_text.keys() - state.skipped, key=digest)}
+    def __init__(self, state: LabelState, name: str) -> None:
+        self.asked, self.known = state.model_replies(name).keys(), state.by_text.keys()
+        # Any start of this order is a fair sample.
+        peoples = sorted(self.known - state.skipped, key=digest)
+        #: The texts that people have labelled or were offered, and that it has not been asked about.
+        self.uncompared = [state.by_text[key] for key in peoples if key not in self.asked]
+        self._compared = len(peoples) - len(self.uncompared)
+        self._from_pool = len(self.asked) - self._compared
+
+    def interleaved(self, picks: Sequence[Example]) -> list[Example]:
+        turns = [*enumerate(self.uncompared, self._compared), *enumerate(picks, self._from_pool)]
+        return [text for _, text in sorted(turns, key=lambda turn: turn[0])]
+
+    def total_for(self, picks: int) -> int:
+        """The `n` with which it is asked about so many more of the pool's texts."""
+        peoples = max(self._from_pool + picks - self._compared, 0)
+        return len(self.asked) + picks + min(peoples, len(self.uncompared))
+
+    @property
+    def total_to_catch_up(self) -> int:
+        """The `n` with which it is asked about all of people's texts."""
+        uncompared = len(self.uncompared)
+        picks = max(self._compared + uncompared - 1 - self._from_pool, 0) if uncompared else 0
+        return len(self.asked) + uncompared + picks
 
 
 def _standing(store: BankStore, name: str) -> Taught:
-    asked, peoples = _asked(store, name), _peoples_texts(store)
-    uncompared = len(peoples.keys() - asked)
+    turns = Turns(store.state, name)
     return Taught(
         model=name,
-        labels=len(store.state.model_answers().get(name, ())),
-        asked=len(asked),
-        uncompared=uncompared,
-        n_to_catch_up=max(len(asked) + uncompared, 2 * len(peoples) - 1) if uncompared else len(asked),
+        labels=sum(not one.skipped for one in store.state.model_replies(name).values()),
+        asked=len(turns.asked),
+        uncompared=len(turns.uncompared),
+        n_to_catch_up=turns.total_to_catch_up,
     )
 
 
 def _next_texts(
-    store: BankStore,
-    pool: StoredPool,
-    labelled: LabelledSet,
-    name: str,
-    total: int | None,
-    max_cost: float | None,
+    turns: Turns, labelled: LabelledSet, total: int | None, max_cost: float | None
 ) -> list[Example]:
-    """People's texts and the pool's take turns, so that neither uses up a small count or cost limit."""
-    asked, peoples, known = _asked(store, name), _peoples_texts(store), store.state.by_text
+    asked, known, examples = turns.asked, turns.known, labelled.pool.examples
     if total is None:
-        usual = max(DEFAULT_TOTAL, _standing(store, name).n_to_catch_up)
-        total = usual if max_cost is None else len(asked) + len(pool.examples)
+        usual = max(DEFAULT_TOTAL, turns.total_to_catch_up)
+        total = usual if max_cost is None else len(asked) + len(examples)
     if total <= len(asked):
         return []
     # No row is given as taken. That would change the picks after a kill, and waste the cached replies.
-    picks = (pool.examples[row] for row in rows_to_teach(labelled, (), total + len(known)))
+    picks = (examples[row] for row in rows_to_teach(labelled, (), total + len(known)))
     new_picks = [one for one in picks if one.key not in asked and one.key not in known]
-    new_peoples = [one for key, one in peoples.items() if key not in asked]
-    compared = len(peoples) - len(new_peoples)
-    turns = [*enumerate(new_peoples, compared), *enumerate(new_picks, len(asked) - compared)]
-    return [text for _, text in sorted(turns, key=lambda turn: turn[0])][: total - len(asked)]
+    return turns.interleaved(new_picks)[: total - len(asked)]
 
 
 @dataclass
@@ -188,21 +201,24 @@ class _Teacher:
     outcomes: Counter[str]
 
     def __post_init__(self) -> None:
+        # As the prompts name them. Someone may rename one while the model is labelling.
+        self._classes = self.store.state.classes.copy()
+        self._has_labels = self.name in self.store.state.model_answers(most=1)
         fitted = fit_predictor(self.model, self.settings, self.labelled, self.spending)
         assert fitted.learner
         self._learner, self._predictor = fitted.learner, fitted.inner
 
     def label(self, texts: Sequence[Example]) -> None:
-        is_new = self.name not in self.store.state.model_answers()
-        starts = [0, *range(TRIAL_CHUNK if is_new else CHUNK, len(texts), CHUNK)]
+        starts = [0, *range(CHUNK if self._has_labels else TRIAL_CHUNK, len(texts), CHUNK)]
         with progress.bar("Labelling", len(texts), logged=True) as advance:
             for start, end in zip(starts, [*starts[1:], len(texts)], strict=True):
                 last = self._label_chunk(texts[start:end])[-1]
                 advance(end - start)
-                if is_new and not self.outcomes["added"] and end < len(texts):
+                if not self._has_labels:
                     raise IclError(f"{self.name} gave no label for its first {end} texts. The last: {last!r}")
 
     def _label_chunk(self, texts: Sequence[Example]) -> Sequence[Prediction]:
+        before = self.spending.summary()
         try:
             predictions = self._predictor.predict(texts, leave_out_same=True)
         except (IclError, KeyboardInterrupt) as stop:
@@ -211,32 +227,37 @@ class _Teacher:
                 cached = [
                     (one, predict_from_cache(self._predictor, one, leave_out_same=True)) for one in texts
                 ]
-                self._record([pair for pair in cached if pair[1].status != "error"])
+                self._record([pair for pair in cached if pair[1].status != "error"], before)
             raise
         report_failed_rows([one.id for one in texts], predictions)
-        self._record(list(zip(texts, predictions, strict=True)))
+        self._record(list(zip(texts, predictions, strict=True)), before)
         return predictions
 
-    def _record(self, replies: Sequence[tuple[Example, Prediction]]) -> None:
-        answers = [self._answer(*pair) for pair in replies if pair[1].status not in ("error", "too_long")]
+    def _record(self, replies: Sequence[Reply], spent_before: Mapping[str, float]) -> None:
+        answered = [pair for pair in replies if pair[1].status not in ("error", "too_long")]
+        labels = [self._valid(prediction.output) for _, prediction in answered]
+        self._has_labels |= any(label is not None for label in labels)
+        # Until it gives a label, its settings may be at fault, and better ones must get these texts again.
+        if not self._has_labels:
+            return
+        costs = self._costs(answered, spent_before)
         with self.store.locked():
-            if not self.labelled.task.classes.keys() <= self.store.task.classes.keys():
-                raise IclError("A class was renamed while the model was labelling.")
+            classes = self.store.state.classes
+            answers = [
+                Answer.about(
+                    text,
+                    classes.label_in_names(self._classes.label_in_ids(label)),
+                    skipped=label is None,
+                    source="model",
+                    annotator=self.name,
+                    confidence=None if label is None else _confidence(prediction),
+                    cost=cost,
+                )
+                for (text, prediction), label, cost in zip(answered, labels, costs, strict=True)
+            ]
             self.store.record(answers)
         self.outcomes.update("invalid" if one.skipped else "added" for one in answers)
         self.outcomes["failed"] += len(replies) - len(answers)
-
-    def _answer(self, text: Example, prediction: Prediction) -> Answer:
-        label = self._valid(prediction.output)
-        return Answer.about(
-            text,
-            label,
-            skipped=label is None,
-            source="model",
-            annotator=self.name,
-            confidence=None if label is None else _confidence(prediction),
-            cost=self._cost(text, prediction),
-        )
 
     def _valid(self, output: Output | None) -> Output | None:
         """A user's own learner may give anything."""
@@ -247,18 +268,25 @@ class _Teacher:
             return None
         return output
 
-    def _cost(self, text: Example, prediction: Prediction) -> float | None:
+    def _costs(self, replies: Sequence[Reply], spent_before: Mapping[str, float]) -> Sequence[float | None]:
+        """What each reply takes with nothing cached."""
         if not (few_shot := self._learner.few_shot):
-            return None
-        if not (engine := few_shot.engine).price:
+            return [None] * len(replies)
+        if not (price := (engine := few_shot.engine).price):
             # A user's own engine may ask a server in a way of its own.
-            return 0.0 if type(engine).__module__.startswith("icl.") and not engine.remote else None
+            is_free = type(engine).__module__.startswith("icl.") and not engine.remote
+            return [0.0 if is_free else None] * len(replies)
         # A wrapper would add its probes to each label.
         prompted: Predictor = self._predictor
         while isinstance(prompted, PredictorWrapper):
             prompted = prompted.inner
-        usage = prompted.measure_usage([text], [prediction])
-        return engine.price.of(usage) if usage else None
+        usages = [prompted.measure_usage([text], [prediction]) or Usage() for text, prediction in replies]
+        # Our count of the tokens may be an estimate, so it is corrected by the requests that were billed.
+        counted, spent, factor = sum(usages, Usage()), self.spending.summary(), 1.0
+        requests, cost = (spent[key] - spent_before[key] for key in ("requests", "cost"))
+        if requests and price.of(counted):
+            factor = cost / (price.of(counted) * min(requests / counted.requests, 1))
+        return [factor * price.of(usage) for usage in usages]
 
 
 def _confidence(prediction: Prediction) -> float | None:

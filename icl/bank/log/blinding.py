@@ -1,9 +1,10 @@
 """Keeps models' labels from the people who label, since they tend to take what they are shown."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from icl.bank.exchange.model_columns import undecorated
 from icl.bank.log.events import Answer
 from icl.bank.log.state import LabelState
 from icl.core.errors import IclError
@@ -31,9 +32,15 @@ def blinded(example: Example, hidden: Container[str]) -> Example:
     return replace(example, kept={name: cell for name, cell in example.kept.items() if name not in hidden})
 
 
+def all_blinded(state: LabelState, examples: Iterable[Example]) -> list[Example]:
+    hidden = hidden_columns(state)
+    return [blinded(example, hidden) for example in examples]
+
+
 def _repeats_labels(task: Task, column: str, answers: Sequence[Answer]) -> bool:
     filled, repeats = [one for one in answers if one.kept.get(column)], 0
     for one in filled:
         with suppress(IclError):
-            repeats += task.output_type.read_cell(one.kept[column], one.example(task, column)) == one.label
+            cell = undecorated(one.kept[column], task)
+            repeats += task.output_type.read_cell(cell, one.example(task, column)) == one.label
     return bool(filled) and repeats >= REPEATED_SHARE * len(filled)

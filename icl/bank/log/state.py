@@ -164,10 +164,10 @@ class LabelState:
             for model, answers in self._by_model.copy().items()
         }
 
-    def model_refusals(self, model: str) -> dict[str, Answer]:
-        """By their keys, the texts that `icl teach` asked the model about, and that have no label of it."""
-        labelled, refused = self._by_model.get(model, {}), self._refused_by_model.get(model, {})
-        return {key: one for key, one in refused.copy().items() if key not in labelled}
+    def model_replies(self, model: str) -> dict[str, Answer]:
+        """By the texts' keys: its labels, and a skip for each text on which `icl teach` got none from it."""
+        replies = self._refused_by_model.get(model, {}) | self._by_model.get(model, {})
+        return {key: self._in_names(one) for key, one in replies.items()}
 
     def took_suggestions(self) -> list[bool]:
         """For each text and annotator who was shown a suggestion, whether it is their last label."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from icl.bank.quality.holdout_scores import ENOUGH_HOLDOUT
+from icl.engines.registry import names_engine
 from icl.metrics.stopping import MORE_LABELS, MORE_TAUGHT, WORTHWHILE_GAIN, WORTHWHILE_TEACHING, more_to_teach
 
 if TYPE_CHECKING:
@@ -14,7 +15,8 @@ GO_ON, STOP, TOO_EARLY = "go on", "stop", "too early"
 PEOPLE, MODEL = "people", "model"
 #: With fewer rows, a hold-out can miss that the model is poor.
 MIN_HOLDOUT = 30
-#: Texts that were added later need hold-out rows of their own once they are this share of the pool.
+#: Texts that were added later need hold-out rows of their own once they are this share of the pool. And a
+#: teacher should label the hold-out rows that it lacks once they are this share of all.
 UNMEASURED_SHARE = 0.1
 #: A batch is unmeasured if it has under this part of its share of the hold-out, and under `MIN_HOLDOUT` rows.
 MEASURED_PART = 1 / 3
@@ -123,9 +125,13 @@ def _teaching(status: "Status") -> dict[str, str] | None:
         reason = f"{count:,} more labels by {name} would add roughly {100 * gain:.0f} points."
     else:
         reason = f"{name} may be as good as the student, but has given too few labels so far."
-    # The name of an imported column is no spec.
-    spec = shlex.quote(name) if ":" in name else "SPEC"
-    return {"reason": reason, "action": f"Let it label more: `icl teach --model {spec} -n {count}`."}
+    return {"reason": reason, "action": f"Let it label more, {_how_to_teach(name, best['n_for_more'])}."}
+
+
+def _how_to_teach(name: str, total: int) -> str:
+    """The bank knows neither the model's server nor its price, and of an imported column not even a spec."""
+    model = shlex.quote(name) if names_engine(name) else f"SPEC --name {shlex.quote(name)}"
+    return f"with the same settings as before: `icl teach --model {model} -n {total}`"
 
 
 def advice_text(advice: dict[str, Any]) -> str:
@@ -147,6 +153,11 @@ def upkeep(status: "Status", unanswered: dict[str, int]) -> list[str]:
     if unanswered:
         counts = ", ".join(f"{name} {count}" for name, count in unanswered.items())
         steps.append(f"Annotators have examples of their rounds left: {counts}.")
+    for teacher in status.teachers if status.estimate else ():
+        scores, name = teacher["holdout"], teacher["model"]
+        if not scores or scores["missing"] >= UNMEASURED_SHARE * status.holdout:
+            how = _how_to_teach(name, teacher["n_to_catch_up"])
+            steps.append(f"To compare {name} with the student, let it label the whole hold-out, {how}.")
     if status.suspects:
         steps.append(
             "Check the labels that are probably wrong, from the top, until several in a row are right."

@@ -11,7 +11,6 @@ from scipy.optimize import brentq
 from scipy.special import expit, logit, softmax
 
 from icl.bank.fitting import holdout_of, leftovers_caveat
-from icl.bank.log.events import Answer
 from icl.bank.quality.teachers import compare, student_cost
 from icl.bank.store import BankStore
 from icl.bank.stored_pool import StoredPool
@@ -156,10 +155,10 @@ class HoldoutScores:
         self.never_given = self._never_given(unlabelled, with_part, [demos[at] for at in order[size:]])
         return curve, {"labels": MORE_LABELS, **gain}
 
-    def beside(self, teacher: Mapping[str, Any], answers: Sequence[Answer]) -> dict[str, Any]:
+    def beside(self, teacher: Mapping[str, Any]) -> dict[str, Any]:
         """The keys of an entry of `Status.teachers` that take a hold-out."""
-        given, gain = {one.key: one.label for one in answers}, None
         labelled, learner, name = self._labelled, self.predictor.learner, teacher["model"]
+        given, gain = {key: one.label for key, one in self._store.state.model_replies(name).items()}, None
         can_gain = teacher["trusted"] and teacher["left"] and teacher["labels"] < MAX_TAUGHT
         if can_gain and isinstance(learner, Hybrid):
             labels = labelled.model_labels[name]

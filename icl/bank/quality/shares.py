@@ -303,18 +303,19 @@ class _Estimator:
     def _targets(self, texts: Sequence[Example]) -> Floats:
         return self._targets_among(texts, self._store.state.labels)
 
-    def _targets_among(self, texts: Sequence[Example], labels: Mapping[str, Output]) -> Floats:
+    def _targets_among(self, texts: Sequence[Example], labels: Mapping[str, Output | None]) -> Floats:
         """A text without one of the `labels` has NaN."""
-        has_label = np.array([text.key in labels for text in texts], bool)
+        has_label = np.array([labels.get(text.key) is not None for text in texts], bool)
         demonstrations = [Demonstration(text, labels[text.key]) for text in compress(texts, has_label)]
         targets = np.full((len(texts), len(self._store.task.classes)), np.nan)
         targets[has_label] = target_matrix(self._store.task, demonstrations).toarray()
         return targets
 
     @cached_property
-    def _teachers_labels(self) -> list[dict[str, Output]]:
-        by_model = sorted(teachers_answers(self._store).items())
-        return [{one.key: one.label for one in answers} for _, answers in by_model]
+    def _teachers_labels(self) -> list[dict[str, Output | None]]:
+        """None is an invalid reply. The hold-out shows those as fairly as labels, so they leave no gap."""
+        replies = map(self._store.state.model_replies, sorted(teachers_answers(self._store)))
+        return [{key: one.label for key, one in by_key.items()} for by_key in replies]
 
     def _probabilities(self, texts: Sequence[Example]) -> Floats:
         """By a model that has not seen their labels."""

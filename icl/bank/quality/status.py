@@ -80,10 +80,11 @@ class Status:
         model_labels: For each model that has given labels, how many.
         teachers: For each such `model`: how many of its `labels` can be learnt from, whether those are
             `trusted` or ignored, how many texts it has `left`, its `cost_per_1000` labels if that is known,
-            and the `expected_gain` (`value`) from more `labels` by it. `holdout` is None, or has the scores
-            of the `student` and the `teacher` in the leading `metric` on the same `n` rows, and their
-            `difference`, each a `value` from `low` to `high`. The difference's interval allows for any
-            answers to the hold-out rows that the teacher is `missing`.
+            and the `expected_gain` (`value`) from more `labels` by it. `Bank.teach` gets those with the `n`
+            of `n_for_more`, and its labels for all of people's texts with `n_to_catch_up`. `holdout` is None,
+            or has the scores of the `student` and the `teacher` in the leading `metric` on the same `n` rows,
+            and their `difference`, each a `value` from `low` to `high`. An invalid reply to `Bank.teach` is
+            wrong. The difference's interval allows for any answers to the rows that the teacher is `missing`.
         tuning_may_pay: Whether the model `tuned` is likely to beat `hybrid`.
         clusters: Groups of the pool's texts that no class fits, as candidates for a new one. Each has its
             `share` of the pool, its typical `words`, and some `examples`.
@@ -261,12 +262,10 @@ def _with_teachers(
     if not (by_model := teachers_answers(store)):
         return status
     trusted = measured.predictor.teachers if measured else trusted_by_hybrid(labelled)
-    texts = pool.imported_examples if pool.has_rows else ()
-    state, teachers = store.state, []
-    untaught = {one.key for one in texts if one.text.strip() and state.is_open(one.key)} - state.holdout
-    for name, answers in by_model.items():
-        teacher = describe_teacher(name, answers, labelled, trusted, untaught)
-        teachers.append(teacher | (measured.beside(teacher, answers) if measured else {}))
+    unknown, teachers = _unknown_texts(store, pool), []
+    for name in by_model:
+        teacher = describe_teacher(store.state, name, labelled, trusted, unknown)
+        teachers.append(teacher | (measured.beside(teacher) if measured else {}))
     labels_in = store.task.output_type.labels_in
     given = {
         label for name in trusted for one in labelled.model_labels[name] for label in labels_in(one.output)
@@ -280,8 +279,13 @@ def _texts_left(store: BankStore, pool: StoredPool, status: Status) -> int:
     """Copies of a text are picked once, and added examples are not from the pool."""
     if not pool.has_rows:
         return max(status.pool - status.labelled - status.holdout - status.pending - status.skipped, 0)
-    known = store.state.by_text
-    return len({one.key for one in pool.imported_examples if one.key not in known and one.text.strip()})
+    return len(_unknown_texts(store, pool))
+
+
+def _unknown_texts(store: BankStore, pool: StoredPool) -> set[str]:
+    """The keys of the pool's texts that people were not offered, and have not answered."""
+    texts, known = pool.imported_examples if pool.has_rows else (), store.state.by_text
+    return {one.key for one in texts if one.key not in known and one.text.strip()}
 
 
 def _missed_classes(status: Status, fit: HybridFit | None, never_given: list[str]) -> list[str]:

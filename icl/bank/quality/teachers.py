@@ -6,7 +6,8 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from icl.bank.log.events import Answer
+from icl.bank.log.state import LabelState
+from icl.bank.teaching import Turns
 from icl.core.errors import IclError
 from icl.core.records import Output
 from icl.learners.billing import asks_server
@@ -15,6 +16,7 @@ from icl.learners.hybrid.learner import Hybrid
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.scoring import Scoring
 from icl.learners.validated import ValidatedPredictor
+from icl.metrics.stopping import more_to_teach
 from icl.tasks.task import Task
 
 #: Costs are given for so many queries.
@@ -22,15 +24,19 @@ QUERIES = 1000
 
 
 def describe_teacher(
-    name: str, answers: Sequence[Answer], labelled: LabelledSet, trusted: Collection[str], untaught: set[str]
+    state: LabelState, name: str, labelled: LabelledSet, trusted: Collection[str], unknown: set[str]
 ) -> dict[str, Any]:
-    """An entry of `Status.teachers`, without its scores. It could still label the `untaught` texts."""
-    costs = [one.cost for one in answers if one.cost is not None]
+    """An entry of `Status.teachers`, without its scores. People were not offered the `unknown` texts."""
+    replies, turns = state.model_replies(name), Turns(state, name)
+    costs = [one.cost for one in replies.values() if one.cost is not None]
+    labels, left = len(labelled.model_labels.get(name, ())), len(unknown.difference(replies))
     return {
         "model": name,
-        "labels": len(labelled.model_labels.get(name, ())),
+        "labels": labels,
         "trusted": name in trusted,
-        "left": len(untaught.difference(one.key for one in answers)),
+        "left": left,
+        "n_for_more": turns.total_for(more_to_teach(labels, left)),
+        "n_to_catch_up": turns.total_to_catch_up,
         "cost_per_1000": QUERIES * fmean(costs) if costs else None,
         "holdout": None,
         "expected_gain": None,
@@ -81,11 +87,16 @@ def student_cost(predictor: ValidatedPredictor) -> float | None:
 
 
 def compare(
-    task: Task, holdout: Holdout, outputs: Sequence[Output | None], given: Mapping[str, Output], metric: str
+    task: Task,
+    holdout: Holdout,
+    outputs: Sequence[Output | None],
+    given: Mapping[str, Output | None],
+    metric: str,
 ) -> dict[str, Any] | None:
     """The student's `outputs` and the labels that a teacher has `given`, on the rows that have both.
 
-    Those may be the easy ones. So the difference's interval allows for any answers to the other rows.
+    Those may be the easy ones. So the difference's interval allows for any answers to the other rows. An
+    invalid reply, given as None, is wrong.
     """
     common = [(example, gold if example.key in given else None) for example, gold in holdout.rows]
     of_teacher = [given.get(example.key) for example, _ in holdout.rows]
