@@ -112,11 +112,31 @@ def test_a_bank_with_only_a_models_labels_works_and_asks_for_more_of_them(tmp_pa
     assert icl.Predictor.load(tmp_path / "model", embedder=TOY).predict(pool) == predictor.predict(pool)
 
     label(bank, 40, holdout=True)
-    advice, left = bank.status().advice, len({*pool[8:]} - {*held_out(bank)})
+    advice = bank.status().advice
     assert advice["next"] == "model"
-    assert f"`icl teach --model hf:teacher -n {left}`" in advice["action"]
+    # -n is a total, with its earlier labels and the hold-out.
+    assert f"`icl teach --model hf:teacher -n {len(pool)}`" in advice["action"]
     teach(bank, pool, "hf:teacher")
     assert bank.status().advice["next"] == "people"
+
+
+def test_a_teachers_invalid_replies_are_wrong_and_leave_nothing_to_ask(tmp_path):
+    pool = texts(40, 40)
+    bank = create(tmp_path, pool)
+    label(bank, 30, holdout=True)
+    held, store = held_out(bank), store_of(bank)
+    teach(bank, others := [text for text in pool if text not in held][5:])
+    assert f"`icl teach --model SPEC --name gpt -n {len(others) + 30}`" in bank.status().next_steps[1]
+
+    teach(bank, held[6:])
+    unlabelled = set(pool) - {*others, *held[6:]}
+    examples = [one for one in store.pool_files().read_examples(bank.task) if one.text in unlabelled]
+    store.record([Answer.about(one, skipped=True, source="model", annotator="gpt") for one in examples])
+    status = bank.status()
+    (teacher,) = status.teachers
+    assert (teacher["left"], teacher["holdout"]["missing"]) == (0, 0)
+    assert teacher["holdout"]["teacher"]["value"] == pytest.approx(24 / 30)
+    assert "icl teach" not in " ".join(status.next_steps)
 
 
 def test_a_teacher_changes_no_suspect(tmp_path):
@@ -160,8 +180,11 @@ def test_tags_have_a_teacher_too(tmp_path):
 
 
 def bank_that_keeps_the_teachers_column(folder):
-    rows = [{"text": text, "guess": GOLD[text], "month": "May"} for text in texts(40, 40)]
-    bank = create(folder, rows, keep=["guess", "month"])
+    rows = [
+        {"text": text, "guess": f"**{GOLD[text]}**", "guess_confidence": 0.9, "month": "May"}
+        for text in texts(40, 40)
+    ]
+    bank = create(folder, rows, keep=["guess", "guess_confidence", "month"])
     bank.label(rows, label_column="guess", by_model="gpt")
     return bank
 
@@ -171,10 +194,11 @@ def test_a_kept_column_of_a_models_labels_is_shown_to_no_one_who_labels(tmp_path
     for is_holdout in True, False:
         picked = bank.select(3, holdout=is_holdout)
         assert list(read_csv(picked.sheet)[0]) == list(picked.to_frame()) == ["id", "text", "month", "label"]
+    assert list(bank.pending.to_frame()) == ["id", "text", "month"]
     asked = CliRunner().invoke(app, ["label", str(bank.path)], input="spam\n").output
     assert ("month: May" in asked, "guess" in asked) == (True, False)
     bank.label([row | {"label": "ham"} for row in read_csv(picked.sheet)])
-    assert all(demo.example.kept["guess"] == GOLD[demo.example.text] for demo in bank.demonstrations)
+    assert all(demo.example.kept["guess"] == f"**{GOLD[demo.example.text]}**" for demo in bank.demonstrations)
 
 
 @pytest.mark.slow

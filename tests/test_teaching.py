@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 import icl
 from icl.bank.bank import store_of
 from icl.bank.store import BankStore
-from icl.bank.teaching import _public_name
+from icl.bank.teaching import Turns, _public_name
 from icl.cli.main import app
 from icl.selection import teaching
 from icl.selection.teaching import rows_to_teach
@@ -169,21 +169,50 @@ def test_invalid_and_refused_replies_are_never_asked_for_again(bank, scripted, p
     assert reopened.predictor().predict(["Where is my parcel?"])[0].status == "ok"
 
 
-def test_a_teacher_that_labels_nothing_is_stopped_early(bank):
+def test_a_teacher_that_labels_nothing_is_stopped_early_and_uses_up_no_text(bank):
     with pytest.raises(icl.IclError, match=r"no label for its first 16 texts.*no such class"):
         bank.teach(Constant("no such class"), 100)
     assert bank.model_labels == {}
+    assert bank.teach(Constant("login"), 16).labels == 16
+
+
+def test_labels_follow_classes_that_are_renamed_during_a_run(bank, scripted, paid):
+    other, renamed = icl.Bank.open(bank.path), {"login": "billing", "billing": "money"}
+
+    def answer(body):
+        if len(scripted.asked) == 1:
+            other.rename_class("billing", "money")
+            other.rename_class("login", "billing")
+        return GOLD[query_of(body)]
+
+    scripted.answer = answer
+    assert bank.teach(PAID, 30, concurrency=1, **paid).labels == 30
+    labels = {text: one.label for text, one in answers(bank, PAID).items()}
+    assert labels == {text: renamed.get(GOLD[text], GOLD[text]) for text in labels}
+    assert {"billing", "money"} <= set(labels.values())
+
+
+def test_the_totals_that_are_advised_get_what_they_promise(bank):
+    bank.teach(Constant("login"), 5)
+    for picks in 3, 0, 20:
+        before = answers(bank, "Constant").keys() - peoples(bank)
+        bank.teach(Constant("login"), Turns(store_of(bank).state, "Constant").total_for(picks))
+        assert len(answers(bank, "Constant").keys() - peoples(bank) - before) == picks
 
 
 def test_a_label_has_its_cost_also_if_the_reply_was_cached(bank, scripted, paid):
-    bank.teach(PAID, 4, **paid)
+    # The first run pays for probes too.
+    bank.teach(PAID, 2, **paid)
+    billed = bank.teach(PAID, 4, **paid).cost
     bank.teach(PAID, 4, name="again", **paid)
     bank.teach(PAID, 4, name="unpriced", **paid | {"price": None})
     assert len(scripted.asked) == 4
+    assert sum(one.cost for one in list(answers(bank, PAID).values())[2:]) == pytest.approx(billed)
+    assert billed == pytest.approx(2 * (20 + 2 * 10) / 1e6)
     engine = icl.load_model(PAID, base_url=scripted.url, max_context=4000)
     for body in scripted.asked:
-        costs = [answers(bank, name)[query_of(body)].cost for name in (PAID, "again", "unpriced")]
-        assert costs == [pytest.approx((engine.count_tokens(body["messages"]) + 2 * 10) / 1e6)] * 2 + [None]
+        costs = [answers(bank, name)[query_of(body)].cost for name in ("again", "unpriced")]
+        assert costs == [pytest.approx((engine.count_tokens(body["messages"]) + 2 * 10) / 1e6), None]
 
 
 def test_own_engines_and_learners_teach_with_their_confidence(bank):

@@ -117,7 +117,7 @@ def run_round(store: BankStore, pool: StoredPool, request: RoundRequest, learner
         store.add_rounds([record])
         added = store.rounds[-1]
     if hidden := hidden_columns(store.state):
-        notify(f"People who label are not shown a model's labels, so not {', '.join(sorted(hidden))}.")
+        notify(f"People who label are not shown a model's answers, in {', '.join(sorted(hidden))}.")
         added = replace(added, examples=[blinded(example, hidden) for example in added.examples])
     return replace(added, left=likely_left(store, pool, request.find)) if request.find else added
 

@@ -125,6 +125,8 @@ def describe_forecast(forecast: Mapping[str, Any]) -> str:
     text = (
         f"{forecast['rows']:,} rows need {forecast['requests']:,} requests that are not cached, with {about}"
         f"{forecast['input_tokens']:,} input and up to {forecast['output_tokens']:,} output tokens. "
-        f"{cost}.\n{SECOND_REQUESTS}"
+        f"{cost}."
     )
+    # A model that scores the choices writes no reply.
+    text += f"\n{SECOND_REQUESTS}" if forecast["output_tokens"] else ""
     return f"{text}\n{describe_cached(forecast)}" if forecast["cached_tokens"] else text

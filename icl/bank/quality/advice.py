@@ -153,7 +153,7 @@ def upkeep(status: "Status", unanswered: dict[str, int]) -> list[str]:
     if unanswered:
         counts = ", ".join(f"{name} {count}" for name, count in unanswered.items())
         steps.append(f"Annotators have examples of their rounds left: {counts}.")
-    for teacher in status.teachers if status.estimate else ():
+    for teacher in status.teachers if status.estimate and status.advice["next"] != MODEL else ():
         scores, name = teacher["holdout"], teacher["model"]
         if not scores or scores["missing"] >= UNMEASURED_SHARE * status.holdout:
             how = _how_to_teach(name, teacher["n_to_catch_up"])

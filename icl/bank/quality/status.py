@@ -235,8 +235,8 @@ def bank_status(
     missed = _missed_classes(status, None if has_teacher(status) else fit, never_given)
     can_be_taught = scores_model and isinstance(predictor.learner, Hybrid)
     advice = advise(status, missed, _texts_left(store, pool, status), can_be_taught=can_be_taught)
-    steps = [advice_text(advice), *upkeep(status, state.assigned_and_unanswered())]
-    return replace(status, advice=advice, should_stop=advice["verdict"] == STOP, next_steps=steps)
+    status = replace(status, advice=advice, should_stop=advice["verdict"] == STOP)
+    return replace(status, next_steps=[advice_text(advice), *upkeep(status, state.assigned_and_unanswered())])
 
 
 def _with_scores(status: Status, measured: HoldoutScores) -> Status:
