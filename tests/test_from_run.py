@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -108,12 +109,24 @@ def test_the_bank_gives_the_studys_very_picks_prompts_and_predictions(study, poo
     assert bank.prompter(max_shots=2).text(queries_of(results)[0]).endswith(prompts[0].partition("\n")[2])
 
 
+def test_it_retrieves_lists_and_corrects_as_the_study_did(study, start):
+    model = {"model": "toy_parts:Echo", "max_shots": 4, "max_classes": 3}
+    results = study(models=[model], retrieval=["learned"], budgets=[20], test_size=8)
+    bank = start(results.folder)
+    label_as_study(bank, results)
+    (cell,) = results.cells
+    predictions = bank.predictor("toy_parts:Echo").predict(queries_of(results))
+    assert [one.prompt for one in predictions] == list(RunFolder(results.folder).prompts(cell["key"]))
+    for one, row in zip(predictions, stored_rows(results, cell), strict=True):
+        assert one.probabilities == pytest.approx(row["probabilities"], abs=1e-4)
+
+
 def test_the_best_model_is_the_default_of_every_call(study, start, tmp_path):
     models = [{"model": "toy_parts:Constant", "label": "privacy"}, {"model": "knn", "temperature": 0.3}]
     results = study(models=models, methods=["mfl"], budgets=[30, "all"], test_size=40)
     with pytest.warns(icl.Notice, match=r"model knn \(temperature=0.3\), the method mfl, .* 30 labels"):
         bank = start(results.folder)
-    assert (bank.retrieval, bank.select(1).method) == ("similar", "mfl")
+    assert (bank.retrieval, bank.select(1).method) == ("learned", "mfl")
     label_as_study(bank, results)
     (cell,) = (one for one in results.cells if (one["model"], one["budget"]) == ("knn", 30))
     for one, row in zip(
@@ -197,6 +210,8 @@ def test_a_server_is_given_again_and_is_never_asked_in_silence(study, start, scr
         {"method": {"name": "entropy", "model": {"name": "planted:Part"}}},
         {"retrieval": "planted:Part"},
         {"retrieval": {"name": "rerank", "model": "bank"}},
+        {"retrieval": {"name": "cone", "model": "planted:Part"}},
+        {"retrieval": {"name": "cone", "model": "openai:mock"}},
     ],
 )
 def test_a_bank_cannot_name_code_or_a_key(tmp_path, monkeypatch, scripted, keys):
@@ -215,6 +230,24 @@ def test_a_bank_cannot_name_code_or_a_key(tmp_path, monkeypatch, scripted, keys)
     with pytest.raises(icl.IclError, match=r"cannot (run|name) code"):
         uses[min(keys)]()
     assert not scripted.received
+
+
+@pytest.mark.parametrize("library", ["langchain_core", "dspy"])
+def test_nor_can_it_through_an_adapter(bank, library):
+    module = pytest.importorskip(library)
+    bank.add("Hi", "login")
+    edit(bank.path / "bank.json", lambda manifest: manifest.update(retrieval="planted:Part"))
+    bank = icl.Bank.open(bank.path, embedder=HASH)
+    if library == "dspy":
+        from icl.integrations.dspy import BankFewShot
+
+        ask = partial(BankFewShot(bank, module.Predict("text -> label")), text="Hello")
+    else:
+        from icl.integrations.langchain import BankExampleSelector
+
+        ask = partial(BankExampleSelector(bank, used_in="chat").select_examples, {"text": "Hello"})
+    with pytest.raises(icl.IclError, match="cannot run code"):
+        ask()
 
 
 def test_a_suite_needs_a_task_and_a_run_must_be_finished(write_study, start, tmp_path):

@@ -9,6 +9,8 @@ from helpers import PLAIN, all_rows
 
 from icl.core.identity import class_identity
 from icl.core.imported_code import imports_digest
+from icl.engines.engine import GenerationOptions
+from icl.engines.response_cache import ResponseCache
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
 
@@ -100,3 +102,25 @@ class Embedder:
     assert {row["output"] for row in rows(engine)} == {"billing"}
     write(own_salt="SALT = 1")
     assert rows("knn") != by_knn
+
+
+def test_an_edited_engine_with_an_identity_of_its_own_is_asked_again(
+    write, tmp_path, monkeypatch, empty_cache
+):
+    monkeypatch.syspath_prepend(tmp_path)
+    source = """import icl
+from toy_parts import Copying
+
+class Engine(Copying):
+    identity = "mine"
+
+    def generate(self, prompts, max_new_tokens, stop=()):
+        return [icl.Generation({!r} + self.fallback, 1) for _ in prompts]
+"""
+
+    def reply(written, ending):
+        write(own_engine=source.format(written))
+        engine = importlib.reload(importlib.import_module("own_engine")).Engine(ending)
+        return ResponseCache(engine).generate(["Hello"], GenerationOptions(4, ()))[0].text
+
+    assert [reply("a", "1"), reply("a", "2"), reply("b", "3")] == ["a1", "a1", "b3"]

@@ -57,8 +57,15 @@ def test_the_view_that_tells_the_outputs_weighs_most(telling):
     assert weights[telling] > 5 * np.delete(weights, telling).max() > 0
 
 
-def test_a_text_that_is_left_out_gets_a_prompt_that_owes_nothing_to_its_label(bank):
-    labelled, learner = bank.labelled_set(), icl.FewShot("toy_parts:Copying", max_shots=6, max_classes=3)
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"max_classes": 3},
+        *({"retrieval": {"name": name, "balance": True}} for name in ("similar", "learned")),
+    ],
+)
+def test_a_text_that_is_left_out_gets_a_prompt_that_owes_nothing_to_its_label(bank, settings):
+    labelled, learner = bank.labelled_set(), icl.FewShot("toy_parts:Copying", max_shots=6, **settings)
     first, *others = labelled.demonstrations
     prompts = set()
     for name in CLASSES[:3]:

@@ -1,6 +1,7 @@
 """`prompts:` as an axis of a study."""
 
 import json
+from string import ascii_lowercase
 
 import numpy as np
 import pytest
@@ -166,3 +167,29 @@ def test_each_retriever_is_paired_with_the_first(study):
     assert (gap["retrieval"], gap["against"]) == ("random", "similar")
     assert gap["gap"] == pytest.approx(means["random"] - means["similar"])
     assert "Against the retriever similar" in Page((results.folder / "report/index.html").read_text()).text
+    assert f"the retriever random and similar, {100 * gap['gap']:+.1f} points" in results.conclusion
+
+
+@pytest.mark.slow
+def test_a_masked_model_is_trained_for_each_prompt_that_it_reads(study, tiny_masked, empty_cache):
+    def model(name, scheme="finetune", **settings):
+        return {"model": f"{scheme}:{tiny_masked()}", "as": name, "epochs": 1, "min_steps": 0, **settings}
+
+    changes = {
+        "template": {"template": "{{ text }} Team:"},
+        "words": {"classes": dict(zip(TASK["classes"], ascii_lowercase, strict=False))},
+    }
+    models = [model("head"), model("mask", template="{{ text }} {{ mask }}"), model("soft", "promptal")]
+    design = {"budgets": [4], "test_size": 4}
+    results = study(prompts={"other": REVERSED} | changes, models=models, **design)
+    rows = {(cell["model"], cell["prompt"]): stored_rows(results, cell) for cell in results.cells}
+    assert list(rows) == [
+        ("head", ""),
+        ("mask", ""),
+        ("mask", "words"),
+        *(("soft", one) for one in ("", *changes)),
+    ]
+    assert len(set(map(str, rows.values()))) == len(rows)
+    for name, keys in changes.items():
+        alone = study(name, task=TASK | keys, models=models[2:], **design)
+        assert rows["soft", name] == all_rows(alone)[0]

@@ -68,7 +68,10 @@ def test_the_sources_stand_side_by_side_with_paired_differences(study, run, tmp_
     assert sentence in results.conclusion
     assert "Adding people's labels to the teacher's is inconclusive" in results.conclusion
     assert "beat either" not in results.conclusion
-    assert sentence in " ".join(Page((results.folder / "report/index.html").read_text()).text.split())
+    page = " ".join(Page((results.folder / "report/index.html").read_text()).text.split())
+    assert sentence in page
+    assert f"{score['people']:.1%} people's alone {score['taught']:.1%} the teacher's alone" in page
+    assert "difference from random" not in page
     printed = CliRunner().invoke(app, ["report", str(results.folder), "--json"]).stdout
     assert json.loads(printed)["teacher_gaps"] == results.teacher_gaps
     # The teacher scores highest, and yet a bank gets the student.
@@ -150,6 +153,7 @@ def test_a_live_teacher_is_forecast_limited_and_never_paid_twice(study, run, emp
         assert all(str(body["messages"]).count("Text: ") == 1 for body in server.asked)
         assert {cell["teacher_labels"] for cell in results.cells} == {None, 30}
         assert "The teacher itself scores 100.0%" in results.conclusion
+        assert "teacher llm: its input tokens are a cautious estimate" in " ".join(results.warnings)
 
         capped = run(study(teacher | {"max_cost": 0.01}, budgets=[0])).cells[1]
         assert 0 < capped["teacher_labels"] < 30

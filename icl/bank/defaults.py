@@ -100,11 +100,19 @@ def chosen_model(
 
 
 def default_retrieval(manifest: Manifest) -> RetrieverSpec:
-    spec = manifest.retrieval
-    keys = {"name": spec} if isinstance(spec, str) else spec
-    # sentence-transformers runs the code that a folder names.
-    names_folder = "model" in keys and Path(str(keys["model"])).is_dir()
-    return spec if str(keys.get("name")) in RETRIEVERS and not names_folder else _Untrusted(spec)
+    return without_code(manifest.retrieval)
+
+
+def without_code(spec: RetrieverSpec) -> RetrieverSpec:
+    """The retriever that a bank names, or one that refuses to work if it could run code or ask a server."""
+    keys = spec if isinstance(spec, Mapping) else {"name": spec}
+    name, model = str(keys.get("name")), str(keys.get("model") or "")
+    if name == "cone":
+        is_safe = not model or (names_engine(model) and not model.startswith(_SERVER_SCHEME))
+    else:
+        # sentence-transformers runs the code that a folder names.
+        is_safe = name in RETRIEVERS and not (model and Path(model).is_dir())
+    return spec if is_safe else _Untrusted(spec)
 
 
 def describe(part: StoredPart) -> str:
@@ -119,7 +127,7 @@ def describe(part: StoredPart) -> str:
 class _Untrusted(Retriever):
     """Stands in for a retriever that only the user may name, so that all which needs none still works."""
 
-    def __init__(self, spec: str | dict[str, Any]) -> None:
+    def __init__(self, spec: RetrieverSpec) -> None:
         self._name = spec if isinstance(spec, str) else json.dumps(spec)
 
     def prepare(self, candidates: Candidates) -> NoReturn:

@@ -42,7 +42,8 @@ class BestSetting(Stored):
     pipeline: InferenceOptions
     #: None if it took no labels, or the whole pool.
     method: StoredMethod | None
-    retrieval: str | dict[str, Any]
+    #: None if it retrieved nothing. The bank then has the usual retriever.
+    retrieval: str | dict[str, Any] | None
     model: StoredPart
     labels: int
     teacher: StoredTeacher | None = None
@@ -50,7 +51,8 @@ class BestSetting(Stored):
     @property
     def defaults(self) -> dict[str, Any]:
         """Its keys of a bank's manifest."""
-        return {key: getattr(self, key) for key in ("pipeline", "method", "retrieval", "model")}
+        keys = "pipeline", "method", "retrieval", "model"
+        return {key: value for key in keys if (value := getattr(self, key)) is not None}
 
     def open_embedder(self, given: EncoderSpec | None) -> Embedder:
         """The run's, unless the caller gives another."""
@@ -64,13 +66,15 @@ class BestSetting(Stored):
         return embedder.with_usual_prompt()
 
     def describe(self) -> str:
-        retrieval = {"name": self.retrieval} if isinstance(self.retrieval, str) else dict(self.retrieval)
-        retriever = StoredPart(name=str(retrieval.pop("name", "")), settings=retrieval)
         taken = [f"the model {describe(self.model)}"]
         if self.method:
             asked = f" with {describe(self.method.model)}" if self.method.model else ""
             taken.append(f"the method {describe(self.method)}{asked}")
-        taken += [f"the retriever {describe(retriever)}", f"the embedder {self.embedder.name}"]
+        if self.retrieval:
+            keys = {"name": self.retrieval} if isinstance(self.retrieval, str) else dict(self.retrieval)
+            retriever = StoredPart(name=str(keys.pop("name", "")), settings=keys)
+            taken.append(f"the retriever {describe(retriever)}")
+        taken.append(f"the embedder {self.embedder.name}")
         taken.append(f"the prompt {self.prompt}" if self.prompt else "the task's own wording")
         text = f"The bank takes the run's best setting: {', '.join(taken[:-1])} and {taken[-1]}."
         if self.method:

@@ -68,6 +68,8 @@ class Engine:
     batch_size: int = 8
     #: Identifies everything that replies depend on, apart from the request. It is part of the cache keys.
     identity: str = ""
+    #: Whether that covers its class's code too, as it does for an engine that was loaded by its spec.
+    identity_covers_code: bool = False
     #: The spec that it was loaded by, which results call it.
     display_name: str = ""
     #: Whether a server does the work, and what it charges.

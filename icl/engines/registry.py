@@ -55,7 +55,7 @@ def build_engine(spec: str, folder: Path, /, *, max_context: int | None = None, 
         engine = _build_built_in_engine(spec, folder, max_context, settings)
     else:
         engine = _build_user_engine(spec, max_context, settings)
-    engine.display_name = spec
+    engine.display_name, engine.identity_covers_code = spec, True
     return engine
 
 

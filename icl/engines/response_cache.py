@@ -9,7 +9,7 @@ from icl.core import progress
 from icl.core.cache import Cache
 from icl.core.errors import RequestError
 from icl.core.hashing import digest
-from icl.core.imported_code import imports_digest
+from icl.core.identity import class_identity
 from icl.core.records import ChoiceScore, Generation, Prompt
 from icl.core.spending import Usage
 from icl.engines.engine import Engine, GenerationOptions
@@ -27,7 +27,8 @@ class ResponseCache:
     """
 
     def __init__(self, engine: Engine, *, cache: bool = True) -> None:
-        self._engine, self._imports = engine, imports_digest(type(engine))
+        self._engine = engine
+        self._code = [] if engine.identity_covers_code else [class_identity(type(engine))]
         # Without an identity, one engine's replies could not be told from another's.
         self._cache = Cache("replies") if cache and engine.identity else None
 
@@ -86,7 +87,7 @@ class ResponseCache:
 
     def _look_up(self, requests: Sequence[Request]) -> tuple[list[str], dict[str, Any], dict[str, Request]]:
         """Return the requests' keys, the cached replies by key, and the uncached requests by key."""
-        keys = [digest(self._engine.identity, *self._imports, *request) for request in requests]
+        keys = [digest(self._engine.identity, *self._code, *request) for request in requests]
         cached = self._cache.get(keys) if self._cache else {}
         replies = {key: json.loads(value) for key, value in cached.items()}
         stored = {key: reply for key, reply in replies.items() if self._is_worth_keeping(reply)}

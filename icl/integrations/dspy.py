@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from icl.bank.bank import Bank
+from icl.bank.defaults import without_code
 from icl.core.errors import IclError, require_extra
 from icl.core.records import Demonstration
 from icl.retrieval.registry import RetrieverSpec
@@ -52,7 +53,7 @@ class _Demonstrations:
 
 
 class BankFewShot(dspy.Module):  # type: ignore[misc]
-    """A DSPy module that calls a predictor with the demonstrations that are most similar to each input.
+    """A DSPy module that calls a predictor with the demonstrations that a bank retrieves for each input.
 
     Args:
         bank: An `icl.Bank`.
@@ -95,7 +96,7 @@ class BankFewShot(dspy.Module):  # type: ignore[misc]
                 f"The signature must have the fields {', '.join(bank.task.inputs)} -> {output_key}."
             )
         self.program = program
-        retrieval = bank.retrieval if retrieval is None else retrieval
+        retrieval = without_code(bank.retrieval) if retrieval is None else retrieval
         self._demonstrations = _Demonstrations(bank, k, output_key, retrieval)
 
     def forward(self, **inputs: Any) -> Any:

@@ -5,6 +5,7 @@ import inspect
 from typing import Any, Literal
 
 from icl.bank.bank import Bank
+from icl.bank.defaults import without_code
 from icl.core.errors import IclError, require_extra
 from icl.core.records import output_text
 from icl.retrieval.registry import RetrieverSpec
@@ -19,7 +20,7 @@ _ESCAPES = {"f-string": {"{": "{{", "}": "}}"}, "jinja2": {"{": "{{ '{' }}"}}
 
 
 class BankExampleSelector(BaseExampleSelector):
-    """A LangChain example selector that gives a bank's most similar demonstrations, the most similar last.
+    """A LangChain example selector that gives the demonstrations that a bank retrieves, in prompt order.
 
     Args:
         bank: An `icl.Bank`.
@@ -53,7 +54,7 @@ class BankExampleSelector(BaseExampleSelector):
         self._bank = bank
         self._escapes = used_in == "text"
         self._k = k
-        self._retrieval = bank.retrieval if retrieval is None else retrieval
+        self._retrieval = without_code(bank.retrieval) if retrieval is None else retrieval
         self._output_key = output_key
 
     def select_examples(self, input_variables: dict[str, str]) -> list[dict[str, Any]]:

@@ -4,6 +4,7 @@ import copy
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 from pydantic import StrictBool, validate_call
@@ -89,6 +90,9 @@ class Arranged(Retriever):
         rankings = self.inner.rank(candidates, queries)
         if not self.balance or self.shared_block():
             return rankings
+        if candidates.leave_out:
+            # It would take its class's first turn, and so leave a gap that tells its label.
+            rankings = map(partial(_without_own, candidates), queries, rankings)
         return (_taking_turns(ranking, candidates) for ranking in rankings)
 
     def shared_block(self) -> Sequence[int]:
@@ -116,6 +120,10 @@ def unarranged(retriever: Retriever) -> Retriever:
 
 def runs_model(retriever: Retriever) -> bool:
     return unarranged(retriever).runs_model
+
+
+def _without_own(candidates: Candidates, query: Example, ranking: Iterable[int]) -> Iterable[int]:
+    return (position for position in ranking if candidates.demonstrations[position].example.key != query.key)
 
 
 def _taking_turns(ranking: Iterable[int], candidates: Candidates) -> list[int]:

@@ -6,7 +6,7 @@ from functools import cached_property
 from statistics import fmean
 
 from icl.eval.report.analysis import Analysis, RunAnalysis
-from icl.eval.report.columns import BETTER, SETTING, Setting, has_selection
+from icl.eval.report.columns import BETTER, SETTING, VARIANT, Setting, has_selection
 from icl.eval.report.frames import Row, distinct, group_by, rows_of, variant_axes, where
 from icl.eval.report.teaching import sources
 from icl.eval.report.templating import say
@@ -50,9 +50,14 @@ class Answer:
         return next((row for row in self.analysis.main_comparisons if Setting.of(row) == curve), None)
 
     @cached_property
-    def prompt_difference(self) -> Row | None:
-        """The same between its prompt and the first."""
-        return self._closest(rows_of(where(self.analysis.prompt_gaps, metric=self.analysis.metric.name)))
+    def variant_differences(self) -> dict[str, Row]:
+        """The same between its prompt and the first, and between its retriever and the first, by the axis."""
+        frames = {axis: getattr(self.analysis, f"{axis}_gaps") for axis in VARIANT}
+        return {
+            axis: row
+            for axis, frame in frames.items()
+            if (row := self._closest(rows_of(where(frame, metric=self.analysis.metric.name))))
+        }
 
     @property
     def teacher_labels(self) -> float | None:
@@ -141,7 +146,8 @@ def best_settings_of_run(run: RunAnalysis) -> list[Answer]:
     """Those of the mean over the tasks. Where that would say little or nothing, those of each task."""
 
     def compares(analysis: Analysis) -> bool:
-        return bool(len(analysis.comparisons) or len(analysis.model_gaps) or len(analysis.prompt_gaps))
+        frames = analysis.comparisons, analysis.model_gaps, analysis.prompt_gaps, analysis.retrieval_gaps
+        return any(map(len, frames))
 
     # Where the tasks have different methods or models, their mean may hold none of their comparisons.
     if run.mean and run.mean.main_scores and (compares(run.mean) or not any(map(compares, run.tasks))):

@@ -31,7 +31,7 @@ def _best_or_reason(task: TaskAnalysis) -> dict[str, Any] | str:
         "embedder": parts["embedder"],
         "pipeline": parts["pipelines"][score.model],
         "method": method,
-        "retrieval": parts["retrieval"][score.retrieval] if score.retrieval else "similar",
+        "retrieval": parts["retrieval"][score.retrieval] if score.retrieval else None,
         "model": parts["models"][score.model],
         "labels": score.labels,
         "teacher": teacher and teacher["source"] | {"labels": round(answers[0].teacher_labels or 0)},

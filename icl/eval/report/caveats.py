@@ -58,7 +58,7 @@ def _about_mean(run: RunAnalysis) -> Iterator[Caveat]:
     if run.mean and len(run.mean.scores):
         if others := [task.name for task in run.tasks if task not in run.averaged]:
             yield _caveat("everything", "tasks_not_in_mean", others)
-        for axis in "model", "prompt", "method", "budget":
+        for axis in "model", "prompt", "retrieval", "method", "budget":
             in_tasks = dict.fromkeys(value for task in run.averaged for value in task.scores[axis])
             if lacking := [
                 value for value in in_tasks if value != "" and value not in set(run.mean.scores[axis])
@@ -79,6 +79,9 @@ def _about_models(task: TaskAnalysis) -> Iterator[Caveat]:
     for by_model, when in (run.post_processing, ""), (run.zero_shot_post_processing, "with no labels"):
         if len(set(map(frozenset, by_model.values()))) > 1:
             yield _caveat("models", "mixed_post_processing", by_model, when)
+    for name, model in run.models.items():
+        if model.get("counting") == "estimate" and model.get("price"):
+            yield _caveat("models", "estimated_cost", name)
     for method, meaning in run.former_methods.items():
         yield _caveat("methods", "former_method", method, meaning)
 

@@ -11,6 +11,7 @@ from icl.eval.report.errors import error_lists
 from icl.eval.report.frames import distinct, rows_of
 from icl.eval.report.main_table import MainTable, budget_tables
 from icl.eval.report.plots import MAX_BANDS, Plot
+from icl.eval.report.teaching import SOURCES
 from icl.eval.report.templating import render, say
 
 
@@ -28,6 +29,7 @@ def render_page(
         # Answers for different tasks cannot be ranked.
         leading=leading(answers) if len(distinct(answers, "analysis.name")) == 1 else [],
         on_teachers=on_teachers(answers),
+        source_names=SOURCES,
         caveats=caveats,
         missing=[cell for task in run.tasks for cell in rows_of(task.missing)],
         main_table=main_table,

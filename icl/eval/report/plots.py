@@ -64,6 +64,8 @@ class _Style:
     #: The methods that have a curve. A method's position decides its colour and marker.
     methods: list[str]
     baseline_methods: set[str]
+    #: Those of the curves, by `_variant`. If there is only one method, their positions decide instead.
+    variants: list[str]
     #: By `_variant`.
     lines: Mapping[str, LineStyleType]
     #: The axes that tell a model's variants apart.
@@ -87,6 +89,7 @@ def _draw_task(analysis: Analysis, *, first_number: int, names_task: bool) -> li
         metric,
         methods=distinct(picked, "method"),
         baseline_methods={row.reference.method for row in analysis.main_comparisons},
+        variants=list(dict.fromkeys(_variant(row, named) for row in picked)),
         lines=_line_styles(
             (_variant(row, named) for row in scores), _PROMPT_LINES if "prompt" in named else ()
         ),
@@ -186,12 +189,13 @@ def _curves_with_bands(curves: list[list[Row]], style: _Style) -> list[list[Row]
 
 def _draw_curve(axes: Axes, curve: Sequence[Row], style: _Style, *, with_band: bool) -> Line2D:
     """A method's means, with their intervals as a band, or as a bar if there is one budget."""
-    number = style.methods.index(curve[0].method)
-    colour, marker = _distinct_colours(len(style.methods))[number], _MARKERS[number % len(_MARKERS)]
+    variant = _variant(curve[0], style.axes)
+    names, name = (style.methods, curve[0].method) if len(style.methods) > 1 else (style.variants, variant)
+    number = names.index(name)
+    colour, marker = _distinct_colours(len(names))[number], _MARKERS[number % len(_MARKERS)]
     budgets = [row.labels for row in curve]
     means, lows, highs = zip(*(_y_values(row, style.metric) for row in curve), strict=True)
-    line_style = style.lines[_variant(curve[0], style.axes)]
-    (line,) = axes.plot(budgets, means, linestyle=line_style, color=colour, marker=marker)
+    (line,) = axes.plot(budgets, means, linestyle=style.lines[variant], color=colour, marker=marker)
     if with_band and len(curve) > 1:
         axes.fill_between(budgets, lows, highs, color=colour, alpha=0.14, linewidth=0)
     elif with_band:

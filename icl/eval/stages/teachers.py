@@ -17,6 +17,8 @@ from icl.learners.labelled_set import Labelled, LabelledSet, as_labelled_set
 from icl.learners.learner import Learner, Traits
 from icl.learners.model_loading import ModelLoader
 from icl.learners.predictor import LeftOut, Predictor
+from icl.learners.registry import LEARNERS
+from icl.selection.registry import METHODS
 from icl.tasks.task import Task
 
 
@@ -121,7 +123,9 @@ def plan_teaching(teacher: Teacher, dataset: Dataset, seed: int, pool_key: objec
     if entry.column:
         source = [_replayed(pool[row], entry) for row in candidates]
     limits = entry.labels, entry.max_cost, entry.settings.get("price")
-    key = digest(pool_key, seed, candidates, source, limits)
+    # With a limit, `adaptive` on `hybrid` decides which rows it is asked about.
+    order = (entry.labels or entry.max_cost) and (METHODS["adaptive"].version, LEARNERS["hybrid"].version)
+    key = digest(pool_key, seed, candidates, source, limits, order)
     return Teaching(key, dataset.task.name, seed, teacher, candidates, f"{entry.scored_as}, {trial}")
 
 
