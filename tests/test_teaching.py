@@ -269,19 +269,19 @@ def test_the_command_forecasts_teaches_and_says_what_is_next(tmp_path, scripted,
 def test_rows_to_teach_are_nested_new_and_distinct(bank, monkeypatch):
     monkeypatch.setattr(teaching, "ROUND", 15)
     monkeypatch.setattr(teaching, "MAX_PICKED", 40)
-    labelled, taken = bank.labelled_set(), [3, 4, 5]
-    rows, texts = rows_to_teach(labelled, taken, 500), [one.text for one in labelled.pool.examples]
-    left = set(texts) - {texts[row] for row in taken} - {demo.example.text for demo in bank.demonstrations}
+    labelled = bank.labelled_set()
+    rows, texts = rows_to_teach(labelled, 500), [one.text for one in labelled.pool.examples]
+    left = set(texts) - {demo.example.text for demo in bank.demonstrations}
     assert sorted(texts[row] for row in rows) == sorted(left)
     for count in 0, 7, 20, 70:
-        assert rows_to_teach(labelled, taken, count) == rows[:count]
+        assert rows_to_teach(labelled, count) == rows[:count]
 
 
 def test_rows_to_teach_cover_the_kinds_of_text(tmp_path):
     kinds = ["parcel late courier", "invoice charged twice", "password reset locked"]
     texts = [f"{kinds[0]} {n}" for n in range(90)] + [f"{kind} {n}" for kind in kinds[1:] for n in range(5)]
     bank = icl.Bank.create(tmp_path / "bank", texts, classes=["a", "b", "c"], embedder=TOY)
-    assert {texts[row].rpartition(" ")[0] for row in rows_to_teach(bank.labelled_set(), (), 6)} == set(kinds)
+    assert {texts[row].rpartition(" ")[0] for row in rows_to_teach(bank.labelled_set(), 6)} == set(kinds)
 
 
 def read_column(way, folder, rows, header, **options):

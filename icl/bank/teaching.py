@@ -183,8 +183,8 @@ def _next_texts(
         total = usual if max_cost is None else len(asked) + len(examples)
     if total <= len(asked):
         return []
-    # No row is given as taken. That would change the picks after a kill, and waste the cached replies.
-    picks = (examples[row] for row in rows_to_teach(labelled, (), total + len(known)))
+    # The picks ignore the teacher's labels so far, so that after a kill they meet the cached replies.
+    picks = (examples[row] for row in rows_to_teach(labelled, total + len(known)))
     new_picks = [one for one in picks if one.key not in asked and one.key not in known]
     return turns.interleaved(new_picks)[: total - len(asked)]
 

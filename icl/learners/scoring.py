@@ -47,7 +47,7 @@ class Scoring:
         self.classes = list(task.classes if classes is None else classes)
         self._texts = texts or list(map(str, range(len(golds))))
         text_of_row = np.unique(np.array(self._texts, object), return_inverse=True)[1]
-        self._rows = effective_rows(np.bincount(text_of_row, self.weights))
+        self._rows = effective_rows(np.bincount(text_of_row, self.weights).astype(float))
 
     @classmethod
     def of_holdout(cls, task: Task, outputs: Sequence[Output | None], holdout: Holdout) -> Self | None:

@@ -1,6 +1,5 @@
 """Chooses the texts for a teacher: a language model that labels the pool, for a smaller one to learn."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from icl.learners.labelled_set import LabelledSet
@@ -13,8 +12,8 @@ MAX_PICKED = 1000
 ROUND = 250
 
 
-def rows_to_teach(labelled: LabelledSet, taken: Sequence[int], count: int) -> list[int]:
-    """Up to `count` rows of the pool, the most useful first, without the `taken` ones and people's.
+def rows_to_teach(labelled: LabelledSet, count: int) -> list[int]:
+    """Up to `count` rows of the pool, the most useful first, without those that people labelled.
 
     Only people's labels and the classes' names decide, so the teacher's answers change no later pick.
     """
@@ -22,9 +21,7 @@ def rows_to_teach(labelled: LabelledSet, taken: Sequence[int], count: int) -> li
     labels = {row_of[demo.example.key]: demo.output for demo in labelled.demonstrations}
     checkpoints, selector = replace(labelled.checkpoints, selecting=True), Adaptive()
     template = replace(labelled, demonstrations=(), model_labels={}, checkpoints=checkpoints)
-    state = replace(
-        initial_state(template, selector, None), labelled=sorted({*labels, *taken}), labels=labels
-    )
+    state = replace(initial_state(template, selector, None), labelled=sorted(labels), labels=labels)
     at_random = state.shuffled()
     state = replace(state, excluded=at_random[selector.most_rows_read :])
     rows: list[int] = []

@@ -69,7 +69,7 @@ class Trial:
 
     @cached_property
     def teaching_order(self) -> list[int]:
-        return rows_to_teach(self.unlabelled, [], len(self.rows))
+        return rows_to_teach(self.unlabelled, len(self.rows))
 
     def select(
         self,

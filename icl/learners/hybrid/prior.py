@@ -73,7 +73,7 @@ class TeacherInputs:
     @property
     def centred_scores(self) -> Array:
         """All that the prior is a weighted sum of, as [text, score, class]."""
-        of_models = [] if self.of_models is None else self.of_models.swapaxes(0, 1)
+        of_models = [] if self.of_models is None else list(self.of_models.swapaxes(0, 1))
         return np.concatenate([self.zero_shot - 1 / self.zero_shot.shape[2], *of_models], axis=1)
 
     def as_queries(self) -> "TeacherInputs":

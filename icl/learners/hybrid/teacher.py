@@ -125,8 +125,8 @@ def teacher_kernel(left: TeacherInputs, right: TeacherInputs, weights: Mapping[s
     total = kernel(left.features, right.features, weights)
     total += weights.get("constant", 0)
     if "models" in weights and left.of_models is not None and right.of_models is not None:
-        answers = (of_models[:, :, :2].sum(axis=2) for of_models in (left.of_models, right.of_models))
-        total += weights["models"] * np.tensordot(*answers, ([1, 2], [1, 2]))
+        first, second = (of_models[:, :, :2].sum(axis=2) for of_models in (left.of_models, right.of_models))
+        total += weights["models"] * np.tensordot(first, second, ([1, 2], [1, 2]))
     return total
 
 
