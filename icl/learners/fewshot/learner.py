@@ -142,8 +142,9 @@ class FewShot(Learner):
         if not labelled.demonstrations:
             # No label speaks for a correction, so only the model's own setting turns it on.
             options = options.model_copy(update={"calibrate": self.options.calibrate})
-        spaces = (labelled.retrieval_space(smooth=options.smooth, by_labels=flag) for flag in (True, False))
-        return post_processed(self.prompted(labelled, *spaces), labelled, options)
+        space = labelled.retrieval_space(smooth=options.smooth, by_labels=True)
+        left_out_space = labelled.retrieval_space(smooth=options.smooth, by_labels=False)
+        return post_processed(self.prompted(labelled, space, left_out_space), labelled, options)
 
     def prompted(
         self,
