@@ -27,39 +27,26 @@ plugins:
 nav:
   - index.md
   - Tutorials:
-      - guide-budgets.md
       - guide-bank.md
       - guide-teach.md
+      - guide-budgets.md
       - guide-shift.md
-  - How to:
-      - labelling-page.md
-      - labelling.md
-      - tags-and-json.md
-      - teams.md
-      - predicting.md
-      - quality.md
-      - shipping.md
-      - serving.md
-      - large-studies.md
-      - python.md
-      - extending.md
   - Reference:
-      - glossary.md
-      - commands.md
-      - api.md
-      - studies.md
+      - labelling.md
+      - quality.md
+      - predicting.md
       - tasks.md
-      - models.md
-      - embedders.md
+      - studies.md
       - report.md
+      - python.md
+      - commands.md
       - formats.md
       - limits.md
-  - Methods:
+  - Models and methods:
       - hybrid.md
+      - models.md
       - methods.md
       - retrieval.md
-      - replies.md
-      - intervals.md
       - departures.md
       - benchmarks.md
   - architecture.md

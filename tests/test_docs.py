@@ -31,24 +31,18 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 TICKETS = ROOT / "examples" / "tickets"
 #: What each page with code in it must print.
 PRINTED = {
-    "extending": ["typical"],
-    "guide-bank": ["delivery\nStatus: ok", "Estimated accuracy of hybrid", "billing 0."],
+    "guide-bank": ["delivery\nStatus: ok", "Estimated accuracy of hybrid", "It holds no text", "billing 0."],
     "guide-budgets": ["DistilGPT2 with", "Against hybrid"],
     "guide-shift": ["test set 'out-of-domain', 107 rows"],
     "guide-teach": ["140 rows need 140 requests", "It has 160 labels in all", "billing\nStatus: ok"],
-    "hybrid": ["name='adaptive'"],
-    "labelling-page": ["500 rows"],
-    "large-studies": ["shown_as='RoBERTa'", "Only(methods=['random', 'auto']"],
-    "methods": ["k=50"],
+    "methods": ["name='adaptive'", "k=50"],
     "models": ["max_context=256"],
-    "predicting": ["Ticket: Where is my parcel?\nTopic:", "delivery\n"],
-    "python": ["Recorded(added=30", "cells_done=6/6"],
+    "predicting": ["Ticket: Where is my parcel?\nTopic:", "It holds no text", "delivery\nStatus: ok"],
+    "python": ["Recorded(added=30", "cells_done=6/6", "delivery\n", "typical"],
     "report": ["weighted_f1"],
     "retrieval": ["far-last"],
-    "shipping": ["It holds no text", "delivery\nStatus: ok", "output='billing'"],
-    "studies": ["held_out=['Chile', 'Peru']"],
-    "tags-and-json": ["['late', 'refund']\nok"],
-    "tasks": ["Task(name='queues'", "'body': 'Message text'"],
+    "studies": ["held_out=['Chile', 'Peru']", "shown_as='RoBERTa'", "Only(methods=['random', 'mfl']"],
+    "tasks": ["Task(name='queues'", "'body': 'Message text'", "500 rows", "['late']\nok"],
 }
 #: The languages of the blocks that are run. Those in `sh` need a reader's files or a server, and are parsed.
 RUNNABLE = {"python", "console", "yaml"}
@@ -190,7 +184,7 @@ def test_the_reference_names_all_that_is_public():
         ],
     }
     assert set(icl.__all__) <= set(
-        re.findall(r"^::: icl\.(\w+)$", (ROOT / "docs" / "api.md").read_text(), re.M)
+        re.findall(r"^::: icl\.(\w+)$", (ROOT / "docs" / "python.md").read_text(), re.M)
     )
     for page, names in public.items():
         assert names
