@@ -41,7 +41,12 @@ PRINTED = {
     "python": ["Recorded(added=30", "cells_done=6/6", "delivery\n", "typical"],
     "report": ["weighted_f1"],
     "retrieval": ["far-last"],
-    "studies": ["held_out=['Chile', 'Peru']", "shown_as='RoBERTa'", "Only(methods=['random', 'mfl']"],
+    "studies": [
+        "max_cost=5.0",
+        "held_out=['Chile', 'Peru']",
+        "shown_as='RoBERTa'",
+        "Only(methods=['random', 'mfl']",
+    ],
     "tasks": ["Task(name='queues'", "'body': 'Message text'", "500 rows", "['late']\nok"],
 }
 #: The languages of the blocks that are run. Those in `sh` need a reader's files or a server, and are parsed.
