@@ -3,6 +3,7 @@ import gc
 import json
 import os
 import shutil
+import signal
 import string
 import sys
 from pathlib import Path
@@ -41,6 +42,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# A shell's background job starts with Ctrl-C ignored, and some tests send it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 #: Each worker loads PyTorch and its own models.
 MOST_WORKERS = 4

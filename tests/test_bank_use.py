@@ -75,7 +75,10 @@ def test_a_bank_predicts_what_the_study_measured(tmp_path, run, tiny):
     bank = icl.Bank.create(tmp_path / "b", POOL_CSV, task=SUPPORT_TASK, embedder=MINILM)
     for pick in picks:
         bank.add(pick["fields"], pick["output"])
-    predictors = icl.FewShot(tiny()["model"], max_context=96).fit(bank), bank.predictor("knn")
+    predictors = (
+        icl.FewShot(tiny()["model"], max_context=96, retrieval="similar").fit(bank),
+        bank.predictor("knn"),
+    )
     for cell, predictor in zip(study.cells, predictors, strict=True):
         expected = {int(row["id"]): row["probabilities"] for row in stored_rows(study, cell)}
         for number, found in enumerate(predictor.predict(QUERIES), 1):

@@ -237,7 +237,7 @@ def test_nor_can_it_through_an_adapter(bank, library):
     module = pytest.importorskip(library)
     bank.add("Hi", "login")
     edit(bank.path / "bank.json", lambda manifest: manifest.update(retrieval="planted:Part"))
-    bank = icl.Bank.open(bank.path, embedder=HASH)
+    bank = icl.Bank.open(bank.path)
     if library == "dspy":
         from icl.integrations.dspy import BankFewShot
 

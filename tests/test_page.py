@@ -472,7 +472,7 @@ def test_the_status_and_a_trial_on_a_phone_and_read_only(tmp_path, visit):
             [texts[key] for key in prediction.demonstration_ids[::-1]]
         )
     with served(bank, "--read-only", "--precision", "0.99") as server:
-        assert "precision of 99%" in server.api("trial", query=query)["reason"]
+        assert "cannot show the precision" in server.api("trial", query=query)["reason"]
 
 
 def test_the_status_keeps_its_counts_if_the_model_fails_and_a_suspect_can_be_confirmed(tmp_path, visit):

@@ -294,7 +294,9 @@ def test_a_forecast_counts_the_calibrations_requests(write_study, tiny, tmp_path
 def test_a_new_bank_has_the_default_pipeline_which_a_learner_can_turn_off(bank, model, embedder):
     assert bank.pipeline == InferenceOptions(smooth=True, calibrate=True, blend=0.25)
     apart = replace(
-        labelled_set(bank.task, list(GOLD.items())[:120], embedder), demonstrations=bank.demonstrations
+        labelled_set(bank.task, list(GOLD.items())[:120], embedder),
+        demonstrations=bank.demonstrations,
+        default_retrieval="learned",
     )
     assert table(model(**PLAIN).fit(bank)) == pytest.approx(table(model().fit(apart)), abs=1e-4)
     asked = model(**bank.pipeline.model_dump())

@@ -192,4 +192,4 @@ def test_a_masked_model_is_trained_for_each_prompt_that_it_reads(study, tiny_mas
     assert len(set(map(str, rows.values()))) == len(rows)
     for name, keys in changes.items():
         alone = study(name, task=TASK | keys, models=models[2:], **design)
-        assert rows["soft", name] == all_rows(alone)[0]
+        assert rows["soft", name] == all_rows(alone)

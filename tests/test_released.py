@@ -43,6 +43,8 @@ def completions(monkeypatch):
     monkeypatch.setattr("icl.learners.labelled_set._vote_likelihood", lambda *_: 0.0)
     # The release reserved no texts for a later hold-out.
     monkeypatch.setattr("icl.bank.holdout.RESERVED_SHARE", 0)
+    # The release's new banks retrieved by `similar`.
+    monkeypatch.setattr("icl.bank.creation.LABEL_RETRIEVER", "similar")
     with scenarios.serving() as asked:
         yield asked
 
@@ -147,8 +149,10 @@ def test_a_study_gives_the_same_picks_prompts_predictions_and_figures(recorded, 
         else:
             assert_contains(new, old)
     assert_contains(*(figures(one / "run", corrected, [POST_PROCESSED]) for one in (folder, recorded / kind)))
-    # What applies with no labels now has a caveat of its own.
-    warnings = [one for one in results.warnings if "post-processing with no labels" not in one]
+    # What applies with no labels now has a caveat of its own, and so has a cost that is an estimate.
+    warnings = [
+        one for one in results.warnings if not re.search("processing with no labels|cautious estimate", one)
+    ]
     assert len(warnings) == len(said(recorded, kind)["warnings"])
 
 

@@ -279,7 +279,7 @@ def test_a_servers_address_is_never_taken_from_the_folder(tmp_path, scripted):
     assert icl.Predictor.load(tmp_path / "model", **options).predict(["Hi"])[0].status == "ok"
     for old, new in [
         ('"engine_settings": {', f'"engine_settings": {{"base_url": "{scripted.url}"'),
-        ('"retrieval": "similar"', '"retrieval": "toy_parts:WordHash"'),
+        ('"retrieval": "learned"', '"retrieval": "toy_parts:WordHash"'),
         ('"recipe": {"model": "openai:mock"', '"recipe": {"model": "toy_parts:WordHash"'),
     ]:
         forged = shutil.copytree(tmp_path / "model", tmp_path / "forged", dirs_exist_ok=True)
@@ -380,7 +380,9 @@ def test_a_model_of_format_1_gives_the_answers_that_it_gave(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("model", ["hybrid", "knn", "linear", "language model"])
-def test_a_study_a_bank_and_the_estimator_give_the_same_answers(model, tmp_path, tiny_model):
+def test_a_study_a_bank_and_the_estimator_give_the_same_answers(model, tmp_path, tiny_model, monkeypatch):
+    # A study has test rows, and so reserves none of its pool for a hold-out.
+    monkeypatch.setattr("icl.bank.holdout.RESERVED_SHARE", 0)
     entry = (
         {"model": f"hf:{tiny_model()}", "max_context": 96} if model == "language model" else {"model": model}
     )

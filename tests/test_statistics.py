@@ -51,7 +51,20 @@ def simulate(rng, chances, *, seed_sd=0.02, seeds=3, test=ROWS, metric=ACCURACY)
 def conclude(simulated, metric=ACCURACY):
     frame, nothing = score_frame(simulated), make_frame([], CELL)
     comparisons = compare_methods(frame, "random")
-    task = Analysis("task", [metric], "random", "seed", nothing, nothing, frame, comparisons, *[nothing] * 4)
+    task = Analysis(
+        "task",
+        [metric],
+        "random",
+        "seed",
+        nothing,
+        nothing,
+        frame,
+        comparisons,
+        *[nothing] * 4,
+        {},
+        nothing,
+        nothing,
+    )
     return conclusion(best_settings(task), [task])
 
 

@@ -84,7 +84,7 @@ def test_only_argillas_submitted_answers_count(save, ending):
 def test_argillas_tags_and_fields(save):
     records = [flat_record(C, (["refund", "late"], "u", "submitted")), flat_record(D, ([], "u", "submitted"))]
     path = save("r.parquet", [*records, flat_record(A), flat_record(B, ([], "u", "discarded"))])
-    assert answers(path, TAGS) == [(C, ["late", "refund"], None), (D, [], None)]
+    assert answers(path, TAGS) == [(C, ["late", "refund"], "u"), (D, [], "u")]
     task = icl.Task(schema={"properties": {"stars": {"type": "integer"}, "topic": {"type": "string"}}})
     record = flat_record(A, (4, "u", "submitted"), question="stars") | flat_record(A, ("x", "u", "submitted"))
     (one,) = read_file(save("r.json", [record]), ReadOptions(task, POOL, None, False))

@@ -31,6 +31,9 @@ from icl.retrieval.registry import DEFAULT_RETRIEVER
 from icl.tasks.loading import TaskSource, load_task, read_schema
 from icl.tasks.task import Task
 
+#: The retriever of a new bank with classes or tags.
+LABEL_RETRIEVER = "learned"
+
 
 def bank_task(
     source: TaskSource | None,
@@ -100,7 +103,7 @@ def create_bank(
         embedder=describe_embedder(embedder, imported.examples),
         pool=imported.record,
         pipeline=default_options(task),
-        retrieval="learned" if task.output_type.has_labels else DEFAULT_RETRIEVER,
+        retrieval=LABEL_RETRIEVER if task.output_type.has_labels else DEFAULT_RETRIEVER,
     ).model_copy(update=defaults)
     with new_bank(path, manifest, _with_source(imported, by_model), embedder.source.cost_tracker) as files:
         _write_pool(files, pool, task)
