@@ -390,7 +390,7 @@ def test_a_study_a_bank_and_the_estimator_give_the_same_answers(model, tmp_path,
     test = [{"text": text, "label": label} for text, label in support_rows("test")[:20]]
     task = {"classes": CLASSES, "shorten": "text"}
     study = {"task": task, "data": {"train": train, "test": test}, "embedder": TOY, "diagnostics": False}
-    study |= {"methods": ["mfl"], "budgets": [12], "seeds": [0], "models": [entry]}
+    study |= {"methods": ["mfl"], "budgets": [12], "seeds": [0], "models": [entry], "retrieval": ["learned"]}
     results = icl.run(study, tmp_path / "run", progress=False)
     (cell,), (selection,) = (results.folder / "cells").iterdir(), (results.folder / "selections").iterdir()
     measured = {

@@ -27,12 +27,9 @@ from icl.embedding.suitability import notify_if_unsuited
 from icl.learners.holdout import OUTSIDE, Batches
 from icl.learners.hybrid.names import undescribed_names
 from icl.learners.inference_options import default_options
-from icl.retrieval.registry import DEFAULT_RETRIEVER
+from icl.retrieval.registry import DEFAULT_RETRIEVER, LABEL_RETRIEVER
 from icl.tasks.loading import TaskSource, load_task, read_schema
 from icl.tasks.task import Task
-
-#: The retriever of a new bank with classes or tags.
-LABEL_RETRIEVER = "learned"
 
 
 def bank_task(

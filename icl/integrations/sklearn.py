@@ -24,6 +24,7 @@ from icl.learners.hybrid.names import undescribed_names
 from icl.learners.labelled_set import LabelledSet
 from icl.learners.model_loading import HYBRID, ModelSource
 from icl.learners.validated import ValidatedPredictor, fit_predictor
+from icl.retrieval.registry import LABEL_RETRIEVER
 from icl.tasks.task import Task
 
 #: scikit-learn's semi-supervised estimators mark an unlabelled row with -1, and NumPy spells NaN out.
@@ -121,7 +122,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         notify_if_unsuited(embedder, texts, undescribed_names(task))
         pool = TextPool(texts, embedder)
         settings = dict(self.model) if isinstance(self.model, Mapping) else {"model": self.model}
-        labelled = LabelledSet(task, pool, demonstrations, self._seed())
+        labelled = LabelledSet(task, pool, demonstrations, self._seed(), default_retrieval=LABEL_RETRIEVER)
         self.predictor_ = _without_texts(fit_predictor(settings.pop("model", None), settings, labelled))
         self._columns = _columns(X)
         self.classes_ = np.unique(np.array(classes))

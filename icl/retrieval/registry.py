@@ -16,6 +16,8 @@ from icl.core.registry import RegistryEntry, build, name_of
 from icl.retrieval.retriever import Candidates, Retriever
 
 DEFAULT_RETRIEVER = "similar"
+#: That of `icl.Classifier`, and of a new bank with classes or tags.
+LABEL_RETRIEVER = "learned"
 RETRIEVERS = {
     "similar": RegistryEntry(
         "icl.retrieval.plain:SimilarRetriever", "The demonstrations nearest to the query, the nearest last"
