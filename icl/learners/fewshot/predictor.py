@@ -143,11 +143,14 @@ class FewShotPredictor(Predictor):
 
     def build_prompts(self, queries: Sequence[Example], left_out: LeftOut) -> list[Packed | None]:
         """Each query's prompt, or None if the query alone is too long."""
+        copies = {row: self.demonstrations[at].example for row, at in enumerate(left_out) if at is not None}
+        others = [row for row in range(len(queries)) if row not in copies]
         prompts: dict[int, Packed | None] = {}
-        for leave_out, builder in (False, self._builder), (True, self._left_out_builder):
-            if rows := [row for row, position in enumerate(left_out) if (position is not None) == leave_out]:
-                built = builder.build([queries[row] for row in rows], leave_out=leave_out)
-                prompts.update(zip(rows, built, strict=True))
+        if others:
+            prompts.update(zip(others, self._builder.build([queries[row] for row in others]), strict=True))
+        if copies:
+            built = self._left_out_builder.build([queries[row] for row in copies], list(copies.values()))
+            prompts.update(zip(copies, built, strict=True))
         return [prompts[row] for row in range(len(queries))]
 
     def measure_usage(self, queries: Sequence[Example], predictions: Sequence[Prediction]) -> Usage:

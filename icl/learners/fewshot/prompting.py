@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import zip_longest
 
 import numpy as np
 
@@ -124,15 +125,19 @@ class PromptBuilder:
             retriever, labelled, space, room=prompting.packer, engine=prompting.engine, similarity=similarity
         )
 
-    def build(self, queries: Sequence[Example], *, leave_out: bool = False) -> list[Packed | None]:
+    def build(self, queries: Sequence[Example], left_out: Sequence[Example] = ()) -> list[Packed | None]:
         """Each query's prompt, or None if the query alone is too long.
 
-        With `leave_out`, the prompt of a labelled text owes nothing to that text's label.
+        `left_out` may have a labelled copy of each query, whose label its prompt then owes nothing to. A
+        dialogue's turn differs from its copy in the previous state.
         """
+        leave_out = bool(left_out)
         rankings = self._retriever.retrieve(queries, leave_out=leave_out)
         prompts = []
-        for ranked, query, listed in zip(rankings, queries, self._listed(queries, leave_out), strict=True):
-            others = (demo for demo in ranked if not (leave_out and demo.example.key == query.key))
+        for ranked, query, listed, copy in zip_longest(
+            rankings, queries, self._listed(queries, leave_out), left_out
+        ):
+            others = (demo for demo in ranked if not (copy and demo.example.key == copy.key))
             if listed:
                 prompts.append(self._pack_listing(query, others, listed))
             else:
