@@ -49,7 +49,7 @@ def simulate(rng, chances, *, seed_sd=0.02, seeds=3, test=ROWS, metric=ACCURACY)
 
 
 def conclude(simulated, metric=ACCURACY):
-    frame, nothing = score_frame(simulated), make_frame([], CELL)
+    frame, nothing = score_frame(simulated), make_frame([], [*CELL, "metric", "teacher_labels"])
     comparisons = compare_methods(frame, "random")
     task = Analysis(
         "task",

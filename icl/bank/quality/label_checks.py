@@ -23,6 +23,8 @@ NEAR_COSINE = 0.5
 OUTVOTING_SHARE = 0.7
 #: Of more labels only a sample votes, so that the time grows linearly.
 MAX_VOTERS = 5000
+#: The model that judges the labels learns from so many at most.
+MAX_JUDGE_LABELS = 2000
 #: A label for which another class is this many times as likely may mislead, so the judge learns without it.
 MISLEADING_ODDS = 2.5
 #: A label is suspect if it is wrong with this probability.
@@ -78,14 +80,16 @@ def check_labels(
     if not fit:
         return outvoted, None
 
-    probabilities = _judge(labelled, demos, fit)
+    later = [demo.example for demo in demos[len(fit.classes) :]]
+    logits = np.concatenate([fit.validation_logits, fit.model.logits(later, labelled.space)])
+    probabilities = _judge(labelled, demos, logits)
     given = np.arange(len(demos)), classes
     is_suspect = is_checked & (probabilities.argmax(axis=1) != classes)
-    slips = _slip_probabilities(probabilities, classes)
-    is_suspect &= slips >= SUSPECT_PROBABILITY
+    is_suspect &= _slip_probabilities(probabilities, classes) >= SUSPECT_PROBABILITY
     odds = probabilities.max(axis=1) / probabilities[given]
-    # A right label that misleads the model usually has some support among its neighbours.
-    order = np.argsort((1 - slips) * (votes[given] + _VOTE_FLOOR), kind="stable")
+    # A right label that misleads the judge usually has some support from the first fit, or its neighbours.
+    support = np.sqrt(probabilities * softmax(logits, axis=1))[given] * (votes[given] + _VOTE_FLOOR)
+    order = np.argsort(support, kind="stable")
     return outvoted, [
         _row(demos[row]) | {"model_says": names[probabilities[row].argmax()], "odds": float(odds[row])}
         for row in order[is_suspect[order]]
@@ -127,17 +131,22 @@ def _neighbours_votes(
     return np.concatenate(votes), np.concatenate(nearest)
 
 
-def _judge(labelled: LabelledSet, demos: Sequence[Demonstration], fit: HybridFit) -> Probabilities:
-    """Each label's probabilities by a model that has seen neither it, nor the labels that look like slips."""
-    first = fit.validation_logits
-    is_kept = first.max(axis=1) - first[np.arange(len(first)), fit.classes] < np.log(MISLEADING_ODDS)
-    kept = np.flatnonzero(is_kept)
-    if not is_kept.all():
-        fit = fit_classes(labelled, [demos[row] for row in kept.tolist()])
-    others = np.setdiff1d(np.arange(len(demos)), kept)
-    logits = np.empty((len(demos), first.shape[1]))
-    logits[kept] = fit.validation_logits
-    logits[others] = fit.model.logits([demos[row].example for row in others], labelled.space)
+def _judge(labelled: LabelledSet, demos: Sequence[Demonstration], logits: Probabilities) -> Probabilities:
+    """Each label's probabilities by a model that has seen neither it nor the slips that `logits` show."""
+    rows, examples = np.arange(len(demos)), [demo.example for demo in demos]
+    first, later = np.split(rows, [MAX_VALIDATION_LABELS])
+    logits = logits.copy()
+    given = logits[rows, target_matrix(labelled.task, demos).indices]
+    is_kept = logits.max(axis=1) - given < np.log(MISLEADING_ODDS)
+    validated, slips = first[is_kept[first]], first[~is_kept[first]]
+    # Only the first labels are cross-validated. Each half of the later ones helps to judge the other.
+    for learnt, judged in (later[1::2], later[::2]), (later[::2], later[1::2]):
+        if len(judged) or len(slips):
+            kept = np.append(validated, learnt[is_kept[learnt]])[:MAX_JUDGE_LABELS]
+            fit = fit_classes(labelled, [demos[row] for row in kept])
+            logits[validated] = fit.validation_logits[: len(validated)]
+            judged, slips = np.append(slips, judged), slips[:0]
+            logits[judged] = fit.model.logits([examples[row] for row in judged], labelled.space)
     probabilities: Probabilities = softmax(logits, axis=1)
     return probabilities
 
