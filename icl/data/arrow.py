@@ -93,6 +93,7 @@ def read_parquet(path: Path, columns: Columns, partition: Mapping[str, str] | No
         # Keep strings dictionary-encoded, so that a repeated text is expanded one row at a time.
         text_columns = [name for name in wanted if schema.field(name).type in ("string", "large_string")]
         with pyarrow.parquet.ParquetFile(path, read_dictionary=text_columns) as file:
+            limits.check_unpacked(_text_bytes(file, text_columns), path)
             batches = file.iter_batches(batch_size=ROWS_PER_BATCH, columns=wanted)
             rows = (row for batch in batches for row in zip(*batch.select(wanted).columns, strict=True))
             size = 0
@@ -104,6 +105,17 @@ def read_parquet(path: Path, columns: Columns, partition: Mapping[str, str] | No
                 yield Row(number, f"{path}, row {number}", cells)
     except (pyarrow.ArrowException, json.JSONDecodeError) as error:
         raise IclError(f"{path}: not a Parquet file: {first_line(error)}") from None
+
+
+def _text_bytes(file: Any, columns: list[str]) -> int:
+    """The size of these dictionary-encoded columns, without writing out a text for each of its rows."""
+    from pyarrow import compute
+
+    return sum(
+        compute.sum(compute.binary_length(column.dictionary).take(column.indices), min_count=0).as_py()
+        for batch in file.iter_batches(columns=columns)
+        for column in batch.columns
+    )
 
 
 def _class_names(schema: Any) -> dict[str, list[str]]:
