@@ -59,7 +59,6 @@ SUITES = {
         "out-of-scope": "How many foreign queries are stopped",
         "agreement": "Krippendorff's alpha, against NLTK's",
         "intervals": "How often the report's intervals cover a known difference",
-        "demo-power": "The power of the demo's design",
         "demo-seeds": "The demo's verdicts on other seeds",
     },
     "advice": {

@@ -7,7 +7,6 @@ from dataclasses import astuple, replace
 
 import numpy as np
 import pandas
-from scipy import stats
 
 import icl
 from benchmarks.measuring import ROOT, scratch, size
@@ -143,41 +142,17 @@ def intervals():
 # The demo
 
 
-def demo_power():
-    """Four folds of the pool stand in for the test rows, which play no part."""
-    demo, pool = _demo_study(), pandas.read_csv(DEMO / "pool.csv")
-    folds = [
-        {"task": demo["task"], "as": f"fold {fold}", "data": {"train": pool.drop(test.index), "test": test}}
-        for fold, test in pool.groupby(pool.index % 4)
-    ]
-    shared = {key: value for key, value in demo.items() if key not in ("task", "data")}
-    pilot = _differences(shared | {"tasks": folds, "replicates": 4, "pool_size": 270}, "power")
-    for row in pilot.query("task == 'mean'").itertuples():
-        error = (row.high - row.low) / 2 / stats.t.ppf(0.975, 12) * (row.n / demo["test_size"]) ** 0.5
-        freedom = demo["replicates"] - 1
-        chance = stats.nct.sf(stats.t.ppf(0.975, freedom), freedom, row.gap / error)
-        print(
-            f"{row.model}, {row.method}, {row.budget}: {100 * row.gap:+.1f}, found {chance:.0%} of the time"
-        )
-
-
 def demo_seeds():
     """Shuffled files give every replicate another pool, other picks and other test rows."""
     files = {"train": pandas.read_csv(DEMO / "pool.csv"), "test": pandas.read_csv(DEMO / "test.csv")}
-    tables = []
+    study = read_yaml(DEMO / "study.yaml") | {"task": str(DEMO / "purpose.yaml")}
     for seed in size(range(1, 7), [1]):
         data = {name: rows.sample(frac=1, random_state=seed) for name, rows in files.items()}
-        tables.append(_differences(_demo_study() | {"data": data}, f"seed {seed}"))
-    for name, rows in pandas.concat(tables).groupby(["model", "method", "budget"]):
-        differences = [f"{100 * difference:+.1f}" for difference in rows["gap"]]
-        print(*name, differences, rows["verdict"].value_counts().to_dict())
-
-
-def _demo_study():
-    study = read_yaml(DEMO / "study.yaml") | {"task": str(DEMO / "task.yaml")}
-    return study | size({}, {"models": ["hybrid"], "only": None})
-
-
-def _differences(study, name):
-    comparisons = run_study(study, f"demo_checks/{name}").to_frame("comparisons")
-    return comparisons.query("metric == 'accuracy' and budget != 'mean'")
+        results = run_study(
+            study | {"data": data} | size({}, {"replicates": 2, "test_size": 8}), f"demo/{seed}"
+        )
+        for table in "comparisons", "retrieval_gaps":
+            for row in (
+                results.to_frame(table).query("metric == 'accuracy' and budget != 'mean'").itertuples()
+            ):
+                print(seed, row.model, f"{100 * row.gap:+.1f}", row.verdict)

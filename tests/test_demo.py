@@ -22,7 +22,10 @@ def test_the_test_messages_are_distinct_uneven_and_not_in_the_pool():
     sizes = Counter(row["label"] for row in test)
     assert sizes.keys() == {row["label"] for row in pool}
     assert max(sizes.values()) > 3 * min(sizes.values())
-    assert read_yaml(STUDY)["test_size"] == len(test)
+    assert read_yaml(STUDY)["test_size"] <= len(test)
+    assert {row["purpose"] for row in pool + test} == set(
+        read_yaml(STUDY.with_name("purpose.yaml"))["classes"]
+    )
 
 
 @pytest.mark.slow
@@ -37,9 +40,10 @@ def test_it_ends_with_each_models_result_the_report_and_a_bank_to_label(tmp_path
     *answers, ending = (" ".join(lines.split()) for lines in printed.stdout.split("\n\n"))
     results = icl.report(out)
     best = results.to_frame("scores").query("metric == 'accuracy'").groupby("model")["mean"].max()
-    assert dict(re.match(r"(\w+) with .*?: (\S+)%", line).groups() for line in answers) == {
+    assert dict(re.match(r"(\w+) .*?: (\S+)%", line).groups() for line in answers) == {
         model: f"{100 * best[model]:.1f}" for model in ("hybrid", "DistilGPT2")
     }
+    assert re.search("(?i)the retriever learned .*similar", "".join(answers))
     assert f"The report: {out / 'report' / 'index.html'}" in ending
     assert shlex.split(ending.rpartition(": ")[2]) == ["icl", "serve", str(out / "bank")]
 

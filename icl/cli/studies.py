@@ -20,7 +20,7 @@ def demo(
     ),
     as_json: Json = False,
 ) -> None:
-    """Run a small real study: do chosen labels beat random ones? It takes a minute or two."""
+    """Run a small real study: what do 100 labels buy, with and without a language model?"""
     from icl.cli.study_printing import print_answers, print_results
     from icl.core import progress
     from icl.core.installation import require_library
@@ -28,7 +28,8 @@ def demo(
 
     require_library("torch")
     typer.echo(
-        "Do chosen labels beat random ones? The demo sorts messages to an online shop into 8 topics.\n"
+        "Is a message to an online shop a question, a request or a problem? The demo tests whether chosen\n"
+        "labels beat random ones, and which demonstrations help a language model most.\n"
         f"The messages are model-written and model-labelled. The study file is {STUDY}\n",
         err=True,
     )
@@ -41,7 +42,7 @@ def demo(
         print_results(results, as_json)
     else:
         print_answers(results)
-        typer.echo(f"Next, label these messages yourself: icl serve {shlex.quote(str(bank))}")
+        typer.echo(f"Next, label these messages by topic yourself: icl serve {shlex.quote(str(bank))}")
     if results.missing:
         raise typer.Exit(1)
 
