@@ -1,5 +1,6 @@
 """`hf:` with a constraint, and with chat templates that reason."""
 
+import copy
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -106,7 +107,7 @@ def test_json_that_was_cut_off_keeps_only_its_whole_values(text, closed):
 
 def with_template(model, folder, ending):
     shutil.copytree(model, folder)
-    tokenizer = AutoTokenizer.from_pretrained(model)
+    tokenizer = copy.deepcopy(AutoTokenizer.from_pretrained(model))
     tokenizer.chat_template = "{% for m in messages %}{{ m.content }}\n{% endfor %}Reply:" + ending
     tokenizer.save_pretrained(folder)
     return folder
@@ -151,7 +152,7 @@ def test_a_server_whose_template_opens_reasoning_gets_room_and_is_not_scored(tin
 
 
 def test_marks_that_are_special_tokens_stay_in_the_text(tiny_model, tmp_path):
-    inner = AutoTokenizer.from_pretrained(tiny_model())
+    inner = copy.deepcopy(AutoTokenizer.from_pretrained(tiny_model()))
     inner.add_special_tokens({"additional_special_tokens": ["[THINK]", "[/THINK]"]})
     inner.save_pretrained(tmp_path)
     ids = inner(f"[THINK]login[/THINK]billing{inner.eos_token}")["input_ids"]
