@@ -89,6 +89,11 @@ SUITES = {
         "api-rate": "Requests a second through openai:",
         "retrieval": "Demonstrations from a bank, against LangChain",
     },
+    "interfaces": {
+        "commands": "Every command, on a small bank and a large one",
+        "calls": "The other Python calls",
+        "routes": "The server's routes",
+    },
     "engines": {
         "prefixes": "Prompts that share a prefix",
         "scoring": "14 labels, against a prefill and lm-evaluation-harness",
@@ -99,6 +104,7 @@ SUITES = {
     "scale": {
         "hybrid": "hybrid and adaptive, up to a million rows",
         "bank": "add, select and status, up to 20,000 labels",
+        "many-classes": "The first answer of a bank with 5,000 classes",
         "million": "100 picks from a million vectors (--only METHOD ...)",
         "predict-memory": "The memory of icl predict on 100,000 rows",
         "wilds-memory": "The memory of sampling a study from WILDS",

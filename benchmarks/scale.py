@@ -8,7 +8,9 @@ import statistics
 import sys
 import time
 import zlib
+from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from itertools import combinations, islice
 from multiprocessing import get_context
 
 import numpy as np
@@ -88,6 +90,20 @@ def _time_hybrid(pool_rows, label_count):
     _, picking = timed(propose, selector, icl.SelectionState(start.pool, list(labels), labels, 0, model), 100)
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     return preparing, fitting, predicting, picking, gigabytes, percent_right(predictions, test).mean()
+
+
+def many_classes():
+    """A class is two frequent words of banking77's texts. The pool has 3,000 of those, and 100 labels."""
+    texts = [row.example.text for row in draw(read_rows(load_task("banking77"), "train"), 3000, 0)]
+    words = Counter(word for text in texts for word in text.lower().split() if word.isalpha())
+    pairs = combinations([word for word, _ in words.most_common(150)], 2)
+    names = [" ".join(pair) for pair in islice(pairs, size(5000, 30))]
+    labels = [{"text": text, "label": names[row * 37 % len(names)]} for row, text in enumerate(texts[:100])]
+    with empty_cache(), scratch() as folder:
+        icl.Bank.create(folder, texts, classes=names).label(labels)
+        for title in "The first answer", "The next":
+            seconds, peak = seconds_and_megabytes(ICL, "predict", folder, "--query", "Where is my card?")
+            print(f"{title}: {seconds:.1f} s, {peak:,.0f} MB")
 
 
 # A bank

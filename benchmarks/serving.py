@@ -60,7 +60,7 @@ def _new_bank(rows, embedder=MINILM, labels=0):
 
 
 @contextmanager
-def _served(bank, *options):
+def served(bank, *options):
     words = [ICL, "serve", bank.path, "--port", "0", *options]
     with subprocess.Popen(words, stdout=subprocess.PIPE) as server:
         try:
@@ -106,7 +106,7 @@ def keys():
             np.savez(
                 file := folder / "pool.npz", texts=texts, vectors=np.resize(vectors, noise.shape) + noise
             )
-            with _new_bank(rows, f"vectors:{file}") as bank, _served(bank) as (url, _):
+            with _new_bank(rows, f"vectors:{file}") as bank, served(bank) as (url, _):
                 waits = _type_labels(url, rows)
         for name, part in {"all": waits, "first 100": waits[:100], "last 100": waits[-100:]}.items():
             percentiles = np.percentile(part, [50, 99]).round()
@@ -151,7 +151,7 @@ def replay():
 def _picks_of_the_page(rows, pause):
     by_id = {row.example.id: row for row in rows}
     with _new_bank(rows) as bank:
-        with _served(bank, "--holdout-share", "0") as (url, _), httpx2.Client(base_url=url) as client:
+        with served(bank, "--holdout-share", "0") as (url, _), httpx2.Client(base_url=url) as client:
             while not (example := client.post("/api/next", json={"annotator": "a"}).json()["example"]):
                 time.sleep(0.1)
             for _ in range(LABELS):
@@ -167,7 +167,7 @@ def _onnx_service():
     texts = [row.example.text for row in draw(read_rows(TASK, "train"), 7000, 0)[POOL_ROWS:]]
     with _new_bank(_pool(), labels=LABELS) as bank:
         bank.change_embedder(MINILM_ONNX)
-        with _served(bank, "--read-only") as (url, pid):
+        with served(bank, "--read-only") as (url, pid):
             # They come round more slowly than an embedder forgets them.
             yield bank, httpx2.URL(url).port, pid, cycle(texts)
 

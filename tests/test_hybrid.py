@@ -14,6 +14,7 @@ from toy_parts import WordHash
 
 import icl
 from icl.embedding.embedder import Embedder
+from icl.embedding.encoder_source import VARIED_TEXTS
 from icl.embedding.features import kernel
 from icl.embedding.pool import TextPool
 from icl.embedding.words import hash_terms, shared_vocabulary, term_matrix, terms_of, tokenize
@@ -127,7 +128,7 @@ def test_the_teacher_and_its_folds_equal_a_naive_gaussian_process(pool):
     fold = np.array([2, 11, 29])
     kept = np.delete(np.arange(30), fold)
     without = naive_scores(tuned, labelled[kept], classes[kept], texts)
-    assert scores + fitted.changes_without([fold], texts)[0] == pytest.approx(without, abs=1e-4)
+    assert scores + next(fitted.changes_without([fold], texts)) == pytest.approx(without, abs=1e-4)
 
 
 def test_many_labels_are_fitted_in_shards_that_are_averaged(pool, monkeypatch):
@@ -172,6 +173,12 @@ def test_the_hyperparameters_maximise_the_marginal_likelihood_with_its_priors(po
 def test_names_alone_beat_knn_with_18_labels_and_labels_add_to_them(pool):
     none, many = (accuracy(fit(pool, POOL[:count])) for count in (0, 200))
     assert accuracy(fit(pool, POOL[:18], model="knn")) + 0.1 < none < many
+
+
+def test_hundreds_of_classes_cost_one_text_each_and_still_guide_the_answers(pool):
+    task = icl.Task(classes=[*CLASSES, *(f"planet {number}" for number in range(500))])
+    assert set(texts_to_embed(task, [])) - set(VARIED_TEXTS) == set(task.classes)
+    assert accuracy(fit(pool, [], task)) > 3 / len(CLASSES)
 
 
 def test_a_class_without_a_label_is_predicted(pool):

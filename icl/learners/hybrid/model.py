@@ -24,7 +24,7 @@ from icl.learners.hybrid.calibration import Calibration, calibrate, expected_cal
 from icl.learners.hybrid.model_labels import Distilled, distil, with_models
 from icl.learners.hybrid.prior import PoolPrior, Prior, TeacherInputs, prior_for
 from icl.learners.hybrid.ridge import RidgeFit, ridge_kernel
-from icl.learners.hybrid.scores import softmax
+from icl.learners.hybrid.scores import one_hot, softmax
 from icl.learners.hybrid.teacher import MAX_TUNING_LABELS, Floats, Teacher, TeacherFit, tune
 from icl.learners.labelled_set import LabelledSet
 
@@ -190,7 +190,7 @@ def _trusted(
 
     def loss(models: Mapping[str, Distilled]) -> float:
         texts = with_models(inputs[first], hashes[first], list(models.values()))
-        return tune(texts, np.eye(prior.class_count)[classes[first]], prior.weights).loss
+        return tune(texts, one_hot(classes[first], prior.class_count), prior.weights).loss
 
     trusted: dict[str, Distilled] = {}
     for name, model in distilled.items():
@@ -233,7 +233,7 @@ def student_targets(teacher_scores: Matrix, sample_rows: Indices, classes: Indic
     class_count = teacher_scores.shape[1]
     targets = softmax(SHARPENING * np.log(np.maximum(teacher_scores, 1e-3 / class_count)))
     in_sample = sample_rows >= 0
-    targets[sample_rows[in_sample]] = np.eye(class_count)[classes[in_sample]]
+    targets[sample_rows[in_sample]] = one_hot(classes[in_sample], class_count)
     return targets
 
 

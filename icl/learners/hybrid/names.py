@@ -18,6 +18,8 @@ from icl.tasks.task import Task
 PHRASINGS = ("{}", "This is about {}.", "Topic: {}", "a question about {}", '"{}"', "It was {}.")
 #: But in an English sentence, a word of another language is often taken for a proper name.
 BARE_PHRASINGS = ("{}", "{}.", "{}?")
+#: With more classes, only their bare names are embedded: a tenth of the work, for under half a point.
+MAX_PHRASED_CLASSES = 500
 #: The weight of each phrasing of a class's word is 1.
 NAME_WEIGHT = 0.5
 PROMPT_WEIGHT = 2.0
@@ -32,7 +34,7 @@ REMAINDER_NAMES = {"other", "others", "else", "misc", "none", "neither", "noneof
 
 def texts_to_embed(task: Task, examples: Sequence[Example]) -> list[str]:
     """What `hybrid` embeds besides the examples, such as the phrases of classes and the halves of pairs."""
-    texts = [text for bare in (False, True) for of_class in _phrases(task, bare=bare) for text, _ in of_class]
+    texts = [text for one in _phrasing_sets(task) for of_class in _phrases(task, one) for text, _ in of_class]
     texts += VARIED_TEXTS
     if len(task.inputs) > 1:
         texts += [text for example in examples for text in split_pair(example) if text]
@@ -48,8 +50,8 @@ def class_directions(task: Task, embedder: Embedder, pool_vectors: Vectors) -> V
         # As for classes whose names are only codes, the labels must do all the work.
         shape = len(task.classes), pool_vectors.shape[1]
         return l2_normalize(generator(0, "class directions").standard_normal(shape, dtype=np.float32))
-    in_sentences, bare = (_directions(task, embedder, bare=bare) for bare in (False, True))
-    return max(in_sentences, bare, key=lambda directions: (pool_vectors @ directions.T).var())
+    candidates = [_directions(task, embedder, phrasings) for phrasings in _phrasing_sets(task)]
+    return max(candidates, key=lambda directions: (pool_vectors @ directions.T).var())
 
 
 def remainder_class(task: Task) -> int | None:
@@ -76,11 +78,14 @@ def undescribed_names(task: Task) -> list[str]:
     return [word for label, word in task.classes.items() if label not in task.descriptions]
 
 
-def _phrases(task: Task, *, bare: bool) -> list[list[tuple[str, float]]]:
+def _phrasing_sets(task: Task) -> list[Sequence[str]]:
+    return [["{}"]] if len(task.classes) > MAX_PHRASED_CLASSES else [PHRASINGS, BARE_PHRASINGS]
+
+
+def _phrases(task: Task, phrasings: Sequence[str]) -> list[list[tuple[str, float]]]:
     """Each class's phrases, with their weights."""
-    by_class = [_weighted_phrases(task, label, bare=bare) for label in task.classes]
+    by_class = [_weighted_phrases(task, label, phrasings) for label in task.classes]
     if (remainder := remainder_class(task)) is not None:
-        phrasings = BARE_PHRASINGS if bare else PHRASINGS
         weight = 1 / len(NEUTRAL_WORDS)
         by_class[remainder] = [(one.format(word), weight) for one in phrasings for word in NEUTRAL_WORDS]
         if description := task.descriptions.get(list(task.classes)[remainder]):
@@ -88,12 +93,11 @@ def _phrases(task: Task, *, bare: bool) -> list[list[tuple[str, float]]]:
     return by_class
 
 
-def _weighted_phrases(task: Task, label: str, *, bare: bool) -> list[tuple[str, float]]:
+def _weighted_phrases(task: Task, label: str, phrasings: Sequence[str]) -> list[tuple[str, float]]:
     name, word = as_words(label), as_words(task.classes[label])
-    phrasings = BARE_PHRASINGS if bare else PHRASINGS
     phrases = [(phrasing.format(word), 1.0) for phrasing in phrasings]
     phrases += [(phrasing.format(name), NAME_WEIGHT) for phrasing in phrasings]
-    if not bare:
+    if phrasings is PHRASINGS:
         blank = Example("", dict.fromkeys(task.inputs, "..."))
         phrases.append((f"{task.output_type.format_question(blank, generating=False)} {word}", PROMPT_WEIGHT))
     if description := task.descriptions.get(label):
@@ -104,8 +108,8 @@ def _weighted_phrases(task: Task, label: str, *, bare: bool) -> list[tuple[str, 
     return phrases
 
 
-def _directions(task: Task, embedder: Embedder, *, bare: bool) -> Vectors:
-    by_class = _phrases(task, bare=bare)
+def _directions(task: Task, embedder: Embedder, phrasings: Sequence[str]) -> Vectors:
+    by_class = _phrases(task, phrasings)
     texts, weights = zip(*(phrase for phrases in by_class for phrase in phrases), strict=True)
     weighted = l2_normalize(embedder.embed(texts)) * np.array(weights, np.float32)[:, None]
     starts = np.cumsum([0, *map(len, by_class[:-1])])

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from icl.embedding.features import Matrix
+from icl.embedding.graph import Indices
 
 Float = TypeVar("Float", np.float32, np.float64)
 
@@ -15,9 +16,14 @@ SKEW_RANGE = (0.3, 0.6)
 
 
 def softmax(logits: NDArray[Float]) -> NDArray[Float]:
-    weights = np.exp(logits - logits.max(axis=1, keepdims=True))
-    probabilities: NDArray[Float] = weights / weights.sum(axis=1, keepdims=True)
+    probabilities: NDArray[Float] = np.subtract(logits, logits.max(axis=1, keepdims=True))
+    np.exp(probabilities, out=probabilities)
+    probabilities /= probabilities.sum(axis=1, keepdims=True)
     return probabilities
+
+
+def one_hot(classes: Indices, class_count: int) -> NDArray[np.float64]:
+    return np.equal.outer(classes, np.arange(class_count)).astype(np.float64)
 
 
 def margins(scores: NDArray[Float]) -> NDArray[Float]:

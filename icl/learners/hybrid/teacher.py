@@ -5,7 +5,7 @@ cross-validation score, that stays valid when the labelled rows were chosen.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -18,6 +18,7 @@ from icl.core.serialization import Array
 from icl.embedding.features import Matrix, kernel
 from icl.embedding.graph import Indices
 from icl.learners.hybrid.prior import PoolPrior, TeacherInputs
+from icl.learners.hybrid.scores import one_hot
 
 Floats = NDArray[np.float64]
 
@@ -87,7 +88,7 @@ class TeacherFit:
     """Fits the `teacher`. The order of the `labelled` texts must be unrelated to their `classes`."""
 
     def __init__(self, prior: PoolPrior, labelled: TeacherInputs, classes: Indices) -> None:
-        targets = np.eye(prior.class_count)[classes]
+        targets = one_hot(classes, prior.class_count)
         tuning = tune(labelled[:MAX_TUNING_LABELS], targets[:MAX_TUNING_LABELS], prior.weights)
         residuals = targets - prior_mean(labelled, tuning.prior_weights)
         shards = np.array_split(np.arange(len(classes)), max(1, math.ceil(len(classes) / MAX_SHARD_LABELS)))
@@ -103,16 +104,14 @@ class TeacherFit:
             coefficients[shard] = cho_solve(self._factor, residuals[shard]) / len(shards)
         self.teacher = Teacher.of(tuning, labelled, coefficients)
 
-    def changes_without(self, folds: list[Indices], texts: TeacherInputs) -> list[Matrix]:
+    def changes_without(self, folds: list[Indices], texts: TeacherInputs) -> Iterator[Matrix]:
         """For each fold of the first shard's labels, how the texts' scores would change without it."""
         similarities = teacher_kernel(texts, self._first_shard, self.teacher.kernel_weights)
-        changes = []
         for fold in folds:
             unit_columns = (np.arange(len(self._first_shard))[:, None] == fold).astype(np.float64)
             inverse_columns = cho_solve(self._factor, unit_columns, check_finite=False)
             step = np.linalg.solve(inverse_columns[fold], self.teacher.coefficients[fold])
-            changes.append(-(similarities @ inverse_columns.astype(np.float32)) @ step.astype(np.float32))
-        return changes
+            yield -(similarities @ inverse_columns.astype(np.float32)) @ step.astype(np.float32)
 
 
 def prior_mean(texts: TeacherInputs, prior_weights: Floats) -> Matrix:

@@ -20,7 +20,7 @@ from icl.learners.embedding_predictor import EmbeddingPredictor, left_out_groups
 from icl.learners.fewshot.learner import FewShot
 from icl.learners.hybrid.learner import Hybrid
 from icl.learners.hybrid.model import HybridFit, HybridModel, fit_classes
-from icl.learners.hybrid.scores import margins
+from icl.learners.hybrid.scores import margins, one_hot
 from icl.learners.hybrid.teacher import Floats
 from icl.learners.inference_options import InferenceOptions
 from icl.learners.labelled_set import Labelled, LabelledSet, as_labelled_set, hash_order
@@ -101,15 +101,15 @@ class LlmWeights:
         mean = known.sum(axis=0) / max(len(known), 1)
         spread = float((known - mean).std(axis=1).mean()) if len(known) > 1 else 0.0
         unfitted = cls(mean, 1 / spread if spread > 0 else 0.0, PRIOR_MEANS)
-        terms, one_hot = unfitted._terms(logits, answers), np.eye(logits.shape[1])[classes]
+        terms, targets = unfitted._terms(logits, answers), one_hot(classes, logits.shape[1])
 
         def loss_and_gradient(weights: Floats) -> tuple[float, Floats]:
             logs = log_softmax(terms @ weights, axis=1)
-            errors = row_weights[:, None] * (np.exp(logs) - one_hot)
+            errors = row_weights[:, None] * (np.exp(logs) - targets)
             distances = (weights - PRIOR_MEANS) / PRIOR_STDS
             penalty = distances @ distances / 2 + WEIGHT_PENALTY @ weights
             gradient = np.tensordot(errors, terms, 2) + distances / PRIOR_STDS + WEIGHT_PENALTY
-            return penalty - row_weights @ (logs * one_hot).sum(axis=1), gradient
+            return penalty - row_weights @ (logs * targets).sum(axis=1), gradient
 
         bounds = [(0, None)] * len(PRIOR_MEANS)
         return replace(unfitted, weights=minimize(loss_and_gradient, PRIOR_MEANS, jac=True, bounds=bounds).x)
@@ -120,9 +120,9 @@ class LlmWeights:
         return np.where(answers[..., 0].any(axis=1, keepdims=True), combined, logits)
 
     def _terms(self, logits: Floats, answers: Floats) -> Floats:
-        one_hot, logs = answers[..., 0], answers[..., 1]
+        answered, logs = answers[..., 0], answers[..., 1]
         standardized = (logs - self.mean) * self.scale * logs.any(axis=1, keepdims=True)
-        return np.stack([logits, one_hot, standardized], axis=-1)
+        return np.stack([logits, answered, standardized], axis=-1)
 
 
 def answer_terms(replies: Sequence[Prediction], task: Task) -> Floats:
