@@ -1,6 +1,6 @@
 """Every command, Python call and route, on a small bank and on a large one.
 
-Each text is embedded before the clock starts, so a time is what icl-kit adds to its embedder's.
+The pool is embedded before the clock starts. A bank embeds each query itself.
 """
 
 import json

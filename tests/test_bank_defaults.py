@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 from bank_helpers import CLASSES, GOLD, contents, label_pending, make_bank, write_table
-from helpers import spy
+from helpers import spy, support_rows
 from safetensors.numpy import load_file, save_file
 from toy_parts import WordHash
 from typer.testing import CliRunner
 
 import icl
 from icl.cli.main import app
-from icl.learners.hybrid import prior
+from icl.learners.hybrid import model_labels, prior
 from icl.learners.hybrid.teacher import TeacherFit
 
 pytestmark = pytest.mark.filterwarnings("ignore::icl.Notice")
@@ -120,6 +120,28 @@ def test_an_older_bank_has_the_same_defaults_also_without_its_pool(tmp_path, old
     assert bank.select(2, pool=pool).method == "adaptive"
     assert bank.predictor().predict(QUERIES) == bank.predictor("hybrid").predict(QUERIES)
     assert "No such command" in CliRunner().invoke(app, ["upgrade", str(bank.path)]).output
+
+
+def test_a_teachers_labels_are_fitted_once_until_they_or_the_task_change(tmp_path, monkeypatch):
+    bank, rows = make_bank(tmp_path), support_rows()[:120]
+    bank.label([{"text": text, "label": label} for text, label in rows], by_model="teacher")
+    fits = spy(monkeypatch, model_labels, "_fit")
+
+    def in_new_process():
+        prior._recent.clear()
+        return probabilities(icl.Bank.open(bank.path).predictor())
+
+    in_new_process()
+    bank.add(*rows[0])
+    from_stored = in_new_process()
+    assert len(fits) == 1
+    shutil.rmtree(bank.path / "models")
+    assert in_new_process() == pytest.approx(from_stored, abs=1e-5)
+    bank.label([{"text": rows[0][0], "label": "privacy"}], by_model="teacher")
+    in_new_process()
+    bank.describe_class("login", "Trouble with signing in")
+    in_new_process()
+    assert len(fits) == 4
 
 
 def test_a_stored_fit_answers_as_a_new_one_until_anything_changes(tmp_path, monkeypatch):

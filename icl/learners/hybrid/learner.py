@@ -1,18 +1,13 @@
 """The learner `hybrid`, for classes and for tags."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from icl.core.errors import IclError
-from icl.core.files import write_atomic
-from icl.core.hashing import digest
-from icl.core.installation import release
 from icl.core.records import Demonstration
-from icl.core.serialization import deserialize, serialize
 from icl.learners.embedding import embedding_capabilities
 from icl.learners.embedding_predictor import EmbeddingModel, EmbeddingPredictor
+from icl.learners.hybrid.checkpoints import Checkpoint, stored_or_computed
 from icl.learners.hybrid.model import fit_classes
 from icl.learners.hybrid.model_labels import labels_key
 from icl.learners.hybrid.names import notify_if_meaningless
@@ -20,8 +15,7 @@ from icl.learners.hybrid.prior import has_recent_prior
 from icl.learners.hybrid.tags import fit_tags
 from icl.learners.labelled_set import Labelled, LabelledSet, as_labelled_set
 from icl.learners.learner import Learner, Traits, require_labels
-from icl.learners.predictor import AnyState
-from icl.learners.registry import LEARNERS
+from icl.learners.predictor import AnyState, PredictorState
 from icl.tasks.task import Task
 
 
@@ -50,40 +44,23 @@ class Hybrid(Learner):
 
 
 @dataclass(frozen=True)
-class _Checkpoint:
-    #: A hash of all that the model was fitted to.
-    key: str
-    model: AnyState
+class _ModelCheckpoint(Checkpoint[PredictorState]):
+    fit: AnyState
 
 
 def stored_or_fitted(labelled: LabelledSet, demonstrations: Sequence[Demonstration]) -> EmbeddingModel:
-    """A bank keeps the fit to all of its labels, so that its next command starts sooner."""
-    pool, checkpoints = labelled.pool, labelled.checkpoints
-    folder = checkpoints.folder_in_bank("hybrid")
-    has_all_labels = len(demonstrations) == len(labelled.demonstrations)
-    # Nothing says what is inside an embedder without an identity.
-    if not (folder and has_all_labels and pool.embedder.identity) or checkpoints.selecting:
-        return fitted(labelled, demonstrations)
-    path = folder / "model.safetensors"
-    key = digest(
-        (release(), LEARNERS["hybrid"].version),
-        (pool.sample.digest, pool.mean.tolist(), pool.embedder.identity),
-        (labelled.task.serialize(), list(labelled.task.classes)),
+    """A bank keeps the fit to all of its labels."""
+    fit = partial(fitted, labelled, demonstrations)
+    if len(demonstrations) < len(labelled.demonstrations) or labelled.checkpoints.selecting:
+        return fit()
+    labels = (
         [(demo.example.fields, demo.output) for demo in demonstrations],
         {name: labels_key(labels) for name, labels in labelled.model_labels.items()},
     )
-    with suppress(IclError):
-        stored = deserialize(_Checkpoint, path)
-        if stored.key == key and isinstance(stored.model, EmbeddingModel):
-            return stored.model
     # A process that fits again and again, as a server does, would gain nothing from writing each fit.
-    is_first_fit = not has_recent_prior(pool.sample)
-    model = fitted(labelled, demonstrations)
-    if is_first_fit:
-        # The bank may be read-only.
-        with suppress(IclError):
-            write_atomic(path, serialize(_Checkpoint(key, model)))
-    return model
+    is_first_fit = not has_recent_prior(labelled.pool.sample)
+    model = stored_or_computed(_ModelCheckpoint, "model", labelled, labels, fit, store=is_first_fit)
+    return model if isinstance(model, EmbeddingModel) else fit()
 
 
 def fitted(labelled: LabelledSet, demonstrations: Sequence[Demonstration]) -> EmbeddingModel:

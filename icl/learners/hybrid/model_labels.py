@@ -6,7 +6,7 @@ people's labels learns the model's bias (co-kriging; Kennedy and O'Hagan, 2000).
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -19,6 +19,7 @@ from icl.embedding.features import Matrix
 from icl.embedding.sample import text_hashes
 from icl.embedding.space import EmbeddingSpace
 from icl.learners.embedding_predictor import target_matrix
+from icl.learners.hybrid.checkpoints import Checkpoint, stored_or_computed
 from icl.learners.hybrid.prior import PoolPrior, TeacherInputs
 from icl.learners.hybrid.teacher import MAX_TUNING_LABELS, Floats, Teacher, prior_mean, teacher_kernel, tune
 from icl.learners.labelled_set import LabelledSet, ModelLabel, hash_order
@@ -64,6 +65,11 @@ def with_models(texts: TeacherInputs, hashes: Array, models: Sequence[Distilled]
     return replace(texts, of_models=np.stack([model.scores(texts, hashes) for model in models], axis=1))
 
 
+@dataclass(frozen=True)
+class _Checkpoint(Checkpoint[Distilled | None]):
+    fit: Distilled | None
+
+
 _recent: WeakKeyDictionary[PoolPrior, dict[str, Distilled | None]] = WeakKeyDictionary()
 
 
@@ -72,9 +78,12 @@ def distil(prior: PoolPrior, labelled: LabelledSet) -> dict[str, Distilled]:
     labels = {name: of_model for name, of_model in sorted(labelled.model_labels.items()) if of_model}
     keys = {name: labels_key(of_model) for name, of_model in labels.items()}
     known = _recent.get(prior, {})
-    fits = {
-        key: known[key] if key in known else _fit(prior, labelled, labels[name]) for name, key in keys.items()
-    }
+
+    def stored_or_fitted(name: str) -> Distilled | None:
+        fit = partial(_fit, prior, labelled, labels[name])
+        return stored_or_computed(_Checkpoint, f"teacher-{digest(name)[:12]}", labelled, keys[name], fit)
+
+    fits = {key: known[key] if key in known else stored_or_fitted(name) for name, key in keys.items()}
     older = [item for item in known.items() if item[0] not in fits]
     _recent[prior] = dict(older[-OLDER_FITS_KEPT:]) | fits
     return {name: fit for name, key in keys.items() if (fit := fits[key])}
