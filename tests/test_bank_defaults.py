@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 
 import icl
 from icl.cli.main import app
+from icl.embedding.embedder import Embedder
 from icl.learners.hybrid import model_labels, prior
 from icl.learners.hybrid.teacher import TeacherFit
 
@@ -142,6 +143,16 @@ def test_a_teachers_labels_are_fitted_once_until_they_or_the_task_change(tmp_pat
     bank.describe_class("login", "Trouble with signing in")
     in_new_process()
     assert len(fits) == 4
+
+
+def test_a_labelled_text_of_the_pool_is_not_embedded_again(tmp_path, monkeypatch):
+    bank = make_bank(tmp_path)
+    bank.predictor()
+    bank.select(10)
+    label_pending(bank)
+    embedded = spy(monkeypatch, Embedder, "_encode")
+    icl.Bank.open(bank.path).predictor()
+    assert not embedded
 
 
 def test_a_stored_fit_answers_as_a_new_one_until_anything_changes(tmp_path, monkeypatch):

@@ -140,9 +140,8 @@ class ServingPool(StoredPool):
         stored = self._files.read_label_vectors(len(self.mean) + self.embedder.source.reading.layer_columns)
         vectors = {text: stored[key] for text, key in keys.items() if key in stored}
         if missing := [text for text in keys if text not in vectors]:
-            vectors.update(
-                zip(missing, self.embedder.without_cache({}).embed_with_layers(missing), strict=True)
-            )
+            reader = self.embedder.for_serving({}, read_cache=True)
+            vectors.update(zip(missing, reader.embed_with_layers(missing), strict=True))
             # The bank may be read-only, and these can be made again.
             with suppress(IclError):
                 self._files.write_label_vectors({key: vectors[text] for text, key in keys.items()})
