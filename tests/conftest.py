@@ -31,7 +31,7 @@ from bank_helpers import label_pending, make_bank
 from helpers import DISTILROBERTA, GPT2, MINILM, PLAIN, POOL_CSV, SUPPORT_TASK, TEST_CSV, support_rows
 from hypothesis import HealthCheck, settings
 from scripted_server import ScriptedServer
-from sharing import share_embedders, share_tokenizers
+from sharing import share_certificates, share_embedders, share_onnx_sessions, share_tokenizers
 
 import icl
 from icl.core.cache import Cache
@@ -120,7 +120,11 @@ def pytest_runtest_setup(item):
 def _shared_loading():
     with pytest.MonkeyPatch.context() as patch:
         share_embedders(patch)
+        share_onnx_sessions(patch)
         share_tokenizers(patch)
+        share_certificates(patch)
+        # No test can cut the power, so none need wait for the disk. Those that watch the call still see it.
+        patch.setattr(os, "fsync", os.fstat)
         yield
 
 

@@ -81,7 +81,8 @@ def plain_logprob(model, ids, start):
     import torch
 
     with torch.inference_mode():
-        rows = model(input_ids=torch.tensor([ids])).logits[0, start - 1 : -1].log_softmax(-1)
+        kept = len(ids) - start + 1
+        rows = model(input_ids=torch.tensor([ids]), logits_to_keep=kept).logits[0, -kept:-1].log_softmax(-1)
     return sum(row[token].item() for row, token in zip(rows, ids[start:], strict=True))
 
 

@@ -3,10 +3,13 @@
 Only the loaded object is shared: every text still goes through it. To change one, copy it first.
 """
 
+import ssl
 import zlib
+from functools import cache, lru_cache
 from pathlib import Path
 
-from icl.embedding import encoders
+from icl.core.tokenization import FastTokenizer
+from icl.embedding import encoders, onnx_encoder
 
 MODEL_FILES = {"config.json", "generation_config.json", "model.safetensors"}
 
@@ -23,6 +26,25 @@ def share_embedders(patch):
         return loaded[key]
 
     patch.setattr(encoders._Checkpoint, "load", shared)
+
+
+def share_onnx_sessions(patch):
+    """Files share one if their bytes are the same. A small file may keep its weights in another."""
+    load, loaded = onnx_encoder.onnx_session, {}
+
+    def shared(path, **options):
+        if path.stat().st_size < 2**24:
+            return load(path, **options)
+        if (key := (zlib.crc32(path.read_bytes()), *options.values())) not in loaded:
+            loaded[key] = load(path, **options)
+        return loaded[key]
+
+    patch.setattr(onnx_encoder, "onnx_session", shared)
+
+
+def share_certificates(patch):
+    """Each HTTP client would read all of the system's."""
+    patch.setattr(ssl, "create_default_context", cache(ssl.create_default_context))
 
 
 def share_tokenizers(patch):
@@ -44,3 +66,11 @@ def share_tokenizers(patch):
         return loaded[key]
 
     patch.setattr(AutoTokenizer, "from_pretrained", shared)
+    build = FastTokenizer.__init__
+
+    @lru_cache(16)
+    def attributes(definition, **options):
+        build(built := object.__new__(FastTokenizer), definition, **options)
+        return vars(built)
+
+    patch.setattr(FastTokenizer, "__init__", lambda self, *a, **k: vars(self).update(attributes(*a, **k)))

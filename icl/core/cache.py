@@ -52,6 +52,8 @@ class Cache:
         """Return the stored values by key. Missing keys are left out."""
         query = "SELECT key, value FROM entries WHERE key = ?"
         with self._connect() as database:
+            # One transaction, or the file would be locked anew for each key.
+            database.execute("BEGIN")
             return dict(row for key in keys for row in database.execute(query, (key,)))
 
     def put(self, entries: Mapping[str, bytes], *, overwrite: bool = False) -> None:

@@ -5,11 +5,12 @@ import json
 
 import numpy as np
 
+_JSON = json.JSONEncoder(sort_keys=True, default=str)
+
 
 def digest(*parts: object) -> str:
     """Return a stable hash of JSON-like values."""
-    encoded = json.dumps(parts, sort_keys=True, default=str).encode()
-    return hashlib.sha256(encoded).hexdigest()[:32]
+    return hashlib.sha256(_JSON.encode(parts).encode()).hexdigest()[:32]
 
 
 def generator(seed: int, *purpose: object) -> np.random.Generator:

@@ -75,7 +75,9 @@ def _is_installed(file: str | None) -> bool:
 def _imported_names(codes: Iterable[CodeType], package: str | None) -> Iterator[str]:
     """Every name that may be a module which the code imports, as both `a` and `a.b` in `from a import b`."""
     for code in codes:
-        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+        # Most functions import nothing, and disassembling is slow.
+        instructions = dis.get_instructions(code) if dis.opmap["IMPORT_NAME"] in code.co_code[::2] else ()
+        steps = [step for step in instructions if step.opname != "EXTENDED_ARG"]
         for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
             if step.opname == "IMPORT_NAME":
                 with suppress(ImportError):

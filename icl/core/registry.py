@@ -136,20 +136,17 @@ def importable(*folders: Path) -> Iterator[None]:
     Afterwards those modules are unloaded, so that the next study imports its own files, with any edits.
     """
     added = {str(folder) for folder in folders} - set(sys.path)
-    loaded_before = _top_level_modules()
+    loaded_before = set(sys.modules)
     token = _folders.set(tuple(map(str, folders)))
     try:
         yield
     finally:
         _folders.reset(token)
         sys.path[:] = [entry for entry in sys.path if entry not in added]
-        user_modules = {name for name in _top_level_modules() - loaded_before if _lies_in(name, folders)}
-        for name in [name for name in sys.modules if name.partition(".")[0] in user_modules]:
+        new = sys.modules.keys() - loaded_before
+        user_modules = {name for name in new if "." not in name and _lies_in(name, folders)}
+        for name in [name for name in new if name.partition(".")[0] in user_modules]:
             del sys.modules[name]
-
-
-def _top_level_modules() -> set[str]:
-    return {name.partition(".")[0] for name in sys.modules}
 
 
 def _lies_in(module: str, folders: tuple[Path, ...]) -> bool:
