@@ -178,16 +178,15 @@ def api_rate():
     ports = multiprocessing.Queue()
     multiprocessing.Process(target=_serve, args=(ports,), daemon=True).start()
     text = "I was charged twice for my order, and would like one payment back. " * 12
-    prompts = [[{"role": "user", "content": f"{text}{number}"}] for number in range(REQUESTS)]
     with empty_cache():
-        url = f"http://127.0.0.1:{ports.get()}/v1"
-        engine = icl.load_model("openai:slow", base_url=url, concurrency=IN_FLIGHT)
-        start, start_cpu = time.perf_counter(), time.process_time()
-        ResponseCache(engine).generate(prompts, GenerationOptions(8))
-        seconds, processor = time.perf_counter() - start, time.process_time() - start_cpu
-    rate, ideal = REQUESTS / seconds, IN_FLIGHT / LATENCY
-    print(f"{rate:.0f} requests a second, each reply cached: {rate / ideal:.0%} of the ideal {ideal:.0f}")
-    print(f"{processor / REQUESTS * 1000:.2f} ms of processor time a request")
+        url, ideal = f"http://127.0.0.1:{ports.get()}/v1", IN_FLIGHT / LATENCY
+        engine = ResponseCache(icl.load_model("openai:slow", base_url=url, concurrency=IN_FLIGHT))
+        for call in "The first call, which imports the SDK and probes the server", "The next":
+            prompts = [[{"role": "user", "content": f"{text}{call}{number}"}] for number in range(REQUESTS)]
+            start_cpu = time.process_time()
+            rate = REQUESTS / timed(engine.generate, prompts, GenerationOptions(8))[1]
+            print(f"{call}: {rate:.0f} requests a second, {rate / ideal:.0%} of the ideal {ideal:.0f}")
+            print(f"  {(time.process_time() - start_cpu) / REQUESTS * 1000:.2f} ms of the processor each")
 
 
 async def _answer(reader, writer):
