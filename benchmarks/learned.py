@@ -146,11 +146,11 @@ def half_the_labels(only=tuple(MODELS)):
 
 def many_classes(only=tuple(MODELS)):
     """The full prompt lists all classes, as it must for a model that generates."""
-    _heading("All 77 classes", "The likeliest 5")
+    _heading("All 77 classes", "The likeliest")
     shared = {"retrieval": "learned", "max_shots": 5, "rows": size(400, 2)}
-    for title in only:
+    for title, count in product(only, (5, 2)):
         full = shared | {"scoring": "generate"}
-        _compare(title, ["banking77"], MODELS[title], full, full | {"max_classes": 5})
+        _compare(f"{title}, {count}", ["banking77"], MODELS[title], full, full | {"max_classes": count})
 
 
 def cached():

@@ -163,7 +163,7 @@ def test_nothing_stale_is_reused(run, tiny, tmp_path, change):
     }.get(change, {})
     if name := {"train": "pool.csv", "test": "test.csv", "task": "support.yaml"}.get(change):
         text = (tmp_path / name).read_text().replace("Topic:", "Kind:")
-        text = re.sub(r",[a-z]+\n", ",privacy\n", text).replace("text,privacy", "text,label")
+        text = re.sub(r",[a-z]+(,[a-z]+)?\n", r",privacy\1\n", text).replace("text,privacy", "text,label")
         (tmp_path / name).write_text(text)
     reused, fresh = run(**keys), run("fresh", **keys)
     assert reused.rows == fresh.rows

@@ -40,7 +40,7 @@ FOLDS = 5
 #: The block of `cached` is chosen among a sample of this many demonstrations, and has at most half as many.
 MAX_COVERED = 2000
 #: Unless it is set, this share of a prompt's demonstrations are similar ones, and at least this many.
-SIMILAR_SHARE, MIN_SIMILAR = 0.1, 2
+SIMILAR_SHARE, MIN_SIMILAR = 0.2, 2
 
 
 @dataclass(frozen=True, eq=False)
