@@ -15,7 +15,7 @@ from icl.core.cache import cache_folder
 from icl.embedding import approximate, embedder, graph
 from icl.embedding.approximate import approximate_neighbours, cpu_search, torch_search
 from icl.embedding.embedder import Embedder
-from icl.embedding.geometry import centre, pool_mean
+from icl.embedding.geometry import CentredVectors, centre, pool_mean
 from icl.learners.predictor import Predictor
 from icl.selection import coverage
 
@@ -54,6 +54,14 @@ def as_if_large(monkeypatch, empty_cache):
         monkeypatch.setattr(numerics, "BLOCK_CELLS", 20_000)
 
     return lower
+
+
+def test_vectors_that_are_centred_when_read_equal_a_centred_copy():
+    raw, rows = clustered(300) + 3, np.array([7, 0, 299])
+    raw[0] = mean = pool_mean(raw)
+    uncopied, copy = CentredVectors(raw, mean), centre(raw, mean)
+    assert np.array_equal(uncopied[rows], copy[rows])
+    assert uncopied @ copy[rows].T == pytest.approx(copy @ copy[rows].T, abs=1e-5)
 
 
 @pytest.mark.parametrize("k", [7, 150])

@@ -16,11 +16,13 @@ from icl.core import progress
 from icl.core.hashing import generator
 from icl.core.installation import is_installed
 from icl.core.numerics import allocate, blocks
-from icl.embedding.geometry import Vectors, l2_normalize, largest
+from icl.embedding.geometry import CentredVectors, Vectors, l2_normalize, largest
 
 #: A function of (queries, targets, k) that returns the rows of the k nearest targets to each query.
 #: Their order is not defined: FAISS and PyTorch give the nearest first, and `largest` the lowest row.
 Search = Callable[[Vectors, Vectors, int], NDArray[np.int64]]
+
+PoolVectors = Vectors | CentredVectors
 
 #: How many rows each row is compared with. Fixing it keeps the time nearly linear in the size of the pool.
 SEARCHED_ROWS = 20_000
@@ -42,7 +44,7 @@ class Partition:
     order, and each chunk counts as a cluster with a centroid of its own.
     """
 
-    def __init__(self, vectors: Vectors, search: Search) -> None:
+    def __init__(self, vectors: PoolVectors, search: Search) -> None:
         row_count, width = vectors.shape
         cluster_count = min(row_count, 2 * math.isqrt(row_count))
         # "cells" (FAISS's word for clusters) is part of the seed, so another name would draw other rows.
@@ -77,11 +79,12 @@ class Partition:
             relative_ranks[ranked] = np.arange(len(rows)) / len(rows)
         return np.argsort(relative_ranks, kind="stable")
 
-    def search_candidates(self, vectors: Vectors, min_rows: int) -> Iterator[NDArray[np.intp]]:
+    def search_candidates(self, vectors: PoolVectors, min_rows: int) -> Iterator[NDArray[np.intp]]:
         """Yield for each cluster its members, topped up to `min_rows` with the rows nearest its centroid."""
         for start in range(0, len(self.centroids), CLUSTERS_PER_BATCH):
             batch = slice(start, start + CLUSTERS_PER_BATCH)
-            for members, cosines in zip(self.members[batch], self.centroids[batch] @ vectors.T, strict=True):
+            by_cluster = (vectors @ self.centroids[batch].T).T
+            for members, cosines in zip(self.members[batch], by_cluster, strict=True):
                 # Members outrank all other rows, so even one far from its centroid is a candidate.
                 cosines[members] = np.inf
                 candidate_count = min(max(min_rows, len(members)), len(vectors))
@@ -109,7 +112,7 @@ def _centroids(vectors: Vectors, count: int) -> Vectors:
     return kmeans.centroids
 
 
-def approximate_neighbours(vectors: Vectors, k: int, search: Search) -> NDArray[np.int32]:
+def approximate_neighbours(vectors: PoolVectors, k: int, search: Search) -> NDArray[np.int32]:
     """Return approximate neighbours. Row i has min(k, N - 1) distinct rows other than i, in index order."""
     k = min(k, len(vectors) - 1)
     partition = Partition(vectors, search)

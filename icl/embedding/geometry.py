@@ -29,11 +29,39 @@ def centre(vectors: Vectors, mean: Vectors) -> Vectors:
     return centred
 
 
+class CentredVectors:
+    """Stands in for `centre(raw, mean)`, which would be a second copy of a large pool."""
+
+    def __init__(self, raw: Vectors, mean: Vectors) -> None:
+        self._raw, self._mean, self.shape = raw, mean, raw.shape
+        self._norms = np.concatenate([_norms(raw[rows] - mean) for rows in blocks(*raw.shape)])
+
+    def __len__(self) -> int:
+        return len(self._raw)
+
+    def __getitem__(self, rows: NDArray[np.intp] | slice) -> Vectors:
+        centred: Vectors = self._raw[rows] - self._mean
+        centred /= self._norms[rows, None]
+        return centred
+
+    def __matmul__(self, columns: Vectors) -> Vectors:
+        # Transposed, so that each column's products lie together.
+        products: Vectors = columns.T @ self._raw.T
+        products -= (self._mean @ columns)[:, None]
+        products /= self._norms
+        return products.T
+
+
 def l2_normalize(vectors: Vectors, out: Vectors | None = None) -> Vectors:
     """Scale each row to unit length. A row of zeros stays zero."""
-    norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
-    scaled: Vectors = np.divide(vectors, np.where(norms > 0, norms, 1)[:, None], out=out)
+    scaled: Vectors = np.divide(vectors, _norms(vectors)[:, None], out=out)
     return scaled
+
+
+def _norms(vectors: Vectors) -> Vectors:
+    """1 for a row of zeros."""
+    norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+    return np.where(norms > 0, norms, 1)
 
 
 def largest(similarities: Vectors, k: int) -> NDArray[np.intp]:

@@ -58,14 +58,14 @@ class VoteGraph:
         return voters
 
 
-def nearest_neighbours(vectors: Vectors, k: int, first_copy: Indices) -> NDArray[np.int32]:
+def nearest_neighbours(vectors: approximate.PoolVectors, k: int, first_copy: Indices) -> NDArray[np.int32]:
     """Return each row's neighbours: row i has the min(k, N - 1) nearest rows other than i, in index order.
 
     `first_copy[i]` is the first row with the same content as row i.
     """
     if is_large(len(vectors)):
         return _cached_approximation(vectors, k)
-    return _exact_neighbours(vectors, k, first_copy)
+    return _exact_neighbours(vectors[:], k, first_copy)
 
 
 def is_large(rows: int) -> bool:
@@ -73,10 +73,12 @@ def is_large(rows: int) -> bool:
     return rows > EXACT_ROWS
 
 
-def _cached_approximation(vectors: Vectors, k: int) -> NDArray[np.int32]:
+def _cached_approximation(vectors: approximate.PoolVectors, k: int) -> NDArray[np.int32]:
     """Load the approximate graph from the cache folder, or build it and save it there."""
-    content = hashlib.sha256(np.ascontiguousarray(vectors).data).hexdigest()
-    key = digest(release(), content, vectors.shape, k, approximate.SEARCHED_ROWS)
+    content = hashlib.sha256()
+    for rows in blocks(*vectors.shape):
+        content.update(np.ascontiguousarray(vectors[rows]).data)
+    key = digest(release(), content.hexdigest(), vectors.shape, k, approximate.SEARCHED_ROWS)
     path = cache_folder() / "graphs" / f"{key}.npy"
     with suppress(OSError, ValueError, EOFError):
         os.utime(path)

@@ -11,7 +11,7 @@ from icl.core.hashing import digest
 from icl.core.records import Example
 from icl.embedding.embedder import Embedder
 from icl.embedding.features import Features
-from icl.embedding.geometry import Vectors, centre, pool_mean
+from icl.embedding.geometry import CentredVectors, Vectors, centre, pool_mean
 from icl.embedding.graph import Indices, VoteGraph, is_large, nearest_neighbours
 from icl.embedding.sample import MAX_SAMPLE_ROWS, PoolSample, vector_features
 from icl.embedding.space import EmbeddingSpace, Smoother
@@ -65,7 +65,8 @@ class Pool:
 
     def graph(self, k: int) -> VoteGraph:
         if k not in self._graphs:
-            vectors = self.vectors_of(slice(None)) if is_large(len(self)) else self.vectors
+            is_uncopied = is_large(len(self)) and "vectors" not in self.__dict__
+            vectors = CentredVectors(self._raw_vectors, self.mean) if is_uncopied else self.vectors
             self._graphs[k] = VoteGraph(nearest_neighbours(vectors, k, self.first_copy))
         return self._graphs[k]
 
