@@ -124,7 +124,7 @@ def _shared_loading():
         share_tokenizers(patch)
         share_certificates(patch)
         # No test can cut the power, so none need wait for the disk. Those that watch the call still see it.
-        patch.setattr(os, "fsync", os.fstat)
+        patch.setattr(os, "fsync", lambda descriptor: None)
         yield
 
 

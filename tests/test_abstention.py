@@ -88,6 +88,7 @@ def test_how_many_rows_a_promise_takes():
     assert rows_needed(scores, scores % 2 == 0, TARGET) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["hybrid", "knn", "linear"])
 def test_it_answers_what_it_can_and_keeps_its_guesses(fair, model):
     precision = 0.85
@@ -129,6 +130,7 @@ def test_a_skipped_holdout_row_counts_against_the_precision(tmp_path):
         bank.predictor(precision=0.8)
 
 
+@pytest.mark.slow
 def test_a_language_model_abstains_if_it_has_probabilities(shipped, tiny_model):
     spec, settings = (
         f"hf:{tiny_model()}",
@@ -144,6 +146,7 @@ def test_a_language_model_abstains_if_it_has_probabilities(shipped, tiny_model):
         shipped.predictor(spec, precision=0.8, scoring="generate")
 
 
+@pytest.mark.slow
 def test_the_command_writes_the_guesses(shipped, tmp_path):
     (tmp_path / "q.txt").write_text(f"I was charged twice for my order\n{FOREIGN[0]}\n")
     words = ["predict", shipped.path, tmp_path / "q.txt", "--precision", "0.85", "-o", tmp_path / "p.csv"]
@@ -153,6 +156,7 @@ def test_the_command_writes_the_guesses(shipped, tmp_path):
     assert (unsure["output"], unsure["status"], unsure["best_guess"] in CLASSES) == ("", "abstained", True)
 
 
+@pytest.mark.slow
 def test_queries_unlike_the_pool_get_one_warning_also_one_at_a_time(shipped):
     predictor = shipped.predictor()
     with warnings.catch_warnings(action="error", category=icl.Notice):
@@ -164,6 +168,7 @@ def test_queries_unlike_the_pool_get_one_warning_also_one_at_a_time(shipped):
     assert len(caught) == 1
 
 
+@pytest.mark.slow
 def test_status_scores_each_class_as_scikit_learn_does(shipped):
     status, holdout = shipped.status(), shipped.to_dataset(holdout=True)
     golds = [CLASSES[number] for number in holdout["label"]]
@@ -206,6 +211,7 @@ def test_flipped_labels_lead_the_suspects(tmp_path, monkeypatch, validated):
         )
 
 
+@pytest.mark.slow
 def test_a_holdout_of_leftovers_comes_with_a_caveat(shipped, fair):
     assert shipped.status().estimate["caveat"].startswith("Much of the hold-out was drawn from what picks")
     with pytest.warns(icl.Notice, match="picks had left over"):

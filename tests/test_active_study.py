@@ -181,6 +181,7 @@ def test_a_longer_run_keeps_the_picks_that_stored_scores_rest_on(active, monkeyp
     assert (sizes(passes), len(scored)) == ([12, 16], 2)
 
 
+@pytest.mark.slow
 def test_the_random_start_is_no_part_of_the_gap_to_random(active):
     results = active(methods=["random", "entropy"], models=["knn"])
     assert {row["budget"] for row in results.comparisons} == {12, 16, "mean"}

@@ -118,6 +118,7 @@ def test_a_bank_without_classes_keeps_auto_and_can_name_adaptive(tmp_path):
     assert (bank.select(3).method, len(bank.select(5, "adaptive").examples)) == ("auto", 5)
 
 
+@pytest.mark.slow
 def test_a_study_asks_no_evaluated_model_and_resumes_to_the_same_picks(run):
     keys = {"methods": ["adaptive"], "models": ["knn", Copying.__module__ + ":Copying"], "embedder": MINILM}
     run("resumed", budgets=[8], **keys)
@@ -136,6 +137,7 @@ def test_one_large_first_round_meets_every_sizeable_class_whatever_the_names(sta
     assert {ROWS[row].output for row in Adaptive().propose(state, 40)} >= sizeable
 
 
+@pytest.mark.slow
 def test_its_picks_serve_knn_as_well_as_random_ones_do(start):
     test = demonstrations(support_rows("test"))
 

@@ -98,6 +98,7 @@ def test_the_cost_limit_covers_each_retry(scripted, load):
     assert tracker.cost <= 0.02
 
 
+@pytest.mark.slow
 def test_a_reply_that_times_out_is_sent_three_times_and_may_be_billed(scripted, load):
     load()
     engine, tracker = load(price=PRICE, timeout=0.5), CostTracker()
@@ -225,6 +226,7 @@ def test_a_400_for_running_out_of_tokens_is_a_reply_that_was_cut_off(scripted, t
     assert tracker.unconfirmed > sum(limits[:-1]) * PRICE["output"] / 1e6
 
 
+@pytest.mark.slow
 def test_the_sdk_is_imported_only_once_a_server_is_asked(scripted):
     script = f"""
 import pathlib, sys

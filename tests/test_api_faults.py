@@ -175,6 +175,7 @@ def test_wrong_settings_are_refused_without_repeating_a_secret(api, run, setting
     assert "sk-secret" not in str(caught.value)
 
 
+@pytest.mark.slow
 def test_concurrency_is_bounded_and_used(server):
     engine = load(server, concurrency=5)
     server.latency = 0.1
@@ -183,6 +184,7 @@ def test_concurrency_is_bounded_and_used(server):
     assert server.most_in_flight == 5
 
 
+@pytest.mark.slow
 def test_retry_after_and_the_rate_limit_are_waited_for(server):
     engine = load(server)
     faults, server.retry_after = iter(["429"]), "0.5"

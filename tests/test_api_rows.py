@@ -181,6 +181,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 def test_one_bad_row_in_ten_costs_no_other_and_nothing_is_paid_for_twice(scripted, bank, fault):
     reply, status = FAULTS[fault]

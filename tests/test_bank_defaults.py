@@ -155,6 +155,7 @@ def test_a_labelled_text_of_the_pool_is_not_embedded_again(tmp_path, monkeypatch
     assert not embedded
 
 
+@pytest.mark.slow
 def test_a_stored_fit_answers_as_a_new_one_until_anything_changes(tmp_path, monkeypatch):
     bank = make_bank(tmp_path)
     bank.select(20)

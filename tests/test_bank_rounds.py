@@ -105,6 +105,7 @@ def test_a_fully_labelled_pool_is_taken_only_on_request(tmp_path):
     assert len(contents(make_bank(tmp_path, rows, ["text", "queue"], "all", label_column="queue"))) == 20
 
 
+@pytest.mark.slow
 def test_a_pool_gives_the_same_bank_however_it_was_saved(tmp_path):
     rows = [["007", "NA"], ["7", "=1+1"], ["a", 'Café; "open",\nnow'], ["b", "1.5"], ["c", "null"]]
     book = openpyxl.Workbook()

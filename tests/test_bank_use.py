@@ -117,6 +117,7 @@ def test_the_prompt_shown_holds_the_demonstrations_named(bank, tiny):
     assert row["prompt"].count(BRACES) == 2
 
 
+@pytest.mark.slow
 def test_prompts_for_another_client(bank):
     text = bank.prompter(200, tokenizer=GPT2, max_new_tokens=10).text(QUERIES[0])
     assert 140 < len(AutoTokenizer.from_pretrained(GPT2)(text)["input_ids"]) <= 190

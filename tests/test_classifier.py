@@ -81,6 +81,7 @@ def test_scikit_learns_checks_pass_on_numbers_that_are_spelt_as_texts(estimator,
     check(estimator)
 
 
+@pytest.mark.slow
 def test_it_learns_from_few_labels_and_its_pickle_holds_no_text():
     classifier = icl.Classifier(ONNX_MINILM, classes=CLASSES).fit(TEXTS, LABELS[:10] + [None] * 110)
     assert classifier.score(QUERIES, GOLD) > 0.55
@@ -118,6 +119,7 @@ def test_labels_come_back_in_their_type_and_columns_follow_classes(values, conta
     assert classifier.predict_proba(texts[1:3]).argmax(axis=1).tolist() == [1, 0]
 
 
+@pytest.mark.slow
 def test_classes_and_descriptions_count_without_any_label(tmp_path):
     descriptions = {1: "a football match", 0: "a recipe for soup"}
     classifier = icl.Classifier(ONNX_MINILM, classes=[1, 0], descriptions=descriptions)

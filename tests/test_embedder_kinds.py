@@ -198,6 +198,7 @@ def embedding_server(monkeypatch, empty_cache):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_a_servers_vectors_are_retried_cached_and_billed(tmp_path, embedding_server):
     bank = make_bank(tmp_path, embedder="openai:mock")
     sent = len(embedding_server.requests)
@@ -222,6 +223,7 @@ def test_a_server_that_swaps_its_model_is_noticed_with_or_without_the_cache(tmp_
             icl.Bank.open(bank.path).predictor()
 
 
+@pytest.mark.slow
 def test_a_saved_model_asks_the_server_again_and_notices_another_model(tmp_path, embedding_server):
     record = save_embedder(Embedder("openai:mock"), folder := tmp_path / "saved")
     assert load_embedder(record, folder).embed(TEXTS[:3]) == pytest.approx(WordHash().encode(TEXTS[:3]))
@@ -277,6 +279,7 @@ def test_a_wrong_file_of_vectors_is_named(tmp_path, arrays, message):
         Embedder(f"vectors:{tmp_path / 'v.npz'}").embed(["a"])
 
 
+@pytest.mark.slow
 def test_select_puts_the_usual_prompt_before_each_text_as_a_bank_does(tmp_path):
     class Watching(icl.Selector):
         def propose(self, state, count):

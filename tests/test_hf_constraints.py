@@ -44,6 +44,7 @@ SCHEMAS = {
 CHAT = [{"role": "user", "content": "Hello"}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("beams", [1, 2])
 @pytest.mark.parametrize("name", SCHEMAS)
 def test_even_random_weights_give_valid_json_within_the_limit(tiny_model, name, beams):

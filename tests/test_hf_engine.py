@@ -168,6 +168,7 @@ def test_new_weights_in_the_same_folder_are_another_model(tiny_model):
     assert icl.load_model(f"hf:{folder}").identity != before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("spec", "settings", "message"),
     [

@@ -67,6 +67,7 @@ def tokens_in(passes):
     return sum(inputs["input_ids"].numel() for inputs in passes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "settings"), KINDS)
 def test_scores_and_replies_are_those_of_one_prompt_at_a_time(tiny_model, kind, settings):
     folder = tiny_model(kind, **settings)

@@ -357,6 +357,7 @@ def test_descriptions_are_checked_and_language_models_see_them():
         icl.Task(descriptions={"neg": "x"})
 
 
+@pytest.mark.slow
 def test_a_study_scores_it_at_the_budget_0_on_each_seeds_pool(run):
     results = run(
         models=["hybrid", "knn"], methods=["random"], budgets=[0, 12], seeds=[0, 1, 2], test_size=60

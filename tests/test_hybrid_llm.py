@@ -73,6 +73,7 @@ def test_a_strong_model_is_not_dragged_down(pool, labels):
     assert accuracy(fit(pool, POOL[:labels], llm=Simulated(0.9))) >= alone - 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("labels", [0, 18, 100])
 def test_a_model_that_guesses_does_not_hurt_though_it_would_copy_its_own_label(good_pool, labels):
     without = accuracy(fit(good_pool, POOL[:labels]))

@@ -246,6 +246,7 @@ def test_values_are_compared_by_field_without_case_or_the_order_of_a_list():
     assert score({"to": {"city": True}}, {"to": {"city": 1}}) == 0
 
 
+@pytest.mark.slow
 def test_a_study_scores_each_field(tmp_path, scripted, tiny_model):
     cases = [
         ({"people": 2, "meal": "lunch"}, '{"people": 2, "meal": "dinner"}'),

@@ -104,6 +104,7 @@ def test_a_query_alone_and_in_a_batch(labelled, learner):
         assert_same_but_for_rounding(predictor.predict([query])[0], in_batch)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pipeline", [ALL_OFF, None], ids=["plain", "by default"])
 def test_a_rows_own_label_never_reaches_it(labelled, learner, pipeline):
     first, *others = labelled.demonstrations[:6]

@@ -374,6 +374,7 @@ def test_text_stays_text_and_is_shortened_before_the_cue(real, first, second, re
     assert not item.shortened or len(ids) + 5 > limit - 10
 
 
+@pytest.mark.slow
 def test_a_template_may_put_the_mask_first_and_a_short_input_stays_whole():
     template = "{{ mask }} News: {{ sentence2 }} | {{ sentence1 }}"
     learner = load_learner(f"finetune:{DISTILROBERTA}", template=template, max_context=16)
@@ -431,6 +432,7 @@ def test_a_model_without_a_vocabulary_head_takes_a_new_head_and_no_prompt():
         fit(f"promptal:{MINILM}", keywords(rows=3))
 
 
+@pytest.mark.slow
 def test_a_tokenizer_that_only_transformers_runs_can_train_but_not_be_saved(tiny_masked, tmp_path):
     folder = shutil.copytree(tiny_masked("bert"), tmp_path / "esm", ignore=shutil.ignore_patterns("token*"))
     words = ["<pad>", "<cls>", "<eos>", "<unk>", "<mask>", "money", "account", "late"]

@@ -54,6 +54,7 @@ def deep(tmp_path_factory, embedder):
     return save
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spec", [MINILM, ONNX_MINILM])
 def test_a_row_has_the_usual_vector_and_then_two_layers_mean_states(embedder, spec):
     model, rows = embedder.load(), Embedder(spec).embed_with_layers(TEXTS)
@@ -63,6 +64,7 @@ def test_a_row_has_the_usual_vector_and_then_two_layers_mean_states(embedder, sp
     assert Embedder(spec).embed(TEXTS) == pytest.approx(rows[:, :384])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["mpnet", "distilbert"])
 def test_other_architectures_and_a_cut_vector_are_read_and_exported(deep, tmp_path, kind):
     embedder = Embedder(Embedder(deep(kind, truncate_dim=5)).load())
@@ -74,6 +76,7 @@ def test_other_architectures_and_a_cut_vector_are_read_and_exported(deep, tmp_pa
     assert loaded.embed_with_layers(TEXTS) == wanted
 
 
+@pytest.mark.slow
 def test_joined_models_have_their_own_prompts_and_an_equal_spread(deep, embedder, tmp_path):
     # Its name gives it E5's prompt.
     first = str(shutil.copytree(deep("bert"), tmp_path / "e5-small"))
@@ -96,6 +99,7 @@ def test_only_models_can_be_joined(spec):
         Embedder(spec)
 
 
+@pytest.mark.slow
 def test_a_bank_of_joined_models_reopens_moves_and_is_saved(deep, tmp_path):
     first = deep("bert")
     bank = make_bank(tmp_path, embedder=f"{first} + {MINILM}")
@@ -111,6 +115,7 @@ def test_a_bank_of_joined_models_reopens_moves_and_is_saved(deep, tmp_path):
     assert not any(first.encode() in path.read_bytes() for path in (tmp_path / "again").rglob("*.json"))
 
 
+@pytest.mark.slow
 def test_a_bank_that_recorded_no_layers_reads_none_in_any_form(tmp_path):
     bank = make_bank(tmp_path, embedder=Embedder(MINILM, settings={}).source)
     assert not json.loads((bank.path / "bank.json").read_text())["embedder"].get("settings")
@@ -121,6 +126,7 @@ def test_a_bank_that_recorded_no_layers_reads_none_in_any_form(tmp_path):
     assert probabilities(reopened.predictor()) == pytest.approx(before, abs=2e-3)
 
 
+@pytest.mark.slow
 def test_a_bank_that_moves_to_given_vectors_and_back_reads_as_before(tmp_path):
     bank = make_bank(tmp_path, embedder=ONNX_MINILM)
     before, texts = probabilities(bank.predictor()), [one.text for one in bank.labelled_set().pool.examples]
@@ -130,6 +136,7 @@ def test_a_bank_that_moves_to_given_vectors_and_back_reads_as_before(tmp_path):
     assert probabilities(icl.Bank.open(bank.path).predictor()) == pytest.approx(before, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_an_embedder_without_the_layers_is_named(embedder, tmp_path):
     class Plain:
         encode = embedder.load().encode

@@ -213,6 +213,7 @@ except icl.IclError as error:
 """
 
 
+@pytest.mark.slow
 def test_a_bank_with_an_embedder_object_reopens_in_a_new_process(create):
     bank = create(pd.DataFrame(ROWS), embedder=WordHash(7))
     expected = bank.predictor().predict(["Where is my parcel?"])[0].probabilities

@@ -283,6 +283,7 @@ def test_a_setting_that_cannot_work_is_refused(setting, message, run, tiny):
         run(models=[tiny(**setting)])
 
 
+@pytest.mark.slow
 def test_a_forecast_counts_the_calibrations_requests(write_study, tiny, tmp_path):
     study = write_study(methods=["random"], models=[tiny(cache=False, calibrate=True)])
     forecast = icl.forecast(study, tmp_path / "out", progress=False).models[0]["requests"]

@@ -32,6 +32,7 @@ def keys_by(results, *axes):
     return {tuple(cell[axis] for axis in axes): cell["key"] for cell in results.cells}
 
 
+@pytest.mark.slow
 def test_a_prompt_is_the_task_in_that_wording_and_is_paired_with_the_first(study, monkeypatch):
     design = {"budgets": [0, 30], "seeds": [0, 1, 2, 3], "test_size": 80, "embedder": MINILM}
     alone = {"plain": study(**design), "other": study("other", task=TASK | REVERSED, **design)}

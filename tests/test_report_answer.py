@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 import pytest
 from bank_helpers import CLASSES, write_table
 from helpers import POOL_CSV, SUPPORT_TASK, TEST_CSV, Page, stored_rows
+from matplotlib.axes import Axes
 from playwright.sync_api import sync_playwright
 
 import icl
@@ -62,6 +63,7 @@ def graded(cell):
     return base + 0.3 * (cell["method"] == "mfl")
 
 
+@pytest.mark.slow
 def test_the_first_screen_names_the_best_setting_and_says_how_sure_it_is(rigged):
     results = rigged(graded, budgets=[8, 16, "all"])
     (score,) = (
@@ -103,6 +105,7 @@ def test_where_random_labels_win_the_answer_says_so(rigged):
     assert first_screen(results).startswith("Highest score: knn with 8 random labels")
 
 
+@pytest.mark.slow
 def test_a_setting_with_missing_trials_cannot_lead(rigged):
     whole = rigged(graded)
     lucky = next(c for c in whole.cells if (c["model"], c["method"], c["budget"]) == ("linear", "mfl", 16))
@@ -113,6 +116,7 @@ def test_a_setting_with_missing_trials_cannot_lead(rigged):
     assert "80.0%" not in text
 
 
+@pytest.mark.slow
 def test_nor_can_it_in_a_suite(light_embedder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     task = {"task": str(SUPPORT_TASK), "data": {"train": str(POOL_CSV), "test": str(TEST_CSV)}}
@@ -203,6 +207,7 @@ def test_cost_is_that_of_a_thousand_predictions(run, scripted, light_embedder, t
     assert f"${dollars:.2f} per 1,000 predictions" in first_screen(results)
 
 
+@pytest.mark.slow
 def test_a_caveat_stands_beside_what_it_qualifies(rigged):
     results = rigged(graded)
     for model, status in ("linear", "refused"), ("knn", "invalid"):
@@ -246,6 +251,7 @@ def test_each_setting_has_one_list_of_errors_and_the_best_come_first(rigged):
     assert len(titles) == len(set(titles)) == 8
 
 
+@pytest.mark.slow
 @pytest.mark.real_plots
 def test_with_many_methods_only_the_baseline_and_the_best_have_a_band(rigged):
     methods = ["mfl", "random", "kmeans", "diversity", "typiclust"]
@@ -259,6 +265,14 @@ def test_with_many_methods_only_the_baseline_and_the_best_have_a_band(rigged):
         "fill: #ff7f0e",
         "fill: #d62728",
     ]
+
+
+@pytest.mark.slow
+def test_with_one_budget_each_retrievers_point_looks_different(run, tiny, monkeypatch):
+    curves, plot = [], Axes.plot
+    monkeypatch.setattr(Axes, "plot", lambda *data, **style: (curves.append(style), plot(*data, **style))[1])
+    run(models=[tiny()], retrieval=["similar", "random"], test_size=2)
+    assert len({(style["color"], style["marker"]) for style in curves}) == len(curves) == 4
 
 
 def test_without_diagnostics_there_is_no_table_of_selections(rigged):

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from helpers import MINILM
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,6 +18,7 @@ class Lengths:
         return [[len(text), 1.0] for text in texts]
 
 
+@pytest.mark.slow
 def test_embeddings_are_the_models_own(embedder):
     texts = ["a rather longer text comes first", "short", "short", "{{ 7*7 }}"]
     assert np.allclose(embedder.embed(texts), SentenceTransformer(MINILM).encode(texts), atol=1e-5)

@@ -103,6 +103,7 @@ def test_an_object_is_exported_with_all_its_layers(build, tmp_path, options):
     assert loaded.embed(TEXTS) == over_windows(loaded, model.encode, TEXTS)
 
 
+@pytest.mark.slow
 def test_an_unpooled_prompt_stays_out_of_the_vector_in_every_form(build, tmp_path):
     model = build(pooled=False, **PROMPTS)
     in_onnx, folder = as_onnx(model, tmp_path / "model"), str(tmp_path / "model")

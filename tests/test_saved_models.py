@@ -153,6 +153,7 @@ def test_the_card_says_what_it_is_and_how_good(bank, saved):
     )
 
 
+@pytest.mark.slow
 def test_the_commands_take_it_in_place_of_its_bank(bank, saved, tmp_path):
     queries = write_table(
         tmp_path / "queries.csv",
@@ -219,6 +220,7 @@ def test_pairs_and_a_model_without_labels_are_saved_too(tmp_path):
     assert "has not been measured" in (tmp_path / "model" / "README.md").read_text()
 
 
+@pytest.mark.slow
 def test_a_precision_is_saved_with_it_and_it_can_be_saved_again(bank, tmp_path):
     careful = bank.predictor(precision=0.7)
     careful.save(tmp_path / "first")

@@ -219,6 +219,7 @@ def test_a_forecast_counts_the_sample_and_not_the_pool(write_study, tiny, tmp_pa
     assert (requests(), requests(sample=25)) == (200 + 12, 25 + 10 + 12)
 
 
+@pytest.mark.slow
 def test_a_protocols_sample_is_part_of_the_results_key(run):
     def picks(**setting):
         protocol = {"initial": 8, "batch": 8, "rounds": 1, **setting}

@@ -233,6 +233,7 @@ def test_nested_methods_continue_where_they_stopped(reference_vectors, method):
     assert icl.select(reference_vectors, 18, method=method, seed=3, labelled=whole[:12]) == whole[12:]
 
 
+@pytest.mark.slow
 def test_random_is_uniform_and_depends_on_the_seed():
     firsts = [icl.select(np.eye(5), 1, method="random", seed=seed)[0] for seed in range(500)]
     assert all(70 < count < 130 for count in np.bincount(firsts, minlength=5))

@@ -84,6 +84,7 @@ def test_equal_methods_are_seldom_called_different(options):
     assert np.mean([row.verdict != "inconclusive" for row in trials(0, **options)]) <= 0.08
 
 
+@pytest.mark.slow
 def test_a_gain_of_ten_points_is_covered_and_mostly_found():
     rows = trials(0.1)
     assert np.mean([row.low <= 0.1 <= row.high for row in rows]) >= 0.9
@@ -91,6 +92,7 @@ def test_a_gain_of_ten_points_is_covered_and_mostly_found():
     assert all((row.verdict == "better") == (row.low > 0) for row in rows)
 
 
+@pytest.mark.slow
 def test_many_equal_methods_seldom_give_a_finding():
     rng, chances = np.random.default_rng(0), {(method, 18): 0.6 for method in ("random", *"abcdefgh")}
     runs = [against_random(simulate(rng, chances, seed_sd=0.05)) for _ in range(100)]
@@ -217,6 +219,7 @@ def test_a_loss_under_shift_is_named_beside_a_gain():
     assert re.search(expected, conclude(simulated))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("groups", "size"), [(16, 23), (27, 6)])
 def test_the_worst_of_many_equal_groups_is_covered_and_gives_few_findings(groups, size):
     rng, names = np.random.default_rng(0), list(map(str, range(groups)))

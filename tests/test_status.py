@@ -217,6 +217,7 @@ def test_the_advice_counts_the_texts_that_can_still_be_picked(tmp_path):
     assert (advice["left"], "used up" in advice["action"]) == (0, True)
 
 
+@pytest.mark.slow
 def test_the_rows_that_the_advice_asks_for_measure_a_later_batch(tmp_path):
     simulation = Simulation(tmp_path, rows_of(400))
     simulation.label(300, holdout=True)

@@ -72,6 +72,7 @@ def test_the_grid_shares_its_work(run, tiny, monkeypatch):
         assert max(item["input_tokens"] for item in stored) < (64 if cell["model"] == "short" else 96)
 
 
+@pytest.mark.slow
 def test_only_revealed_labels_are_shown_and_the_budget_is_kept(run, tiny):
     results = run(methods=["least-confidence"], budgets=[13], models=[tiny()])
     (selection,) = selections(results)

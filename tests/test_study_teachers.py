@@ -132,6 +132,7 @@ def test_limits_sweep_in_a_suite_with_replicates(study, run):
         assert gaps["mean", pair] == pytest.approx((gaps["a", pair] + gaps["b", pair]) / 2)
 
 
+@pytest.mark.slow
 def test_a_live_teacher_is_forecast_limited_and_never_paid_twice(study, run, empty_cache, monkeypatch):
     monkeypatch.setenv("MOCK_KEY", "mock")
     with ScriptedServer() as server:

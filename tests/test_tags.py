@@ -257,6 +257,7 @@ def tag_count(outputs, golds):
     return sum(len(set(output or []) & set(gold)) for output, gold in zip(outputs, golds, strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("design", [{"seeds": [0]}, {"replicates": 2}])
 def test_a_studys_scores_are_those_of_scikit_learn(tmp_path, tiny_model, design):
     train = write_table(

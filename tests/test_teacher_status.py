@@ -59,6 +59,7 @@ def test_the_paired_interval_covers_with_few_disagreements(metric):
     assert np.mean((ends[:, 0] <= truth) & (truth <= ends[:, 1])) >= 0.93
 
 
+@pytest.mark.slow
 def test_the_student_stands_beside_each_teacher(tmp_path):
     pool, rng = texts(120, 120), np.random.default_rng(0)
     bank = create(tmp_path, pool)

@@ -56,6 +56,7 @@ def test_the_mixture_leaves_a_class_without_labels_as_it_is():
     assert mixed[0] == pytest.approx([0.2 + 0.3 * (0.375 - 0.2), 0.3 + 0.3 * (0.125 - 0.3), 0.5])
 
 
+@pytest.mark.slow
 def test_it_is_kept_where_it_helps_and_is_saved_like_any_model(settings, tmp_path, monkeypatch):
     start, (texts, labels) = labelled(rows_of(45, 0)), zip(*rows_of(60, 1), strict=True)
     trainings, bars = spy(monkeypatch, FoldTrainer, "trained"), spy(monkeypatch, progress, "bar")
@@ -116,6 +117,7 @@ def test_batches_of_like_lengths_cover_each_epoch_with_less_padding():
     assert padded[0] < 0.85 * padded[1]
 
 
+@pytest.mark.slow
 def test_a_study_scores_it_and_its_dry_run_counts_the_training(run, settings):
     models = [{"model": "tuned", **settings}, "hybrid"]
     results = run(models=models, methods=["random"], budgets=[0, 30], test_size=20)

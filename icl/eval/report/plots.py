@@ -192,7 +192,11 @@ def _draw_curve(axes: Axes, curve: Sequence[Row], style: _Style, *, with_band: b
     variant = _variant(curve[0], style.axes)
     names, name = (style.methods, curve[0].method) if len(style.methods) > 1 else (style.variants, variant)
     number = names.index(name)
-    colour, marker = _distinct_colours(len(names))[number], _MARKERS[number % len(_MARKERS)]
+    colour = _distinct_colours(len(names))[number]
+    # With one budget there is no line, so the marker too must tell the variants apart.
+    if len(style.methods) > 1 and variant:
+        number += len(names) * list(filter(None, style.variants)).index(variant)
+    marker = _MARKERS[number % len(_MARKERS)]
     budgets = [row.labels for row in curve]
     means, lows, highs = zip(*(_y_values(row, style.metric) for row in curve), strict=True)
     (line,) = axes.plot(budgets, means, linestyle=style.lines[variant], color=colour, marker=marker)
