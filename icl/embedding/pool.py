@@ -105,6 +105,11 @@ class TextPool(Pool):
     @cached_property
     def space(self) -> EmbeddingSpace:
         """Embeds any example in the way that `vectors` were made."""
+        return self.caching_space
+
+    @property
+    def caching_space(self) -> EmbeddingSpace:
+        """For the pool's own texts. A serving bank's `space` is for queries, and bypasses the cache."""
         return EmbeddingSpace(self.embedder, self.mean)
 
     @cached_property
@@ -123,11 +128,10 @@ class TextPool(Pool):
         return self.sample.features_of([self.examples[row] for row in rows], self.space)
 
     def _make_sample(self) -> PoolSample:
-        space = EmbeddingSpace(self.embedder, self.mean)
-        return PoolSample.of(self._sampled_examples[:MAX_SAMPLE_ROWS], space)
+        return PoolSample.of(self._sampled_examples[:MAX_SAMPLE_ROWS], self.caching_space)
 
     def _fit_smoother(self) -> Smoother:
-        return Smoother.over(EmbeddingSpace(self.embedder, self.mean).embed(self._sampled_examples))
+        return Smoother.over(self.caching_space.embed(self._sampled_examples))
 
     @cached_property
     def _sampled_examples(self) -> list[Example]:

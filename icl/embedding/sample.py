@@ -45,8 +45,25 @@ MIN_RELATION_STD = 0.01
 Arrays = Mapping[str, NDArray[Any]]
 
 
+class HashedRows:
+    """The base of a record that has a row for each of some texts, and their `text_hashes`."""
+
+    hashes: Array
+
+    def rows_of(self, examples: Sequence[Example]) -> Indices:
+        """Each text's row, or -1 if it is not among these."""
+        return self.rows_of_hashes(text_hashes(examples))
+
+    def rows_of_hashes(self, hashes: Array) -> Indices:
+        return np.array([self._row_by_hash.get(key, -1) for key in hashes.tolist()], np.intp)
+
+    @cached_property
+    def _row_by_hash(self) -> dict[int, int]:
+        return {key: row for row, key in enumerate(self.hashes.tolist())}
+
+
 @dataclass(frozen=True, eq=False)
-class KnownTexts:
+class KnownTexts(HashedRows):
     """Some texts by their vectors, and by hashes that recognise a copy of one."""
 
     vectors: Array
@@ -54,10 +71,6 @@ class KnownTexts:
 
     def __len__(self) -> int:
         return len(self.vectors)
-
-    def rows_of(self, examples: Sequence[Example]) -> Indices:
-        """Each text's row, or -1 if it is not among these."""
-        return np.array([self._row_by_hash.get(key, -1) for key in text_hashes(examples).tolist()], np.intp)
 
     def cosines_to_others(self, vectors: Vectors, rows: Indices) -> Vectors:
         """Each vector's cosines to these texts. That to its own row is -1, as if it were a new text."""
@@ -72,10 +85,6 @@ class KnownTexts:
             for part in blocks(len(rows), len(self))
         ]
         return np.concatenate(parts)
-
-    @cached_property
-    def _row_by_hash(self) -> dict[int, int]:
-        return {text_hash: row for row, text_hash in enumerate(self.hashes.tolist())}
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,7 +16,7 @@ from icl.core.serialization import Array, SparseArray
 from icl.embedding.embedder import RECENT_TEXTS
 from icl.embedding.geometry import Vectors
 from icl.embedding.graph import Indices
-from icl.embedding.sample import text_hashes
+from icl.embedding.sample import HashedRows, text_hashes
 from icl.embedding.space import EmbeddingSpace
 from icl.learners.labelled_set import LabelledSet, hash_order
 from icl.learners.predictor import (
@@ -41,7 +41,7 @@ _TINY = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
-class Copies:
+class Copies(HashedRows):
     """Moves the probabilities of a query that is the very text of a demonstration towards its label."""
 
     hashes: Array
@@ -54,19 +54,11 @@ class Copies:
         examples = [demo.example for demo in demonstrations]
         return cls(text_hashes(examples), target_matrix(task, demonstrations), weight)
 
-    def rows_of(self, queries: Sequence[Example]) -> Indices:
-        """The row of each query's demonstration, or -1."""
-        return np.array([self._row_by_hash.get(key, -1) for key in text_hashes(queries).tolist()], np.intp)
-
     def apply(self, queries: Sequence[Example], probabilities: Probabilities) -> None:
         rows = self.rows_of(queries)
         if (is_copy := rows >= 0).any():
             probabilities[is_copy] *= 1 - self.weight
             probabilities[is_copy] += self.weight * self.targets[rows[is_copy]].toarray()
-
-    @cached_property
-    def _row_by_hash(self) -> dict[int, int]:
-        return {key: row for row, key in enumerate(self.hashes.tolist())}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -25,6 +25,8 @@ from icl.tasks.task import Task
 VOTE_TEMPERATURE = 0.07
 #: Added to a label's share of its neighbours' vote, so that one without a like neighbour says nothing.
 _VOTE_FLOOR = 0.1
+
+Demo = TypeVar("Demo", bound=Demonstration)
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,10 @@ def _vote_likelihood(vectors: Vectors, outputs: np.typing.NDArray[np.object_], t
 def hash_order(demonstrations: Sequence[Demonstration]) -> Indices:
     """Their positions in an order that does not depend on the one in which the labels came."""
     return np.argsort([digest(demo.example.key) for demo in demonstrations]).astype(np.intp)
+
+
+def in_hash_order(demonstrations: Sequence[Demo]) -> list[Demo]:
+    return [demonstrations[position] for position in hash_order(demonstrations)]
 
 
 class LabelSource(Protocol):

@@ -19,7 +19,6 @@ from icl.core.records import Example
 from icl.embedding.geometry import Vectors
 from icl.embedding.graph import Indices
 from icl.embedding.pool import TextPool, sample_by_hash
-from icl.embedding.space import EmbeddingSpace
 from icl.embedding.words import tokenize
 from icl.learners.hybrid.names import class_directions, classes_have_meaning
 from icl.learners.labelled_set import LabelledSet
@@ -129,8 +128,7 @@ def _with_texts(pool: TextPool, sample: Vectors, texts: Sequence[Example]) -> tu
     """The sample's vectors and then those of the texts that it lacks, and each text's row among them."""
     rows = pool.sample.texts.rows_of(texts)
     is_new = (rows < 0) | (rows >= len(sample))
-    # Not the pool's own space, which may read no cache.
-    others = EmbeddingSpace(pool.embedder, pool.mean).embed(list(compress(texts, is_new)))
+    others = pool.caching_space.embed(list(compress(texts, is_new)))
     rows[is_new] = len(sample) + np.arange(len(others))
     return np.concatenate([sample, others]), rows
 

@@ -23,7 +23,7 @@ from icl.learners.evaluation import predict_test_rows
 from icl.learners.holdout import OUTSIDE
 from icl.learners.hybrid.learner import Hybrid
 from icl.learners.hybrid.model import HybridFit
-from icl.learners.labelled_set import hash_order
+from icl.learners.labelled_set import in_hash_order
 from icl.learners.predictor import Predictor
 from icl.learners.scoring import Scoring
 from icl.learners.validated import ValidatedPredictor
@@ -140,10 +140,10 @@ class HoldoutScores:
         if not (learner and learner.traits(self._task).is_cheap) or len(demos) < MIN_CURVE_LABELS:
             return [], None
         # Not the first that were given, since a file may be sorted by class.
-        order, curve = hash_order(demos), []
+        demos, curve = in_hash_order(demos), []
         queries = [example for example, _ in self._holdout.rows]
         for size in (round(share * len(demos)) for share in CURVE_SHARES):
-            with_part = learner.fit(replace(labelled, demonstrations=[demos[at] for at in order[:size]]))
+            with_part = learner.fit(replace(labelled, demonstrations=demos[:size]))
             outputs = [one.output for one in predict_test_rows(with_part, queries)]
             curve.append({"labels": size, "value": self._scoring(outputs).score(metric)["value"]})
         score = self.scoring.score(metric)
@@ -152,7 +152,7 @@ class HoldoutScores:
         gain = expected_gain(self._change(with_part), len(demos), 1 - score["low"])
         learnt = {demo.example.key for demo in demos}
         unlabelled = [output for text, output in zip(texts, now, strict=True) if text.key not in learnt]
-        self.never_given = self._never_given(unlabelled, with_part, [demos[at] for at in order[size:]])
+        self.never_given = self._never_given(unlabelled, with_part, demos[size:])
         return curve, {"labels": MORE_LABELS, **gain}
 
     def beside(self, teacher: Mapping[str, Any]) -> dict[str, Any]:
@@ -162,7 +162,7 @@ class HoldoutScores:
         can_gain = teacher["trusted"] and teacher["left"] and teacher["labels"] < MAX_TAUGHT
         if can_gain and isinstance(learner, Hybrid):
             labels = labelled.model_labels[name]
-            half = [labels[at] for at in hash_order(labels)[: len(labels) // 2]]
+            half = in_hash_order(labels)[: len(labels) // 2]
             with_half = learner.fit(replace(labelled, model_labels={**labelled.model_labels, name: half}))
             gain = teaching_gain(self._change(with_half), len(labels), teacher["left"])
             gain["value"] = min(gain["value"], 1 - self.scoring.score(self.scoring.metric)["low"])

@@ -14,7 +14,7 @@ from icl.core.records import Demonstration
 from icl.embedding.graph import Indices
 from icl.learners.embedding_predictor import MAX_VALIDATION_LABELS, target_matrix
 from icl.learners.hybrid.model import HybridFit, fit_classes
-from icl.learners.labelled_set import VOTE_TEMPERATURE, LabelledSet, hash_order
+from icl.learners.labelled_set import VOTE_TEMPERATURE, LabelledSet, in_hash_order
 from icl.learners.predictor import Probabilities
 
 #: The cosine, after centring, from which two texts count as near each other.
@@ -47,7 +47,7 @@ def fit_for_checks(labelled: LabelledSet) -> HybridFit | None:
     task = labelled.task
     if task.output_type.has_classes and min(len(labelled.demonstrations), len(task.classes)) >= 2:
         with suppress(IclError):
-            return fit_classes(labelled, _in_hash_order(labelled)[:MAX_VALIDATION_LABELS])
+            return fit_classes(labelled, in_hash_order(labelled.demonstrations)[:MAX_VALIDATION_LABELS])
     return None
 
 
@@ -62,7 +62,7 @@ def check_labels(
     task = labelled.task
     if not task.output_type.has_classes or min(len(labelled.demonstrations), len(task.classes)) < 2:
         return [], None
-    demos, names = _in_hash_order(labelled), list(task.classes)
+    demos, names = in_hash_order(labelled.demonstrations), list(task.classes)
     votes, nearest = _neighbours_votes(labelled, demos)
     classes = target_matrix(task, demos).indices
     is_checked = np.array([demo.example.key not in confirmed for demo in demos])
@@ -109,10 +109,6 @@ def recognised_classes(fit: HybridFit) -> NDArray[np.bool_]:
         right >= RECOGNISED_RECALL * labelled
     )
     return recognised
-
-
-def _in_hash_order(labelled: LabelledSet) -> list[Demonstration]:
-    return [labelled.demonstrations[position] for position in hash_order(labelled.demonstrations)]
 
 
 def _neighbours_votes(

@@ -25,7 +25,7 @@ from icl.embedding.space import EmbeddingSpace
 from icl.learners.embedding_predictor import MAX_VALIDATION_LABELS, EmbeddingModel, target_matrix
 from icl.learners.hybrid.learner import fitted
 from icl.learners.hybrid.model import fit_classes
-from icl.learners.labelled_set import LabelledSet, hash_order
+from icl.learners.labelled_set import LabelledSet, in_hash_order
 from icl.learners.learner import require_classes
 from icl.learners.novelty import UNUSUAL_SHARE, Novelty, covered_batches
 from icl.metrics.intervals import wilson_interval
@@ -335,8 +335,7 @@ class _Estimator:
     @cached_property
     def _space(self) -> EmbeddingSpace:
         """The cache has the pool's vectors, and should not be filled with those of other tables."""
-        pool = self._labelled.pool
-        return EmbeddingSpace(pool.embedder, pool.mean) if self._is_pool else self._labelled.space
+        return self._labelled.pool.caching_space if self._is_pool else self._labelled.space
 
     @cached_property
     def _represented(self) -> dict[str, float]:
@@ -345,8 +344,7 @@ class _Estimator:
 
 def cross_validated(labelled: LabelledSet) -> tuple[EmbeddingModel, dict[str, Floats]]:
     """`hybrid` on the first labels, and for each of their texts its probabilities without that label."""
-    first = hash_order(labelled.demonstrations)[:MAX_VALIDATION_LABELS]
-    demos = [labelled.demonstrations[position] for position in first]
+    demos = in_hash_order(labelled.demonstrations)[:MAX_VALIDATION_LABELS]
     # With models' labels, `hybrid`'s own validation sees the text's, which the hold-out's scores do not.
     if not (labelled.task.multi_label or labelled.model_labels):
         fit = fit_classes(labelled, demos)

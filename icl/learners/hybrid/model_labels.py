@@ -6,7 +6,7 @@ people's labels learns the model's bias (co-kriging; Kennedy and O'Hagan, 2000).
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -16,13 +16,12 @@ from icl.core.hashing import digest
 from icl.core.numerics import blocks
 from icl.core.serialization import Array, SparseArray
 from icl.embedding.features import Matrix
-from icl.embedding.sample import text_hashes
-from icl.embedding.space import EmbeddingSpace
+from icl.embedding.sample import HashedRows, text_hashes
 from icl.learners.embedding_predictor import target_matrix
 from icl.learners.hybrid.checkpoints import Checkpoint, stored_or_computed
 from icl.learners.hybrid.prior import PoolPrior, TeacherInputs
 from icl.learners.hybrid.teacher import MAX_TUNING_LABELS, Floats, Teacher, prior_mean, teacher_kernel, tune
-from icl.learners.labelled_set import LabelledSet, ModelLabel, hash_order
+from icl.learners.labelled_set import LabelledSet, ModelLabel, in_hash_order
 
 #: Keeps the sample's kernel invertible in spite of its rounding errors.
 JITTER = 1e-2
@@ -33,7 +32,7 @@ OLDER_FITS_KEPT = 3
 
 
 @dataclass(frozen=True, eq=False)
-class Distilled:
+class Distilled(HashedRows):
     """The process that has learnt one model's labels. The arrays have a row for each of those."""
 
     process: Teacher
@@ -46,17 +45,13 @@ class Distilled:
 
     def scores(self, texts: TeacherInputs, hashes: Array) -> Array:
         """As [text, score, class]. See `TeacherInputs.of_models`."""
-        rows = np.array([self._row_by_hash.get(key, -1) for key in hashes.tolist()], np.intp)
+        rows = self.rows_of_hashes(hashes)
         has_label, own = (rows >= 0)[:, None], self.targets[rows].toarray()
         leverages = has_label * self.leverages[rows, None]
         unseen = (self.process.scores(texts) - leverages * own) / (1 - leverages)
         surprise = has_label * (own - unseen)
         parts = [unseen - 1 / own.shape[1], surprise, surprise * self.confidences[rows, None]]
         return np.stack(parts, axis=1, dtype=np.float32)
-
-    @cached_property
-    def _row_by_hash(self) -> dict[int, int]:
-        return {key: row for row, key in enumerate(self.hashes.tolist())}
 
 
 def with_models(texts: TeacherInputs, hashes: Array, models: Sequence[Distilled]) -> TeacherInputs:
@@ -98,10 +93,9 @@ def _fit(prior: PoolPrior, labelled: LabelledSet, labels: Sequence[ModelLabel]) 
 
     The pool's sample is the basis (subset of regressors), so the time grows linearly with the labels.
     """
-    labels = [labels[row] for row in hash_order(labels)]
+    labels = in_hash_order(labels)
     examples, targets = [label.example for label in labels], target_matrix(labelled.task, labels)
-    # A bank's own space would embed each text anew, since it keeps queries out of the cache.
-    basis, space = prior.sample_inputs, EmbeddingSpace(labelled.pool.embedder, labelled.pool.mean)
+    basis, space = prior.sample_inputs, labelled.pool.caching_space
 
     def inputs(rows: slice) -> TeacherInputs:
         return prior.inputs(prior.sample.features_of(examples[rows], space))

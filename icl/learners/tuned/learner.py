@@ -15,7 +15,7 @@ from icl.core.serialization import Array
 from icl.learners.embedding_predictor import target_matrix
 from icl.learners.hybrid.learner import Hybrid
 from icl.learners.hybrid.model import HybridModel
-from icl.learners.labelled_set import Labelled, LabelledSet, as_labelled_set, hash_order
+from icl.learners.labelled_set import Labelled, LabelledSet, as_labelled_set, in_hash_order
 from icl.learners.learner import Learner, Traits
 from icl.learners.network.learner import NetworkPredictor, NetworkSettings
 from icl.learners.predictor import Predictor
@@ -99,7 +99,7 @@ def corrected_model_labels(labelled: LabelledSet, hybrid: HybridModel) -> list[D
     for demo in labelled.demonstrations:
         by_text.pop(demo.example.key, None)
     labels, names = list(by_text.values()), list(labelled.task.classes)
-    examples = [labels[row].example for row in hash_order(labels)[:MAX_MODEL_LABELS]]
+    examples = [label.example for label in in_hash_order(labels)[:MAX_MODEL_LABELS]]
     classes = hybrid.informed_logits(examples, labelled.space).argmax(axis=1)
     return [Demonstration(example, names[number]) for example, number in zip(examples, classes, strict=True)]
 

@@ -25,7 +25,7 @@ from icl.engines.devices import find_device
 from icl.learners.embedding_predictor import target_matrix
 from icl.learners.hybrid.model import fit_classes
 from icl.learners.hybrid.model_labels import labels_key
-from icl.learners.labelled_set import LabelledSet, hash_order
+from icl.learners.labelled_set import LabelledSet, in_hash_order
 from icl.learners.network.inputs import InputFormat, Inputs
 from icl.learners.network.learner import NetworkLearner, StoredWeights
 from icl.learners.network.training import NetworkTrainer, stored_weights, write_weights
@@ -126,9 +126,7 @@ class EncoderLearner(NetworkLearner):
         assert isinstance(network, CosineClassifier)
         network.to(find_device(self.settings.device)).eval()
         inputs = Inputs(labelled.task, self.tokenizer(labelled), self.input_format(labelled))
-        demos = [
-            labelled.demonstrations[row] for row in hash_order(labelled.demonstrations)[:MAX_HEAD_LABELS]
-        ]
+        demos = in_hash_order(labelled.demonstrations)[:MAX_HEAD_LABELS]
         demos.sort(key=lambda demo: len(demo.example.text))
         parts = []
         for start in range(0, len(demos), HEAD_BATCH):
@@ -156,7 +154,7 @@ class FoldTrainer(NetworkTrainer):
 
     def train(self, demonstrations: Sequence[Demonstration], previous: Path | None, target: Path) -> None:
         labelled, task = self._labelled, self._labelled.task
-        ordered = [demonstrations[row] for row in hash_order(demonstrations)]
+        ordered = in_hash_order(demonstrations)
         classes = target_matrix(task, ordered).indices
         # Each class is dealt out to the folds in turn.
         folds = np.argsort(np.argsort(classes, kind="stable")) % FOLDS
