@@ -20,7 +20,7 @@ from icl.learners.fewshot.predictor import UNSAVED_SETTINGS
 from icl.learners.learner import Learner
 from icl.learners.model_loading import FEW_SHOT_SETTINGS, ModelSource, ModelSpec, default_model
 from icl.learners.registry import backbone_of, learner_name
-from icl.retrieval.registry import RETRIEVERS, RetrieverSpec
+from icl.retrieval.registry import ARRANGEMENT, RETRIEVERS, RetrieverSpec
 from icl.retrieval.retriever import Candidates, Retriever
 from icl.selection.registry import METHODS
 from icl.selection.selector import Selector
@@ -29,8 +29,6 @@ from icl.tasks.task import Task
 Settings = Mapping[str, Any]
 
 _SERVER_SCHEME = "openai:"
-#: The settings that a user's retriever does not get itself.
-_ARRANGEMENT = "order", "balance"
 
 
 def stored_model(spec: ModelSpec, folder: Path) -> StoredPart:
@@ -56,7 +54,7 @@ def stored_method(method: str | Selector, settings: Settings) -> StoredPart:
 
 def stored_retrieval(retriever: str | Retriever, settings: Settings) -> str | dict[str, Any]:
     name = _name(retriever)
-    kept = {key: value for key, value in settings.items() if name in RETRIEVERS or key in _ARRANGEMENT}
+    kept = {key: value for key, value in settings.items() if name in RETRIEVERS or key in ARRANGEMENT}
     return {"name": name, **kept} if kept else name
 
 

@@ -13,12 +13,18 @@ from icl.bank.store import BankStore
 from icl.bank.stored_pool import StoredPool
 from icl.core.hashing import digest, generator
 from icl.embedding.graph import Indices
+from icl.learners.holdout import Batches
 
 HOLDOUT = "hold-out"
 #: The reserve has this share of the pool, and about so many texts at most.
 RESERVED_SHARE, MAX_RESERVED = 0.25, 1000
 #: The methods whose picks leave a fair sample behind.
 RANDOM_METHODS = (HOLDOUT, "random")
+
+
+def picked_texts(store: BankStore) -> set[str]:
+    """The keys of the texts that rounds have chosen, and not drawn at random."""
+    return {text.key for one in store.rounds if one.method not in RANDOM_METHODS for text in one.examples}
 
 
 def reserved_rows(pool: StoredPool) -> Indices:
@@ -49,12 +55,7 @@ def draw_holdout(
     for a class picks reserved texts too, and one that the draw meets must be held out like any other.
     """
     state = store.state
-    picked = {
-        example.key
-        for drawn in store.rounds
-        if drawn.method not in RANDOM_METHODS
-        for example in drawn.examples
-    } - state.holdout
+    picked = picked_texts(store) - state.holdout
     if not (picked or any(answers.votes for answers in state.answers.values())):
         return _batches_in_proportion(store, pool, shuffled)[:count].tolist(), [], 0
     reserve, available = reserved_rows(pool), set(shuffled.tolist())
@@ -77,7 +78,7 @@ def rows_to_spare(store: BankStore, pool: StoredPool, available: Indices, count:
     reserve = reserved_rows(pool)
     reserve = reserve[np.isin(reserve, available)]
     batches = store.pool_files().read_batches()
-    held_out = Counter(batches.of([store.state.by_text[key] for key in store.state.holdout]).tolist())
+    held_out = _held_out_by_batch(store, batches)
     # A batch whose hold-out is as large as a reserve needs none.
     enough = batches.shares * min(RESERVED_SHARE * pool.distinct_rows, MAX_RESERVED)
     numbers = batches.of([pool.examples[row] for row in reserve])
@@ -85,6 +86,10 @@ def rows_to_spare(store: BankStore, pool: StoredPool, available: Indices, count:
         row for row, batch in zip(reserve.tolist(), numbers, strict=True) if held_out[batch] < enough[batch]
     ]
     return wanted[: max(len(available) - count, 0)]
+
+
+def _held_out_by_batch(store: BankStore, batches: Batches) -> Counter[int]:
+    return Counter(batches.of([store.state.by_text[key] for key in store.state.holdout]).tolist())
 
 
 def _distinct_rows(pool: StoredPool) -> tuple[Indices, np.typing.NDArray[np.float64]]:
@@ -99,7 +104,7 @@ def _batches_in_proportion(store: BankStore, pool: StoredPool, rows: Indices) ->
     batches = store.pool_files().read_batches()
     if len(batches.shares) == 1:
         return rows
-    counts = Counter(batches.of([store.state.by_text[key] for key in store.state.holdout]).tolist())
+    counts = _held_out_by_batch(store, batches)
     numbers: Sequence[int] = batches.of([pool.examples[row] for row in rows]).tolist()
     turns = []
     for number in numbers:

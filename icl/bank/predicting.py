@@ -7,10 +7,9 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
-from icl.core import progress
 from icl.core.errors import IclError, notify
 from icl.core.records import Example, Output, Prediction
-from icl.core.spending import CostTracker, Usage, billed_to, describe_spending
+from icl.core.spending import CostTracker, Usage, billed_to, log_spending
 from icl.data.tables import Source
 from icl.learners.billing import require_cap_holds
 from icl.learners.evaluation import report_failed_rows
@@ -113,8 +112,7 @@ def prediction_rows(
                     notify(unsent_notices.pop(flag).format(query.id))
                 yield _as_row(query, prediction, labels.get(query.key), predictor.task, outputs)
     finally:
-        if any((spent := predictor.cost_tracker.summary()).values()):
-            progress.log(describe_spending(spent))
+        log_spending(predictor.cost_tracker)
 
 
 def _predict_batch(predictor: ValidatedPredictor, batch: list[Example]) -> Iterator[Prediction]:

@@ -26,7 +26,7 @@ from icl.core.hashing import digest
 from icl.core.numerics import is_integer
 from icl.core.records import Example, Output, Prediction
 from icl.core.registry import name_of
-from icl.core.spending import CostLimitError, CostTracker, Usage, billed_to, describe_spending
+from icl.core.spending import CostLimitError, CostTracker, Usage, billed_to, log_spending
 from icl.engines.registry import names_engine
 from icl.learners.billing import asks_server
 from icl.learners.evaluation import report_failed_rows
@@ -85,8 +85,7 @@ def teach(
                 notify(f"{added:,} new labels are in the bank. The same command goes on from there.")
             raise
         finally:
-            if any((spent := spending.summary()).values()):
-                progress.log(describe_spending(spent))
+            log_spending(spending)
     return replace(
         _standing(store, name),
         added=outcomes["added"],

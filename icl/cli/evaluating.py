@@ -37,7 +37,7 @@ def evaluate(
     from icl.bank.store import refuse_overwriting
     from icl.cli.status_printing import print_evaluation
     from icl.core.files import with_encoding
-    from icl.core.spending import describe_spending
+    from icl.core.spending import log_spending
     from icl.data.writers import table_format, write_table
 
     if errors:
@@ -51,8 +51,7 @@ def evaluate(
         opened = open_bank_or_model(bank, model_options.embedder, model, options)
         predictor = opened.predictor(model, **options) if isinstance(opened, icl.Bank) else opened
         evaluation = evaluate_table(predictor, with_encoding(file, encoding), label_column)
-        if any((spent := predictor.cost_tracker.summary()).values()):
-            progress.log(describe_spending(spent))
+        log_spending(predictor.cost_tracker)
     if errors:
         label = predictor.task.output_type.sample_cell
         sample_row = {"id": "", "text": "", "label": label, "output": label, "status": "", "probability": 0.0}

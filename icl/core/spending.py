@@ -12,6 +12,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from icl.core import progress
 from icl.core.errors import IclError, notify
 from icl.core.files import inside, stored_bytes, writing
 
@@ -200,6 +201,11 @@ def describe_spending(spent: Mapping[str, float]) -> str:
     if spent["unconfirmed_cost"]:
         text += f", and up to ${spent['unconfirmed_cost']:.4f} that their counts leave open"
     return f"{text}."
+
+
+def log_spending(tracker: CostTracker) -> None:
+    if any((spent := tracker.summary()).values()):
+        progress.log(describe_spending(spent))
 
 
 def describe_cached(forecast: Mapping[str, Any]) -> str:

@@ -14,10 +14,7 @@ from icl.core.files import reading
 
 def read_yaml(path: Path, *, strings_only: bool = False) -> dict[str, Any]:
     """Read a YAML mapping. With `strings_only`, values such as `007`, `1.0` and `null` stay strings."""
-    with reading(path), path.open(encoding="utf-8-sig") as file:
-        text = file.read(limits.YAML_CHARACTERS + 1)
-    if len(text) > limits.YAML_CHARACTERS:
-        raise IclError(f"{path} is over the limit of {limits.YAML_CHARACTERS:,} characters.")
+    text = read_limited(path)
     loader_type = "base" if strings_only else "safe"
     try:
         _check_expansion(YAML(typ=loader_type, pure=True).parse(text), path)
@@ -32,6 +29,15 @@ def read_yaml(path: Path, *, strings_only: bool = False) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise IclError(f"{path}: expected lines of the form `key: value`.")
     return content
+
+
+def read_limited(path: Path) -> str:
+    """The text of a file of settings, such as a task or a schema."""
+    with reading(path), path.open(encoding="utf-8-sig") as file:
+        text = file.read(limits.YAML_CHARACTERS + 1)
+    if len(text) > limits.YAML_CHARACTERS:
+        raise IclError(f"{path} is over the limit of {limits.YAML_CHARACTERS:,} characters.")
+    return text
 
 
 def _check_expansion(events: Iterable[Event], path: Path) -> None:

@@ -85,7 +85,7 @@ class _Planner:
         self.models = load_models(study, self.methods, task, self.prompts, loader)
         self._target = precision_target(study.precision, study.confidence)
         for label in (entry.label for entry in study.models if self._target):
-            if ("confidence" if task.multi_label else "probabilities") not in self.models[label].traits.gives:
+            if not self.models[label].traits.gives_probabilities(task):
                 raise IclError(f"precision: for this task, {label} gives no probabilities to abstain by.")
 
         self.teachers = {

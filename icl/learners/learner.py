@@ -40,6 +40,10 @@ class Traits:
     #: The keys of the task's wording that can change its predictions.
     wording: frozenset[str] = WORDING_KEYS
 
+    def gives_probabilities(self, task: Task) -> bool:
+        """A set of tags has a probability, though a selection method cannot use those of the single tags."""
+        return ("confidence" if task.multi_label else "probabilities") in self.gives
+
 
 def require_labels(task: Task) -> None:
     if not task.output_type.has_labels:

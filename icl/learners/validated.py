@@ -305,10 +305,7 @@ def fit_predictor(
         inner = learner.fit(labelled)
     if not isinstance(inner, Predictor):
         raise IclError(f"{name_of(model)}'s fit must return an icl.Predictor. Got {type(inner).__name__}.")
-    # A set of tags has a probability, though a selection method cannot use those of the single tags.
-    gives_probabilities = ("confidence" if task.multi_label else "probabilities") in learner.traits(
-        task
-    ).gives
+    gives_probabilities = learner.traits(task).gives_probabilities(task)
     provenance = _provenance(name_of(model), inner, gives_probabilities=gives_probabilities, **origin)
     predictor = ValidatedPredictor(
         inner, labelled, provenance, holdout or Holdout(), cost_tracker, watches_queries=holdout is not None

@@ -53,6 +53,8 @@ RETRIEVERS = {
 #: A name, `my_module:MyRetriever`, a mapping of such a `name` and its settings, or a retriever.
 RetrieverSpec = str | Mapping[str, Any] | Retriever
 
+#: The settings that every retriever takes, and that its class does not get.
+ARRANGEMENT = "order", "balance"
 Order = Literal["nearest-last", "reversed", "random"]
 
 
@@ -62,7 +64,7 @@ def load_retriever(spec: RetrieverSpec, /, **settings: Any) -> Retriever:
             raise IclError(f"A retriever with settings needs a `name`. Got {spec!r:.60}.")
         settings = dict(spec)
         spec = settings.pop("name")
-    arrangement = {key: settings.pop(key) for key in ("order", "balance") if key in settings}
+    arrangement = {key: settings.pop(key) for key in ARRANGEMENT if key in settings}
     retriever: Retriever = build(spec, RETRIEVERS, "retriever", Retriever, settings)
     with validating(f"Retriever {name_of(spec)}"):
         return _arranged(retriever, **arrangement)

@@ -88,7 +88,7 @@ class Labelling:
 
     def offered(self, request: OnText) -> Example:
         """It goes by the text, since the pool may have been replaced by one with the same ids."""
-        name, picks = self._name(request.annotator), self.picker.picks or Picks()
+        name, picks = self._name(request.annotator), self._picks
         on_screens = map(self._example, self._own_texts(name))
         # Otherwise it is sent again, or from another tab.
         offered = chain(on_screens, picks.holdout, picks.chosen, picks.spares, self._hunted())
@@ -101,7 +101,7 @@ class Labelling:
         if not request.is_skip:
             self._refuse_if_stale(request, example, "Nothing was saved. To replace it, answer again.")
         shown = next((one for one in self._own_texts(name) if one.key == example.key), None)
-        picks = self.picker.picks or Picks()
+        picks = self._picks
         is_new = example.key not in store.state.by_text
         is_holdout = shown.holdout if shown else is_new and example in picks.holdout and not request.find
         record_label(
@@ -137,10 +137,7 @@ class Labelling:
             shown = self._on_screen(annotator)
             if shown is None or shown.id != example_id or shown.holdout:
                 return None
-            if (
-                self.picker.is_hunting(self._name(annotator))
-                and shown.key in (self.picker.picks or Picks()).reserve
-            ):
+            if self.picker.is_hunting(self._name(annotator)) and shown.key in self._picks.reserve:
                 return None
             example = self._example(shown)
             state = store.state
@@ -161,11 +158,15 @@ class Labelling:
             if shown and shown.id == example_id:
                 store.show(self._name(annotator), shown.model_copy(update={"suggestion": suggestion}))
 
+    @property
+    def _picks(self) -> Picks:
+        return self.picker.picks or Picks()
+
     def _find(
         self, name: str, taken: set[str], hunted: Sequence[Example] | None, *, after_holdout: bool
     ) -> tuple[Example, bool] | None:
         """A text, and whether it is of the hold-out. Rounds come first, then overlap, then new texts."""
-        state, picks = self._store.state, self.picker.picks or Picks()
+        state, picks = self._store.state, self._picks
         for example in state.pending_for(name):
             if example.key not in taken or state.assigned_to(example):
                 return example, example.key in state.holdout
@@ -258,13 +259,12 @@ class Labelling:
             raise Refusal(message, version=version)
 
     def _as_shown(self, example: Example, holdout: bool) -> Shown:
-        picks = self.picker.picks or Picks()
         is_second = not self._store.state.is_open(example.key)
         return Shown(
             **item_keys(example),
             since=time.time(),
             holdout=holdout,
-            pool=picks.pool_digest,
+            pool=self._picks.pool_digest,
             is_second_opinion=is_second,
         )
 

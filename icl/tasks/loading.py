@@ -6,11 +6,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from icl.core import limits
 from icl.core.errors import IclError, suggest, validating
-from icl.core.files import reading, user_path
+from icl.core.files import user_path
 from icl.core.numerics import plain_numbers
-from icl.core.yaml_reader import read_yaml
+from icl.core.yaml_reader import read_limited, read_yaml
 from icl.tasks.outputs.json_schema import map_subschemas
 from icl.tasks.task import TASK_KEYS, Task
 
@@ -71,10 +70,7 @@ def read_schema(path: Path) -> Any:
     """Reads a JSON Schema from a JSON or YAML file."""
     if path.suffix.lower() != ".json":
         return _with_null_type(read_yaml(path))
-    with reading(path), path.open(encoding="utf-8-sig") as file:
-        text = file.read(limits.YAML_CHARACTERS + 1)
-    if len(text) > limits.YAML_CHARACTERS:
-        raise IclError(f"{path} is over the limit of {limits.YAML_CHARACTERS:,} characters.")
+    text = read_limited(path)
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import softmax
 
 from icl.bank.fitting import holdout_of, teachers_answers
-from icl.bank.holdout import RANDOM_METHODS
+from icl.bank.holdout import picked_texts
 from icl.bank.predicting import read_queries
 from icl.bank.quality.share_table import Share, Shares
 from icl.bank.store import BankStore
@@ -372,7 +372,7 @@ def _represented(store: BankStore, held_out: Sequence[str]) -> dict[str, float]:
         if keys := [example.key for example in one.examples if one.holdout and example.key in steps]:
             steps |= dict.fromkeys(keys, min(steps[key] for key in keys))
     drawn = np.sort(list(steps.values()))
-    picked = {text.key for one in store.rounds if one.method not in RANDOM_METHODS for text in one.examples}
+    picked = picked_texts(store)
     of_picks = max(1 - store.share_picked_before_holdout * store.manifest.pool.rows / max(len(picked), 1), 0)
     shares = {}
     for key in state.labels.keys() - state.holdout:
