@@ -1,4 +1,4 @@
-"""Reads what banks of formats 1 to 3 hold. No other module knows of those formats.
+"""Reads what banks of formats 1 to 3 hold. It turns them into the newest format.
 
 Reading changes no file. Each older line becomes the same event in every copy of a bank, so copies can be
 migrated at different times, and an old one can be merged in later.

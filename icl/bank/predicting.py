@@ -61,7 +61,7 @@ def read_queries(source: Source, task: Task, id_column: str | None, keep: Sequen
 
 
 def prediction_columns(
-    task: Task, keep: Sequence[str] = (), *, with_prompt: bool, with_guess: bool = False
+    task: Task, keep: Sequence[str], *, with_prompt: bool, with_guess: bool
 ) -> dict[str, object]:
     """Each column of `prediction_rows` with a sample value, from which Parquet takes its type."""
     outputs = _output_columns(task, with_prompt=with_prompt, with_guess=with_guess)

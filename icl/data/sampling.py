@@ -34,18 +34,18 @@ def units_to_hold(units: Sequence[Sequence[int]], rows: float) -> int:
     return min(len(units), bisect_left([0, *accumulate(map(len, units))], rows))
 
 
-def two_samples(
-    rows: Sequence[int], units: Sequence[Hashable], first_size: int, second_size: int, seed: int, purpose: str
+def pool_and_holdout(
+    rows: Sequence[int], units: Sequence[Hashable], pool_size: int, holdout_size: int, seed: int
 ) -> tuple[list[int], list[int]]:
-    """Return two samples that share no unit. The first is smaller than asked if the rows run out."""
-    if not second_size or len(shuffled := shuffled_units(rows, units, purpose, seed)) == len(rows):
-        drawn = sample(rows, first_size + second_size, seed, purpose)
-        return drawn[:first_size], drawn[first_size:]
-    # The second gets the units that the first can spare, since a few whole ones would not be typical.
-    spare = min(len(rows) - first_size, len(rows) // 2)
-    count = max(units_to_hold(shuffled, second_size), units_to_hold(shuffled, spare) - 1)
-    first, second = ([row for unit in part for row in unit] for part in (shuffled[count:], shuffled[:count]))
-    return sample(first, first_size, seed, purpose), sample(second, second_size, seed, purpose)
+    """Return a pool and a hold-out that share no unit. The pool is smaller than asked if the rows run out."""
+    if not holdout_size or len(shuffled := shuffled_units(rows, units, "pool", seed)) == len(rows):
+        drawn = sample(rows, pool_size + holdout_size, seed, "pool")
+        return drawn[:pool_size], drawn[pool_size:]
+    # The hold-out gets the units that the pool can spare, since a few whole ones would not be typical.
+    spare = min(len(rows) - pool_size, len(rows) // 2)
+    count = max(units_to_hold(shuffled, holdout_size), units_to_hold(shuffled, spare) - 1)
+    pool, holdout = ([row for unit in part for row in unit] for part in (shuffled[count:], shuffled[:count]))
+    return sample(pool, pool_size, seed, "pool"), sample(holdout, holdout_size, seed, "pool")
 
 
 def weighted_sample(

@@ -72,8 +72,8 @@ class Features:
         """The names of the kernels whose views these texts have."""
         return [name for name in _KERNELS if getattr(self, name).shape[1]]
 
-    def without(self, *views: str) -> "Features":
-        return replace(self, **{name: getattr(self, name)[:, :0] for name in views})
+    def without_words(self) -> "Features":
+        return replace(self, words=self.words[:, :0])
 
 
 @dataclass(frozen=True, eq=False)

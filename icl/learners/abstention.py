@@ -130,11 +130,7 @@ class AnswerScorer:
 
     @classmethod
     def of(
-        cls,
-        predictor: Predictor,
-        labelled: LabelledSet,
-        novelty: Novelty | None = None,
-        holdout: Holdout | None = None,
+        cls, predictor: Predictor, labelled: LabelledSet, novelty: Novelty | None, holdout: Holdout
     ) -> Self:
         vectors = labelled.space.embed([demo.example for demo in labelled.demonstrations])
         uses_embeddings = isinstance(predictor, EmbeddingPredictor)
@@ -144,7 +140,7 @@ class AnswerScorer:
         hybrid = model if isinstance(model, HybridModel) else None
         by_class = None
         if novelty and hybrid and hybrid.copies:
-            classes = _reference_classes(novelty.reference, hybrid, labelled, holdout or Holdout())
+            classes = _reference_classes(novelty.reference, hybrid, labelled, holdout)
             by_class = replace(novelty, norms=novelty.reference.norms(classes, len(labelled.task.classes)))
         return cls(labelled.pool.sample.texts, vectors, hybrid, not uses_embeddings, by_class)
 

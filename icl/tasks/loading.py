@@ -37,7 +37,7 @@ def _built_in(name: str) -> Task | None:
     return load_task(name) if name in built_in_tasks() else None
 
 
-def find_task_file(name: str, folder: Path = Path()) -> Path:
+def find_task_file(name: str, folder: Path) -> Path:
     """The file of a built-in task, or else a user's file, relative to `folder`."""
     built_in = built_in_tasks()
     path = built_in.get(name, folder / user_path(name))

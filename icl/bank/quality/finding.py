@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import expit
 
 from icl.bank.fitting import labelled_set, selecting_set
-from icl.bank.quality.shares import class_share
+from icl.bank.quality.shares import quiet_shares
 from icl.bank.store import BankStore
 from icl.bank.stored_pool import StoredPool
 from icl.core.errors import IclError
@@ -54,7 +54,7 @@ def describe_left(left: Mapping[str, Any] | None) -> str:
 
 
 def _measured(store: BankStore, pool: StoredPool, name: str) -> dict[str, Any]:
-    share, labels = class_share(store, labelled_set(store, pool), name), store.state.labels
+    share, labels = quiet_shares(store, labelled_set(store, pool))[name], store.state.labels
     keys = [example.key for example in pool.imported_examples if example.text.strip()]
     found = sum(name in store.task.output_type.labels_in(labels[key]) for key in keys if key in labels)
     # Rounded first, so that the error of a float does not widen an exact count.

@@ -57,20 +57,12 @@ _ASSUMED = (
 )
 
 
-def estimate_shares(
-    store: BankStore, labelled: LabelledSet, source: Source | None = None, by: str | None = None
-) -> Shares:
+def estimate_shares(store: BankStore, labelled: LabelledSet, source: Source | None, by: str | None) -> Shares:
     """Those of the `source`, or else of the pool. Each note is a notice too."""
     shares = quiet_shares(store, labelled, source, by)
     for note in shares.notes:
         notify(note)
     return shares
-
-
-def class_share(store: BankStore, labelled: LabelledSet, name: str) -> Share:
-    """A class's share of the pool's rows, with those that are labelled."""
-    share: Share = quiet_shares(store, labelled)[name]
-    return share
 
 
 def quiet_shares(

@@ -10,7 +10,7 @@ from tempfile import TemporaryFile
 from icl.core.errors import IclError, notify, suggest
 from icl.core.files import folder_or_name, user_path, with_encoding
 from icl.core.records import Demonstration, Example
-from icl.data.sampling import deal, sample, share_sizes, shuffled_units, two_samples, weighted_sample
+from icl.data.sampling import deal, pool_and_holdout, sample, share_sizes, shuffled_units, weighted_sample
 from icl.data.tables import Source, is_path
 from icl.eval.labelled_table import IDENTITIES, LabelledTable, SamplingColumns, split_rows
 from icl.eval.study import Study
@@ -116,7 +116,7 @@ def sample_dataset(study: Study, folder: Path, task_name: str = "") -> Dataset:
         load_row = cache(table.__getitem__)
         pools, holdouts, pool_size = dict[int, Rows](), dict[int, Rows](), _pool_size(study, len(rows))
         for seed in study.trial_seeds:
-            drawn = two_samples(rows, table.units, pool_size, study.holdout_rows, seed, "pool")
+            drawn = pool_and_holdout(rows, table.units, pool_size, study.holdout_rows, seed)
             pools[seed], holdouts[seed] = (list(map(load_row, part)) for part in drawn)
             if not pools[seed]:
                 raise IclError(

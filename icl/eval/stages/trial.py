@@ -114,7 +114,7 @@ class Trial:
             retriever=cell.retrieval.retriever if cell.retrieval else None,
         )
         fitted = fit_predictor(cell.model.learner, {}, labelled)
-        # Not through `fit_predictor`, which would add a bank's advice about the queries.
+        # Given the hold-out, `fit_predictor` would add a bank's advice about the queries.
         return ValidatedPredictor(
             fitted.inner, labelled, fitted.provenance, self.holdout, fitted.cost_tracker
         )

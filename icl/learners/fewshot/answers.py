@@ -28,12 +28,7 @@ MIN_LABEL_MASS = 0.1
 
 
 def from_scores(
-    task: Task,
-    query: Example,
-    scores: Sequence[ChoiceScore],
-    *,
-    with_ending: bool,
-    listed: Sequence[str] = (),
+    task: Task, query: Example, scores: Sequence[ChoiceScore], *, with_ending: bool, listed: Sequence[str]
 ) -> Prediction:
     """Predicts the candidate with the highest mean token log-probability, which is also the confidence.
 

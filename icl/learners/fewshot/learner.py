@@ -232,7 +232,6 @@ class FewShot(Learner):
         """A hash of all that its predictions depend on, apart from the labels."""
         limits = self.max_context, self.max_shots, self.max_new_tokens
         parts = self.engine.identity, self.engine.chat, self.engine.counting, self.scoring(task), limits
-        # What was stored before replies were read strictly may hold wrong labels.
         reading = (
             []
             if self.scoring(task) == "prompt-logprobs"

@@ -45,7 +45,7 @@ class SampleRidge:
     def __init__(self, sample: Features) -> None:
         self._sample = sample
         #: What a `RidgeFit` needs of the sample.
-        self.support = sample.without("words")
+        self.support = sample.without_words()
         gram = ridge_kernel(sample, sample)
         gram[np.diag_indices_from(gram)] += PENALTY
         self._inverse: Matrix = inv(gram.T, overwrite_a=True, check_finite=False)

@@ -71,7 +71,7 @@ class Teacher:
     def of(cls, tuning: Tuning, labelled: TeacherInputs, coefficients: Array) -> Self:
         coefficients = coefficients.astype(np.float32)
         word_weights = tuning.kernel_weights.get("words", 0) * (labelled.features.words.T @ coefficients)
-        wordless = replace(labelled, features=labelled.features.without("words"))
+        wordless = replace(labelled, features=labelled.features.without_words())
         return cls(tuning.prior_weights, tuning.kernel_weights, wordless, coefficients, word_weights)
 
     def scores(self, texts: TeacherInputs) -> Matrix:

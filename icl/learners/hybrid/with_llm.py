@@ -45,7 +45,7 @@ _SHARE: TypeAdapter[float] = TypeAdapter(Annotated[float, Field(gt=0, le=1, stri
 class HybridWithLlm(Learner):
     """`llm` is asked about the `share` of queries that the embeddings are least sure of."""
 
-    def __init__(self, llm: Learner, share: object = 1.0) -> None:
+    def __init__(self, llm: Learner, share: object) -> None:
         try:
             self.share = _SHARE.validate_python(share)
         except ValueError:
