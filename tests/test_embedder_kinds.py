@@ -14,11 +14,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from bank_helpers import GOLD, label_pending, make_bank
-from helpers import MINILM, ONNX_MINILM, support_rows
-from huggingface_hub import constants, hf_hub_download
+from helpers import MINILM, ONNX_MINILM, spy, support_rows
+from huggingface_hub import constants, get_session, hf_hub_download
+from sentence_transformers import SentenceTransformer
 from toy_parts import WordHash
 
 import icl
+from icl.core.checkpoints import checkpoint_revision, load_pinned
 from icl.embedding.embedder import Embedder
 from icl.embedding.encoders import find_encoder
 from icl.embedding.saving import load_embedder, save_embedder
@@ -314,3 +316,13 @@ def test_a_serving_embedder_reads_the_cache_only_if_asked_and_never_writes_to_it
     assert cache.read_bytes() == content
     cache.write_text("This is no database, and must not stop a prediction.")
     assert newly_encoded(TEXTS[:3], read_cache=True) == 3
+
+
+@pytest.mark.slow
+def test_a_model_that_has_loaded_once_asks_the_hub_nothing(empty_cache, monkeypatch):
+    revision = checkpoint_revision(MINILM)
+    first = load_pinned(SentenceTransformer, MINILM, revision)
+    requests = spy(monkeypatch, type(get_session()), "send")
+    again = load_pinned(SentenceTransformer, MINILM, revision)
+    assert not requests
+    assert np.array_equal(first.encode("a text"), again.encode("a text"))

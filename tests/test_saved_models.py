@@ -154,6 +154,18 @@ def test_the_card_says_what_it_is_and_how_good(bank, saved):
 
 
 @pytest.mark.slow
+def test_the_card_says_that_skipped_holdout_rows_may_flatter_it(tmp_path):
+    bank = make_bank(tmp_path, embedder=ONNX_MINILM)
+    for example in bank.select(20, holdout=True).examples[:6]:
+        bank.skip(example.id)
+    label_pending(bank)
+    bank.predictor().save(tmp_path / "model")
+    card = (tmp_path / "model" / "README.md").read_text()
+    assert "On a hold-out of 14 labelled texts" in card
+    assert "People skipped 6 more." in card
+
+
+@pytest.mark.slow
 def test_the_commands_take_it_in_place_of_its_bank(bank, saved, tmp_path):
     queries = write_table(
         tmp_path / "queries.csv",

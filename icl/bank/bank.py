@@ -475,7 +475,7 @@ class Bank:
         """Has a language model label the pool, for `hybrid` and `tuned` to learn from. This is `icl teach`.
 
         Up to half of the texts are those that people label, on which the model is judged. It never sees a
-        text's own label. If a call is stopped, the same call goes on, and pays for nothing twice.
+        text's own label. If a call is stopped, the same call goes on from there.
 
         Args:
             model: A spec such as "hf:ID" or "openai:NAME", or an `icl.Engine` or `icl.Learner`.

@@ -44,7 +44,7 @@ def teach(
     """Have a language model label the pool, for hybrid and tuned to learn from.
 
     Up to half of the texts are those that people label, on which the model is judged.
-    If it is stopped, the same command goes on, and pays for nothing twice.
+    If it is stopped, the same command goes on from there.
     """
     from icl.cli.prediction_printing import describe_forecast
 

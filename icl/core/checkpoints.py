@@ -2,12 +2,16 @@
 
 import hashlib
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from icl.core.cache import Cache
 from icl.core.errors import IclError, first_line
 from icl.core.hashing import digest
+
+Model = TypeVar("Model")
 
 
 def checkpoint_revision(name: str, revision: str | None = None) -> str:
@@ -72,6 +76,27 @@ def hub_file(name: str, filename: str, revision: str | None) -> Path | None:
 def hub_revision(name: str, revision: str) -> str | None:
     """Return the `revision` argument for `from_pretrained`, which is None for a local folder."""
     return None if Path(name).is_dir() else revision
+
+
+def load_pinned(load: Callable[..., Model], name: str, revision: str) -> Model:
+    """Calls `load` as one would `from_pretrained`. A model that has loaded once needs the hub no more.
+
+    Otherwise the libraries ask again for each file that the model lacks, and wait while the hub is down.
+    """
+    if Path(name).is_dir():
+        return load(name)
+    from huggingface_hub import constants
+
+    # A first load must ask, since a file that is only missing from the cache would be passed over.
+    whole, key = Cache("whole_models"), digest(constants.HF_HUB_CACHE, name, revision, load.__qualname__)
+    with suppress(Exception):  # The files may have been deleted, which each library reports in its own way.
+        if whole.get([key]):
+            return load(name, revision=revision, local_files_only=True)
+    model = load(name, revision=revision)
+    if not constants.HF_HUB_OFFLINE:
+        with suppress(IclError):
+            whole.put({key: b""})
+    return model
 
 
 def require_unchanged(name: str, revision: str) -> None:

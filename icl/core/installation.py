@@ -41,7 +41,8 @@ def require_library(module: str, alternative: str = "") -> None:
     if not is_installed(module):
         raise IclError(
             f"{_FULL_ONLY[module]} needs {module}, which the light install lacks. "
-            f"Install it with `pip install icl-kit`. {alternative}".strip()
+            "For the full one, run `pip uninstall icl-kit-light`, and then `pip install .` in a clone. "
+            f"{alternative}".strip()
         )
 
 

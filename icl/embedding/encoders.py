@@ -10,7 +10,7 @@ from typing import Any, cast
 
 from pydantic import TypeAdapter
 
-from icl.core.checkpoints import checkpoint_revision, hub_revision, require_unchanged
+from icl.core.checkpoints import checkpoint_revision, load_pinned, require_unchanged
 from icl.core.errors import IclError, first_line, validating
 from icl.core.files import folder_or_name, user_path
 from icl.core.identity import class_identity
@@ -92,8 +92,8 @@ class _Checkpoint(_TorchModel):
     def load(self) -> Encoder:
         require_library(
             "sentence_transformers",
-            f"Or use a model in ONNX form, such as {LIGHT_EMBEDDER}: "
-            "`icl init --embedder` takes it, and `icl embedder` moves a bank to its own model's.",
+            f"Or start a bank with `--embedder {LIGHT_EMBEDDER}`. "
+            "Any bank's saved model runs here too: export it in a full install.",
         )
         from sentence_transformers import SentenceTransformer
 
@@ -101,9 +101,7 @@ class _Checkpoint(_TorchModel):
 
         require_unchanged(self.name, self._revision)
         try:
-            encoder: Encoder = SentenceTransformer(
-                self.name, revision=hub_revision(self.name, self._revision)
-            )
+            encoder: Encoder = load_pinned(SentenceTransformer, self.name, self._revision)
             if is_faster_with_onednn(encoder):
                 use_onednn(encoder)
             # Some models load, and fail only when they must pad a batch.

@@ -12,9 +12,7 @@ from icl.core.registry import RegistryEntry, construct, find_class
 from icl.engines.engine import Engine
 
 ENGINES = {
-    "hf": RegistryEntry(
-        "icl.engines.hf:TransformersEngine", "A causal language model, run with transformers"
-    ),
+    "hf": RegistryEntry("icl.engines.hf:TransformersEngine", "A local language model, run with transformers"),
     "vllm": RegistryEntry("icl.engines.vllm:VllmEngine", "A causal language model, run with vLLM (an extra)"),
     "openai": RegistryEntry("icl.engines.api.engine:ApiEngine", "A model on any OpenAI-compatible server"),
 }

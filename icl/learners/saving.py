@@ -174,6 +174,9 @@ def _card_digest(folder: Path) -> str:
 def _manifest(saved: _SavedModel, cutoffs: list[Cutoff]) -> dict[str, Any]:
     """The model card's facts."""
     embedder = saved.space and saved.space.embedder
+    score, caveats = saved.validation.score, list(saved.validation.caveats)
+    if score and (skipped := len(saved.validation.is_right) - score["n"]):
+        caveats.append(f"People skipped {skipped} more. If such texts are hard, the score is too high.")
     return {
         "format": FORMAT,
         "icl_kit": release(),
@@ -186,7 +189,7 @@ def _manifest(saved: _SavedModel, cutoffs: list[Cutoff]) -> dict[str, Any]:
         "encoder": embedder and {"name": embedder.name, "revision": embedder.revision},
         "labels": saved.provenance.labels,
         "model_labels": {_without_path(name): count for name, count in saved.provenance.model_labels.items()},
-        "holdout": saved.validation.score and saved.validation.score | {"caveats": saved.validation.caveats},
+        "holdout": score and score | {"caveats": caveats},
         "precision": saved.target and vars(saved.target),
         "recall": list(map(vars, cutoffs)),
         "texts": len(saved.demonstrations),

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from icl.core.cache import Cache
-from icl.core.checkpoints import checkpoint_revision, hub_revision
+from icl.core.checkpoints import checkpoint_revision, load_pinned
 from icl.core.errors import IclError, first_line
 from icl.core.hashing import digest
 from icl.core.installation import require_library
@@ -132,6 +132,6 @@ def _load(name: str, revision: str) -> Any:
     from sentence_transformers import CrossEncoder
 
     try:
-        return CrossEncoder(name, revision=hub_revision(name, revision))
+        return load_pinned(CrossEncoder, name, revision)
     except (OSError, ValueError) as error:
         raise IclError(f"The cross-encoder {name} cannot be loaded: {first_line(error)}") from None

@@ -159,9 +159,7 @@ def upkeep(status: "Status", unanswered: dict[str, int]) -> list[str]:
             how = _how_to_teach(name, teacher["n_to_catch_up"])
             steps.append(f"To compare {name} with the student, let it label the whole hold-out, {how}.")
     if status.suspects:
-        steps.append(
-            "Check the labels that are probably wrong, from the top, until several in a row are right."
-        )
+        steps.append("Check the labels that may be wrong, from the top, until several in a row are right.")
     if status.tuning_may_pay and (status.estimate or {}).get("model") != "tuned":
         steps.append(
             "Your labels teach much that the classes' names do not, so a short fine-tuning is likely to add "

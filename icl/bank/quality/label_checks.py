@@ -1,4 +1,4 @@
-"""Finds the labels that are probably wrong."""
+"""Finds the labels that may be wrong."""
 
 from collections.abc import Container, Sequence
 from contextlib import suppress

@@ -69,7 +69,7 @@ class Status:
             always all of the teachers'. Only for a model that is cheap to fit.
         expected_gain: What 100 more `labels` would add to the score, by how much the answers still change: a
             `value`, with its 95% interval from `low` to `high`.
-        suspects: The labels that are probably wrong, the least likely first. Each has `id`, `text`, `label`,
+        suspects: The labels that may be wrong, the least likely first. Each has `id`, `text`, `label`,
             what the `model_says` without it, and how many times as likely it finds that (`odds`). None if
             `hybrid` cannot run.
         agreement: Krippendorff's `alpha` on the `examples` with several named answers, and how many answers
@@ -157,7 +157,7 @@ class Status:
             "The commonest mistakes": self.confusions,
             "The share that is answered at a precision": self.answered,
             "The learning curve": self.learning_curve,
-            "Labels that are probably wrong": self.suspects,
+            "Labels that may be wrong": self.suspects,
             "Labels that their neighbours outvote": self.disagreements,
             "What next": [{"step": step} for step in self.next_steps],
         }
