@@ -16,7 +16,7 @@ from icl.bank.quality.advice import needs_checks, worth_teaching
 from icl.bank.quality.holdout_scores import accuracy_from_labels, prior_rows
 from icl.bank.quality.label_checks import check_labels, fit_for_checks
 from icl.learners.hybrid.model import fit_classes
-from icl.learners.labelled_set import hash_order
+from icl.learners.labelled_set import hash_order, in_hash_order
 from icl.learners.scoring import Scoring
 from icl.metrics.estimates import difference_interval, with_prior
 from icl.metrics.scores import MACRO_F1
@@ -291,7 +291,7 @@ def _taught_rounds(name, teacher):
                     "gain": accuracy(later) - accuracy(classes),
                 }
             )
-        half = [taught[at] for at in hash_order(taught)[: count // 2]]
+        half = in_hash_order(taught)[: count // 2]
         for other, key in (half, "changed_by_teacher"), (labels, "gain_by_teacher"):
             for one, rows, (classes, _) in zip(found[1 - len(CHECKS) :], rounds[1:], now, strict=False):
                 given = outputs(other, rows)[0]

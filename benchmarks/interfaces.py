@@ -1,4 +1,4 @@
-"""Every command, Python call and route, on a small bank and on a large one.
+"""The commands, Python calls and routes, on a small bank and on a large one.
 
 The pool is embedded before the clock starts. A bank embeds each query itself.
 """

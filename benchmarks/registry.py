@@ -90,7 +90,7 @@ SUITES = {
         "retrieval": "Demonstrations from a bank, against LangChain",
     },
     "interfaces": {
-        "commands": "Every command, on a small bank and a large one",
+        "commands": "The commands, on a small bank and a large one",
         "calls": "The other Python calls",
         "routes": "The server's routes",
     },

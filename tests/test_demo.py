@@ -40,9 +40,9 @@ def test_it_ends_with_each_models_result_the_report_and_a_bank_to_label(tmp_path
     *answers, ending = (" ".join(lines.split()) for lines in printed.stdout.split("\n\n"))
     results = icl.report(out)
     best = results.to_frame("scores").query("metric == 'accuracy'").groupby("model")["mean"].max()
-    assert dict(re.match(r"(\w+) .*?: (\S+)%", line).groups() for line in answers) == {
-        model: f"{100 * best[model]:.1f}" for model in ("hybrid", "DistilGPT2")
-    }
+    assert dict(
+        re.match(r"(\w+) (?:\(\w+ retrieval\) )?with .*?: (\S+)%", line).groups() for line in answers
+    ) == {model: f"{100 * best[model]:.1f}" for model in ("hybrid", "DistilGPT2")}
     assert re.search("(?i)the retriever learned .*similar", "".join(answers))
     assert f"The report: {out / 'report' / 'index.html'}" in ending
     assert shlex.split(ending.rpartition(": ")[2]) == ["icl", "serve", str(out / "bank")]

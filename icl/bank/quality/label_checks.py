@@ -136,12 +136,12 @@ def _judge(labelled: LabelledSet, demos: Sequence[Demonstration], logits: Probab
     is_kept = logits.max(axis=1) - given < np.log(MISLEADING_ODDS)
     validated, slips = first[is_kept[first]], first[~is_kept[first]]
     # Only the first labels are cross-validated. Each half of the later ones helps to judge the other.
-    for learnt, judged in (later[1::2], later[::2]), (later[::2], later[1::2]):
-        if len(judged) or len(slips):
+    even, odd = later[::2], later[1::2]
+    for learnt, judged in (odd, np.append(slips, even)), (even, odd):
+        if len(judged):
             kept = np.append(validated, learnt[is_kept[learnt]])[:MAX_JUDGE_LABELS]
             fit = fit_classes(labelled, [demos[row] for row in kept])
             logits[validated] = fit.validation_logits[: len(validated)]
-            judged, slips = np.append(slips, judged), slips[:0]
             logits[judged] = fit.model.logits([examples[row] for row in judged], labelled.space)
     probabilities: Probabilities = softmax(logits, axis=1)
     return probabilities

@@ -51,6 +51,8 @@ def class_directions(task: Task, embedder: Embedder, pool_vectors: Vectors) -> V
         shape = len(task.classes), pool_vectors.shape[1]
         return l2_normalize(generator(0, "class directions").standard_normal(shape, dtype=np.float32))
     candidates = [_directions(task, embedder, phrasings) for phrasings in _phrasing_sets(task)]
+    if len(candidates) == 1:
+        return candidates[0]
     return max(candidates, key=lambda directions: (pool_vectors @ directions.T).var())
 
 
